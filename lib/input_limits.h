@@ -1,0 +1,15 @@
+// The stated limits on input. docs/limits.md lists them for users.
+
+#pragma once
+
+#include <stdint.h>
+
+enum {
+  AS_MAX_AXES = 8,        // mesh axes
+  AS_MAX_RANKS = 1 << 20, // ranks in a mesh
+  AS_MAX_DIMS = 12,       // dimensions of a tensor
+  AS_MAX_OPS = 1 << 21,   // ops in a graph
+};
+
+// Bytes in one tensor: 1 PiB. Thousands of them still sum within 64 bits.
+#define AS_MAX_TENSOR_BYTES ((int64_t)1 << 50)

@@ -1,0 +1,10 @@
+pkg_check_modules(CUNIT REQUIRED IMPORTED_TARGET cunit)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.c)
+foreach(source ${test_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE autoshard_compiler PkgConfig::CUNIT)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()
