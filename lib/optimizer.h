@@ -10,7 +10,9 @@
 // The optimizers on one parameter, with their modifiers. Zeroed, it keeps no state. It can be
 // compared and hashed as bytes.
 typedef struct {
-  uint8_t counts[16];
+  uint8_t counts[16];  // of each optimizer, in the order of the table in optimizer.c
+  bool float32_state;  // for parameters of fewer than 32 bits
+  bool master_weights; // a float32 copy of such parameters
 } AsOptimizers;
 
 // Reads "NAME[+NAME]...". An unknown name is an error that lists the known ones.
