@@ -40,6 +40,7 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS lib/*.c)
 add_library(autoshard_core STATIC ${core_sources})
 target_include_directories(autoshard_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(autoshard_core PUBLIC PkgConfig::YAJL LibXml2::LibXml2 Threads::Threads m)
+autoshard_embed(autoshard_core as_cluster_schema schemas/cluster-1.xsd)
 
 # The dialect, the op vocabularies and the passes.
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS dialect/*.c passes/*.c)

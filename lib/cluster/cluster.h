@@ -5,14 +5,38 @@
 #include "lib/dtype.h"
 #include "lib/mesh.h"
 
+enum { AS_MAX_NODE_DEVICES = 1024, AS_MAX_CLUSTER_FILE_BYTES = 8 << 20 };
+
+// Figures are kept in the units of the file format, so that a cluster survives printing exactly.
+// A speed is the vendor's peak in one direction, and an efficiency is the share of it sustained.
+typedef struct {
+  double gb_per_second;
+  double efficiency;
+  double latency_us; // what a collective pays each time its group doubles over this link
+} AsLink;
+
 typedef struct {
   char device[64];
   int64_t memory_bytes;
   int devices_per_node;
+  int node_count; // 0 for as many as the mesh needs
+
+  double tflops[AS_DTYPE_COUNT]; // 0 for a type that runs at the rate of float32
+  double compute_efficiency;
+  double memory_gb_per_second;
+  double memory_efficiency;
+  double launch_us; // to start a collective
+
+  AsLink link;         // from one device to the others of its node
+  bool switch_reduces; // the switch between them can add, as with NVLink SHARP
+  double pcie_gb_per_second;
+  AsLink card; // one network card
+  int cards_per_node;
 } AsCluster;
 
 // Loads a preset by name, or else an XML file: ours, an NCCL topology or an hwloc one. Whatever
 // the file does not say comes from a device preset, and a note in `diag` lists it.
+// "PRESET:FILE" names that preset for a file whose device cannot be recognised.
 bool as_cluster_load(AsCluster *cluster, const char *preset_or_path, AsDiag *diag);
 
 // Fails if the cluster states fewer devices than the mesh has ranks.
