@@ -1,0 +1,111 @@
+// What the importer's stages share: errors, checked access to JSON, and making and matching nodes.
+
+#include "dialect/aten/import/program.h"
+
+#include <string.h>
+
+enum { MAX_MESSAGE_BYTES = 600 };
+
+void as_pt2_report(AsPt2Program *p, const char *hint, const char *format, ...) {
+  if (p->failed)
+    return;
+  p->failed = true;
+  va_list args;
+  va_start(args, format);
+  char *text = as_arena_vformat(&p->arena, format, args);
+  va_end(args);
+  if (p->subject)
+    text = as_arena_format(&p->arena, "%s '%.200s': %s", p->subject_kind, p->subject, text);
+  // Names come from the archive, and must not drive the terminal.
+  for (char *c = text; *c; c++)
+    if ((unsigned char)*c < ' ')
+      *c = '?';
+  as_diag_report(p->diag, AS_ERROR, p->path, "%.*s", MAX_MESSAGE_BYTES, text);
+  if (hint)
+    as_diag_hint(p->diag, "%s", hint);
+}
+
+void as_pt2_set_subject(AsPt2Program *p, const char *kind, const char *name) {
+  p->subject_kind = kind;
+  p->subject = name;
+}
+
+const AsJson *as_pt2_field(AsPt2Program *p, const AsJson *object, const char *key,
+                           AsJsonType type) {
+  const AsJson *field = as_json_get(object, key);
+  if (as_json_is(field, type))
+    return field;
+  if (field)
+    as_pt2_report(p, NULL, "'%s' is %s, but should be %s", key, as_json_type_name(field->type),
+                  as_json_type_name(type));
+  else
+    as_pt2_report(p, NULL, "'%s' is missing", key);
+  return NULL;
+}
+
+const char *as_pt2_string_field(AsPt2Program *p, const AsJson *object, const char *key) {
+  const AsJson *field = as_pt2_field(p, object, key, AS_JSON_STRING);
+  return field ? field->string : NULL;
+}
+
+const AsJson *as_pt2_variant(AsPt2Program *p, const AsJson *object) {
+  if (as_json_is(object, AS_JSON_OBJECT) && object->count == 1)
+    return object->items;
+  as_pt2_report(p, NULL, "expected an object with one member, which names a kind of value");
+  return NULL;
+}
+
+AsPt2Arg *as_pt2_node_arg(const AsPt2Node *node, const char *name) {
+  for (int i = 0; i < node->arg_count; i++)
+    if (strcmp(node->args[i].name, name) == 0)
+      return &node->args[i];
+  return NULL;
+}
+
+AsPt2Tensor *as_pt2_tensor_like(AsPt2Program *p, const AsPt2Tensor *like) {
+  AsPt2Tensor *tensor = AS_NEW(&p->arena, AsPt2Tensor, 1);
+  *tensor = (AsPt2Tensor){.dtype = like->dtype, .rank = like->rank, .sizes = like->sizes};
+  return tensor;
+}
+
+AsPt2Tensor *as_pt2_append(AsPt2Program *p, const char *op, AsPt2Origin origin,
+                           const AsPt2Tensor *like, const AsPt2Arg *args, int arg_count) {
+  AsPt2Node *node = AS_NEW(&p->arena, AsPt2Node, 1);
+  *node = (AsPt2Node){.op = op, .origin = origin, .arg_count = arg_count, .result_count = 1};
+  node->args = as_arena_copy(&p->arena, args, arg_count, sizeof *args);
+  node->results = AS_NEW(&p->arena, AsPt2Tensor *, 1);
+  node->results[0] = as_pt2_tensor_like(p, like);
+  *AS_PUSH(&p->arena, &p->nodes) = node;
+  return node->results[0];
+}
+
+bool as_pt2_same_shape(const AsPt2Tensor *a, const AsPt2Tensor *b) {
+  return a->rank == b->rank && memcmp(a->sizes, b->sizes, a->rank * sizeof *a->sizes) == 0;
+}
+
+bool as_pt2_visit_tensors(AsPt2Arg *args, int count, AsPt2Visit *visit, void *context) {
+  for (AsPt2Arg *arg = args; arg < args + count; arg++) {
+    if (arg->kind == AS_PT2_TENSOR && !visit(context, &arg->tensor))
+      return false;
+    if (arg->kind == AS_PT2_LIST && !as_pt2_visit_tensors(arg->items, arg->count, visit, context))
+      return false;
+  }
+  return true;
+}
+
+bool as_pt2_op_in(const char *op, const char *list) {
+  if (strncmp(op, "aten.", 5) != 0)
+    return false;
+  op += 5;
+  for (const char *word = list; word;) {
+    size_t same = 0;
+    while (op[same] && op[same] == word[same])
+      same++;
+    bool word_ends = word[same] == ' ' || !word[same];
+    if (word[same] == '*' || (word_ends && (!op[same] || op[same] == '.')))
+      return true;
+    word = strchr(word, ' ');
+    word = word ? word + 1 : NULL;
+  }
+  return false;
+}
