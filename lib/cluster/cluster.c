@@ -3,6 +3,7 @@
 #include "lib/cluster/cluster.h"
 
 #include "lib/cluster/native.h"
+#include "lib/cluster/topology.h"
 
 #include <errno.h>
 #include <string.h>
@@ -10,6 +11,13 @@
 static bool read_document(AsCluster *cluster, AsXml *xml, const AsPreset *preset) {
   if (as_xml_is(xml->root, "cluster"))
     return as_native_read(cluster, xml, preset);
+  AsTopology topology = {0};
+  if (as_xml_is(xml->root, "system"))
+    return as_topology_read_nccl(&topology, xml) &&
+           as_topology_resolve(&topology, xml, preset, cluster);
+  if (as_xml_is(xml->root, "topology"))
+    return as_topology_read_hwloc(&topology, xml) &&
+           as_topology_resolve(&topology, xml, preset, cluster);
   as_diag_report(xml->diag, AS_ERROR, as_xml_place(xml, xml->root),
                  "<%.80s> does not describe a cluster", (const char *)xml->root->name);
   as_diag_hint(xml->diag, "the root must be <cluster>, NCCL's <system> or hwloc's <topology>");

@@ -36,6 +36,7 @@ static const AsPreset presets[] = {
     {{"h100", 80 * GB, HOPPER_NODE, .memory_gb_per_second = 3350},
      .sm = 90,
      .pci_ids = {0x2330},
+     .plain_card_id = 0x2331,
      .has_nvlink = true},
     {{"h200", 141 * GB, HOPPER_NODE, .memory_gb_per_second = 4800},
      .sm = 90,
@@ -44,18 +45,25 @@ static const AsPreset presets[] = {
     {{"a100", 80 * GB, AMPERE_NODE, .memory_gb_per_second = 2039, .card = {25, 0.97, 25},
       .cards_per_node = 8},
      .sm = 80,
-     .pci_ids = {0x20b2, 0x20b5},
+     .pci_ids = {0x20b2},
+     .plain_card_id = 0x20b5,
      .has_nvlink = true},
     {{"a100-40gb", 40 * GB, AMPERE_NODE, .memory_gb_per_second = 1555, .card = {25, 0.97, 25},
       .cards_per_node = 8},
      .sm = 80,
-     .pci_ids = {0x20b0, 0x20f1},
+     .pci_ids = {0x20b0},
+     .plain_card_id = 0x20f1,
      .has_nvlink = true},
     {{"v100", 32 * GB, VOLTA_NODE},
      .sm = 70,
-     .pci_ids = {0x1db5, 0x1db6, 0x1db8},
+     .pci_ids = {0x1db5, 0x1db8},
+     .plain_card_id = 0x1db6,
      .has_nvlink = true},
-    {{"v100-16gb", 16 * GB, VOLTA_NODE}, .sm = 70, .pci_ids = {0x1db1, 0x1db4}, .has_nvlink = true},
+    {{"v100-16gb", 16 * GB, VOLTA_NODE},
+     .sm = 70,
+     .pci_ids = {0x1db1},
+     .plain_card_id = 0x1db4,
+     .has_nvlink = true},
     // GeForce cards cannot reach each other directly, so traffic detours through host memory.
     {{"rtx3090", 24 * GB, GPU_NODE,
       .tflops = {[AS_F64] = 0.56, [AS_F32] = 35.6, [AS_F16] = 71, [AS_BF16] = 71, [AS_I8] = 284},
@@ -81,7 +89,7 @@ const AsPreset *as_preset_find(const char *name) {
 const AsPreset *as_preset_find_pci_id(int pci_id) {
   for (int i = 0; i < AS_COUNT(presets); i++)
     for (int j = 0; j < AS_COUNT(presets[i].pci_ids); j++)
-      if (pci_id && presets[i].pci_ids[j] == pci_id)
+      if (pci_id && (presets[i].pci_ids[j] == pci_id || presets[i].plain_card_id == pci_id))
         return &presets[i];
   return NULL;
 }

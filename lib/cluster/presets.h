@@ -9,8 +9,9 @@
 
 typedef struct {
   AsCluster cluster;
-  int sm;         // CUDA compute capability, times ten
-  int pci_ids[4]; // NVIDIA's device numbers
+  int sm;            // CUDA compute capability, times ten
+  int pci_ids[2];    // NVIDIA's device numbers
+  int plain_card_id; // that of the same chip on a PCIe card, which comes without NVLink
   bool has_nvlink;
 } AsPreset;
 
