@@ -56,6 +56,8 @@ foreach(tool opt solve)
   endif()
 endforeach()
 
+add_subdirectory(bench)
+
 include(CTest)
 if(BUILD_TESTING)
   add_subdirectory(test/unit)
