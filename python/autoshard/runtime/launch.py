@@ -1,0 +1,163 @@
+"""Runs an emitted program under torchrun, on the weights and example inputs of its archive."""
+
+import argparse
+import math
+import os
+import sys
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+import torch.utils._pytree as pytree
+
+from .mesh import Mesh, Shape, merge_factors
+
+
+class LaunchError(Exception):
+    """The program cannot run on what it was given."""
+
+
+class Argument(NamedTuple):
+    """A row of a program's ARGUMENTS."""
+
+    name: str
+    role: str
+    input_index: int | None
+    dtype: torch.dtype
+    shape: Shape
+    placement: str
+
+
+class Result(NamedTuple):
+    """A row of a program's RESULTS."""
+
+    name: str
+    role: str
+    output_index: int | None
+    argument_index: int | None
+    dtype: torch.dtype
+    shape: Shape
+    placement: str
+
+
+class Archive:
+    """A `.pt2` file's graph, its state by name, and its flattened example inputs."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not path.is_file():
+            raise LaunchError(f"{path}: no such file")
+        if not zipfile.is_zipfile(path):
+            raise LaunchError(f"{path}: not a .pt2 archive, or a truncated one")
+        try:
+            with path.open("rb") as file:
+                self.exported = torch.export.load(file)
+        except Exception as error:
+            raise LaunchError(f"{path}: PyTorch cannot load it: {error}") from error
+        self.state = {**self.exported.constants, **self.exported.state_dict}
+        self.inputs = pytree.tree_leaves(self.exported.example_inputs or ())
+        if any(getattr(tensor, "is_meta", False) for tensor in self.state.values()):
+            raise LaunchError(f"{path} has no weights: export a model that is not on 'meta'")
+        if self.exported.example_inputs is None or any(
+            getattr(tensor, "is_meta", False) for tensor in self.inputs
+        ):
+            raise LaunchError(f"{path} has no example inputs: export it with real tensors")
+
+    def find(self, argument: Argument) -> torch.Tensor:
+        """Returns the whole value of one of a program's arguments."""
+        if argument.input_index is None:
+            tensor = self.state.get(argument.name)
+        else:
+            tensor = dict(enumerate(self.inputs)).get(argument.input_index)
+        hint = "was the program compiled from another archive?"
+        if not isinstance(tensor, torch.Tensor):
+            raise LaunchError(f"{self.path} has no {argument.role} '{argument.name}': {hint}")
+        shape = merge_factors(argument.shape)
+        if (tensor.dtype, tensor.shape) != (argument.dtype, shape):
+            raise LaunchError(
+                f"{self.path} has '{argument.name}' as {tensor.dtype} {list(tensor.shape)}, "
+                f"but the program takes {argument.dtype} {list(shape)}: {hint}"
+            )
+        return tensor.detach()
+
+
+def run_program(
+    mesh: Mesh, arguments: Sequence[Argument], program: Callable[..., Any], archive: Archive
+) -> Sequence[torch.Tensor]:
+    """Shards the archive's tensors and returns this rank's part of each result."""
+    shards = [mesh.shard(archive.find(row), row.shape, row.placement) for row in arguments]
+    with torch.no_grad():
+        return tuple(program(mesh, *shards))
+
+
+def main(
+    axes: Mapping[str, int],
+    arguments: Sequence[tuple[Any, ...]],
+    results: Sequence[tuple[Any, ...]],
+    program: Callable[..., Any],
+) -> None:
+    """The command line of an emitted file."""
+    ranks = math.prod(axes.values())
+    command = f"torchrun --nproc-per-node {ranks} {sys.argv[0]}"
+    parser = argparse.ArgumentParser(prog=command, description="Runs this program on every rank.")
+    parser.add_argument("archive", type=Path, metavar="MODEL.pt2", help="weights and inputs")
+    parser.add_argument("--save", type=Path, metavar="OUT.pt", help="write the whole outputs here")
+    options = parser.parse_args()
+    inputs, outputs = [Argument(*row) for row in arguments], [Result(*row) for row in results]
+    try:
+        started = int(os.environ.get("WORLD_SIZE", 1))
+        if started != ranks:
+            raise LaunchError(f"this program needs {ranks} ranks, not {started}: use {command}")
+        archive = Archive(options.archive)
+        for argument in inputs:
+            archive.find(argument)
+        _join_ranks()
+        try:
+            mesh = Mesh(axes)
+            shards = run_program(mesh, inputs, program, archive)
+            if options.save:
+                _save_outputs(mesh, outputs, shards, options.save)
+        finally:
+            dist.destroy_process_group()
+    except LaunchError as error:
+        sys.exit(f"error: {error}")
+
+
+def _join_ranks() -> None:
+    """Uses NCCL if this node has a GPU for each of its ranks, and gloo if not."""
+    backend = "gloo"
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if dist.is_nccl_available() and torch.cuda.device_count() >= local_ranks:
+        backend = "nccl"
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    if "RANK" in os.environ:
+        dist.init_process_group(backend)
+    else:
+        store = dist.HashStore()  # type: ignore[attr-defined]
+        dist.init_process_group(backend, store=store, rank=0, world_size=1)
+
+
+def _save_outputs(
+    mesh: Mesh, results: Sequence[Result], shards: Sequence[torch.Tensor], path: Path
+) -> None:
+    wholes = {}
+    for result, shard in zip(results, shards, strict=True):
+        if result.output_index is not None:
+            whole = mesh.unshard(shard, result.shape, result.placement)
+            if dist.get_rank() == 0:
+                wholes[result.output_index] = whole.to("cpu", copy=True)
+    if dist.get_rank() != 0:
+        return
+    draft = path.parent / f".{path.name}.{os.getpid()}"
+    try:
+        with draft.open("wb") as file:
+            torch.save([wholes[index] for index in sorted(wholes)], file)
+        draft.replace(path)
+    except OSError as error:
+        raise LaunchError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
