@@ -1,0 +1,45 @@
+"""Finds and runs autoshard-opt."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+
+class CompilerError(Exception):
+    """autoshard-opt is missing or failed. The message is ready to print."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def find_compiler() -> str:
+    """Looks at $AUTOSHARD_OPT, then in this checkout's build/bin, then on the PATH."""
+    if chosen := os.environ.get("AUTOSHARD_OPT"):
+        if found := shutil.which(chosen):
+            return found
+        raise CompilerError(f"error: AUTOSHARD_OPT is '{chosen}', which is not a program")
+    built = Path(__file__).resolve().parents[2] / "build" / "bin" / "autoshard-opt"
+    if found := shutil.which(built) or shutil.which("autoshard-opt"):
+        return found
+    raise CompilerError(
+        "error: cannot find autoshard-opt\n"
+        "  hint: build it with `cmake -S . -B build -G Ninja && cmake --build build`, "
+        "or set AUTOSHARD_OPT"
+    )
+
+
+def run_compiler(archive: Path | str, options: Sequence[str]) -> tuple[str, str]:
+    """Returns what autoshard-opt writes, and its warnings."""
+    command = [find_compiler(), str(archive), *options]
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
+    )
+    if done.returncode < 0:
+        message = f"{done.stderr}error: signal {-done.returncode} ended {' '.join(command)}"
+        raise CompilerError(message, 128 - done.returncode)
+    if done.returncode:
+        raise CompilerError(done.stderr.rstrip(), done.returncode)
+    return done.stdout, done.stderr
