@@ -1,0 +1,480 @@
+"""The runtime against plain PyTorch, on even, uneven and empty shards, with no compiler.
+
+Collectives and kernels are called directly. The launcher and `verify` run a program written here.
+"""
+
+import itertools
+import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.nn import functional
+from torch.testing import assert_close
+
+from autoshard import runtime
+from autoshard.__main__ import main as command_line
+from autoshard.ranks import RankError, run_on_ranks
+from autoshard.reference import describe_difference, find_tolerance
+from autoshard.runtime import kernels
+from autoshard.runtime.mesh import Mesh, merge_factors
+from autoshard.verify import load_program, verify_programs
+
+aten = torch.ops.aten
+
+AXES = {"a": 2, "b": 3}
+COORDINATES = list(itertools.product(range(2), range(3)))
+REDUCTIONS = {"P(sum)": torch.sum, "P(avg)": torch.mean, "P(max)": torch.amax, "P(min)": torch.amin}
+
+
+def factors_of(shape):
+    return [n for size in shape for n in (size if isinstance(size, tuple) else (size,))]
+
+
+def chunk(whole, shape, placement, at):
+    """The shard at the coordinates `at`, by torch.chunk."""
+    x = whole.reshape(factors_of(shape))
+    for entry, parts, part in zip(placement, AXES.values(), at, strict=True):
+        if entry[0] == "S":
+            dim = int(entry[2])
+            chunks = x.chunk(parts, dim)
+            x = chunks[part] if part < len(chunks) else x.narrow(dim, 0, 0)
+    sizes = iter(x.shape)
+    return x.reshape([math.prod(next(sizes) for _ in factors_of([size])) for size in shape])
+
+
+def list_steps(shape, partials):
+    """Yields every (method, axes, source, target) that is a single step."""
+    methods = {
+        "SR": "all_gather",
+        "PR": "all_reduce",
+        "PS": "reduce_scatter",
+        "SS": "all_to_all",
+        "RS": "slice",
+        "RP": "partial",
+    }
+    entries = ["R", *partials, *(f"S({d})" for d in range(len(factors_of(shape))))]
+    for source, target in itertools.product(itertools.product(entries, repeat=2), repeat=2):
+        changed = [axis for axis in range(2) if source[axis] != target[axis]]
+        kinds = {source[axis][0] + target[axis][0] for axis in changed}
+        nested = changed == [0] and source[1][0] == "S" and source[1] in (source[0], target[0])
+        if len(kinds) == 1 and not nested and (method := methods.get(kinds.pop())):
+            yield method, changed, source, target
+
+
+def check_steps(mesh, shape, dtype, partial):
+    at = COORDINATES[dist.get_rank()]
+    # The term that each coordinate holds where the placement is partial.
+    terms = (torch.randint(-3, 4, (2, 3, *merge_factors(shape))) * 6).to(dtype)
+    seen = set()
+    for method, changed, source, target in list_steps(shape, [partial]):
+        mine = [at[axis] if source[axis] == partial else 0 for axis in range(2)]
+        x = chunk(terms[*mine], shape, source, at)
+        x = torch.stack([x, x], -1)[..., 0]  # Strided.
+        before = x.clone()
+        if method in ("all_reduce", "reduce_scatter"):
+            index = [slice(None) if a in changed else slice(m, m + 1) for a, m in enumerate(mine)]
+            whole = REDUCTIONS[partial](terms[*index], (0, 1)).to(dtype)
+        elif method == "partial" and partial == "P(sum)" and any(at[axis] for axis in changed):
+            whole = torch.zeros_like(terms[0, 0])
+        else:
+            whole = terms[*mine]
+        axes = ",".join(list(AXES)[axis] for axis in changed)
+        y = getattr(mesh, method)(x, axes, shape, ",".join(source), ",".join(target))
+        case = f"{method} of {dtype} {shape} from {source} to {target}"
+        assert_close(y, chunk(whole, shape, target, at), rtol=0, atol=0, msg=case)
+        assert y.is_contiguous(), case
+        y.fill_(1)
+        assert torch.equal(x, before), f"{case} changed or returned its operand"
+        seen.add(method)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "partial"),
+    [
+        ((6, 12), torch.float32, "P(sum)"),
+        ((5, 7), torch.float32, "P(avg)"),
+        ((1, 2), torch.int64, "P(max)"),
+        (((4, 3), 5), torch.bfloat16, "P(min)"),
+        ((2, (1, 5)), torch.bool, "P(sum)"),
+        ((0, 3), torch.float32, "P(sum)"),
+        ((7, 1), torch.int16, "P(sum)"),
+        ((4, 2), torch.complex64, "P(sum)"),
+    ],
+    ids=str,
+)
+def test_every_step_between_placements(shape, dtype, partial):
+    torch.manual_seed(0)
+    seen = run_on_ranks(6, lambda: check_steps(Mesh(AXES), shape, dtype, partial))
+    assert len(seen[0]) == 6
+
+
+def test_shard_and_unshard_are_inverses():
+    def check():
+        mesh = Mesh(AXES)
+        for shape in [(), ((2, 3), 5)]:
+            whole = torch.randint(99, merge_factors(shape)).float()
+            whole.view(-1)[0] = math.inf  # Times zero, this would be NaN.
+            entries = ["R", *REDUCTIONS, *(f"S({d})" for d in range(len(factors_of(shape))))]
+            for placement in map(",".join, itertools.product(entries, repeat=2)):
+                local = mesh.shard(whole, shape, placement)
+                assert torch.equal(mesh.unshard(local, shape, placement), whole), placement
+
+    run_on_ranks(6, check)
+
+
+def test_sizes_and_offsets_nest_in_mesh_order():
+    def measure():
+        mesh = Mesh(AXES)
+        return mesh.local_offset(7, "S(0),S(0)"), mesh.local_size(7, "S(0),S(0)")
+
+    assert run_on_ranks(6, measure) == [(0, 2), (2, 2), (4, 0), (4, 1), (5, 1), (6, 1)]
+
+
+def test_meshes_share_groups_over_axes_that_are_not_adjacent():
+    def add_ranks():
+        groups, sums = {}, []
+        for axes in [{"a": 2, "b": 2, "c": 2}, {"x": 2, "y": 2, "z": 2}]:
+            names = ",".join(list(axes)[::2])
+            x = torch.tensor(dist.get_rank()).expand(3)
+            y = Mesh(axes, groups).all_reduce(x, names, (3,), "P(sum),R,P(sum)", "R,R,R")
+            sums.append(y.tolist())
+        return sums, len(groups)
+
+    assert run_on_ranks(8, add_ranks) == [([[n] * 3] * 2, 1) for n in [10, 10, 18, 18] * 2]
+
+
+def test_impossible_steps_are_refused():
+    def check():
+        mesh = Mesh({"a": 2, "b": 2})
+        with pytest.raises(ValueError, match=r"expected a shard of shape \(4,\), got \(8,\)"):
+            mesh.all_gather(torch.zeros(8), "a", (8,), "S(0),R", "R,R")
+        with pytest.raises(ValueError, match="needs data from outside the named axes"):
+            mesh.all_gather(torch.zeros(2), "a", (8,), "S(0),S(0)", "R,S(0)")
+        with pytest.raises(ValueError, match="in one collective"):
+            mesh.all_reduce(torch.zeros(8), "a,b", (8,), "P(sum),P(max)", "R,R")
+        with pytest.raises(ValueError, match="the mesh has 6 ranks, but the process group has 4"):
+            Mesh(AXES)
+
+    run_on_ranks(4, check)
+
+
+def test_unless_empty_calls_only_when_there_is_work():
+    results = [((2,), torch.float32, "lowest"), ((), torch.int8, "highest")]
+    x = torch.tensor([[1.0, 3.0], [4.0, 2.0]])
+    assert kernels.unless_empty(2, results[:1], aten.amax, x, dim=[1]).tolist() == [3, 4]
+    values, indices = kernels.unless_empty(0, results, aten.max.dim, x[:, :0], 1)
+    assert (values.tolist(), indices.item(), indices.dtype) == ([-math.inf] * 2, 127, torch.int8)
+    assert kernels.unless_empty(0, [((3,), torch.bool, "zero")], aten.cat, [x.to("meta")]).is_meta
+
+
+def spans(*edges):
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+@pytest.mark.parametrize("padding_idx", [-1, 4])
+def test_embedding_rows(padding_idx):
+    weight, grad = torch.randn(7, 3), torch.randn(2, 5, 3)
+    weight[0] = math.inf
+    indices = torch.tensor([[0, 6, 4, 4, 2], [3, 3, 1, 5, 6]])
+    shards = spans(0, 3, 6, 7, 7)
+    terms = [kernels.embedding_rows(weight[s], indices, row_offset=s.start) for s in shards]
+    assert_close(sum(terms), weight[indices])
+    grads = [
+        kernels.embedding_rows_backward(
+            grad, indices, row_offset=s.start, row_count=s.stop - s.start, padding_idx=padding_idx
+        )
+        for s in shards
+    ]
+    expected = aten.embedding_dense_backward(grad, indices, 7, padding_idx, False)
+    assert_close(torch.cat(grads), expected)
+
+
+@pytest.mark.parametrize("reduction", [0, 1, 2])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("targets", "ignored"), [([6, -100, 0, 3, 3], -100), ([2, 5], 5), (4, -100), ([], -100)]
+)
+def test_nll_loss_classes(reduction, weighted, targets, ignored):
+    target = torch.tensor(targets, dtype=torch.int64)
+    scores, weight = torch.randn(*target.shape, 7), torch.rand(7) if weighted else None
+    loss, total = aten.nll_loss_forward(scores, target, weight, reduction, ignored)
+    grad = torch.randn_like(loss)
+    shards = spans(0, 3, 6, 7, 7)
+    options = {"weight": weight, "reduction": reduction, "ignore_index": ignored}
+    if reduction != 1:
+        terms = [
+            kernels.nll_loss_classes(scores[..., s], target, class_offset=s.start, **options)
+            for s in shards
+        ]
+        assert_close(sum(term for term, _ in terms), loss)
+        assert_close([weight for _, weight in terms], [total] * len(shards))
+    grads = [
+        kernels.nll_loss_classes_backward(
+            grad, scores[..., s], target, total_weight=total, class_offset=s.start, **options
+        )
+        for s in shards
+    ]
+    expected = aten.nll_loss_backward(grad, scores, target, weight, reduction, ignored, total)
+    assert_close(torch.cat(grads, -1), expected)
+
+
+@pytest.mark.parametrize("head_edges", [None, (0, 3, 6), (0, 2, 4, 6, 6), (0, 5, 6)], ids=str)
+@pytest.mark.parametrize("key_rows", [9, 5, 12])
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_on_shards_of_rows_and_heads(causal, masked, key_rows, head_edges):
+    torch.manual_seed(0)
+    # Transposed, so that features are not adjacent.
+    query, grad = torch.randn(2, 2, 6, 4, 9).double().transpose(-1, -2)
+    key, value = torch.randn(2, 2, 2, 4, key_rows).double().transpose(-1, -2)
+    mask = torch.rand(2, 1, 9, key_rows) < 0.4 if masked else torch.ones(9, key_rows).bool()
+    mask[..., 0] = True
+    leaves = [x.clone().requires_grad_() for x in (query, key, value)]
+    scores = leaves[0] @ leaves[1].repeat_interleave(3, 1).mT * 0.3
+    scores = scores.masked_fill(~(mask.tril() if causal else mask), -math.inf)
+    expected = scores.softmax(-1) @ leaves[2].repeat_interleave(3, 1)
+    expected_grads = torch.autograd.grad(expected, leaves, grad)
+
+    grads = [torch.zeros_like(x) for x in leaves]
+    for heads, rows in itertools.product(spans(*head_edges or (0, 6)), spans(0, 4, 8, 9, 9)):
+        part = slice(None), heads, rows
+        options = {"is_causal": causal, "scale": 0.3, "query_offset": rows.start}
+        options |= {"attn_mask": mask[..., rows, :]} if masked else {}
+        options |= {"head_offset": heads.start, "group_size": 3} if head_edges else {}
+        operands = query[part], key, value
+        out, logsumexp = kernels.attention(*operands, **options)
+        assert_close(out, expected[part])
+        assert_close(logsumexp, scores.logsumexp(-1)[part])
+        composite = kernels.scaled_dot_product_attention(*operands, enable_gqa=True, **options)
+        assert_close(composite, expected[part])
+        terms = kernels.attention_backward(grad[part], *operands, out, logsumexp, **options)
+        for total, term in zip((grads[0][part], *grads[1:]), terms, strict=True):
+            assert term.shape == total.shape
+            total += term
+    assert_close(grads, expected_grads)
+
+
+def test_attention_merges_blocks_in_bfloat16():
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 1, 2, 8, 4).bfloat16()
+    out, logsumexp = aten._scaled_dot_product_flash_attention_for_cpu(query, key, value, 0.0, True)
+    actual = kernels.attention(query[:, :, 3:], key, value, is_causal=True, query_offset=3)
+    assert_close(actual, (out[:, :, 3:], logsumexp[:, :, 3:]), rtol=0.02, atol=0.02)
+
+
+def test_composite_attention_takes_what_the_fused_kernel_does_not():
+    query, key, value = torch.randn(2, 7, 4), torch.randn(1, 7, 4), torch.randn(1, 7, 3)
+    expected = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+    for rows in spans(0, 3, 7, 7):
+        actual = kernels.scaled_dot_product_attention(
+            query[:, rows], key, value, is_causal=True, query_offset=rows.start
+        )
+        assert_close(actual, expected[:, rows])
+
+
+@pytest.mark.parametrize(("flash", "features"), [(True, 16), (False, 12)])
+def test_gpu_attention_kernels_get_arguments_that_fit(monkeypatch, flash, features):
+    """Meta tensors take the GPU's path. They check schemas and shapes, but hold no values."""
+    monkeypatch.setattr(torch.backends.cuda, "can_use_flash_attention", lambda _: flash)
+    query = torch.empty(2, 6, 5, features, dtype=torch.bfloat16, device="meta")
+    key = query.new_empty(2, 2, 9, features)
+    for options in [{"is_causal": True, "query_offset": 3}, {"attn_mask": query.new_empty(5, 9)}]:
+        out, logsumexp = kernels.attention(query, key, key, **options)
+        assert (out.shape, logsumexp.shape) == (query.shape, query.shape[:3])
+        grads = kernels.attention_backward(out, query, key, key, out, logsumexp, **options)
+        assert [grad.shape for grad in grads] == [query.shape, key.shape, key.shape]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda: 1 / 0, "(?s)rank 1 failed.*ZeroDivisionError"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "rank 1 died"),
+    ],
+)
+def test_one_failed_rank_ends_all(fault, message):
+    def run():
+        dist.barrier()
+        return fault() if dist.get_rank() == 1 else threading.Event().wait()
+
+    with pytest.raises(RankError, match=message):
+        run_on_ranks(3, run)
+
+
+def test_hung_ranks_are_ended():
+    with pytest.raises(RankError, match=r"no answer in 0\.1 s from rank 0, 1"):
+        run_on_ranks(2, threading.Event().wait, timeout_seconds=0.1)
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "agree"),
+    [
+        ([100.0, 0.009], [100.0, 0.0], True),
+        ([100.0, 0.011], [100.0, 0.0], False),
+        ([math.nan, math.inf, 1.0], [math.nan, math.inf, 1.0], True),
+        ([math.inf, 2.0], [math.inf, 1.0], False),
+        ([math.nan], [1.0], False),
+        ([1.0], [math.nan], False),
+        ([-math.inf], [math.inf], False),
+        ([2**60 + 1], [2**60], False),
+        ([True], [False], False),
+        ([1.0], [1.0, 1.0], False),
+        ([1], [1.0], False),
+        ([], [], True),
+    ],
+)
+def test_comparison(actual, expected, agree):
+    actual, expected = torch.tensor(actual), torch.tensor(expected)
+    assert (describe_difference(actual, expected, find_tolerance(expected)) is None) == agree
+
+
+class Counted(torch.nn.Module):
+    """A product with a tied weight, which also counts its calls."""
+
+    def __init__(self):
+        super().__init__()
+        self.w = self.tied = torch.nn.Parameter(torch.randn(7, 3))
+        self.register_buffer("calls", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x):
+        self.calls.add_(1)
+        return x @ self.w, self.tied.sum()
+
+
+HEAD = """
+import torch
+aten = torch.ops.aten
+MESH = {"dp": 2, "tp": 2}
+ARGUMENTS = [
+    ("w", "parameter", None, torch.float32, (7, 3), "R,S(0)"),
+    ("calls", "buffer", None, torch.int64, (), "R,R"),
+    ("x", "input", 0, torch.float32, ((2, 5), 7), "S(1),S(2)"),
+]
+RESULTS = [
+    ("out0", "output", 0, None, torch.float32, ((2, 5), 3), "S(1),R"),
+    ("out1", "output", 1, None, torch.float32, (), "R,P(sum)"),
+    ("out2", "update", None, 1, torch.int64, (), "R,R"),
+]
+
+def program(mesh, w, calls, x):
+    y = aten.mm(x, w)
+    y = mesh.all_reduce(y, "tp", ((2, 5), 3), "S(1),P(sum)", "S(1),R")
+    return (y, aten.sum(w), aten.add(calls, 1))
+"""
+
+
+def emit(*edits):
+    """Puts a program together as the compiler does, after replacing each (old, new) in it."""
+    text = HEAD
+    for old, new in edits:
+        assert old in text
+        text = text.replace(old, new)
+    for name in ("mesh", "kernels", "launch"):
+        lines = Path(runtime.__file__).with_name(f"{name}.py").read_text().splitlines(keepends=True)
+        text += "".join(line for line in lines if not line.startswith("from ."))
+    return text + 'if __name__ == "__main__":\n    main(MESH, ARGUMENTS, RESULTS, program)\n'
+
+
+NO_REDUCTION = "y = mesh.all_reduce", "# "
+
+
+@pytest.fixture(scope="module")
+def counted(tmp_path_factory):
+    """The archive of Counted, and its outputs."""
+    model, x = Counted(), torch.randn(10, 7)
+    path = tmp_path_factory.mktemp("counted") / "counted.pt2"
+    torch.export.save(torch.export.export(model, (x,)), path)
+    return path, list(model(x))
+
+
+def test_verify_finds_each_kind_of_fault(counted):
+    cases = {
+        "": emit(),
+        "out0 on rank 0 differs": emit(NO_REDUCTION),
+        "out0 on rank 3 differs": emit(("(y, aten", "(y + (dist.get_rank() == 3), aten")),
+        "is torch.float64 [6, 3], not torch.float32": emit(("(y, aten", "(y.double(), aten")),
+        "out1 on rank 0 differs": emit(("aten.sum(w)", "aten.sum(w) + 1")),
+        "y = aten.mm(w, x)": emit(("mm(x, w)", "mm(w, x)")),
+        "out2 (update of calls) on rank 0 differs": emit(("calls, 1", "calls, 2")),
+        "returns 2 results, not 3": emit((" aten.sum(w),", "")),
+        "output 1 of the archive is missing": emit((" aten.sum(w),", ""), ('("out1"', "#")),
+        "update of 'calls' is missing": emit(("aten.add(calls, 1)", ""), ('("out2"', "#")),
+        "out1 is declared torch.int8": emit(("torch.float32, ()", "torch.int8, ()")),
+    }
+    verdicts = verify_programs((counted[0], text) for text in cases.values())
+    for expected, faults in zip(cases, verdicts, strict=True):
+        assert len(faults) == bool(expected), faults
+        assert expected in "".join(faults)
+
+
+def write_compiler(folder, script):
+    path = folder / "autoshard-opt"
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def test_verify_reports_each_plan(counted, tmp_path, monkeypatch, capsys):
+    (tmp_path / "right.py").write_text(emit())
+    (tmp_path / "wrong.py").write_text(emit(NO_REDUCTION))
+    script = 'echo "$*" >> calls; case "$*" in *"plan 2"*) cat wrong.py;; *) cat right.py;; esac'
+    monkeypatch.setenv("AUTOSHARD_OPT", write_compiler(tmp_path, script))
+    monkeypatch.chdir(tmp_path)
+    command = ["verify", str(counted[0]), "--mesh", "dp=2,tp=2"]
+    assert command_line([*command, "--plans", "2", "--plan", "saved"]) == 1
+    assert capsys.readouterr().out.splitlines()[:3] == [
+        "searched plan: ok on 4 ranks",
+        "random plan 1: ok on 4 ranks",
+        "random plan 2: FAILED on 4 ranks",
+    ]
+    assert "--plan saved --random-plan 1 --emit=python" in Path("calls").read_text()
+    assert command_line([*command, "--program", "right.py"]) == 0
+    assert command_line([*command, "--program", "wrong.py"]) == 1
+
+
+def test_verify_passes_on_the_compilers_error(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("AUTOSHARD_OPT", write_compiler(tmp_path, "echo no plan fits >&2; exit 3"))
+    assert command_line(["verify", "model.pt2", "--mesh", "x=2"]) == 3
+    assert capsys.readouterr() == ("", "no plan fits\n")
+
+
+def test_torchrun_saves_whole_outputs(counted, tmp_path):
+    (tmp_path / "ranks.py").write_text(emit())
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4"]
+    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": ""}
+    command = [*torchrun, *local, "ranks.py", counted[0], "--save", "out.pt"]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    assert_close(torch.load(tmp_path / "out.pt"), counted[1])
+    assert {path.name for path in tmp_path.iterdir()} == {"ranks.py", "out.pt"}
+
+
+@pytest.mark.parametrize(
+    ("ranks", "name", "message"),
+    [
+        (3, "other.pt2", "needs 4 ranks, not 3"),
+        (4, "missing.pt2", "missing.pt2: no such file"),
+        (4, "cut.pt2", "truncated"),
+        (4, "meta.pt2", "has no weights"),
+        (4, "other.pt2", r"'x' as torch.float32 \[4, 7\], but the program takes .* \[10, 7\]"),
+    ],
+)
+def test_launcher_explains_bad_input(counted, tmp_path, monkeypatch, ranks, name, message):
+    (tmp_path / "cut.pt2").write_bytes(counted[0].read_bytes()[:999])
+    for stem, device in [("meta", "meta"), ("other", "cpu")]:
+        with torch.device(device):
+            model, x = Counted(), torch.zeros(4, 7)
+        torch.export.save(torch.export.export(model, (x,)), tmp_path / f"{stem}.pt2")
+    monkeypatch.setenv("WORLD_SIZE", str(ranks))
+    monkeypatch.setattr(sys, "argv", ["ranks.py", str(tmp_path / name)])
+    names = load_program(emit())
+    with pytest.raises(SystemExit, match=message):
+        names["main"](*(names[key] for key in ("MESH", "ARGUMENTS", "RESULTS", "program")))
