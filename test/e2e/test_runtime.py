@@ -463,12 +463,14 @@ def test_torchrun_saves_whole_outputs(counted, tmp_path):
         (3, "other.pt2", "needs 4 ranks, not 3"),
         (4, "missing.pt2", "missing.pt2: no such file"),
         (4, "cut.pt2", "truncated"),
+        (4, "checkpoint.pt", "not a .pt2 archive"),
         (4, "meta.pt2", "has no weights"),
         (4, "other.pt2", r"'x' as torch.float32 \[4, 7\], but the program takes .* \[10, 7\]"),
     ],
 )
 def test_launcher_explains_bad_input(counted, tmp_path, monkeypatch, ranks, name, message):
     (tmp_path / "cut.pt2").write_bytes(counted[0].read_bytes()[:999])
+    torch.save(counted[1], tmp_path / "checkpoint.pt")
     for stem, device in [("meta", "meta"), ("other", "cpu")]:
         with torch.device(device):
             model, x = Counted(), torch.zeros(4, 7)

@@ -50,7 +50,7 @@ class Archive:
         self.path = path
         if not path.is_file():
             raise LaunchError(f"{path}: no such file")
-        if not zipfile.is_zipfile(path):
+        if not _is_export(path):
             raise LaunchError(f"{path}: not a .pt2 archive, or a truncated one")
         try:
             with path.open("rb") as file:
@@ -82,6 +82,17 @@ class Archive:
                 f"but the program takes {argument.dtype} {list(shape)}: {hint}"
             )
         return tensor.detach()
+
+
+def _is_export(path: Path) -> bool:
+    """PyTorch answers any other file, such as a checkpoint, with a page of warnings."""
+    try:
+        with zipfile.ZipFile(path) as file:
+            return any(name.endswith("archive_format") for name in file.namelist())
+    except zipfile.BadZipFile:
+        return False
+    except OSError as error:
+        raise LaunchError(f"{path}: {error.strerror}") from error
 
 
 def run_program(
