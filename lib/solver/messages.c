@@ -1,0 +1,141 @@
+// Sequential tree-reweighted message passing (TRW-S). A sweep visits the nodes in order. A node's
+// belief is its cost plus every message it has received; it keeps the belief's minimum, and shares
+// the rest among its edges to later nodes. What the nodes keep sums to a lower bound.
+//
+// That argument needs only that no belief or message is overstated. Each is monotone in what it is
+// computed from, so rounding toward minus infinity keeps the bound valid in single precision.
+
+#include "lib/solver/messages.h"
+
+#include <fenv.h>
+#include <math.h>
+#include <string.h>
+
+AsMessages as_messages_create(const AsModel *model, AsArena *arena) {
+  return (AsMessages){.model = model,
+                      .received = AS_NEW(arena, float, model->message_floats),
+                      .costs = AS_NEW(arena, float, model->first_strategy[model->node_count]),
+                      .belief = AS_NEW(arena, float, model->width),
+                      .in = AS_NEW(arena, float, model->width),
+                      .out = AS_NEW(arena, float, model->width),
+                      .rows = AS_NEW(arena, int, model->width),
+                      .rounded = AS_NEW(arena, bool, model->node_count)};
+}
+
+void as_messages_charge(AsMessages *messages, const AsRegion *region, const AsPrices *prices,
+                        const int32_t *choice) {
+  const AsModel *model = messages->model;
+  int mode = fegetround();
+  fesetround(FE_DOWNWARD);
+  for (int i = 0; i < region->count; i++) {
+    int node = region->sorted[i];
+    float *costs = messages->costs + model->first_strategy[node];
+    as_prices_charge(prices, model, node, costs);
+    for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++) {
+      const AsPort *port = &model->ports[p];
+      if (!region->holds[port->other])
+        as_port_add_costs(model, port, choice[port->other], as_model_strategies(model, node),
+                          costs);
+    }
+  }
+  fesetround(mode);
+}
+
+static void add_received(const AsMessages *messages, const AsPort *port, int count) {
+  const float *restrict received = messages->received + port->message;
+  const int32_t *restrict rows = port->rows;
+  float *restrict belief = messages->belief;
+  for (int s = 0; s < count; s++)
+    belief[s] += received[rows[s]];
+}
+
+static float least_of(const float *values, int count) {
+  float least[4] = {INFINITY, INFINITY, INFINITY, INFINITY};
+  int i = 0;
+  for (; i + 4 <= count; i += 4)
+    for (int j = 0; j < 4; j++)
+      least[j] = AS_MIN(least[j], values[i + j]);
+  for (; i < count; i++)
+    least[0] = AS_MIN(least[0], values[i]);
+  return AS_MIN(AS_MIN(least[0], least[1]), AS_MIN(least[2], least[3]));
+}
+
+// Sends `share` of the belief above `kept`, for each unit of the edge's weight. Messages are also
+// stored as the whole edge's, with their minimum taken off and returned.
+static float send(AsMessages *messages, const AsPort *port, int count, float kept, float share) {
+  const AsMatrix *matrix = port->matrix;
+  const float *restrict received = messages->received + port->message;
+  const float *restrict belief = messages->belief;
+  float *restrict in = messages->in;
+  float weight = port->weight, per_weight = 1 / weight;
+  for (int r = 0; r < matrix->row_count; r++)
+    in[r] = INFINITY;
+  for (int s = 0; s < count; s++)
+    in[port->rows[s]] = AS_MIN(in[port->rows[s]], belief[s]);
+  for (int r = 0; r < matrix->row_count; r++)
+    in[r] = as_cost_is_barred(in[r]) ? (float)AS_BARRED
+                                     : share * (in[r] - kept) - per_weight * received[r];
+
+  as_matrix_min_plus(matrix, in, messages->out, messages->rows);
+  const float *restrict out = messages->out;
+  float *restrict sent = messages->received + messages->model->ports[port->twin].message;
+  float least = least_of(out, matrix->column_count);
+  for (int c = 0; c < matrix->column_count; c++)
+    sent[c] = weight * (out[c] - least);
+  return weight * least;
+}
+
+static double visit(AsMessages *messages, const AsRegion *region, int node, bool forward) {
+  const AsModel *model = messages->model;
+  const AsPort *first = model->ports + model->first_port[node];
+  const AsPort *end = model->ports + model->first_port[node + 1];
+  int count = as_model_strategies(model, node);
+  memcpy(messages->belief, messages->costs + model->first_strategy[node], count * sizeof(float));
+  float earlier = 0, later = 0;
+  for (const AsPort *port = first; port < end; port++)
+    if (region->holds[port->other]) {
+      add_received(messages, port, count);
+      *(port->other < node ? &earlier : &later) += port->weight;
+    }
+
+  float kept = least_of(messages->belief, count);
+  double bound = kept;
+  for (const AsPort *port = first; port < end; port++)
+    if (region->holds[port->other] && (port->other > node) == forward)
+      bound += send(messages, port, count, kept, 1 / AS_MAX(earlier, later));
+  return bound;
+}
+
+double as_messages_sweep(AsMessages *messages, const AsRegion *region, bool forward) {
+  int mode = fegetround();
+  fesetround(FE_DOWNWARD);
+  double bound = 0;
+  for (int i = 0; i < region->count; i++)
+    bound += visit(messages, region, region->sorted[forward ? i : region->count - 1 - i], forward);
+  fesetround(mode);
+  return bound;
+}
+
+void as_messages_round(AsMessages *messages, const AsRegion *region, int32_t *choice) {
+  const AsModel *model = messages->model;
+  float *belief = messages->belief;
+  for (int i = 0; i < region->count; i++) {
+    int node = region->nodes[i], count = as_model_strategies(model, node);
+    memcpy(belief, messages->costs + model->first_strategy[node], count * sizeof(float));
+    for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++) {
+      const AsPort *port = &model->ports[p];
+      if (messages->rounded[port->other])
+        as_port_add_costs(model, port, choice[port->other], count, belief);
+      else if (region->holds[port->other])
+        add_received(messages, port, count);
+    }
+    int best = 0;
+    for (int s = 1; s < count; s++)
+      if (belief[s] < belief[best])
+        best = s;
+    choice[node] = best;
+    messages->rounded[node] = true;
+  }
+  for (int i = 0; i < region->count; i++)
+    messages->rounded[region->nodes[i]] = false;
+}
