@@ -46,3 +46,6 @@ typedef struct {
 
 // The solution's `choice` lives in `arena`.
 AsSolution as_solve(const AsProblem *problem, const AsSolveOptions *options, AsArena *arena);
+
+// The steady clock that time limits are measured by.
+double as_clock_seconds(void);

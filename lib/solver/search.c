@@ -1,0 +1,211 @@
+// The main loop of the search. Each round passes messages with memory priced, rounds them to a
+// choice, and moves the prices by how much memory that choice uses. Such choices fall on both sides
+// of the limit, so they are repaired and blended with the best one that fits.
+
+#include "lib/solver/search.h"
+
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+enum { MAX_REPAIR_STEPS = 24, MAX_BLEND_RETRIES = 3 };
+
+double as_clock_seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void copy_choice(const AsSearch *search, int32_t *to, const int32_t *from) {
+  memmove(to, from, search->model->node_count * sizeof *to);
+}
+
+void as_search_init(AsSearch *search, AsSession *session, const AsModel *model,
+                    const AsBlocks *blocks, int64_t limit_bytes, uint64_t seed) {
+  *search = (AsSearch){.session = session,
+                       .model = model,
+                       .blocks = blocks,
+                       .limit_bytes = limit_bytes,
+                       .random = seed};
+  AsArena *arena = &search->arena;
+  int time_count = model->problem->time_count;
+  search->prices = as_prices_create(time_count, arena);
+  search->bound_prices = as_prices_create(time_count, arena);
+  search->raised_prices = as_prices_create(time_count, arena);
+  search->whole = as_region_create(model, arena);
+  search->region = as_region_create(model, arena);
+  search->messages = as_messages_create(model, arena);
+  search->region_messages = as_messages_create(model, arena);
+  search->forest = as_forest_create(model, arena);
+  search->merger = as_merger_create(model, arena);
+  search->ledger = as_ledger_create(time_count, arena);
+  search->bytes_by_time = AS_NEW(arena, int64_t, time_count + 1);
+  int32_t **choices[] = {&search->best.choice, &search->relaxed, &search->trial, &search->blended,
+                         &search->proposal};
+  for (int i = 0; i < AS_COUNT(choices); i++)
+    *choices[i] = AS_NEW(arena, int32_t, model->node_count);
+  for (int i = 0; i < AS_POOL_SIZE; i++)
+    search->pool[i] = AS_NEW(arena, int32_t, model->node_count);
+  search->best.cost = as_model_cost(model, search->best.choice);
+  search->best.peak_bytes = as_search_measure(search, search->best.choice);
+}
+
+bool as_search_succeeded(const AsSearch *search) {
+  return search->best.peak_bytes <= search->limit_bytes && !as_cost_is_barred(search->best.cost);
+}
+
+bool as_search_is_close(const AsSearch *search) {
+  // Single precision leaves the bound a little short even when it is tight.
+  double gap = AS_MAX(search->session->options->gap, 1e-6);
+  return as_search_succeeded(search) && search->best.cost <= search->bound * (1 + gap);
+}
+
+bool as_search_is_late(AsSearch *search) {
+  AsSession *session = search->session;
+  const AsSolveOptions *options = session->options;
+  double seconds = as_clock_seconds() - session->start_seconds;
+  if (options->progress && pthread_equal(pthread_self(), session->caller) &&
+      seconds > session->reported_seconds + 0.25) {
+    session->reported_seconds = seconds;
+    AsSolveProgress progress = {seconds, as_search_succeeded(search) ? search->best.cost : INFINITY,
+                                search->blocks ? 0 : search->bound};
+    options->progress(options->context, &progress);
+  }
+  return options->time_limit_seconds > 0 && seconds >= options->time_limit_seconds;
+}
+
+int64_t as_search_measure(AsSearch *search, const int32_t *choice) {
+  AsSession *session = search->session;
+  const AsProblem *problem = search->model->problem;
+  search->work += 4 * ((int64_t)problem->usage_count + problem->time_count);
+  if (!session->options->measure)
+    return as_problem_profile(problem, choice, search->bytes_by_time);
+
+  pthread_mutex_lock(&session->measuring);
+  if (search->blocks) {
+    for (int n = 0; n < search->blocks->whole->node_count; n++)
+      session->untied[n] = choice[search->blocks->classes[n]];
+    choice = session->untied;
+  }
+  as_reduction_expand(session->reduction, choice, session->expanded);
+  memset(search->bytes_by_time, 0, problem->time_count * sizeof(int64_t));
+  session->options->measure(session->options->context, session->expanded, search->bytes_by_time);
+  pthread_mutex_unlock(&session->measuring);
+  search->work += 100 * (int64_t)session->reduction->source_count;
+  int64_t peak = 0;
+  for (int t = 0; t < problem->time_count; t++)
+    peak = AS_MAX(peak, search->bytes_by_time[t]);
+  return peak;
+}
+
+bool as_candidate_beats(const AsCandidate *a, const AsCandidate *b, int64_t limit_bytes) {
+  if (as_cost_is_barred(a->cost) != as_cost_is_barred(b->cost))
+    return as_cost_is_barred(b->cost);
+  int64_t peak_a = AS_MAX(a->peak_bytes, limit_bytes), peak_b = AS_MAX(b->peak_bytes, limit_bytes);
+  return peak_a != peak_b && !as_cost_is_barred(a->cost) ? peak_a < peak_b : a->cost < b->cost;
+}
+
+AsCandidate as_search_offer(AsSearch *search, const int32_t *choice) {
+  AsCandidate offered = {search->best.choice, as_model_cost(search->model, choice),
+                         as_search_measure(search, choice)};
+  search->work += 30 * (int64_t)search->model->node_count;
+  if (!as_candidate_beats(&search->best, &offered, search->limit_bytes)) {
+    copy_choice(search, search->best.choice, choice);
+    search->best = offered;
+  }
+  return offered;
+}
+
+static bool same_choice(const AsSearch *search, const int32_t *a, const int32_t *b) {
+  return memcmp(a, b, search->model->node_count * sizeof *a) == 0;
+}
+
+// The ledger starts from the measured bytes, so whatever the usages leave out is held in reserve.
+// If the mixture then measures more, it is led back toward `base` with the larger reserve.
+void as_search_blend(AsSearch *search, const int32_t *base, const int32_t *other) {
+  copy_choice(search, search->proposal, base);
+  copy_choice(search, search->blended, base);
+  if (same_choice(search, base, other))
+    return;
+  int64_t base_peak = as_search_measure(search, base);
+  for (int attempt = 0; attempt <= MAX_BLEND_RETRIES; attempt++) {
+    as_ledger_set(&search->ledger, search->bytes_by_time);
+    as_merger_merge(&search->merger, &search->whole, &search->prices, &search->ledger,
+                    search->limit_bytes, search->blended, attempt ? search->proposal : other);
+    search->work += 10 * (int64_t)search->model->node_count;
+    if (same_choice(search, search->blended, search->proposal) ||
+        as_search_offer(search, search->blended).peak_bytes <=
+            AS_MAX(base_peak, search->limit_bytes))
+      return;
+  }
+}
+
+void as_search_sweep(AsSearch *search, int count) {
+  as_messages_charge(&search->messages, &search->whole, &search->prices, NULL);
+  double credit = as_prices_total(&search->prices) * (double)search->limit_bytes * (1 + 1e-12);
+  for (int i = 0; i < 2 * count && (i < 2 || !as_search_is_late(search)); i++) {
+    double bound = as_messages_sweep(&search->messages, &search->whole, i % 2 == 0) - credit;
+    search->work += search->model->sweep_work;
+    if (bound > search->bound) {
+      search->bound = bound;
+      as_prices_scale(&search->bound_prices, &search->prices, 1);
+    }
+  }
+}
+
+static void polish(AsSearch *search, const AsPrices *prices, int32_t *choice) {
+  as_forest_improve(&search->forest, &search->whole, prices, choice, &search->random);
+  search->work += search->model->sweep_work;
+}
+
+// Raises the prices of the times that are over the limit until local changes make `choice` fit.
+static void repair_choice(AsSearch *search, int32_t *choice) {
+  as_prices_scale(&search->raised_prices, &search->prices, 1);
+  double factor = 1.1;
+  for (int step = 0; step < MAX_REPAIR_STEPS && !as_search_is_late(search); step++) {
+    if (as_search_measure(search, choice) <= search->limit_bytes)
+      break;
+    as_prices_raise(&search->raised_prices, search->bytes_by_time, search->limit_bytes,
+                    search->unit_price, factor);
+    polish(search, &search->raised_prices, choice);
+    factor = AS_MIN(factor * 1.1, 4);
+  }
+}
+
+static void add_to_pool(AsSearch *search, const int32_t *choice) {
+  for (int i = 0; i < search->pool_count; i++)
+    if (same_choice(search, search->pool[i], choice))
+      return;
+  int32_t *oldest = search->pool[AS_POOL_SIZE - 1];
+  memmove(search->pool + 1, search->pool, (AS_POOL_SIZE - 1) * sizeof *search->pool);
+  copy_choice(search, search->pool[0] = oldest, choice);
+  search->pool_count = AS_MIN(search->pool_count + 1, AS_POOL_SIZE);
+}
+
+void as_search_price(AsSearch *search, int sweep_count, bool repair) {
+  as_search_sweep(search, sweep_count);
+  as_messages_round(&search->messages, &search->whole, search->trial);
+  polish(search, &search->prices, search->trial);
+  as_merger_take_profits(&search->merger, &search->whole, &search->prices, search->relaxed,
+                         search->trial);
+  polish(search, &search->prices, search->relaxed);
+  add_to_pool(search, search->relaxed);
+  as_search_blend(search, search->best.choice, search->relaxed);
+  if (repair && search->unit_price > 0) {
+    copy_choice(search, search->trial, search->relaxed);
+    repair_choice(search, search->trial);
+    as_search_offer(search, search->trial);
+    as_search_blend(search, search->trial, search->relaxed);
+    copy_choice(search, search->trial, search->blended);
+    as_search_blend(search, search->best.choice, search->trial);
+  }
+
+  AsCandidate relaxed = as_search_offer(search, search->relaxed);
+  if (search->unit_price == 0) {
+    double cost = as_cost_is_barred(relaxed.cost) ? search->bound : relaxed.cost;
+    search->unit_price = 0.02 * (AS_MIN(cost, 1e20) + 1) / ((double)relaxed.peak_bytes + 1);
+  }
+  search->round_count++;
+  as_prices_adjust(&search->prices, search->bytes_by_time, search->limit_bytes, search->unit_price,
+                   AS_MAX(2.0 / (search->round_count + 10), 0.01));
+}
