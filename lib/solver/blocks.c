@@ -24,19 +24,19 @@ static int number_of(AsMap *numbers, AsArena *scratch, const void *key, size_t k
   return (int)entry->integer;
 }
 
-static uint64_t *colour_nodes(const AsModel *model, AsArena *scratch) {
-  uint64_t *colours = AS_NEW(scratch, uint64_t, model->node_count);
-  uint64_t *next = AS_NEW(scratch, uint64_t, model->node_count);
-  for (int n = 0; n < model->node_count; n++) {
-    colours[n] = mix((uintptr_t)model->problem->nodes[n].costs, 0);
-    for (int u = model->first_usage[n]; u < model->first_usage[n + 1]; u++)
-      colours[n] += mix((uintptr_t)model->usages[u].bytes, 1);
+static uint64_t *colour_nodes(const AsNetwork *net, AsArena *scratch) {
+  uint64_t *colours = AS_NEW(scratch, uint64_t, net->node_count);
+  uint64_t *next = AS_NEW(scratch, uint64_t, net->node_count);
+  for (int n = 0; n < net->node_count; n++) {
+    colours[n] = mix((uintptr_t)net->problem->nodes[n].costs, 0);
+    for (int u = net->first_usage[n]; u < net->first_usage[n + 1]; u++)
+      colours[n] += mix((uintptr_t)net->usages[u].bytes, 1);
   }
   for (int round = 0; round < ROUNDS; round++) {
-    for (int n = 0; n < model->node_count; n++) {
+    for (int n = 0; n < net->node_count; n++) {
       next[n] = mix(colours[n], 2);
-      for (int p = model->first_port[n]; p < model->first_port[n + 1]; p++) {
-        const AsPort *port = &model->ports[p];
+      for (int p = net->first_port[n]; p < net->first_port[n + 1]; p++) {
+        const AsNetworkPort *port = &net->ports[p];
         next[n] += mix(mix((uintptr_t)port->matrix, (uintptr_t)port->rows), colours[port->other]);
       }
     }
@@ -107,13 +107,13 @@ static int *tie_edges(AsBlocks *blocks, int64_t **costs, AsArena *arena, AsArena
   return weights;
 }
 
-const AsBlocks *as_blocks_find(const AsModel *whole, AsArena *arena) {
+const AsBlocks *as_blocks_find(const AsNetwork *whole, AsArena *arena) {
   AsArena scratch = {0};
   const uint64_t *colours = colour_nodes(whole, &scratch);
   int *classes = AS_NEW(arena, int, whole->node_count);
   AsMap numbers = {0};
   for (int n = 0; n < whole->node_count; n++) {
-    uint64_t key[] = {colours[n], (uint64_t)as_model_strategies(whole, n)};
+    uint64_t key[] = {colours[n], (uint64_t)as_network_strategies(whole, n)};
     classes[n] = number_of(&numbers, &scratch, key, sizeof key);
   }
 
@@ -123,14 +123,14 @@ const AsBlocks *as_blocks_find(const AsModel *whole, AsArena *arena) {
     *blocks = (AsBlocks){.problem = *whole->problem, .whole = whole, .classes = classes};
     blocks->problem.node_count = (int)numbers.count;
     const int *weights = tie_edges(blocks, tie_nodes(blocks, arena, &scratch), arena, &scratch);
-    blocks->model = as_model_build(&blocks->problem, weights, arena);
+    blocks->net = as_network_build(&blocks->problem, weights, arena);
   }
   as_arena_release(&scratch);
   return blocks;
 }
 
-static void lift_port(const AsPort *source, const AsMessages *tied, const AsPort *port,
-                      AsMessages *whole) {
+static void lift_port(const AsNetworkPort *source, const AsMessages *tied,
+                      const AsNetworkPort *port, AsMessages *whole) {
   float share = 1 / source->weight;
   for (int r = 0; r < port->matrix->row_count; r++) {
     float message = tied->received[source->message + r];
@@ -140,12 +140,12 @@ static void lift_port(const AsPort *source, const AsMessages *tied, const AsPort
 }
 
 void as_blocks_lift(const AsBlocks *blocks, const AsMessages *tied, AsMessages *whole) {
-  const AsPort *sources = blocks->model.ports, *ports = blocks->whole->ports;
+  const AsNetworkPort *sources = blocks->net.ports, *ports = blocks->whole->ports;
   for (int e = 0; e < blocks->whole->problem->edge_count; e++) {
     if (blocks->edge_classes[e] < 0)
       continue;
-    const AsPort *source = &sources[blocks->model.edge_ports[blocks->edge_classes[e]]];
-    const AsPort *port = &ports[blocks->whole->edge_ports[e]];
+    const AsNetworkPort *source = &sources[blocks->net.edge_ports[blocks->edge_classes[e]]];
+    const AsNetworkPort *port = &ports[blocks->whole->edge_ports[e]];
     lift_port(source, tied, port, whole);
     lift_port(&sources[source->twin], tied, &ports[port->twin], whole);
   }

@@ -6,15 +6,15 @@
 
 typedef struct {
   AsProblem problem;
-  AsModel model;
-  const AsModel *whole;
+  AsNetwork net;
+  const AsNetwork *whole;
   const int *classes;      // by node of the whole: the node here that stands for it
   const int *edge_classes; // likewise; -1 for an edge within one class
 } AsBlocks;
 
 // Returns NULL if too little repeats. A choice costs the same, and uses the same memory, here as
 // it does in the whole when every node follows its class.
-const AsBlocks *as_blocks_find(const AsModel *whole, AsArena *arena);
+const AsBlocks *as_blocks_find(const AsNetwork *whole, AsArena *arena);
 
 // Gives every edge of the whole its share of its class's messages.
 void as_blocks_lift(const AsBlocks *blocks, const AsMessages *tied, AsMessages *whole);

@@ -11,7 +11,7 @@ enum { MAX_NODES = 48, MAX_STRATEGIES = 2048, MAX_WORK = 20000000 };
 
 typedef struct {
   AsSearch *search;
-  const AsModel *model;
+  const AsNetwork *net;
   int32_t *choice;
   bool *fixed;
   int64_t *least_bytes; // by usage
@@ -22,8 +22,8 @@ typedef struct {
 
 // Moves the usages of `node` from their least to those of its strategy, or back if `sign` is -1.
 static void book(Tree *tree, AsLedger *ledger, int node, int sign) {
-  for (int u = tree->model->first_usage[node]; u < tree->model->first_usage[node + 1]; u++) {
-    const AsProblemUsage *usage = &tree->model->usages[u];
+  for (int u = tree->net->first_usage[node]; u < tree->net->first_usage[node + 1]; u++) {
+    const AsProblemUsage *usage = &tree->net->usages[u];
     as_ledger_add(ledger, usage->start, usage->end,
                   sign * (usage->bytes[tree->choice[node]] - tree->least_bytes[u]));
   }
@@ -44,21 +44,21 @@ static bool may_win(const AsSearch *search, double cost, int64_t peak_bytes) {
 
 // Returns false if it ran out of work.
 static bool branch(Tree *tree, int depth, double cost) {
-  const AsModel *model = tree->model;
+  const AsNetwork *net = tree->net;
   AsSearch *search = tree->search;
-  if (depth == model->node_count) {
+  if (depth == net->node_count) {
     as_search_offer(search, tree->choice);
     return true;
   }
   double *costs = tree->costs + depth * tree->strategy_count, *next = costs + tree->strategy_count;
   double rest = 0;
-  for (int i = depth + 1; i < model->node_count; i++) {
-    const double *later = costs + model->first_strategy[model->order[i]];
-    rest += later[cheapest(later, as_model_strategies(model, model->order[i]))];
+  for (int i = depth + 1; i < net->node_count; i++) {
+    const double *later = costs + net->first_strategy[net->order[i]];
+    rest += later[cheapest(later, as_network_strategies(net, net->order[i]))];
   }
 
-  int node = model->order[depth], count = as_model_strategies(model, node);
-  double *own = costs + model->first_strategy[node];
+  int node = net->order[depth], count = as_network_strategies(net, node);
+  double *own = costs + net->first_strategy[node];
   bool finished = true;
   tree->fixed[node] = true;
   for (int tried = 0; tried < count && finished; tried++) {
@@ -68,11 +68,12 @@ static bool branch(Tree *tree, int depth, double cost) {
     book(tree, &search->ledger, node, 1);
     if (may_win(search, with_node + rest, as_ledger_peak(&search->ledger))) {
       memcpy(next, costs, tree->strategy_count * sizeof *next);
-      for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++) {
-        const AsPort *port = &model->ports[p];
-        for (int s = 0; !tree->fixed[port->other] && s < as_model_strategies(model, port->other);
+      for (int p = net->first_port[node]; p < net->first_port[node + 1]; p++) {
+        const AsNetworkPort *port = &net->ports[p];
+        for (int s = 0; !tree->fixed[port->other] && s < as_network_strategies(net, port->other);
              s++)
-          next[model->first_strategy[port->other] + s] += as_port_cost(model, port, strategy, s);
+          next[net->first_strategy[port->other] + s] +=
+              as_network_port_cost(net, port, strategy, s);
       }
       search->work += 50 + (int64_t)tree->strategy_count;
       finished = search->work < tree->last_work && branch(tree, depth + 1, with_node);
@@ -84,27 +85,27 @@ static bool branch(Tree *tree, int depth, double cost) {
 }
 
 bool as_search_exhaust(AsSearch *search) {
-  const AsModel *model = search->model;
-  size_t strategy_count = model->first_strategy[model->node_count];
-  if (model->node_count > MAX_NODES || strategy_count > MAX_STRATEGIES || as_search_is_late(search))
+  const AsNetwork *net = search->net;
+  size_t strategy_count = net->first_strategy[net->node_count];
+  if (net->node_count > MAX_NODES || strategy_count > MAX_STRATEGIES || as_search_is_late(search))
     return false;
 
   AsArena scratch = {0};
   Tree tree = {.search = search,
-               .model = model,
-               .choice = AS_NEW(&scratch, int32_t, model->node_count),
-               .fixed = AS_NEW(&scratch, bool, model->node_count),
-               .least_bytes = AS_NEW(&scratch, int64_t, model->first_usage[model->node_count]),
-               .costs = AS_NEW(&scratch, double, (model->node_count + 1) * strategy_count),
+               .net = net,
+               .choice = AS_NEW(&scratch, int32_t, net->node_count),
+               .fixed = AS_NEW(&scratch, bool, net->node_count),
+               .least_bytes = AS_NEW(&scratch, int64_t, net->first_usage[net->node_count]),
+               .costs = AS_NEW(&scratch, double, (net->node_count + 1) * strategy_count),
                .strategy_count = strategy_count,
                .last_work = search->work + MAX_WORK};
-  as_ledger_set(&search->ledger, AS_NEW(&scratch, int64_t, model->problem->time_count));
-  for (int n = 0; n < model->node_count; n++) {
-    const AsProblemNode *node = &model->problem->nodes[n];
+  as_ledger_set(&search->ledger, AS_NEW(&scratch, int64_t, net->problem->time_count));
+  for (int n = 0; n < net->node_count; n++) {
+    const AsProblemNode *node = &net->problem->nodes[n];
     for (int s = 0; s < node->strategy_count; s++)
-      tree.costs[model->first_strategy[n] + s] = as_cost_value(node->costs[s]);
-    for (int u = model->first_usage[n]; u < model->first_usage[n + 1]; u++) {
-      const AsProblemUsage *usage = &model->usages[u];
+      tree.costs[net->first_strategy[n] + s] = as_cost_value(node->costs[s]);
+    for (int u = net->first_usage[n]; u < net->first_usage[n + 1]; u++) {
+      const AsProblemUsage *usage = &net->usages[u];
       tree.least_bytes[u] = INT64_MAX;
       for (int s = 0; s < node->strategy_count; s++)
         tree.least_bytes[u] = AS_MIN(tree.least_bytes[u], usage->bytes[s]);

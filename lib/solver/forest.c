@@ -11,18 +11,18 @@
 
 enum { OUTSIDE = -1, UNVISITED = -2 };
 
-AsForest as_forest_create(const AsModel *model, AsArena *arena) {
-  int count = model->node_count;
-  AsForest forest = {.model = model,
+AsForest as_forest_create(const AsNetwork *net, AsArena *arena) {
+  int count = net->node_count;
+  AsForest forest = {.net = net,
                      .tree = AS_NEW(arena, int, count),
                      .parent_port = AS_NEW(arena, int, count),
                      .seen = AS_NEW(arena, int, count),
                      .shuffled = AS_NEW(arena, int, count),
                      .order = AS_NEW(arena, int, count),
-                     .costs = AS_NEW(arena, float, model->first_strategy[count]),
-                     .in = AS_NEW(arena, float, model->width),
-                     .out = AS_NEW(arena, float, model->width),
-                     .rows = AS_NEW(arena, int, model->width)};
+                     .costs = AS_NEW(arena, float, net->first_strategy[count]),
+                     .in = AS_NEW(arena, float, net->width),
+                     .out = AS_NEW(arena, float, net->width),
+                     .rows = AS_NEW(arena, int, net->width)};
   for (int n = 0; n < count; n++)
     forest.tree[n] = OUTSIDE;
   return forest;
@@ -36,12 +36,12 @@ static int find_tree(AsForest *forest, int node) {
 
 // Adds `node` unless two of its edges lead to one tree.
 static void try_to_add(AsForest *forest, int node) {
-  const AsModel *model = forest->model;
-  int first = model->first_port[node], end = model->first_port[node + 1];
+  const AsNetwork *net = forest->net;
+  int first = net->first_port[node], end = net->first_port[node + 1];
   for (int p = first; p < end; p++) {
-    if (forest->tree[model->ports[p].other] == OUTSIDE)
+    if (forest->tree[net->ports[p].other] == OUTSIDE)
       continue;
-    int tree = find_tree(forest, model->ports[p].other);
+    int tree = find_tree(forest, net->ports[p].other);
     if (forest->seen[tree] == node)
       return;
     forest->seen[tree] = node;
@@ -49,13 +49,13 @@ static void try_to_add(AsForest *forest, int node) {
   forest->tree[node] = forest->seen[node] = node;
   forest->parent_port[node] = UNVISITED;
   for (int p = first; p < end; p++)
-    if (forest->tree[model->ports[p].other] != OUTSIDE)
-      forest->tree[find_tree(forest, model->ports[p].other)] = node;
+    if (forest->tree[net->ports[p].other] != OUTSIDE)
+      forest->tree[find_tree(forest, net->ports[p].other)] = node;
 }
 
 // Fills `order` with the forest's nodes, parents first, and returns their count.
 static int pick_forest(AsForest *forest, const AsRegion *region, uint64_t *random) {
-  const AsModel *model = forest->model;
+  const AsNetwork *net = forest->net;
   // Shuffling within a window keeps the accesses local.
   enum { WINDOW = 256 };
   bool reversed = as_random_below(random, 2);
@@ -65,7 +65,7 @@ static int pick_forest(AsForest *forest, const AsRegion *region, uint64_t *rando
     forest->shuffled[j] = region->sorted[reversed ? region->count - 1 - i : i];
   }
   for (int i = 0; i < region->count; i++)
-    if (as_model_strategies(model, forest->shuffled[i]) > 1)
+    if (as_network_strategies(net, forest->shuffled[i]) > 1)
       try_to_add(forest, forest->shuffled[i]);
 
   int count = 0;
@@ -77,8 +77,8 @@ static int pick_forest(AsForest *forest, const AsRegion *region, uint64_t *rando
     forest->order[count++] = root;
     for (int next = count - 1; next < count; next++) {
       int node = forest->order[next];
-      for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++) {
-        const AsPort *port = &model->ports[p];
+      for (int p = net->first_port[node]; p < net->first_port[node + 1]; p++) {
+        const AsNetworkPort *port = &net->ports[p];
         if (forest->tree[port->other] != OUTSIDE && p != forest->parent_port[node]) {
           forest->parent_port[port->other] = port->twin;
           forest->order[count++] = port->other;
@@ -90,14 +90,14 @@ static int pick_forest(AsForest *forest, const AsRegion *region, uint64_t *rando
 }
 
 // Adds the best cost of the subtree behind `port` to each of the `count` strategies in `costs`.
-static void add_child(AsForest *forest, const AsPort *port, int count, float *costs) {
-  const AsModel *model = forest->model;
-  const AsPort *up = &model->ports[port->twin];
-  const float *child = forest->costs + model->first_strategy[port->other];
+static void add_child(AsForest *forest, const AsNetworkPort *port, int count, float *costs) {
+  const AsNetwork *net = forest->net;
+  const AsNetworkPort *up = &net->ports[port->twin];
+  const float *child = forest->costs + net->first_strategy[port->other];
   float *in = forest->in, least = INFINITY;
   for (int r = 0; r < up->matrix->row_count; r++)
     in[r] = INFINITY;
-  for (int s = 0, end = as_model_strategies(model, port->other); s < end; s++)
+  for (int s = 0, end = as_network_strategies(net, port->other); s < end; s++)
     in[up->rows[s]] = AS_MIN(in[up->rows[s]], child[s]);
   for (int r = 0; r < up->matrix->row_count; r++)
     least = AS_MIN(least, in[r]);
@@ -111,26 +111,26 @@ static void add_child(AsForest *forest, const AsPort *port, int count, float *co
 
 void as_forest_improve(AsForest *forest, const AsRegion *region, const AsPrices *prices,
                        int32_t *choice, uint64_t *random) {
-  const AsModel *model = forest->model;
+  const AsNetwork *net = forest->net;
   int size = pick_forest(forest, region, random);
   for (int i = size - 1; i >= 0; i--) {
-    int node = forest->order[i], count = as_model_strategies(model, node);
-    float *costs = forest->costs + model->first_strategy[node];
-    as_prices_charge(prices, model, node, costs);
-    for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++) {
-      const AsPort *port = &model->ports[p];
+    int node = forest->order[i], count = as_network_strategies(net, node);
+    float *costs = forest->costs + net->first_strategy[node];
+    as_prices_charge(prices, net, node, costs);
+    for (int p = net->first_port[node]; p < net->first_port[node + 1]; p++) {
+      const AsNetworkPort *port = &net->ports[p];
       if (forest->tree[port->other] == OUTSIDE)
-        as_port_add_costs(model, port, choice[port->other], count, costs);
+        as_network_port_add_costs(net, port, choice[port->other], count, costs);
       else if (p != forest->parent_port[node])
         add_child(forest, port, count, costs);
     }
   }
   for (int i = 0; i < size; i++) {
-    int node = forest->order[i], count = as_model_strategies(model, node);
-    float *costs = forest->costs + model->first_strategy[node];
+    int node = forest->order[i], count = as_network_strategies(net, node);
+    float *costs = forest->costs + net->first_strategy[node];
     if (forest->parent_port[node] >= 0) {
-      const AsPort *port = &model->ports[forest->parent_port[node]];
-      as_port_add_costs(model, port, choice[port->other], count, costs);
+      const AsNetworkPort *port = &net->ports[forest->parent_port[node]];
+      as_network_port_add_costs(net, port, choice[port->other], count, costs);
     }
     int best = choice[node];
     for (int s = 0; s < count; s++)

@@ -6,7 +6,7 @@
 #include "lib/solver/region.h"
 
 typedef struct {
-  const AsModel *model;
+  const AsNetwork *net;
   int *tree;        // by node: a union-find parent, or -1 outside the forest
   int *parent_port; // by node; -1 at a root
   int *seen;        // by node: the last node whose neighbours reached this tree
@@ -16,7 +16,7 @@ typedef struct {
   int *rows;
 } AsForest;
 
-AsForest as_forest_create(const AsModel *model, AsArena *arena);
+AsForest as_forest_create(const AsNetwork *net, AsArena *arena);
 
 // Gives a random forest within the region its best strategies at these prices.
 void as_forest_improve(AsForest *forest, const AsRegion *region, const AsPrices *prices,

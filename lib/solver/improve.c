@@ -27,13 +27,13 @@ static void copy_region(const AsRegion *region, int32_t *to, const int32_t *from
 
 // Starts from the messages of the whole, which have already crossed long distances.
 static void pass_messages(AsSearch *search, const AsPrices *prices, int32_t *choice) {
-  const AsModel *model = search->model;
+  const AsNetwork *net = search->net;
   const AsRegion *region = &search->region;
   AsMessages *messages = &search->region_messages;
   for (int i = 0; i < region->count; i++) {
     int node = region->nodes[i];
-    for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++) {
-      const AsPort *port = &model->ports[p];
+    for (int p = net->first_port[node]; p < net->first_port[node + 1]; p++) {
+      const AsNetworkPort *port = &net->ports[p];
       if (region->holds[port->other])
         memcpy(messages->received + port->message, search->messages.received + port->message,
                port->matrix->row_count * sizeof(float));
@@ -48,7 +48,7 @@ static void pass_messages(AsSearch *search, const AsPrices *prices, int32_t *cho
 
 // `search->proposal` equals `search->trial` before and after.
 static void solve_region(AsSearch *search, int seed, int size) {
-  const AsModel *model = search->model;
+  const AsNetwork *net = search->net;
   AsRegion *region = &search->region;
   AsPrices prices = search->prices;
   prices.bias = exp((uniform(search) - 0.5) * 4 * uniform(search));
@@ -67,11 +67,11 @@ static void solve_region(AsSearch *search, int seed, int size) {
     as_forest_improve(&search->forest, region, &prices, search->proposal, &search->random);
   as_merger_take_profits(&search->merger, region, &prices, search->trial, search->proposal);
   copy_region(region, search->proposal, search->trial);
-  search->work += passes * region->count * (model->sweep_work / model->node_count);
+  search->work += passes * region->count * (net->sweep_work / net->node_count);
 }
 
 void as_search_improve(AsSearch *search) {
-  int node_count = search->model->node_count;
+  int node_count = search->net->node_count;
   if (!node_count)
     return;
   memcpy(search->trial, search->best.choice, node_count * sizeof(int32_t));

@@ -4,7 +4,7 @@
 
 #include "lib/solver/iopddl.h"
 
-#include "lib/solver/model.h"
+#include "lib/solver/network.h"
 #include "lib/support/map.h"
 
 #include <errno.h>

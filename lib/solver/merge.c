@@ -29,11 +29,11 @@ typedef struct AsMergeOffer {
   double rank;
 } Offer;
 
-AsMerger as_merger_create(const AsModel *model, AsArena *arena) {
-  int count = model->node_count;
-  return (AsMerger){.model = model,
+AsMerger as_merger_create(const AsNetwork *net, AsArena *arena) {
+  int count = net->node_count;
+  return (AsMerger){.net = net,
                     .parts = AS_NEW(arena, Part, count),
-                    .shifts = AS_NEW(arena, Shift, model->first_usage[count]),
+                    .shifts = AS_NEW(arena, Shift, net->first_usage[count]),
                     .offers = AS_NEW(arena, Offer, count),
                     .nodes = AS_NEW(arena, int, count),
                     .listed = AS_NEW(arena, bool, count)};
@@ -42,26 +42,26 @@ AsMerger as_merger_create(const AsModel *model, AsArena *arena) {
 // Extends `part` from its one node to all those connected to it, and prices it.
 static void fill_part(AsMerger *merger, Part *part, const AsPrices *prices, const int32_t *choice,
                       const int32_t *other) {
-  const AsModel *model = merger->model;
+  const AsNetwork *net = merger->net;
   double before = 0, after = 0;
   for (int i = part->first_node; i < part->end_node; i++) {
     int node = merger->nodes[i];
-    before += as_cost_value(model->problem->nodes[node].costs[choice[node]]);
-    after += as_cost_value(model->problem->nodes[node].costs[other[node]]);
-    for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++) {
-      const AsPort *port = &model->ports[p];
+    before += as_cost_value(net->problem->nodes[node].costs[choice[node]]);
+    after += as_cost_value(net->problem->nodes[node].costs[other[node]]);
+    for (int p = net->first_port[node]; p < net->first_port[node + 1]; p++) {
+      const AsNetworkPort *port = &net->ports[p];
       bool inside = choice[port->other] != other[port->other];
       if (inside && !merger->listed[port->other]) {
         merger->listed[port->other] = true;
         merger->nodes[part->end_node++] = port->other;
       }
       if (!inside || node < port->other) {
-        before += as_port_cost(model, port, choice[node], choice[port->other]);
-        after += as_port_cost(model, port, other[node], other[port->other]);
+        before += as_network_port_cost(net, port, choice[node], choice[port->other]);
+        after += as_network_port_cost(net, port, other[node], other[port->other]);
       }
     }
-    for (int u = model->first_usage[node]; u < model->first_usage[node + 1]; u++) {
-      const AsProblemUsage *usage = &model->usages[u];
+    for (int u = net->first_usage[node]; u < net->first_usage[node + 1]; u++) {
+      const AsProblemUsage *usage = &net->usages[u];
       int64_t bytes = usage->bytes[other[node]] - usage->bytes[choice[node]];
       if (bytes) {
         merger->shifts[part->end_shift++] = (Shift){usage->start, usage->end, bytes};

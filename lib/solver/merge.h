@@ -7,7 +7,7 @@
 #include "lib/solver/region.h"
 
 typedef struct {
-  const AsModel *model;
+  const AsNetwork *net;
   struct AsMergePart *parts;
   struct AsMergeShift *shifts;
   struct AsMergeOffer *offers;
@@ -16,7 +16,7 @@ typedef struct {
   int part_count;
 } AsMerger;
 
-AsMerger as_merger_create(const AsModel *model, AsArena *arena);
+AsMerger as_merger_create(const AsNetwork *net, AsArena *arena);
 
 // Takes into `choice` some of the ways in which `other` differs from it, all of which lie in the
 // region. `ledger` holds the bytes that `choice` uses, before and after. The result is never

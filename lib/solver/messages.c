@@ -11,37 +11,37 @@
 #include <math.h>
 #include <string.h>
 
-AsMessages as_messages_create(const AsModel *model, AsArena *arena) {
-  return (AsMessages){.model = model,
-                      .received = AS_NEW(arena, float, model->message_floats),
-                      .costs = AS_NEW(arena, float, model->first_strategy[model->node_count]),
-                      .belief = AS_NEW(arena, float, model->width),
-                      .in = AS_NEW(arena, float, model->width),
-                      .out = AS_NEW(arena, float, model->width),
-                      .rows = AS_NEW(arena, int, model->width),
-                      .rounded = AS_NEW(arena, bool, model->node_count)};
+AsMessages as_messages_create(const AsNetwork *net, AsArena *arena) {
+  return (AsMessages){.net = net,
+                      .received = AS_NEW(arena, float, net->message_floats),
+                      .costs = AS_NEW(arena, float, net->first_strategy[net->node_count]),
+                      .belief = AS_NEW(arena, float, net->width),
+                      .in = AS_NEW(arena, float, net->width),
+                      .out = AS_NEW(arena, float, net->width),
+                      .rows = AS_NEW(arena, int, net->width),
+                      .rounded = AS_NEW(arena, bool, net->node_count)};
 }
 
 void as_messages_charge(AsMessages *messages, const AsRegion *region, const AsPrices *prices,
                         const int32_t *choice) {
-  const AsModel *model = messages->model;
+  const AsNetwork *net = messages->net;
   int mode = fegetround();
   fesetround(FE_DOWNWARD);
   for (int i = 0; i < region->count; i++) {
     int node = region->sorted[i];
-    float *costs = messages->costs + model->first_strategy[node];
-    as_prices_charge(prices, model, node, costs);
-    for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++) {
-      const AsPort *port = &model->ports[p];
+    float *costs = messages->costs + net->first_strategy[node];
+    as_prices_charge(prices, net, node, costs);
+    for (int p = net->first_port[node]; p < net->first_port[node + 1]; p++) {
+      const AsNetworkPort *port = &net->ports[p];
       if (!region->holds[port->other])
-        as_port_add_costs(model, port, choice[port->other], as_model_strategies(model, node),
-                          costs);
+        as_network_port_add_costs(net, port, choice[port->other], as_network_strategies(net, node),
+                                  costs);
     }
   }
   fesetround(mode);
 }
 
-static void add_received(const AsMessages *messages, const AsPort *port, int count) {
+static void add_received(const AsMessages *messages, const AsNetworkPort *port, int count) {
   const float *restrict received = messages->received + port->message;
   const int32_t *restrict rows = port->rows;
   float *restrict belief = messages->belief;
@@ -62,7 +62,8 @@ static float least_of(const float *values, int count) {
 
 // Sends `share` of the belief above `kept`, for each unit of the edge's weight. Messages are also
 // stored as the whole edge's, with their minimum taken off and returned.
-static float send(AsMessages *messages, const AsPort *port, int count, float kept, float share) {
+static float send(AsMessages *messages, const AsNetworkPort *port, int count, float kept,
+                  float share) {
   const AsMatrix *matrix = port->matrix;
   const float *restrict received = messages->received + port->message;
   const float *restrict belief = messages->belief;
@@ -78,7 +79,7 @@ static float send(AsMessages *messages, const AsPort *port, int count, float kep
 
   as_matrix_min_plus(matrix, in, messages->out, messages->rows);
   const float *restrict out = messages->out;
-  float *restrict sent = messages->received + messages->model->ports[port->twin].message;
+  float *restrict sent = messages->received + messages->net->ports[port->twin].message;
   float least = least_of(out, matrix->column_count);
   for (int c = 0; c < matrix->column_count; c++)
     sent[c] = weight * (out[c] - least);
@@ -86,13 +87,13 @@ static float send(AsMessages *messages, const AsPort *port, int count, float kep
 }
 
 static double visit(AsMessages *messages, const AsRegion *region, int node, bool forward) {
-  const AsModel *model = messages->model;
-  const AsPort *first = model->ports + model->first_port[node];
-  const AsPort *end = model->ports + model->first_port[node + 1];
-  int count = as_model_strategies(model, node);
-  memcpy(messages->belief, messages->costs + model->first_strategy[node], count * sizeof(float));
+  const AsNetwork *net = messages->net;
+  const AsNetworkPort *first = net->ports + net->first_port[node];
+  const AsNetworkPort *end = net->ports + net->first_port[node + 1];
+  int count = as_network_strategies(net, node);
+  memcpy(messages->belief, messages->costs + net->first_strategy[node], count * sizeof(float));
   float earlier = 0, later = 0;
-  for (const AsPort *port = first; port < end; port++)
+  for (const AsNetworkPort *port = first; port < end; port++)
     if (region->holds[port->other]) {
       add_received(messages, port, count);
       *(port->other < node ? &earlier : &later) += port->weight;
@@ -100,7 +101,7 @@ static double visit(AsMessages *messages, const AsRegion *region, int node, bool
 
   float kept = least_of(messages->belief, count);
   double bound = kept;
-  for (const AsPort *port = first; port < end; port++)
+  for (const AsNetworkPort *port = first; port < end; port++)
     if (region->holds[port->other] && (port->other > node) == forward)
       bound += send(messages, port, count, kept, 1 / AS_MAX(earlier, later));
   return bound;
@@ -117,15 +118,15 @@ double as_messages_sweep(AsMessages *messages, const AsRegion *region, bool forw
 }
 
 void as_messages_round(AsMessages *messages, const AsRegion *region, int32_t *choice) {
-  const AsModel *model = messages->model;
+  const AsNetwork *net = messages->net;
   float *belief = messages->belief;
   for (int i = 0; i < region->count; i++) {
-    int node = region->nodes[i], count = as_model_strategies(model, node);
-    memcpy(belief, messages->costs + model->first_strategy[node], count * sizeof(float));
-    for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++) {
-      const AsPort *port = &model->ports[p];
+    int node = region->nodes[i], count = as_network_strategies(net, node);
+    memcpy(belief, messages->costs + net->first_strategy[node], count * sizeof(float));
+    for (int p = net->first_port[node]; p < net->first_port[node + 1]; p++) {
+      const AsNetworkPort *port = &net->ports[p];
       if (messages->rounded[port->other])
-        as_port_add_costs(model, port, choice[port->other], count, belief);
+        as_network_port_add_costs(net, port, choice[port->other], count, belief);
       else if (region->holds[port->other])
         add_received(messages, port, count);
     }

@@ -6,7 +6,7 @@
 #include "lib/solver/region.h"
 
 typedef struct {
-  const AsModel *model;
+  const AsNetwork *net;
   float *received; // by port and row: what the rest of the graph adds through that edge
   float *costs;    // by node and strategy, with memory and fixed neighbours paid for
   float *belief, *in, *out;
@@ -14,7 +14,7 @@ typedef struct {
   bool *rounded;
 } AsMessages;
 
-AsMessages as_messages_create(const AsModel *model, AsArena *arena);
+AsMessages as_messages_create(const AsNetwork *net, AsArena *arena);
 
 // Sets the costs of the region's nodes. `choice` fixes the nodes outside, if there are any.
 void as_messages_charge(AsMessages *messages, const AsRegion *region, const AsPrices *prices,

@@ -2,7 +2,7 @@
 // that cannot beat the best row anywhere are skipped. The rest are combined in strips of columns
 // that stay in registers, with one copy of the code for each width of vector unit.
 
-#include "lib/solver/model.h"
+#include "lib/solver/network.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__)
 #define FOR_EACH_VECTOR_UNIT __attribute__((target_clones("avx512f", "avx2", "default")))

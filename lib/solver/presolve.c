@@ -5,7 +5,7 @@
 
 #include "lib/solver/presolve.h"
 
-#include "lib/solver/model.h"
+#include "lib/solver/network.h"
 #include "lib/support/map.h"
 
 #include <string.h>

@@ -98,13 +98,13 @@ void as_prices_raise(AsPrices *prices, const int64_t *bytes_by_time, int64_t lim
   index_times(prices);
 }
 
-void as_prices_charge(const AsPrices *prices, const AsModel *model, int node, float *costs) {
-  const AsProblemNode *n = &model->problem->nodes[node];
+void as_prices_charge(const AsPrices *prices, const AsNetwork *net, int node, float *costs) {
+  const AsProblemNode *n = &net->problem->nodes[node];
   for (int s = 0; s < n->strategy_count; s++)
     costs[s] = (float)as_cost_value(n->costs[s]);
   double price = 0;
-  for (int u = model->first_usage[node], end = model->first_usage[node + 1]; u < end; u++) {
-    const AsProblemUsage *usage = &model->usages[u];
+  for (int u = net->first_usage[node], end = net->first_usage[node + 1]; u < end; u++) {
+    const AsProblemUsage *usage = &net->usages[u];
     price += as_prices_over(prices, usage->start, usage->end);
     if (price == 0 || (u + 1 < end && usage[1].bytes == usage->bytes))
       continue;

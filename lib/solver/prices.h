@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/solver/model.h"
+#include "lib/solver/network.h"
 
 typedef struct {
   int time;
@@ -44,4 +44,4 @@ void as_prices_raise(AsPrices *prices, const int64_t *bytes_by_time, int64_t lim
                      double unit, double factor);
 
 // Writes the cost of each strategy of `node`, with its memory paid for.
-void as_prices_charge(const AsPrices *prices, const AsModel *model, int node, float *costs);
+void as_prices_charge(const AsPrices *prices, const AsNetwork *net, int node, float *costs);

@@ -1,4 +1,4 @@
-// Grows regions of a model's graph, breadth first with some randomness in the order.
+// Grows regions of a network, breadth first with some randomness in the order.
 
 #include "lib/solver/region.h"
 
@@ -8,9 +8,9 @@
 
 enum { HUB_EDGES = 16 };
 
-AsRegion as_region_create(const AsModel *model, AsArena *arena) {
-  int count = model->node_count;
-  AsRegion region = {model, count, as_arena_copy(arena, model->order, count, sizeof(int)),
+AsRegion as_region_create(const AsNetwork *net, AsArena *arena) {
+  int count = net->node_count;
+  AsRegion region = {net, count, as_arena_copy(arena, net->order, count, sizeof(int)),
                      AS_NEW(arena, int, count), AS_NEW(arena, bool, count)};
   for (int n = 0; n < count; n++) {
     region.sorted[n] = n;
@@ -38,7 +38,7 @@ static void add_node(AsRegion *region, int node) {
 }
 
 void as_region_grow(AsRegion *region, int seed, int count, uint64_t *random) {
-  const AsModel *model = region->model;
+  const AsNetwork *net = region->net;
   int start = region->count, goal = start + count;
   add_node(region, seed);
   // Until it is sorted, the tail of `sorted` is the queue.
@@ -48,12 +48,12 @@ void as_region_grow(AsRegion *region, int seed, int count, uint64_t *random) {
     int node = queue[pick];
     queue[pick] = queue[next];
     queue[next] = node;
-    int degree = model->first_port[node + 1] - model->first_port[node];
+    int degree = net->first_port[node + 1] - net->first_port[node];
     if (degree > HUB_EDGES && next + 1 < region->count &&
         as_random_below(random, degree) >= HUB_EDGES / 2)
       continue;
-    for (int p = model->first_port[node]; p < model->first_port[node + 1]; p++)
-      add_node(region, model->ports[p].other);
+    for (int p = net->first_port[node]; p < net->first_port[node + 1]; p++)
+      add_node(region, net->ports[p].other);
   }
   qsort(region->sorted, region->count, sizeof(int), compare_nodes);
 }

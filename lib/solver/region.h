@@ -2,10 +2,10 @@
 
 #pragma once
 
-#include "lib/solver/model.h"
+#include "lib/solver/network.h"
 
 typedef struct {
-  const AsModel *model;
+  const AsNetwork *net;
   int count;
   int *nodes;  // each next to an earlier one where possible
   int *sorted; // the same, ascending
@@ -13,7 +13,7 @@ typedef struct {
 } AsRegion;
 
 // Returns the region of all nodes.
-AsRegion as_region_create(const AsModel *model, AsArena *arena);
+AsRegion as_region_create(const AsNetwork *net, AsArena *arena);
 
 // Empties the region.
 void as_region_clear(AsRegion *region);

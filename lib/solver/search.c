@@ -17,36 +17,33 @@ double as_clock_seconds(void) {
 }
 
 static void copy_choice(const AsSearch *search, int32_t *to, const int32_t *from) {
-  memmove(to, from, search->model->node_count * sizeof *to);
+  memmove(to, from, search->net->node_count * sizeof *to);
 }
 
-void as_search_init(AsSearch *search, AsSession *session, const AsModel *model,
-                    const AsBlocks *blocks, int64_t limit_bytes, uint64_t seed) {
-  *search = (AsSearch){.session = session,
-                       .model = model,
-                       .blocks = blocks,
-                       .limit_bytes = limit_bytes,
-                       .random = seed};
+void as_search_init(AsSearch *search, AsJob *job, const AsNetwork *net, const AsBlocks *blocks,
+                    int64_t limit_bytes, uint64_t seed) {
+  *search = (AsSearch){
+      .job = job, .net = net, .blocks = blocks, .limit_bytes = limit_bytes, .random = seed};
   AsArena *arena = &search->arena;
-  int time_count = model->problem->time_count;
+  int time_count = net->problem->time_count;
   search->prices = as_prices_create(time_count, arena);
   search->bound_prices = as_prices_create(time_count, arena);
   search->raised_prices = as_prices_create(time_count, arena);
-  search->whole = as_region_create(model, arena);
-  search->region = as_region_create(model, arena);
-  search->messages = as_messages_create(model, arena);
-  search->region_messages = as_messages_create(model, arena);
-  search->forest = as_forest_create(model, arena);
-  search->merger = as_merger_create(model, arena);
+  search->whole = as_region_create(net, arena);
+  search->region = as_region_create(net, arena);
+  search->messages = as_messages_create(net, arena);
+  search->region_messages = as_messages_create(net, arena);
+  search->forest = as_forest_create(net, arena);
+  search->merger = as_merger_create(net, arena);
   search->ledger = as_ledger_create(time_count, arena);
   search->bytes_by_time = AS_NEW(arena, int64_t, time_count + 1);
   int32_t **choices[] = {&search->best.choice, &search->relaxed, &search->trial, &search->blended,
                          &search->proposal};
   for (int i = 0; i < AS_COUNT(choices); i++)
-    *choices[i] = AS_NEW(arena, int32_t, model->node_count);
+    *choices[i] = AS_NEW(arena, int32_t, net->node_count);
   for (int i = 0; i < AS_POOL_SIZE; i++)
-    search->pool[i] = AS_NEW(arena, int32_t, model->node_count);
-  search->best.cost = as_model_cost(model, search->best.choice);
+    search->pool[i] = AS_NEW(arena, int32_t, net->node_count);
+  search->best.cost = as_network_cost(net, search->best.choice);
   search->best.peak_bytes = as_search_measure(search, search->best.choice);
 }
 
@@ -56,17 +53,17 @@ bool as_search_succeeded(const AsSearch *search) {
 
 bool as_search_is_close(const AsSearch *search) {
   // Single precision leaves the bound a little short even when it is tight.
-  double gap = AS_MAX(search->session->options->gap, 1e-6);
+  double gap = AS_MAX(search->job->options->gap, 1e-6);
   return as_search_succeeded(search) && search->best.cost <= search->bound * (1 + gap);
 }
 
 bool as_search_is_late(AsSearch *search) {
-  AsSession *session = search->session;
-  const AsSolveOptions *options = session->options;
-  double seconds = as_clock_seconds() - session->start_seconds;
-  if (options->progress && pthread_equal(pthread_self(), session->caller) &&
-      seconds > session->reported_seconds + 0.25) {
-    session->reported_seconds = seconds;
+  AsJob *job = search->job;
+  const AsSolveOptions *options = job->options;
+  double seconds = as_clock_seconds() - job->start_seconds;
+  if (options->progress && pthread_equal(pthread_self(), job->caller) &&
+      seconds > job->reported_seconds + 0.25) {
+    job->reported_seconds = seconds;
     AsSolveProgress progress = {seconds, as_search_succeeded(search) ? search->best.cost : INFINITY,
                                 search->blocks ? 0 : search->bound};
     options->progress(options->context, &progress);
@@ -75,23 +72,23 @@ bool as_search_is_late(AsSearch *search) {
 }
 
 int64_t as_search_measure(AsSearch *search, const int32_t *choice) {
-  AsSession *session = search->session;
-  const AsProblem *problem = search->model->problem;
+  AsJob *job = search->job;
+  const AsProblem *problem = search->net->problem;
   search->work += 4 * ((int64_t)problem->usage_count + problem->time_count);
-  if (!session->options->measure)
+  if (!job->options->measure)
     return as_problem_profile(problem, choice, search->bytes_by_time);
 
-  pthread_mutex_lock(&session->measuring);
+  pthread_mutex_lock(&job->measuring);
   if (search->blocks) {
     for (int n = 0; n < search->blocks->whole->node_count; n++)
-      session->untied[n] = choice[search->blocks->classes[n]];
-    choice = session->untied;
+      job->untied[n] = choice[search->blocks->classes[n]];
+    choice = job->untied;
   }
-  as_reduction_expand(session->reduction, choice, session->expanded);
+  as_reduction_expand(job->reduction, choice, job->expanded);
   memset(search->bytes_by_time, 0, problem->time_count * sizeof(int64_t));
-  session->options->measure(session->options->context, session->expanded, search->bytes_by_time);
-  pthread_mutex_unlock(&session->measuring);
-  search->work += 100 * (int64_t)session->reduction->source_count;
+  job->options->measure(job->options->context, job->expanded, search->bytes_by_time);
+  pthread_mutex_unlock(&job->measuring);
+  search->work += 100 * (int64_t)job->reduction->source_count;
   int64_t peak = 0;
   for (int t = 0; t < problem->time_count; t++)
     peak = AS_MAX(peak, search->bytes_by_time[t]);
@@ -106,9 +103,9 @@ bool as_candidate_beats(const AsCandidate *a, const AsCandidate *b, int64_t limi
 }
 
 AsCandidate as_search_offer(AsSearch *search, const int32_t *choice) {
-  AsCandidate offered = {search->best.choice, as_model_cost(search->model, choice),
+  AsCandidate offered = {search->best.choice, as_network_cost(search->net, choice),
                          as_search_measure(search, choice)};
-  search->work += 30 * (int64_t)search->model->node_count;
+  search->work += 30 * (int64_t)search->net->node_count;
   if (!as_candidate_beats(&search->best, &offered, search->limit_bytes)) {
     copy_choice(search, search->best.choice, choice);
     search->best = offered;
@@ -117,7 +114,7 @@ AsCandidate as_search_offer(AsSearch *search, const int32_t *choice) {
 }
 
 static bool same_choice(const AsSearch *search, const int32_t *a, const int32_t *b) {
-  return memcmp(a, b, search->model->node_count * sizeof *a) == 0;
+  return memcmp(a, b, search->net->node_count * sizeof *a) == 0;
 }
 
 // The ledger starts from the measured bytes, so whatever the usages leave out is held in reserve.
@@ -132,7 +129,7 @@ void as_search_blend(AsSearch *search, const int32_t *base, const int32_t *other
     as_ledger_set(&search->ledger, search->bytes_by_time);
     as_merger_merge(&search->merger, &search->whole, &search->prices, &search->ledger,
                     search->limit_bytes, search->blended, attempt ? search->proposal : other);
-    search->work += 10 * (int64_t)search->model->node_count;
+    search->work += 10 * (int64_t)search->net->node_count;
     if (same_choice(search, search->blended, search->proposal) ||
         as_search_offer(search, search->blended).peak_bytes <=
             AS_MAX(base_peak, search->limit_bytes))
@@ -145,7 +142,7 @@ void as_search_sweep(AsSearch *search, int count) {
   double credit = as_prices_total(&search->prices) * (double)search->limit_bytes * (1 + 1e-12);
   for (int i = 0; i < 2 * count && (i < 2 || !as_search_is_late(search)); i++) {
     double bound = as_messages_sweep(&search->messages, &search->whole, i % 2 == 0) - credit;
-    search->work += search->model->sweep_work;
+    search->work += search->net->sweep_work;
     if (bound > search->bound) {
       search->bound = bound;
       as_prices_scale(&search->bound_prices, &search->prices, 1);
@@ -155,7 +152,7 @@ void as_search_sweep(AsSearch *search, int count) {
 
 static void polish(AsSearch *search, const AsPrices *prices, int32_t *choice) {
   as_forest_improve(&search->forest, &search->whole, prices, choice, &search->random);
-  search->work += search->model->sweep_work;
+  search->work += search->net->sweep_work;
 }
 
 // Raises the prices of the times that are over the limit until local changes make `choice` fit.

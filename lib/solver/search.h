@@ -1,4 +1,4 @@
-// One thread's search of one model: its best choice so far, and the steps that improve it.
+// One thread's search of one network: its best choice so far, and the steps that improve it.
 
 #pragma once
 
@@ -18,7 +18,7 @@ typedef struct {
   pthread_t caller;
   pthread_mutex_t measuring; // guards `measure` and the two arrays
   int32_t *untied, *expanded;
-} AsSession;
+} AsJob;
 
 typedef struct {
   int32_t *choice;
@@ -30,9 +30,9 @@ enum { AS_POOL_SIZE = 6 };
 
 typedef struct {
   AsArena arena;
-  AsSession *session;
-  const AsModel *model;
-  const AsBlocks *blocks; // set if `model` is theirs
+  AsJob *job;
+  const AsNetwork *net;
+  const AsBlocks *blocks; // set if `net` is theirs
   int64_t limit_bytes;
   uint64_t random;
   int64_t work; // operations so far, in the units of `sweep_work`
@@ -57,8 +57,8 @@ typedef struct {
 } AsSearch;
 
 // Starts with the first strategy of every node as the best. Release `search->arena` when done.
-void as_search_init(AsSearch *search, AsSession *session, const AsModel *model,
-                    const AsBlocks *blocks, int64_t limit_bytes, uint64_t seed);
+void as_search_init(AsSearch *search, AsJob *job, const AsNetwork *net, const AsBlocks *blocks,
+                    int64_t limit_bytes, uint64_t seed);
 
 // Whether the best choice fits and is not forbidden.
 bool as_search_succeeded(const AsSearch *search);

@@ -11,9 +11,9 @@ enum { TIED_ROUNDS = 60, SQUEEZE_ROUNDS = 30, WHOLE_ROUNDS = 100 };
 
 typedef struct {
   AsArena arena;
-  AsSession session;
+  AsJob job;
   AsReduction reduction;
-  AsModel model;
+  AsNetwork net;
   const AsBlocks *blocks;
 } Solver;
 
@@ -25,7 +25,7 @@ static void untie(const AsBlocks *blocks, const int32_t *tied, int32_t *choice) 
 static void solve_tied(Solver *solver, AsSearch *whole) {
   const AsBlocks *blocks = solver->blocks;
   AsSearch tied;
-  as_search_init(&tied, &solver->session, &blocks->model, blocks, whole->limit_bytes, 1);
+  as_search_init(&tied, &solver->job, &blocks->net, blocks, whole->limit_bytes, 1);
   do {
     as_search_price(&tied, 3, tied.round_count % 8 == 7);
   } while (tied.round_count < TIED_ROUNDS && !as_search_is_close(&tied) &&
@@ -51,7 +51,7 @@ static void solve_tied(Solver *solver, AsSearch *whole) {
 static void squeeze(Solver *solver, AsSearch *whole) {
   const AsBlocks *blocks = solver->blocks;
   AsSearch search;
-  as_search_init(&search, &solver->session, blocks ? &blocks->model : &solver->model, blocks, 0, 2);
+  as_search_init(&search, &solver->job, blocks ? &blocks->net : &solver->net, blocks, 0, 2);
   do {
     search.limit_bytes = search.round_count ? search.best.peak_bytes / 32 * 31 : 0;
     as_search_price(&search, 2, search.round_count % 8 == 7);
@@ -65,7 +65,7 @@ static void squeeze(Solver *solver, AsSearch *whole) {
 }
 
 static void solve_whole(Solver *solver, AsSearch *search) {
-  bool timed = solver->session.options->time_limit_seconds > 0;
+  bool timed = solver->job.options->time_limit_seconds > 0;
   for (int round = 0; timed || round < WHOLE_ROUNDS; round++) {
     as_search_price(search, 2, round % 4 == 3);
     if (round == 30 && !as_search_succeeded(search))
@@ -82,19 +82,19 @@ static void solve_whole(Solver *solver, AsSearch *search) {
 }
 
 AsSolution as_solve(const AsProblem *problem, const AsSolveOptions *options, AsArena *arena) {
-  Solver solver = {.session = {.options = options,
-                               .reduction = &solver.reduction,
-                               .start_seconds = as_clock_seconds(),
-                               .caller = pthread_self(),
-                               .measuring = PTHREAD_MUTEX_INITIALIZER}};
-  solver.session.untied = AS_NEW(&solver.arena, int32_t, problem->node_count);
-  solver.session.expanded = AS_NEW(&solver.arena, int32_t, problem->node_count);
+  Solver solver = {.job = {.options = options,
+                           .reduction = &solver.reduction,
+                           .start_seconds = as_clock_seconds(),
+                           .caller = pthread_self(),
+                           .measuring = PTHREAD_MUTEX_INITIALIZER}};
+  solver.job.untied = AS_NEW(&solver.arena, int32_t, problem->node_count);
+  solver.job.expanded = AS_NEW(&solver.arena, int32_t, problem->node_count);
   as_presolve(&solver.reduction, problem, &solver.arena);
-  solver.model = as_model_build(&solver.reduction.problem, NULL, &solver.arena);
-  solver.blocks = as_blocks_find(&solver.model, &solver.arena);
+  solver.net = as_network_build(&solver.reduction.problem, NULL, &solver.arena);
+  solver.blocks = as_blocks_find(&solver.net, &solver.arena);
 
   AsSearch search;
-  as_search_init(&search, &solver.session, &solver.model, NULL, problem->limit_bytes, 0);
+  as_search_init(&search, &solver.job, &solver.net, NULL, problem->limit_bytes, 0);
   if (solver.blocks)
     solve_tied(&solver, &search);
   solve_whole(&solver, &search);

@@ -2,7 +2,7 @@
 
 #include "lib/solver/solver.h"
 
-#include "lib/solver/model.h"
+#include "lib/solver/network.h"
 #include "lib/support/random.h"
 #include "test/unit/suite.h"
 

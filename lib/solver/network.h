@@ -1,4 +1,5 @@
-// A problem laid out for searching: each node lists its edges and usages, and tables are floats.
+// A problem as a cost function network: each node lists its edges and usages, and tables are
+// floats.
 
 #pragma once
 
@@ -52,42 +53,43 @@ typedef struct {
   const int32_t *rows; // by strategy
   const AsMatrix *matrix;
   size_t message; // where this end's `row_count` floats lie in an array of messages
-} AsPort;
+} AsNetworkPort;
 
 typedef struct {
   const AsProblem *problem;
   int node_count;
   const int *first_port, *first_usage; // by node, with one more at the end
   const size_t *first_strategy;        // likewise
-  const AsPort *ports;
+  const AsNetworkPort *ports;
   const AsProblemUsage *usages; // by node; those that share `bytes` are adjacent
   const int *edge_ports;        // the port at each edge's `from`
   const int *order;             // all nodes, each next to an earlier one where possible
   size_t message_floats;
   int width;          // room for any node's strategies and any padded row
   int64_t sweep_work; // rough count of operations in one pass over every node and edge
-} AsModel;
+} AsNetwork;
 
-// Edge e counts `weights[e]` times; NULL means once each. The model borrows `problem`.
-AsModel as_model_build(const AsProblem *problem, const int *weights, AsArena *arena);
+// Edge e counts `weights[e]` times; NULL means once each. The network borrows `problem`.
+AsNetwork as_network_build(const AsProblem *problem, const int *weights, AsArena *arena);
 
-static inline int as_model_strategies(const AsModel *model, int node) {
-  return model->problem->nodes[node].strategy_count;
+static inline int as_network_strategies(const AsNetwork *net, int node) {
+  return net->problem->nodes[node].strategy_count;
 }
 
 // The cost of the edge at `port` of `node`, given the strategies here and at the other end.
-static inline double as_port_cost(const AsModel *model, const AsPort *port, int here, int there) {
-  const AsProblemEdge *edge = &model->problem->edges[port->edge];
+static inline double as_network_port_cost(const AsNetwork *net, const AsNetworkPort *port, int here,
+                                          int there) {
+  const AsProblemEdge *edge = &net->problem->edges[port->edge];
   int64_t cost =
       edge->to == port->other ? as_edge_cost(edge, here, there) : as_edge_cost(edge, there, here);
   return port->weight * as_cost_value(cost);
 }
 
 // Adds to `costs`, by strategy, the cost of the edge at `port` with its other end fixed.
-void as_port_add_costs(const AsModel *model, const AsPort *port, int there, int count,
-                       float *costs);
+void as_network_port_add_costs(const AsNetwork *net, const AsNetworkPort *port, int there,
+                               int count, float *costs);
 
-double as_model_cost(const AsModel *model, const int32_t *choice);
+double as_network_cost(const AsNetwork *net, const int32_t *choice);
 
 // Fills `time_count + 1` entries with the bytes in use, and returns the largest.
 int64_t as_problem_profile(const AsProblem *problem, const int32_t *choice, int64_t *bytes_by_time);

@@ -2,7 +2,7 @@
 // just the rows and columns that its maps use. Matrices and maps are cached by what they are made
 // from, so repeated blocks go on sharing them.
 
-#include "lib/solver/model.h"
+#include "lib/solver/network.h"
 
 #include "lib/support/map.h"
 
@@ -81,8 +81,8 @@ static const AsMatrix *find_matrix(Builder *b, const AsCostTable *table, const S
   return matrix;
 }
 
-static void build_ports(Builder *b, AsModel *model, const int *weights) {
-  const AsProblem *problem = model->problem;
+static void build_ports(Builder *b, AsNetwork *net, const int *weights) {
+  const AsProblem *problem = net->problem;
   int *first = AS_NEW(b->arena, int, problem->node_count + 1);
   for (int e = 0; e < problem->edge_count; e++) {
     first[problem->edges[e].from + 1]++;
@@ -92,34 +92,34 @@ static void build_ports(Builder *b, AsModel *model, const int *weights) {
     first[n + 1] += first[n];
 
   int *next = as_arena_copy(&b->scratch, first, problem->node_count, sizeof *first);
-  AsPort *ports = AS_NEW(b->arena, AsPort, 2 * (size_t)problem->edge_count);
+  AsNetworkPort *ports = AS_NEW(b->arena, AsNetworkPort, 2 * (size_t)problem->edge_count);
   int *edge_ports = AS_NEW(b->arena, int, problem->edge_count);
   for (int e = 0; e < problem->edge_count; e++) {
     const AsProblemEdge *edge = &problem->edges[e];
-    int from_count = as_model_strategies(model, edge->from);
-    int to_count = as_model_strategies(model, edge->to);
+    int from_count = as_network_strategies(net, edge->from);
+    int to_count = as_network_strategies(net, edge->to);
     const Side *from = find_side(b, edge->rows, from_count, edge->table->row_count);
     const Side *to = find_side(b, edge->columns, to_count, edge->table->column_count);
     int p = edge_ports[e] = next[edge->from]++, q = next[edge->to]++;
     float weight = weights ? (float)weights[e] : 1;
-    ports[p] =
-        (AsPort){edge->to, q, e, weight, from->rows, find_matrix(b, edge->table, from, to, false)};
-    ports[q] =
-        (AsPort){edge->from, p, e, weight, to->rows, find_matrix(b, edge->table, to, from, true)};
-    model->sweep_work += 60 + 2 * (from_count + to_count) + (int64_t)from->count * to->count / 16;
+    ports[p] = (AsNetworkPort){edge->to, q,          e,
+                               weight,   from->rows, find_matrix(b, edge->table, from, to, false)};
+    ports[q] = (AsNetworkPort){edge->from, p,        e,
+                               weight,     to->rows, find_matrix(b, edge->table, to, from, true)};
+    net->sweep_work += 60 + 2 * (from_count + to_count) + (int64_t)from->count * to->count / 16;
   }
   for (int p = 0; p < 2 * problem->edge_count; p++) {
-    ports[p].message = model->message_floats;
-    model->message_floats += ports[p].matrix->row_count;
+    ports[p].message = net->message_floats;
+    net->message_floats += ports[p].matrix->row_count;
   }
-  model->first_port = first;
-  model->ports = ports;
-  model->edge_ports = edge_ports;
+  net->first_port = first;
+  net->ports = ports;
+  net->edge_ports = edge_ports;
 }
 
 // Orders by node, then by the first use of each `bytes` array, never by its address.
-static void group_usages(Builder *b, AsModel *model) {
-  const AsProblem *problem = model->problem;
+static void group_usages(Builder *b, AsNetwork *net) {
+  const AsProblem *problem = net->problem;
   int *first = AS_NEW(b->arena, int, problem->node_count + 1);
   int *groups = AS_NEW(&b->scratch, int, problem->usage_count);
   int *sizes = AS_NEW(&b->scratch, int, problem->usage_count);
@@ -153,18 +153,18 @@ static void group_usages(Builder *b, AsModel *model) {
     }
     usages[next_of_group[groups[u]]++] = *usage;
   }
-  model->first_usage = first;
-  model->usages = usages;
+  net->first_usage = first;
+  net->usages = usages;
 }
 
 // Follows the order of the nodes, but holds back each one until a neighbour has gone. Rounding in
 // this order breaks a tie once, where independent starts would each break it their own way.
-static void order_nodes(Builder *b, AsModel *model) {
-  int *order = AS_NEW(b->arena, int, model->node_count);
-  bool *placed = AS_NEW(&b->scratch, bool, model->node_count);
-  bool *reached = AS_NEW(&b->scratch, bool, model->node_count);
+static void order_nodes(Builder *b, AsNetwork *net) {
+  int *order = AS_NEW(b->arena, int, net->node_count);
+  bool *placed = AS_NEW(&b->scratch, bool, net->node_count);
+  bool *reached = AS_NEW(&b->scratch, bool, net->node_count);
   int count = 0;
-  for (int seed = 0; seed < model->node_count; seed++) {
+  for (int seed = 0; seed < net->node_count; seed++) {
     if (placed[seed])
       continue;
     reached[seed] = true;
@@ -176,8 +176,8 @@ static void order_nodes(Builder *b, AsModel *model) {
       order[count++] = cursor;
       placed[cursor] = true;
       for (; next < count; next++, waiting--)
-        for (int p = model->first_port[order[next]]; p < model->first_port[order[next] + 1]; p++) {
-          int other = model->ports[p].other;
+        for (int p = net->first_port[order[next]]; p < net->first_port[order[next] + 1]; p++) {
+          int other = net->ports[p].other;
           if (reached[other])
             continue;
           reached[other] = true;
@@ -189,44 +189,44 @@ static void order_nodes(Builder *b, AsModel *model) {
         }
     }
   }
-  model->order = order;
+  net->order = order;
 }
 
-AsModel as_model_build(const AsProblem *problem, const int *weights, AsArena *arena) {
+AsNetwork as_network_build(const AsProblem *problem, const int *weights, AsArena *arena) {
   Builder b = {.arena = arena};
-  AsModel model = {.problem = problem, .node_count = problem->node_count, .width = AS_LANES};
+  AsNetwork net = {.problem = problem, .node_count = problem->node_count, .width = AS_LANES};
   size_t *first_strategy = AS_NEW(arena, size_t, problem->node_count + 1);
   for (int n = 0; n < problem->node_count; n++) {
     int count = problem->nodes[n].strategy_count;
     first_strategy[n + 1] = first_strategy[n] + count;
-    model.width = AS_MAX(model.width, count + AS_LANES);
-    model.sweep_work += 20 + count;
+    net.width = AS_MAX(net.width, count + AS_LANES);
+    net.sweep_work += 20 + count;
   }
-  model.first_strategy = first_strategy;
-  build_ports(&b, &model, weights);
-  group_usages(&b, &model);
-  order_nodes(&b, &model);
+  net.first_strategy = first_strategy;
+  build_ports(&b, &net, weights);
+  group_usages(&b, &net);
+  order_nodes(&b, &net);
   as_arena_release(&b.scratch);
-  return model;
+  return net;
 }
 
-void as_port_add_costs(const AsModel *model, const AsPort *port, int there, int count,
-                       float *costs) {
-  const AsPort *twin = &model->ports[port->twin];
+void as_network_port_add_costs(const AsNetwork *net, const AsNetworkPort *port, int there,
+                               int count, float *costs) {
+  const AsNetworkPort *twin = &net->ports[port->twin];
   const float *row = twin->matrix->costs + (size_t)twin->rows[there] * twin->matrix->stride;
   float weight = port->weight;
   for (int s = 0; s < count; s++)
     costs[s] += weight * row[port->rows[s]];
 }
 
-double as_model_cost(const AsModel *model, const int32_t *choice) {
-  const AsProblem *problem = model->problem;
+double as_network_cost(const AsNetwork *net, const int32_t *choice) {
+  const AsProblem *problem = net->problem;
   double cost = 0;
   for (int n = 0; n < problem->node_count; n++)
     cost += as_cost_value(problem->nodes[n].costs[choice[n]]);
   for (int e = 0; e < problem->edge_count; e++) {
     const AsProblemEdge *edge = &problem->edges[e];
-    cost += model->ports[model->edge_ports[e]].weight *
+    cost += net->ports[net->edge_ports[e]].weight *
             as_cost_value(as_edge_cost(edge, choice[edge->from], choice[edge->to]));
   }
   return cost;
