@@ -8,23 +8,9 @@
 
 #include <string.h>
 
-typedef enum {
-  VIEW_NONE,
-  VIEW_SAME,    // the base itself
-  VIEW_RESHAPE, // the same elements in the same order
-  VIEW_SWAP,    // its own inverse
-  VIEW_PERMUTE,
-  VIEW_MOVE,
-  VIEW_SLICE, // these three have a scatter op with the same arguments
-  VIEW_SELECT,
-  VIEW_DIAGONAL,
-  VIEW_READ_ONLY, // can be taken again, but has no inverse
-  VIEW_UNSURE,    // may share memory, in a way that we cannot follow
-} ViewKind;
-
 typedef struct AsPt2Alias {
   struct AsPt2Alias *base, *owner; // an owner has no base, and is its own owner
-  ViewKind kind;
+  AsViewKind kind;
   const AsPt2Node *view; // takes it from its base, which is the first argument
   AsPt2Tensor *value;
   int version; // of the owner when `value` was right
@@ -43,113 +29,12 @@ static Alias *alias_of(AsPt2Program *p, AsPt2Tensor *tensor) {
   return tensor->alias;
 }
 
-static int64_t element_count(const AsPt2Tensor *tensor) {
-  int64_t count = 1;
-  for (int d = 0; d < tensor->rank; d++)
-    count *= tensor->sizes[d];
-  return count;
-}
-
-// Drops dimensions of size 1, and merges neighbours that step through memory as one dimension.
-// Writes the size and the stride of each run, innermost first, and returns how many numbers that
-// is.
-static int list_runs(const AsPt2Tensor *tensor, uint64_t runs[2 * AS_MAX_DIMS]) {
-  int count = 0;
-  for (int d = tensor->rank - 1; d >= 0; d--) {
-    uint64_t size = tensor->sizes[d], stride = tensor->strides[d];
-    if (size == 1)
-      continue;
-    if (count && stride == runs[count - 2] * runs[count - 1]) {
-      runs[count - 2] *= size;
-    } else {
-      runs[count++] = size;
-      runs[count++] = stride;
-    }
-  }
-  return count;
-}
-
-// Whether the two visit the same offsets in the same order. An op that returns a view when it can
-// and a copy otherwise, such as reshape or contiguous, has copied exactly when they do not.
-static bool same_walk(const AsPt2Tensor *a, const AsPt2Tensor *b) {
-  uint64_t a_runs[2 * AS_MAX_DIMS], b_runs[2 * AS_MAX_DIMS];
-  int count = list_runs(a, a_runs);
-  return count == list_runs(b, b_runs) && memcmp(a_runs, b_runs, count * sizeof *a_runs) == 0;
-}
-
-static bool is_true(const AsPt2Node *node, const char *name) {
-  const AsPt2Arg *arg = as_pt2_node_arg(node, name);
-  return arg && arg->kind == AS_PT2_BOOL && arg->integer;
-}
-
-static ViewKind conversion_kind(const AsPt2Node *node, const AsPt2Tensor *base,
-                                const AsPt2Tensor *result) {
-  if (is_true(node, "copy") || base->dtype != result->dtype || !same_walk(base, result) ||
-      strcmp(base->device, result->device) != 0)
-    return VIEW_NONE;
-  // With a memory format, `to` also compares the strides of dimensions of size 1.
-  bool same_strides = as_pt2_same_shape(base, result) &&
-                      !memcmp(base->strides, result->strides, base->rank * sizeof *base->strides);
-  return same_strides ? VIEW_SAME : VIEW_UNSURE;
-}
-
-static ViewKind dropout_kind(const AsPt2Node *node) {
-  const AsPt2Arg *p = as_pt2_node_arg(node, "p");
-  bool never = p && (p->kind == AS_PT2_FLOAT ? p->real == 0 : p->integer == 0);
-  return never || !is_true(node, "train") ? VIEW_SAME : VIEW_NONE;
-}
-
-static ViewKind view_kind(const AsPt2Node *node, const AsPt2Tensor *base,
-                          const AsPt2Tensor *result) {
-  static const struct {
-    ViewKind kind;
-    const char *ops;
-  } views[] = {
-      {VIEW_READ_ONLY, "view.dtype unfold view_as_real view_as_complex imag _conj _neg_view"},
-      {VIEW_SAME, "alias detach lift_fresh positive data"},
-      {VIEW_RESHAPE, "view view_as _unsafe_view squeeze unsqueeze unflatten atleast_1d atleast_2d "
-                     "atleast_3d"},
-      {VIEW_SWAP, "t transpose swapaxes swapdims numpy_T mT matrix_T"},
-      {VIEW_PERMUTE, "permute"},
-      {VIEW_MOVE, "movedim moveaxis"},
-      {VIEW_SLICE, "slice"},
-      {VIEW_SELECT, "select"},
-      {VIEW_DIAGONAL, "diagonal"},
-      {VIEW_UNSURE, "as_strided _reshape_alias resolve_conj resolve_neg conj_physical pin_memory "
-                    "linalg_diagonal slice_inverse to_dense _autocast_to* narrow.Tensor"},
-  };
-  const char *op = node->op;
-  for (int i = 0; i < AS_COUNT(views); i++)
-    if (as_pt2_op_in(op, views[i].ops))
-      return views[i].kind;
-  bool is_complex = base->dtype == AS_C64 || base->dtype == AS_C128;
-  if (as_pt2_op_in(op, "reshape reshape_as flatten"))
-    return same_walk(base, result) ? VIEW_RESHAPE : VIEW_NONE;
-  if (as_pt2_op_in(op, "ravel"))
-    return same_walk(base, result) ? VIEW_RESHAPE : VIEW_NONE;
-  if (as_pt2_op_in(op, "contiguous"))
-    return same_walk(base, result) ? VIEW_SAME : VIEW_NONE;
-  if (as_pt2_op_in(op, "to type_as"))
-    return conversion_kind(node, base, result);
-  if (as_pt2_op_in(op, "dropout feature_dropout alpha_dropout feature_alpha_dropout"))
-    return dropout_kind(node);
-  if (as_pt2_op_in(op, "expand expand_as broadcast_to"))
-    return element_count(base) == element_count(result) ? VIEW_RESHAPE : VIEW_READ_ONLY;
-  if (as_pt2_op_in(op, "real conj"))
-    return is_complex ? VIEW_READ_ONLY : VIEW_SAME;
-  if (as_pt2_op_in(op, "mH adjoint matrix_H"))
-    return is_complex ? VIEW_READ_ONLY : VIEW_SWAP;
-  if (as_pt2_op_in(op, "sum_to_size"))
-    return as_pt2_same_shape(base, result) ? VIEW_SAME : VIEW_NONE;
-  return VIEW_NONE;
-}
-
-static void add_view(AsPt2Program *p, AsPt2Tensor *result, AsPt2Tensor *base, ViewKind kind,
-                     const AsPt2Node *view) {
-  if (kind == VIEW_NONE)
+void as_pt2_alias_add(AsPt2Program *p, AsPt2Tensor *result, AsPt2Tensor *base, AsViewKind kind,
+                      const AsPt2Node *view) {
+  if (kind == AS_VIEW_NONE)
     return;
-  if (kind == VIEW_SAME && (result->dtype != base->dtype || !as_pt2_same_shape(result, base)))
-    kind = VIEW_UNSURE;
+  if (kind == AS_VIEW_SAME && (result->dtype != base->dtype || !as_pt2_same_shape(result, base)))
+    kind = AS_VIEW_UNSURE;
   Alias *parent = alias_of(p, base);
   *alias_of(p, result) = (Alias){.base = parent,
                                  .owner = parent->owner,
@@ -157,84 +42,6 @@ static void add_view(AsPt2Program *p, AsPt2Tensor *result, AsPt2Tensor *base, Vi
                                  .view = view,
                                  .value = result,
                                  .version = parent->owner->version};
-}
-
-// Returns the dimension that an op cuts along, or -1 if its arguments make no sense.
-static int cut_dimension(const AsPt2Node *node, int rank) {
-  const AsPt2Arg *arg = as_pt2_node_arg(node, "dim");
-  int64_t dim = !arg ? 0 : arg->kind == AS_PT2_INT ? arg->integer : rank;
-  if (as_pt2_op_in(node->op, "hsplit"))
-    dim = rank > 1;
-  if (as_pt2_op_in(node->op, "dsplit"))
-    dim = 2;
-  return dim < -rank || dim >= rank ? -1 : (int)(dim < 0 ? dim + rank : dim);
-}
-
-// Returns a slice or select that stands for one piece of `node`. It is not in the program.
-static const AsPt2Node *piece_node(AsPt2Program *p, const AsPt2Node *node, int dim, int64_t start,
-                                   const AsPt2Tensor *piece, bool is_select) {
-  AsPt2Arg args[] = {node->args[0], as_pt2_int_arg("dim", dim),
-                     as_pt2_int_arg(is_select ? "index" : "start", start),
-                     as_pt2_int_arg("end", is_select ? 0 : start + piece->sizes[dim])};
-  AsPt2Node view = {.op = is_select ? "aten.select.int" : "aten.slice.Tensor",
-                    .origin = node->origin,
-                    .args = as_arena_copy(&p->arena, args, AS_COUNT(args), sizeof *args),
-                    .arg_count = AS_COUNT(args) - is_select};
-  return as_arena_copy(&p->arena, &view, 1, sizeof view);
-}
-
-// The results lie one after another along a dimension: from `start` for narrow, else end to end.
-static void record_pieces(AsPt2Program *p, const AsPt2Node *node, AsPt2Tensor *base) {
-  bool is_select = as_pt2_op_in(node->op, "unbind");
-  int dim = cut_dimension(node, base->rank);
-  bool sure = dim >= 0;
-  int64_t start = 0, length = 0;
-  for (int r = 0; sure && r < node->result_count; r++) {
-    sure = node->results[r]->rank == base->rank - is_select && length <= base->sizes[dim];
-    length += !sure || is_select ? 1 : node->results[r]->sizes[dim];
-  }
-  const AsPt2Arg *first = as_pt2_node_arg(node, "start");
-  if (sure && first) {
-    sure = first->kind == AS_PT2_INT && first->integer <= base->sizes[dim];
-    start = !sure ? 0 : first->integer < 0 ? first->integer + base->sizes[dim] : first->integer;
-  } else if (sure) {
-    sure = length == base->sizes[dim]; // tensor_split's pieces can overlap
-  }
-  for (int r = 0; r < node->result_count; r++) {
-    AsPt2Tensor *piece = node->results[r];
-    if (!sure) {
-      add_view(p, piece, base, VIEW_UNSURE, node);
-      continue;
-    }
-    add_view(p, piece, base, is_select ? VIEW_SELECT : VIEW_SLICE,
-             piece_node(p, node, dim, start, piece, is_select));
-    start += is_select ? 1 : piece->sizes[dim];
-  }
-}
-
-// Result i may be a view of item i. An einsum or cartesian_prod of one operand is such a case.
-static void record_list_views(AsPt2Program *p, const AsPt2Node *node, const AsPt2Arg *list) {
-  if (list->count != node->result_count ||
-      !as_pt2_op_in(node->op, "broadcast_tensors meshgrid atleast_* einsum cartesian_prod"))
-    return;
-  for (int i = 0; i < list->count; i++)
-    if (list->items[i].kind == AS_PT2_TENSOR)
-      add_view(p, node->results[i], list->items[i].tensor, VIEW_UNSURE, node);
-}
-
-void as_pt2_alias_record(AsPt2Program *p, const AsPt2Node *node, const AsPt2Arg *traced) {
-  for (int i = 0; i < AS_MIN(node->arg_count, 2); i++)
-    if (traced[i].kind == AS_PT2_LIST)
-      record_list_views(p, node, &traced[i]);
-  if (node->arg_count == 0 || traced[0].kind != AS_PT2_TENSOR || !traced[0].tensor->strides)
-    return;
-  AsPt2Tensor *base = traced[0].tensor;
-  if (as_pt2_op_in(node->op,
-                   "split split_with_sizes chunk unbind narrow tensor_split hsplit vsplit "
-                   "dsplit unsafe_split unsafe_split_with_sizes unsafe_chunk"))
-    record_pieces(p, node, base);
-  else if (node->result_count == 1 && node->results[0]->strides)
-    add_view(p, node->results[0], base, view_kind(node, base, node->results[0]), node);
 }
 
 void as_pt2_alias_join(AsPt2Program *p, AsPt2Tensor *result, AsPt2Tensor *tensor) {
@@ -268,14 +75,14 @@ static bool refresh(AsPt2Program *p, Alias *alias, int depth) {
   if (depth > MAX_VIEW_DEPTH)
     return as_pt2_error(p, "it reads through more than %d views", MAX_VIEW_DEPTH);
   const AsPt2Node *view = alias->view;
-  if (alias->kind == VIEW_UNSURE)
+  if (alias->kind == AS_VIEW_UNSURE)
     return as_pt2_refuse(p, clone_hint,
                          "it reads '%s' (%s) after a write to memory that this may share",
                          view->origin.name, view->op);
   if (!refresh(p, alias->base, depth + 1))
     return false;
   AsPt2Tensor *base = alias->base->value;
-  alias->value = alias->kind == VIEW_SAME
+  alias->value = alias->kind == AS_VIEW_SAME
                      ? base
                      : append_like_view(p, view->op, view, view->origin, alias->value, base, NULL);
   alias->version = alias->owner->version;
@@ -336,23 +143,23 @@ static AsPt2Tensor *invert(AsPt2Program *p, const Alias *alias, AsPt2Tensor *val
   AsPt2Tensor *base = alias->base->value;
   const AsPt2Node *view = alias->view;
   switch (alias->kind) {
-  case VIEW_SAME:
+  case AS_VIEW_SAME:
     return value;
-  case VIEW_RESHAPE:
+  case AS_VIEW_RESHAPE:
     return append_with_list(p, "aten.reshape", origin, base, value, "shape", base->sizes);
-  case VIEW_SWAP:
+  case AS_VIEW_SWAP:
     return append_like_view(p, view->op, view, origin, base, value, NULL);
-  case VIEW_PERMUTE:
+  case AS_VIEW_PERMUTE:
     return unpermute(p, view, origin, base, value);
-  case VIEW_MOVE:
+  case AS_VIEW_MOVE:
     return move_back(p, view, origin, base, value);
-  case VIEW_SLICE:
+  case AS_VIEW_SLICE:
     if (as_pt2_same_shape(base, value))
       return value;
     return append_like_view(p, "aten.slice_scatter", view, origin, base, base, value);
-  case VIEW_SELECT:
+  case AS_VIEW_SELECT:
     return append_like_view(p, "aten.select_scatter", view, origin, base, base, value);
-  case VIEW_DIAGONAL:
+  case AS_VIEW_DIAGONAL:
     return append_like_view(p, "aten.diagonal_scatter", view, origin, base, base, value);
   default:
     return NULL;

@@ -4,6 +4,24 @@
 
 #include "dialect/aten/import/program.h"
 
+typedef enum {
+  AS_VIEW_NONE,
+  AS_VIEW_SAME,    // the base itself
+  AS_VIEW_RESHAPE, // the same elements in the same order
+  AS_VIEW_SWAP,    // its own inverse
+  AS_VIEW_PERMUTE,
+  AS_VIEW_MOVE,
+  AS_VIEW_SLICE, // these three have a scatter op with the same arguments
+  AS_VIEW_SELECT,
+  AS_VIEW_DIAGONAL,
+  AS_VIEW_READ_ONLY, // can be taken again, but has no inverse
+  AS_VIEW_UNSURE,    // may share memory, in a way that we cannot follow
+} AsViewKind;
+
+// Records that `result` is a view of `base`, taken by the node `view` from its first argument.
+void as_pt2_alias_add(AsPt2Program *p, AsPt2Tensor *result, AsPt2Tensor *base, AsViewKind kind,
+                      const AsPt2Node *view);
+
 // Records which results of `node` are views. `traced` is its arguments as the archive gave them;
 // the node's own have been replaced by their present values.
 void as_pt2_alias_record(AsPt2Program *p, const AsPt2Node *node, const AsPt2Arg *traced);

@@ -12,6 +12,8 @@ static bool is_random(const AsPt2Node *node) {
     return !train || train->kind != AS_PT2_BOOL || train->integer;
   }
   const AsPt2Arg *dropout = as_pt2_node_arg(node, "dropout_p");
+  if (!dropout) // as recurrent ops name it
+    dropout = as_pt2_node_arg(node, "dropout");
   if (dropout && dropout->kind == AS_PT2_FLOAT && dropout->real > 0)
     return !strstr(node->op, "_backward");
   return as_pt2_op_in(node->op, "rand* normal normal_functional uniform bernoulli multinomial "

@@ -53,9 +53,10 @@ static const char *op_name(AsPt2Program *p, const char *target) {
 // Whether the op is there only to check or observe the run.
 static bool is_check(const char *target) {
   static const char *const prefixes[] = {
-      "torch.ops.aten._assert_", "torch.ops.aten.sym_constrain_range",
-      "torch.ops.aten._print.",  "torch.ops.aten._linalg_check_errors.",
-      "torch.ops.profiler.",     "torch._C._set_grad_enabled",
+      "torch.ops.aten._assert_",       "torch.ops.aten.sym_constrain_range",
+      "torch.ops.aten._print.",        "torch.ops.aten._linalg_check_errors.",
+      "torch.ops.profiler.",           "torch.ops.aten.retain_grad.",
+      "torch.ops.aten.record_stream.", "torch._C._set_grad_enabled",
   };
   for (int i = 0; i < AS_COUNT(prefixes); i++)
     if (after(target, prefixes[i]))

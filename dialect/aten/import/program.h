@@ -15,7 +15,7 @@ typedef struct AsPt2Tensor {
   int rank;
   const int64_t *sizes;
   const int64_t *strides;      // as traced; NULL for a tensor that the importer made
-  const char *device;          // as traced
+  const AsJson *device;        // as traced
   struct AsPt2Tensor *tied_to; // the argument that stands for this one
   struct AsPt2Alias *alias;    // what it shares memory with, while writes are being removed
   bool used;
@@ -166,6 +166,10 @@ bool as_pt2_visit_tensors(AsPt2Arg *args, int count, AsPt2Visit *visit, void *co
 // Whether `op` is an ATen op named in `list`, which is separated by spaces. "add.Tensor" there is
 // one overload, "add" is all of them, and "index*" is every op that starts so.
 bool as_pt2_op_in(const char *op, const char *list);
+
+static inline bool as_pt2_is_tensor(const AsPt2Arg *arg) {
+  return arg && arg->kind == AS_PT2_TENSOR;
+}
 
 static inline AsPt2Arg as_pt2_tensor_arg(const char *name, AsPt2Tensor *tensor) {
   return (AsPt2Arg){.name = name, .kind = AS_PT2_TENSOR, .tensor = tensor};

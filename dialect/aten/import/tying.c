@@ -2,8 +2,8 @@
 //
 // With weights, the archive says so: the names have one file, offset, type and strides. Without
 // weights, only the graph can tell. Tracing sends every use of a tied parameter to one of its
-// names. A stock torch.nn module always reads its own parameters, so if it runs with one of them
-// unused, and reads another module's of that shape instead, the two are the same.
+// names. A stock Embedding or Linear always reads its own weight, so if it reads another parameter
+// in that place while its own is unused, the two are the same.
 
 #include "dialect/aten/import/program.h"
 
@@ -12,10 +12,7 @@
 
 typedef struct {
   AsPt2Program *p;
-  int *first;       // per input: an earlier input that it is tied to, or itself
-  AsMap parameters; // tensor -> its index, for parameters without data
-  AsMap unused;     // module path -> its one unused parameter, or -1 if there are several
-  const AsPt2Node *node;
+  int *first; // per input: an earlier input that it is tied to, or itself
 } Tying;
 
 static int find_first(const Tying *t, int input) {
@@ -84,55 +81,47 @@ static size_t owner_length(const char *name) {
   return dot ? (size_t)(dot - name) : 0;
 }
 
-static bool tie_stand_in(void *tying, AsPt2Tensor **tensor) {
-  Tying *t = tying;
-  const char *path = t->node->origin.module->path;
-  const AsMapEntry *read = as_map_find(&t->parameters, tensor, sizeof(AsPt2Tensor *));
-  const AsMapEntry *own = read ? as_map_find(&t->unused, path, strlen(path)) : NULL;
-  if (own && own->integer >= 0) {
-    const char *name = t->p->inputs.items[read->integer].name;
-    if (owner_length(name) != strlen(path) || strncmp(name, path, strlen(path)) != 0)
-      tie(t, (int)own->integer, (int)read->integer);
-  }
-  return true;
-}
-
 static bool mark_used(void *context, AsPt2Tensor **tensor) {
   (void)context;
   (*tensor)->used = true;
   return true;
 }
 
-// These modules read `weight` once, as the one operand of its shape, on every call.
-static bool reads_own_weight(const AsPt2Node *node) {
+// Returns what the node reads as the weight of a stock Embedding or Linear, or NULL.
+static AsPt2Tensor *weight_read_by(const AsPt2Node *node) {
   const AsPt2Module *module = node->origin.module;
-  return module && !node->origin.backward &&
-         (strcmp(module->class_name, "torch.nn.modules.sparse.Embedding") == 0 ||
-          strcmp(module->class_name, "torch.nn.modules.linear.Linear") == 0) &&
-         as_pt2_op_in(node->op, "embedding linear t");
+  if (!module || node->origin.backward || !as_pt2_op_in(node->op, "embedding linear t") ||
+      (strcmp(module->class_name, "torch.nn.modules.sparse.Embedding") != 0 &&
+       strcmp(module->class_name, "torch.nn.modules.linear.Linear") != 0))
+    return NULL;
+  const AsPt2Arg *arg = as_pt2_node_arg(node, strcmp(node->op, "aten.t") == 0 ? "self" : "weight");
+  return arg && arg->kind == AS_PT2_TENSOR ? arg->tensor : NULL;
 }
 
 static void tie_by_use(Tying *t) {
   AsPt2Program *p = t->p;
+  AsMap parameters = {0}; // tensor -> its index, for parameters without data
+  AsMap unused = {0};     // module path -> the index of its weight, if nothing reads that
   for (int i = 0; i < p->nodes.count; i++)
     as_pt2_visit_tensors(p->nodes.items[i]->args, p->nodes.items[i]->arg_count, mark_used, NULL);
   for (int i = 0; i < p->inputs.count; i++) {
     const AsPt2Input *input = &p->inputs.items[i];
     if (strcmp(input->role, "parameter") != 0 || find_stored(p, input))
       continue;
-    as_map_insert(&t->parameters, &p->arena, &input->tensor, sizeof(AsPt2Tensor *), NULL)->integer =
-        i;
+    as_map_insert(&parameters, &p->arena, &input->tensor, sizeof(AsPt2Tensor *), NULL)->integer = i;
     size_t owner = owner_length(input->name);
     if (!input->tensor->used && strcmp(input->name + owner, ".weight") == 0)
-      as_map_insert(&t->unused, &p->arena, input->name, owner, NULL)->integer = i;
+      as_map_insert(&unused, &p->arena, input->name, owner, NULL)->integer = i;
   }
-  for (int i = 0; t->unused.count && i < p->nodes.count; i++) {
-    t->node = p->nodes.items[i];
-    if (!reads_own_weight(t->node))
+  for (int i = 0; unused.count && i < p->nodes.count; i++) {
+    const AsPt2Tensor *weight = weight_read_by(p->nodes.items[i]);
+    if (!weight)
       continue;
-    AsPt2Arg *weight = as_pt2_node_arg(t->node, strcmp(t->node->op, "aten.t") ? "weight" : "self");
-    if (weight && weight->kind == AS_PT2_TENSOR)
-      tie_stand_in(t, &weight->tensor);
+    const char *path = p->nodes.items[i]->origin.module->path;
+    const AsMapEntry *own = as_map_find(&unused, path, strlen(path));
+    const AsMapEntry *read = as_map_find(&parameters, &weight, sizeof(AsPt2Tensor *));
+    if (own && read)
+      tie(t, (int)own->integer, (int)read->integer);
   }
 }
 

@@ -144,7 +144,7 @@ static bool read_tensor(AsPt2Program *p, const AsJson *json, AsPt2Tensor *tensor
   const AsJson *sizes = as_pt2_field(p, json, "sizes", AS_JSON_ARRAY);
   const AsJson *strides = as_pt2_field(p, json, "strides", AS_JSON_ARRAY);
   const AsJson *layout = as_json_get(json, "layout");
-  const AsJson *device = as_json_get(as_json_get(json, "device"), "type");
+
   if (!sizes || !strides || (layout && !read_layout(p, layout)) ||
       !read_dtype(p, as_pt2_field(p, json, "dtype", AS_JSON_INTEGER), &tensor->dtype))
     return false;
@@ -156,7 +156,7 @@ static bool read_tensor(AsPt2Program *p, const AsJson *json, AsPt2Tensor *tensor
   tensor->rank = sizes->count;
   tensor->sizes = read_extents(p, sizes, name);
   tensor->strides = read_extents(p, strides, name);
-  tensor->device = as_json_is(device, AS_JSON_STRING) ? device->string : "";
+  tensor->device = as_json_get(json, "device");
   return tensor->sizes && tensor->strides && check_bytes(p, tensor, name);
 }
 

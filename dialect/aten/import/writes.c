@@ -1,11 +1,9 @@
 // Replaces every op that writes to a tensor by pure ones. Nodes are visited in order: each reads
 // the present value of its operands, and a write gives its target a new one (see aliases.c). At
 // the end, an argument whose value has changed becomes an "update" result.
-//
-// The archive holds no op schemas, so a write is known by PyTorch's naming rules, and by a list of
-// the ops that break them.
 
 #include "dialect/aten/import/aliases.h"
+#include "dialect/aten/import/pure.h"
 
 #include "lib/input_limits.h"
 
@@ -19,125 +17,9 @@ static bool refuse_write(AsPt2Program *p, const AsPt2Node *node) {
                        node->op);
 }
 
-static bool is_tensor(const AsPt2Arg *arg) {
-  return arg && arg->kind == AS_PT2_TENSOR;
-}
-
-// Returns the end of the op's name, where its overload starts.
-static const char *overload_of(const char *op) {
-  const char *name = strchr(op, '.') + 1;
-  return strchrnul(op[0] == 'a' ? name : strchr(name, '.') + 1, '.');
-}
-
-static bool is_in_place(const char *op) {
-  const char *end = overload_of(op);
-  return end[-1] == '_' &&
-         (end[-2] != '_' || as_pt2_op_in(op, "__iand__ __ior__ __ixor__ __ilshift__ __irshift__"));
-}
-
-// An ATen op takes its destinations by keyword. These are the only other tensors that it takes so.
-static bool is_destination(const AsPt2Node *node, const AsPt2Arg *arg) {
-  static const char *const inputs[] = {"attn_mask", "sorter",   "weight", "prepend", "append",
-                                       "fweights",  "aweights", "atol",   "rtol",    "spacing"};
-  if (!arg->by_keyword || (arg->kind != AS_PT2_TENSOR && arg->kind != AS_PT2_LIST))
-    return false;
-  if (strcmp(arg->name, "out") == 0)
-    return true;
-  if (arg->kind != AS_PT2_TENSOR || node->op[0] != 'a' || !*overload_of(node->op))
-    return false;
-  for (int i = 0; i < AS_COUNT(inputs); i++)
-    if (strcmp(arg->name, inputs[i]) == 0)
-      return false;
-  return true;
-}
-
-static bool has_destination(const AsPt2Node *node) {
-  for (int i = 0; i < node->arg_count; i++)
-    if (is_destination(node, &node->args[i]))
-      return true;
-  return false;
-}
-
-// Whether the op writes running statistics or noise, which its name does not show.
-static bool writes_state(const AsPt2Node *node) {
-  if (node->arg_count < 4 || node->op[0] != 'a')
-    return false;
-  if (!is_tensor(as_pt2_node_arg(node, "running_mean")) &&
-      !is_tensor(as_pt2_node_arg(node, "running_min")) &&
-      !is_tensor(as_pt2_node_arg(node, "noise")))
-    return false;
-  if (strstr(node->op, "_backward") || strstr(node->op, "_functional") || strstr(node->op, "_no_"))
-    return false;
-  const AsPt2Arg *training = as_pt2_node_arg(node, "training");
-  if (!training)
-    training = as_pt2_node_arg(node, "use_input_stats");
-  if (!training)
-    return !as_pt2_node_arg(node, "noise");
-  return training->kind != AS_PT2_BOOL || training->integer;
-}
-
 static bool may_write(const AsPt2Node *node) {
-  return node->result_count == 0 || is_in_place(node->op) || has_destination(node) ||
-         writes_state(node);
-}
-
-static const char *pure_name(AsPt2Program *p, const char *op) {
-  static const struct {
-    const char *in_place, *pure;
-  } irregular[] = {
-      {"aten.bernoulli_.float", "aten.bernoulli.p"},
-      {"aten.float_power_.Scalar", "aten.float_power.Tensor_Scalar"},
-      {"aten.float_power_.Tensor", "aten.float_power.Tensor_Tensor"},
-      {"aten.floor_divide_.Tensor", "aten.floor_divide"},
-      {"aten.ldexp_", "aten.ldexp.Tensor"},
-      {"aten.normal_", "aten.normal_functional"},
-      {"aten.pow_.Scalar", "aten.pow.Tensor_Scalar"},
-      {"aten.pow_.Tensor", "aten.pow.Tensor_Tensor"},
-      {"aten.transpose_", "aten.transpose.int"},
-      {"aten.zero_", "aten.zeros_like"},
-  };
-  for (int i = 0; i < AS_COUNT(irregular); i++)
-    if (strcmp(op, irregular[i].in_place) == 0)
-      return irregular[i].pure;
-  if (as_pt2_op_in(op, "__i*"))
-    return as_arena_format(&p->arena, "aten.__%s", op + strlen("aten.__i"));
-  const char *overload = overload_of(op);
-  return as_arena_format(&p->arena, "%.*s%s", (int)(overload - op - 1), op, overload);
-}
-
-static bool is_complex(AsDtype dtype) {
-  return dtype == AS_C64 || dtype == AS_C128;
-}
-
-// The type that PyTorch computes in, given that it can be cast to `a`.
-static AsDtype promote(AsDtype a, AsDtype b) {
-  if (is_complex(a))
-    return b == AS_F64 || b == AS_C128 ? AS_C128 : a;
-  if (a == b || b == AS_BOOL || as_dtypes[a].is_float != as_dtypes[b].is_float)
-    return a;
-  if (as_dtypes[a].bytes == as_dtypes[b].bytes)
-    return as_dtypes[a].is_float ? AS_F32 : AS_I16; // f16 with bf16, or u8 with i8
-  return as_dtypes[a].bytes > as_dtypes[b].bytes ? a : b;
-}
-
-// Returns the element type of the pure form of an in-place op, which may be wider than its target.
-static AsDtype pure_dtype(const char *op, const AsPt2Node *node) {
-  const AsPt2Tensor *self = node->args[0].tensor;
-  if (as_pt2_op_in(op, "eq ne lt le gt ge not_equal less less_equal greater greater_equal "
-                       "logical_*"))
-    return AS_BOOL;
-  if (as_pt2_op_in(op, "cumsum cumprod")) {
-    const AsPt2Arg *dtype = as_pt2_node_arg(node, "dtype");
-    bool given = dtype && dtype->kind == AS_PT2_DTYPE;
-    return given || as_dtypes[self->dtype].is_float ? self->dtype : AS_I64;
-  }
-  AsDtype dtype = self->dtype;
-  if (as_pt2_op_in(op, "copy fill index* _index* scatter* masked_* put bernoulli embedding_renorm"))
-    return dtype;
-  for (int i = 1; i < node->arg_count; i++)
-    if (is_tensor(&node->args[i]) && (node->args[i].tensor->rank > 0 || self->rank == 0))
-      dtype = promote(dtype, node->args[i].tensor->dtype);
-  return dtype;
+  return node->result_count == 0 || as_pt2_is_in_place(node->op) || as_pt2_has_destination(node) ||
+         as_pt2_writes_state(node);
 }
 
 static AsPt2Tensor *cast(AsPt2Program *p, AsPt2Tensor *value, const AsPt2Tensor *like,
@@ -159,7 +41,7 @@ static bool rewrite_reshaping(AsPt2Program *p, AsPt2Node *node, const AsPt2Arg *
     if (p->inputs.items[i].tensor == traced[0].tensor)
       return as_pt2_error(p, "%s changes the shape of the argument '%s'", node->op,
                           p->inputs.items[i].name);
-  node->op = pure_name(p, node->op);
+  node->op = as_pt2_pure_of_in_place(p, node->op);
   keep(p, node);
   as_pt2_alias_record(p, node, traced);
   as_pt2_alias_retire(p, traced[0].tensor);
@@ -167,8 +49,8 @@ static bool rewrite_reshaping(AsPt2Program *p, AsPt2Node *node, const AsPt2Arg *
 }
 
 static bool rewrite_in_place(AsPt2Program *p, AsPt2Node *node, const AsPt2Arg *traced) {
-  if (node->op[0] != 'a' || node->result_count != 1 || node->arg_count == 0 || !is_tensor(traced) ||
-      as_pt2_op_in(node->op, "resize* _resize* set_ as_strided_ fill_diagonal_ polygamma_"))
+  const char *op = as_pt2_pure_of_in_place(p, node->op);
+  if (!op || node->result_count != 1 || node->arg_count == 0 || !as_pt2_is_tensor(traced))
     return refuse_write(p, node);
   if (as_pt2_op_in(node->op, "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_"))
     return rewrite_reshaping(p, node, traced);
@@ -178,23 +60,41 @@ static bool rewrite_in_place(AsPt2Program *p, AsPt2Node *node, const AsPt2Arg *t
   as_pt2_alias_join(p, result, target);
   if (as_pt2_op_in(node->op, "detach_ requires_grad_"))
     return true;
-  const char *op = pure_name(p, node->op);
-  AsPt2Tensor type = {.dtype = pure_dtype(op, node), .rank = target->rank, .sizes = target->sizes};
+  if (strcmp(op, "aten.bernoulli.p") == 0 && node->arg_count == 1) { // this form has no default
+    AsPt2Arg args[] = {node->args[0], {.name = "p", .kind = AS_PT2_FLOAT, .real = 0.5}};
+    node->arg_count = AS_COUNT(args);
+    node->args = as_arena_copy(&p->arena, args, AS_COUNT(args), sizeof *args);
+  }
+  AsPt2Tensor type = {
+      .dtype = as_pt2_pure_dtype(op, node), .rank = target->rank, .sizes = target->sizes};
   AsPt2Tensor *value = as_pt2_append(p, op, node->origin, &type, node->args, node->arg_count);
   return as_pt2_alias_write(p, target, cast(p, value, target, node->origin), node->origin);
 }
 
 static bool rewrite_destination(AsPt2Program *p, AsPt2Node *node, const AsPt2Arg *traced) {
-  (void)traced;
-  return refuse_write(p, node);
+  int last = node->arg_count - 1;
+  if (node->result_count != 1 || !as_pt2_is_tensor(&traced[last]) ||
+      strcmp(traced[last].name, "out") != 0)
+    return refuse_write(p, node);
+  AsPt2Tensor *target = traced[last].tensor, *result = node->results[0];
+  if (!as_pt2_same_shape(target, result) || target->dtype != result->dtype)
+    return as_pt2_refuse(p, "give `out` the shape of the result", "%s resizes its destination",
+                         node->op);
+  AsPt2Tensor type = *target;
+  const char *op = as_pt2_pure_of_destination(p, node, &type.dtype);
+  if (!op)
+    return refuse_write(p, node);
+  as_pt2_alias_join(p, result, target);
+  AsPt2Tensor *value = as_pt2_append(p, op, node->origin, &type, node->args, last);
+  return as_pt2_alias_write(p, target, cast(p, value, target, node->origin), node->origin);
 }
 
 // The functional form returns the output, the batch's two statistics and the two running ones.
 static bool rewrite_batch_norm(AsPt2Program *p, AsPt2Node *node, const AsPt2Arg *traced) {
   enum { MEAN = 3, VARIANCE = 4, ARGS = 8, RESULTS = 5 };
   if (!as_pt2_op_in(node->op, "batch_norm native_batch_norm _native_batch_norm_legit") ||
-      node->arg_count < ARGS || !is_tensor(&traced[MEAN]) || !is_tensor(&traced[VARIANCE]) ||
-      node->result_count == 0 || node->result_count > MEAN)
+      node->arg_count < ARGS || !as_pt2_is_tensor(&traced[MEAN]) ||
+      !as_pt2_is_tensor(&traced[VARIANCE]) || node->result_count == 0 || node->result_count > MEAN)
     return refuse_write(p, node);
   AsPt2Tensor **results = AS_NEW(&p->arena, AsPt2Tensor *, RESULTS);
   for (int r = 0; r < RESULTS; r++)
@@ -231,18 +131,18 @@ static bool rewrite_node(AsPt2Program *p, AsPt2Node *node) {
   node->args = read_args(p, traced, node->arg_count);
   if (!node->args)
     return false;
-  if (is_in_place(node->op))
+  if (as_pt2_is_in_place(node->op))
     return rewrite_in_place(p, node, traced);
-  if (has_destination(node))
+  if (as_pt2_has_destination(node))
     return rewrite_destination(p, node, traced);
-  if (writes_state(node))
+  if (as_pt2_writes_state(node))
     return rewrite_batch_norm(p, node, traced);
   if (node->result_count == 0)
     return as_pt2_refuse(p, functional_hint,
                          "%s returns no tensor, so it must have an effect that is not supported",
                          node->op);
   // The pure value need not lie in memory as the written tensor did.
-  if (as_pt2_op_in(node->op, "as_strided*") && node->arg_count > 0 && is_tensor(traced) &&
+  if (as_pt2_op_in(node->op, "as_strided*") && node->arg_count > 0 && as_pt2_is_tensor(traced) &&
       as_pt2_alias_was_written(traced[0].tensor))
     return as_pt2_error(p, "%s of a tensor that was written to is not supported", node->op);
   keep(p, node);
