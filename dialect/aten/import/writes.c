@@ -10,7 +10,7 @@
 #include <string.h>
 
 static const char functional_hint[] =
-    "have PyTorch remove the writes first, with program.run_decompositions({})";
+    "have PyTorch remove the writes first, with program.run_decompositions()";
 
 static bool refuse_write(AsPt2Program *p, const AsPt2Node *node) {
   return as_pt2_refuse(p, functional_hint, "%s writes to its arguments in an unsupported way",
