@@ -306,16 +306,16 @@ static AsProblem build_problem(Presolver *p) {
   return problem;
 }
 
-bool as_presolve(AsReduction *reduction, const AsProblem *source, AsArena *arena) {
+bool as_presolve(AsPresolved *presolved, const AsProblem *source, AsArena *arena) {
   int *leaders = AS_NEW(arena, int, source->node_count);
   const int32_t **picks = AS_NEW(arena, const int32_t *, source->node_count);
   for (int n = 0; n < source->node_count; n++)
     leaders[n] = n;
-  *reduction = (AsReduction){*source, source->node_count, leaders, picks};
+  *presolved = (AsPresolved){*source, source->node_count, leaders, picks};
 
   bool allowed = true, changed = true;
   for (int round = 0; round < MAX_ROUNDS && allowed && changed; round++) {
-    Presolver p = {.source = &reduction->problem, .arena = arena};
+    Presolver p = {.source = &presolved->problem, .arena = arena};
     int count = p.source->node_count;
     p.dropped = AS_NEW(&p.scratch, bool *, count);
     p.leaders = AS_NEW(&p.scratch, int, count);
@@ -325,12 +325,12 @@ bool as_presolve(AsReduction *reduction, const AsProblem *source, AsArena *arena
     allowed = drop_unsupported(&p);
     if (allowed) {
       find_leaders(&p);
-      reduction->problem = build_problem(&p);
+      presolved->problem = build_problem(&p);
       for (int n = 0; n < source->node_count; n++) {
         int middle = leaders[n];
         leaders[n] = p.leaders[middle];
         picks[n] = pick_map(&p, picks[n], p.picks[middle],
-                            reduction->problem.nodes[leaders[n]].strategy_count);
+                            presolved->problem.nodes[leaders[n]].strategy_count);
       }
     }
     changed = p.changed;
@@ -339,7 +339,7 @@ bool as_presolve(AsReduction *reduction, const AsProblem *source, AsArena *arena
   return allowed;
 }
 
-void as_reduction_expand(const AsReduction *reduction, const int32_t *choice, int32_t *expanded) {
-  for (int n = 0; n < reduction->source_count; n++)
-    expanded[n] = as_index_map(reduction->picks[n], choice[reduction->leaders[n]]);
+void as_presolved_expand(const AsPresolved *presolved, const int32_t *choice, int32_t *expanded) {
+  for (int n = 0; n < presolved->source_count; n++)
+    expanded[n] = as_index_map(presolved->picks[n], choice[presolved->leaders[n]]);
 }

@@ -14,9 +14,12 @@ typedef struct {
   const int *leaders; // by source node: the node here that decides it
   const int32_t *const
       *picks; // by source node: its strategy for each of the leader's; NULL if same
-} AsReduction;
+} AsPresolved;
 
 // Every allowed choice of `source` has an equal in the reduction. Returns false if there is none.
-bool as_presolve(AsReduction *reduction, const AsProblem *source, AsArena *arena);
+bool as_presolve(AsPresolved *presolved, const AsProblem *source, AsArena *arena);
 
-void as_reduction_expand(const AsReduction *reduction, const int32_t *choice, int32_t *expanded);
+void as_presolved_expand(const AsPresolved *presolved, const int32_t *choice, int32_t *expanded);
+
+// Returns `source` with each forbidden cost lowered to the highest allowed one.
+AsProblem as_problem_soften(const AsProblem *source, AsArena *arena);

@@ -20,8 +20,9 @@ static void copy_choice(const AsSearch *search, int32_t *to, const int32_t *from
   memmove(to, from, search->net->node_count * sizeof *to);
 }
 
-void as_search_init(AsSearch *search, AsJob *job, const AsNetwork *net, const AsBlocks *blocks,
-                    int64_t limit_bytes, uint64_t seed) {
+void as_search_init(AsSearch *search, AsJob *job, const AsBlocks *blocks, int64_t limit_bytes,
+                    uint64_t seed) {
+  const AsNetwork *net = blocks ? &blocks->net : &job->net;
   *search = (AsSearch){
       .job = job, .net = net, .blocks = blocks, .limit_bytes = limit_bytes, .random = seed};
   AsArena *arena = &search->arena;
@@ -84,11 +85,11 @@ int64_t as_search_measure(AsSearch *search, const int32_t *choice) {
       job->untied[n] = choice[search->blocks->classes[n]];
     choice = job->untied;
   }
-  as_reduction_expand(job->reduction, choice, job->expanded);
+  as_presolved_expand(&job->presolved, choice, job->expanded);
   memset(search->bytes_by_time, 0, problem->time_count * sizeof(int64_t));
   job->options->measure(job->options->context, job->expanded, search->bytes_by_time);
   pthread_mutex_unlock(&job->measuring);
-  search->work += 100 * (int64_t)job->reduction->source_count;
+  search->work += 100 * (int64_t)job->presolved.source_count;
   int64_t peak = 0;
   for (int t = 0; t < problem->time_count; t++)
     peak = AS_MAX(peak, search->bytes_by_time[t]);

@@ -13,7 +13,9 @@
 // What the searches of one call to as_solve have in common.
 typedef struct {
   const AsSolveOptions *options;
-  const AsReduction *reduction;
+  AsPresolved presolved;
+  AsNetwork net;          // of the presolved problem
+  const AsBlocks *blocks; // NULL if too little repeats
   double start_seconds, reported_seconds;
   pthread_t caller;
   pthread_mutex_t measuring; // guards `measure` and the two arrays
@@ -56,9 +58,10 @@ typedef struct {
   int32_t *trial, *blended, *proposal;
 } AsSearch;
 
-// Starts with the first strategy of every node as the best. Release `search->arena` when done.
-void as_search_init(AsSearch *search, AsJob *job, const AsNetwork *net, const AsBlocks *blocks,
-                    int64_t limit_bytes, uint64_t seed);
+// Searches the tied network of `blocks`, or the whole one if that is NULL. Starts with the first
+// strategy of every node as the best. Release `search->arena` when done.
+void as_search_init(AsSearch *search, AsJob *job, const AsBlocks *blocks, int64_t limit_bytes,
+                    uint64_t seed);
 
 // Whether the best choice fits and is not forbidden.
 bool as_search_succeeded(const AsSearch *search);

@@ -274,6 +274,20 @@ static void threads_do_not_change_the_result(void) {
   as_arena_release(&arena);
 }
 
-SUITE(CASE(small_problems_match_brute_force), CASE(early_bounds_are_valid),
-      CASE(empty_problem_fits), CASE(smallest_peak_is_a_limit_that_fits),
-      CASE(blocks_differ_to_meet_a_limit), CASE(threads_do_not_change_the_result))
+// The limit is never reached: branch and bound ends the search.
+static void teams_agree_with_brute_force(void) {
+  for (int seed = 2000; seed < 2060; seed++) {
+    AsArena arena = {0};
+    AsProblem problem = small_problem(&arena, seed);
+    AsSolveOptions options = {.time_limit_seconds = 1e6, .thread_count = 3};
+    AsSolution solution = solve(&problem, options, true, &arena);
+    CU_ASSERT_EQUAL(solution.status == AS_SOLVE_FITS ? solution.cost : INFINITY,
+                    brute_force(&problem, true).cost);
+    as_arena_release(&arena);
+  }
+}
+
+SUITE(CASE(teams_agree_with_brute_force), CASE(small_problems_match_brute_force),
+      CASE(early_bounds_are_valid), CASE(empty_problem_fits),
+      CASE(smallest_peak_is_a_limit_that_fits), CASE(blocks_differ_to_meet_a_limit),
+      CASE(threads_do_not_change_the_result))
