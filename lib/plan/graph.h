@@ -1,0 +1,56 @@
+// A model as the planner sees it: shapes and rules, with no op names.
+
+#pragma once
+
+#include "lib/optimizer.h"
+#include "lib/strategy.h"
+
+enum { AS_NONE = -1 };
+
+typedef struct {
+  AsLayouts *layouts; // and so its shape
+  int op;             // that defines it; AS_NONE for an argument
+  int pin;            // the layout that it must be stored in, or AS_NONE
+} AsValue;
+
+typedef struct {
+  const AsRule *rule; // the same for ops that are alike
+  const int *operands;
+  int first_result; // its results are consecutive values
+  bool backward;
+} AsOp;
+
+typedef enum { AS_INPUT, AS_PARAMETER, AS_BUFFER, AS_CONSTANT, AS_ARGUMENT_ROLES } AsArgumentRole;
+typedef enum { AS_OUTPUT, AS_LOSS, AS_GRADIENT, AS_UPDATE, AS_RESULT_ROLES } AsResultRole;
+
+typedef struct {
+  AsArgumentRole role;
+  AsOptimizers optimizers; // none unless it has a gradient
+} AsArgument;
+
+typedef struct {
+  int value;
+  AsResultRole role;
+  int argument; // that it is placed like unless pinned, or AS_NONE
+  int pin;
+} AsOutput;
+
+// Argument i is value i. Ops are in the order that they run.
+typedef struct {
+  AsMachine *machine;
+  int argument_count, value_count, op_count, output_count;
+  AsArgument *arguments;
+  AsValue *values;
+  AsOp *ops;
+  AsOutput *outputs;
+} AsGraph;
+
+// The value that is tensor number `tensor` of the op's rule.
+static inline int as_op_value(const AsOp *op, int tensor) {
+  int operand_count = op->rule->operand_count;
+  return tensor < operand_count ? op->operands[tensor] : op->first_result + tensor - operand_count;
+}
+
+// For each op, the spans of each factor of its rules, as `as_strategies_list` takes them. Equal
+// sets of spans are the same pointer.
+const AsSpans ***as_graph_spread_spans(const AsGraph *graph, AsArena *arena);

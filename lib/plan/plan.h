@@ -1,0 +1,49 @@
+// Chooses a placement for every value of a graph.
+
+#pragma once
+
+#include "lib/memory.h"
+#include "lib/plan/graph.h"
+#include "lib/solver/solver.h"
+
+// A value of the graph in one layout. A plan may have several copies of a value.
+typedef struct {
+  int value;
+  int layout;
+} AsCopy;
+
+typedef struct {
+  int op;            // of the graph; AS_NONE for a reshard of its one operand
+  int first_operand; // in the plan's `operands`
+  int first_result;  // its results are consecutive copies
+  int time;          // 1 + the op of the graph that it serves
+  int64_t scratch_bytes;
+} AsInstruction;
+
+// The graph with every reshard explicit, so that each op gets its operands as it computes with
+// them. Copy i is argument i.
+typedef struct {
+  AS_LIST(AsCopy) copies;
+  AS_LIST(AsInstruction) instructions;
+  AS_LIST(int) operands;
+  int *outputs; // copies
+
+  bool fits;
+  double cost_seconds, bound_seconds;
+  AsMemoryUse memory;
+} AsPlan;
+
+typedef struct {
+  int64_t limit_bytes;
+  double time_limit_seconds; // 0 for none
+  bool random;               // take a random legal plan, and do not search
+  uint64_t seed;
+  void (*progress)(void *context, const AsSolveProgress *progress); // costs are seconds
+  void *progress_context;
+} AsPlanOptions;
+
+// If no plan fits, returns the one with the smallest peak found.
+AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsArena *arena);
+
+// The problem that the search solves. Its costs are picoseconds.
+AsProblem as_plan_problem(const AsGraph *graph, int64_t limit_bytes, AsArena *arena);

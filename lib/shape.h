@@ -1,0 +1,24 @@
+// The type of a whole tensor.
+
+#pragma once
+
+#include "lib/dtype.h"
+#include "lib/input_limits.h"
+
+// Unused sizes are zero, so shapes compare and hash as bytes.
+typedef struct {
+  AsDtype dtype;
+  int rank;
+  int64_t sizes[AS_MAX_DIMS];
+} AsShape;
+
+static inline int64_t as_shape_elements(const AsShape *shape) {
+  int64_t elements = 1;
+  for (int dim = 0; dim < shape->rank; dim++)
+    elements *= shape->sizes[dim];
+  return elements;
+}
+
+static inline int64_t as_shape_bytes(const AsShape *shape) {
+  return as_shape_elements(shape) * as_dtypes[shape->dtype].bytes;
+}
