@@ -30,7 +30,8 @@ typedef struct {
   AS_LIST(AsLayout *) list;
   AS_LIST(AsEntry) entries[AS_MAX_AXES];
   AsMap by_key;
-  AsMap routes; // see reshard.h
+  AsMap by_text; // for whoever reads placements
+  AsMap routes;  // see reshard.h
 } AsLayouts;
 
 // A mesh on a cluster, with everything cached about it.

@@ -128,6 +128,8 @@ static bool read_term(const char *term, int rank, int symbols[AS_MAX_DIMS]) {
       symbols[--dim] = islower((unsigned char)end[-1]) ? end[-1] - 'a' : WHOLE;
   if (dim > 0 && end == start)
     return false;
+  if (!colon && start + strspn(start, ". ") < end)
+    return false; // the tensor has too few dimensions
   for (int back = 0; dim > 0; back++)
     symbols[--dim] = LETTERS + back;
   return true;

@@ -88,8 +88,9 @@ bool as_rule_reshape(AsRule *rule);
 //
 // A term lists a tensor's dimensions, aligned at the last. A letter is a factor, "_" stays whole,
 // and "..." stands for leading dimensions. Sizes of 1 broadcast. A term may have a name, as in
-// "bias: n". `terms` gives each tensor's term, counted from 0 through the arrow. `factors`, if
-// not NULL, receives the factor of each letter, or -1. Fails if the shapes do not fit.
+// "bias: m n", and its tensor may then lack leading dimensions. `terms` gives each tensor's term,
+// counted from 0 through the arrow. `factors`, if not NULL, receives the factor of each letter,
+// or -1. Fails if the shapes do not fit.
 bool as_rule_read(AsRule *rule, const char *notation, const int *terms, int factors[26]);
 // The number of the term with this name, or -1.
 int as_notation_find_term(const char *notation, const char *name, size_t length);

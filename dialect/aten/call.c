@@ -1,0 +1,133 @@
+// Puts together the calls of a local form.
+//
+// Many kernels crash or give NaN on an empty tensor. But when a rank's part of a factor is empty,
+// each result is either empty too or a reduction of nothing. So a call that may meet an empty
+// shard carries a guard, and such a rank fills in the results without running the kernel.
+
+#include "dialect/aten/op.h"
+
+static AsBuilder *builder_of(const AsAtenCall *call) {
+  return &call->local->program->builder;
+}
+
+AsAtenCall as_aten_call_of(AsLocal *local, const AsAtenRow *row) {
+  AsArena *arena = local->program->builder.arena;
+  const AsRule *rule = local->strategy.rule;
+  AsAtenCall call = {local, row, as_ref_copy(as_op_name(local->op), arena),
+                     .result_count = rule->result_count};
+  for (int i = 0; i < rule->operand_count; i++)
+    *AS_PUSH(arena, &call.operands) = local->operands[i];
+  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(local->op); i++) {
+    MlirNamedAttribute attribute = mlirOperationGetAttribute(local->op, i);
+    if (!as_ref_is(mlirIdentifierStr(attribute.name), AS_ATTR_PLACEMENT))
+      *AS_PUSH(arena, &call.attributes) = attribute;
+  }
+  return call;
+}
+
+AsAtenCall as_aten_call_on(const AsAtenCall *call, const char *name, MlirValue operand) {
+  static const AsAtenRow pointwise = {.takes_empty = true};
+  AsAtenCall other = as_aten_call_of(call->local, &pointwise);
+  as_aten_call_become(&other, name, 0);
+  *AS_PUSH(builder_of(call)->arena, &other.operands) = operand;
+  other.result_count = 1;
+  return other;
+}
+
+void as_aten_call_become(AsAtenCall *call, const char *name, int operand_count) {
+  call->name = name;
+  call->operands.count = operand_count;
+  int kept = 0;
+  for (int i = 0; i < call->attributes.count; i++)
+    if (as_ref_starts(mlirIdentifierStr(call->attributes.items[i].name), AS_PREFIX))
+      call->attributes.items[kept++] = call->attributes.items[i];
+  call->attributes.count = kept;
+}
+
+void as_aten_call_set(AsAtenCall *call, const char *name, MlirAttribute attribute) {
+  AsBuilder *builder = builder_of(call);
+  for (int i = 0; i < call->attributes.count; i++)
+    if (as_ref_is(mlirIdentifierStr(call->attributes.items[i].name), name))
+      call->attributes.items[i] = call->attributes.items[--call->attributes.count];
+  if (!mlirAttributeIsNull(attribute))
+    *AS_PUSH(builder->arena, &call->attributes) = as_named(builder->context, name, attribute);
+}
+
+void as_aten_call_set_integer(AsAtenCall *call, const char *name, int64_t value) {
+  as_aten_call_set(call, name, as_integer_attribute(builder_of(call)->context, value));
+}
+
+MlirAttribute as_aten_call_extent(AsAtenCall *call, AsExtent extent) {
+  AsBuilder *builder = builder_of(call);
+  if (mlirValueIsNull(extent.value))
+    return as_integer_attribute(builder->context, extent.constant);
+  int operand = 0;
+  while (operand < call->operands.count &&
+         (mlirTypeIsAShaped(mlirValueGetType(call->operands.items[operand])) ||
+          !mlirValueEqual(call->operands.items[operand], extent.value)))
+    operand++;
+  if (operand == call->operands.count)
+    *AS_PUSH(builder->arena, &call->operands) = extent.value;
+  return mlirIntegerAttrGet(mlirIndexTypeGet(builder->context), operand);
+}
+
+MlirAttribute as_aten_call_sizes(AsAtenCall *call, int tensor) {
+  int rank = as_rule_shape(call->local->strategy.rule, tensor)->rank;
+  MlirAttribute sizes[AS_MAX_DIMS];
+  for (int dim = 0; dim < rank; dim++)
+    sizes[dim] = as_aten_call_extent(call, as_local_size(call->local, tensor, dim));
+  return mlirArrayAttrGet(builder_of(call)->context, rank, sizes);
+}
+
+static void add_guard(AsAtenCall *call) {
+  static const char *const fills[AS_REDUCTION_COUNT] = {[AS_REDUCE_SUM] = "zero",
+                                                        [AS_REDUCE_AVG] = "zero",
+                                                        [AS_REDUCE_MAX] = "lowest",
+                                                        [AS_REDUCE_MIN] = "highest"};
+  AsBuilder *builder = builder_of(call);
+  const AsRule *rule = call->local->strategy.rule;
+  AS_LIST(MlirAttribute) sizes = {0};
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
+    for (int dim = 0; dim < as_rule_shape(rule, tensor)->rank; dim++) {
+      if (!as_local_may_be_empty(call->local, tensor, dim))
+        continue;
+      MlirAttribute size = as_aten_call_extent(call, as_local_size(call->local, tensor, dim));
+      bool listed = false;
+      for (int i = 0; i < sizes.count; i++)
+        listed |= mlirAttributeEqual(sizes.items[i], size);
+      if (!listed)
+        *AS_PUSH(builder->arena, &sizes) = size;
+    }
+  if (sizes.count == 0)
+    return;
+
+  MlirAttribute *results = AS_NEW(builder->arena, MlirAttribute, call->result_count);
+  for (int i = 0; i < call->result_count; i++) {
+    MlirAttribute pair[] = {as_aten_call_sizes(call, rule->operand_count + call->first_result + i),
+                            as_string_attribute(builder->context, fills[call->row->reduction])};
+    results[i] = mlirArrayAttrGet(builder->context, AS_COUNT(pair), pair);
+  }
+  as_aten_call_set(call, AS_ATEN_GUARD, mlirArrayAttrGet(builder->context, sizes.count, sizes.items));
+  as_aten_call_set(call, AS_ATEN_FILLS,
+                   mlirArrayAttrGet(builder->context, call->result_count, results));
+}
+
+void as_aten_call_finish(AsAtenCall *call) {
+  AsLocal *local = call->local;
+  const AsRule *rule = local->strategy.rule;
+  if (rule->effect == AS_COMPUTES && !call->row->takes_empty)
+    add_guard(call);
+  MlirOperation op = as_builder_add(builder_of(call), call->name, call->operands.count,
+                                    call->operands.items, call->result_count,
+                                    local->result_types + call->first_result,
+                                    call->attributes.count, call->attributes.items);
+  as_local_describe(local, op, rule->operand_count + call->first_result);
+  for (int i = 0; i < call->result_count; i++)
+    local->results[call->first_result + i] = mlirOperationGetResult(op, i);
+}
+
+void as_aten_call_divide(const AsAtenCall *call, int64_t divisor) {
+  AsAtenCall divide = as_aten_call_on(call, "aten.div.Scalar", call->local->results[0]);
+  as_aten_call_set_integer(&divide, "other", divisor);
+  as_aten_call_finish(&divide);
+}

@@ -1,0 +1,214 @@
+// Reads the arguments of ATen ops, and turns rows of the table into rules.
+
+#include "dialect/aten/op.h"
+
+#include "dialect/aten/aten.h"
+
+#include <math.h>
+#include <string.h>
+
+static const AsAtenRow *const tables[] = {
+    as_aten_shape_rows, as_aten_matmul_rows, as_aten_pointwise_rows,   as_aten_reduction_rows,
+    as_aten_loss_rows,  as_aten_index_rows,  as_aten_constructor_rows, as_aten_attention_rows,
+};
+
+static bool lists_name(const char *names, const char *name, size_t length) {
+  size_t left = strlen(names);
+  for (const char *at = names; (at = memmem(at, left - (at - names), name, length)); at++)
+    if ((at == names || at[-1] == ' ') && (at[length] == ' ' || at[length] == '\0'))
+      return true;
+  return false;
+}
+
+const AsAtenRow *as_aten_find_row(MlirStringRef op_name) {
+  size_t prefix = strlen("aten.");
+  if (!as_ref_starts(op_name, "aten.") || op_name.length == prefix)
+    return NULL;
+  for (int t = 0; t < AS_COUNT(tables); t++)
+    for (const AsAtenRow *row = tables[t]; row->names; row++)
+      if (lists_name(row->names, op_name.data + prefix, op_name.length - prefix))
+        return row;
+  return NULL;
+}
+
+int as_aten_reference(MlirAttribute attribute) {
+  if (mlirAttributeIsNull(attribute) || !mlirAttributeIsAInteger(attribute) ||
+      !mlirTypeIsAIndex(mlirAttributeGetType(attribute)))
+    return -1;
+  int64_t number = mlirIntegerAttrGetValueInt(attribute);
+  return number < 0 || number > INT32_MAX ? INT32_MAX : (int)number;
+}
+
+// Widens [*least, *most] to the operands that the attribute refers to.
+static void find_references(MlirAttribute attribute, int *least, int *most) {
+  int operand = as_aten_reference(attribute);
+  if (operand >= 0) {
+    *least = AS_MIN(*least, operand);
+    *most = AS_MAX(*most, operand);
+  }
+  for (int i = 0; i < as_attribute_count(attribute); i++)
+    find_references(mlirArrayAttrGetElement(attribute, i), least, most);
+}
+
+static void reference_range(MlirOperation op, int *least, int *most) {
+  *least = (int)mlirOperationGetNumOperands(op);
+  *most = -1;
+  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++)
+    find_references(mlirOperationGetAttribute(op, i).attribute, least, most);
+}
+
+int as_aten_positional_count(MlirOperation op) {
+  int least, most;
+  reference_range(op, &least, &most);
+  return least;
+}
+
+int as_aten_operand(MlirOperation op, int position, const char *name) {
+  return position < as_aten_positional_count(op) ? position
+                                                 : as_aten_reference(as_op_get(op, name));
+}
+
+int as_aten_result_position(MlirOperation op, int index) {
+  MlirAttribute mask = as_op_get(op, "output_mask");
+  int wanted = 0, position = index;
+  for (int i = 0; i < as_attribute_count(mask); i++)
+    if (as_attribute_integer(mlirArrayAttrGetElement(mask, i), 0) && wanted++ == index)
+      position = i;
+  return wanted == mlirOperationGetNumResults(op) ? position : index;
+}
+
+int64_t as_aten_integer(MlirOperation op, const char *name, int64_t fallback) {
+  return as_attribute_integer(as_op_get(op, name), fallback);
+}
+
+int as_aten_dim(MlirOperation op, const char *name, int fallback, int rank) {
+  int64_t dim = as_aten_integer(op, name, fallback);
+  return dim < -rank || dim >= rank ? -1 : (int)(dim < 0 ? dim + rank : dim);
+}
+
+// The term of each tensor. Without notation, only positional operands have one.
+static int *find_terms(const AsAtenOp *op, const char *notation) {
+  const AsRule *rule = op->rule;
+  int *terms = AS_NEW(rule->arena, int, as_rule_tensor_count(rule));
+  int positional = as_aten_positional_count(op->op);
+  for (int i = 0; i < rule->operand_count; i++)
+    terms[i] = i < positional ? i : -1;
+  if (!notation)
+    return terms;
+
+  int operand_terms = as_notation_operand_count(notation);
+  for (int i = operand_terms; i < positional; i++)
+    terms[i] = -1;
+  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op->op); i++) {
+    MlirNamedAttribute argument = mlirOperationGetAttribute(op->op, i);
+    MlirStringRef name = mlirIdentifierStr(argument.name);
+    int operand = as_aten_reference(argument.attribute);
+    if (operand >= 0)
+      terms[operand] = as_notation_find_term(notation, name.data, name.length);
+  }
+  for (int i = 0; i < rule->result_count; i++)
+    terms[rule->operand_count + i] = operand_terms + as_aten_result_position(op->op, i);
+  return terms;
+}
+
+bool as_aten_read(AsAtenOp *op, const char *notation) {
+  return as_rule_read(op->rule, notation, find_terms(op, notation), op->letters);
+}
+
+bool as_aten_align(AsAtenOp *op, const AsShape *shape, unsigned whole_dims, unsigned dropped_dims) {
+  AsRule *rule = op->rule;
+  unsigned lacked = dropped_dims ? dropped_dims : whole_dims;
+  for (int dim = 0; dim < shape->rank; dim++) {
+    if (whole_dims >> dim & 1)
+      continue;
+    int factor = as_rule_add_factor(rule, shape->sizes[dim]);
+    for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
+      int rank = as_rule_shape(rule, tensor)->rank, at = dim;
+      if (rank == shape->rank - __builtin_popcount(lacked))
+        at = lacked >> dim & 1 ? -1 : dim - __builtin_popcount(lacked & ((1u << dim) - 1));
+      else if (rank != shape->rank)
+        return false;
+      if (!as_rule_bind(rule, factor, tensor, at))
+        return false;
+    }
+  }
+  return true;
+}
+
+static bool in_set(const char *set, int term) {
+  return set && (*set == '*' || (term >= 0 && term < 10 && strchr(set, '0' + term)));
+}
+
+// Infinity times a rank's share of a sum is not a share of infinity.
+static bool has_finite_scalars(MlirOperation op) {
+  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++)
+    if (!isfinite(as_attribute_real(mlirOperationGetAttribute(op, i).attribute, 0)))
+      return false;
+  return true;
+}
+
+static bool apply_row(AsAtenOp *op) {
+  const AsAtenRow *row = op->row;
+  AsRule *rule = op->rule;
+  const int *terms = find_terms(op, row->notation);
+  bool finite = has_finite_scalars(op->op);
+  for (int i = 0; i < rule->operand_count; i++) {
+    rule->tensors[i].linear = finite && in_set(row->linear, terms[i]);
+    rule->tensors[i].once = in_set(row->once, terms[i]);
+    rule->tensors[i].unread = in_set(row->unread, terms[i]);
+  }
+  rule->additive = row->additive;
+  rule->effect = row->effect;
+  if (rule->result_count == 0 || (row->notation && !as_aten_read(op, row->notation)) ||
+      (row->describe && !row->describe(op)))
+    return false;
+  if (rule->effect != AS_COMPUTES && rule->operand_count != 1)
+    return false;
+  if (rule->effect == AS_REARRANGES &&
+      (rule->result_count != 1 || as_aten_shape(op, 0)->dtype != as_aten_shape(op, 1)->dtype ||
+       as_shape_elements(as_aten_shape(op, 0)) != as_shape_elements(as_aten_shape(op, 1))))
+    return false;
+
+  double points = 1;
+  for (int f = 0; f < rule->factor_count; f++) {
+    rule->factors[f].reduction = row->reduction;
+    points *= rule->factors[f].size;
+  }
+  if (row->flops > 0)
+    rule->flops = row->flops * points;
+  return true;
+}
+
+static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
+  MlirStringRef name = as_op_name(op);
+  int least, most;
+  reference_range(op, &least, &most);
+  if (most >= rule->operand_count) {
+    as_diag_error(diag, as_op_place(op, rule->arena), "'%.*s' refers to an operand that it lacks",
+                  (int)name.length, name.data);
+    return AS_CANNOT_RUN;
+  }
+  if (as_ref_starts(name, "aten.as_strided")) {
+    as_diag_error(diag, as_op_place(op, rule->arena),
+                  "'%.*s' depends on how its operand lies in memory, which resharding changes",
+                  (int)name.length, name.data);
+    as_diag_hint(diag, "write it with view, slice, permute or unfold");
+    return AS_CANNOT_RUN;
+  }
+  AsAtenOp described = {op, as_aten_find_row(name), rule};
+  return described.row && apply_row(&described) ? AS_HAS_RULE : AS_HAS_NO_RULE;
+}
+
+static void localize(AsLocal *local) {
+  AsAtenCall call = as_aten_call_of(local, as_aten_find_row(as_op_name(local->op)));
+  if (call.row->localize)
+    call.row->localize(&call);
+  if (mlirValueIsNull(local->results[0]))
+    as_aten_call_finish(&call);
+}
+
+static bool owns(MlirStringRef op_name) {
+  return as_ref_starts(op_name, "aten.") || as_ref_starts(op_name, "torch.");
+}
+
+const AsVocabulary as_aten_vocabulary = {owns, describe, localize, as_aten_write_python};

@@ -1,0 +1,80 @@
+// Short forms of common chains of MLIR C API calls.
+
+#pragma once
+
+#include "lib/shape.h"
+#include "lib/support/diag.h"
+#include "lib/support/text.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+#include <mlir-c/IR.h>
+
+#define AS_NO_ATTRIBUTE ((MlirAttribute){NULL})
+
+// Visits the ops of a block. The body must not destroy `op`.
+#define AS_EACH_OP(op, block)                                                                      \
+  for (MlirOperation op = mlirBlockGetFirstOperation(block); /* NOLINT(bugprone-macro-*) */        \
+       !mlirOperationIsNull(op); (op) = mlirOperationGetNextInBlock(op))
+
+MlirStringRef as_ref(const char *string);
+bool as_ref_is(MlirStringRef ref, const char *string);
+bool as_ref_starts(MlirStringRef ref, const char *prefix);
+const char *as_ref_copy(MlirStringRef ref, AsArena *arena);
+// An MlirStringCallback whose user data is an AsText.
+void as_ref_append(MlirStringRef ref, void *text);
+
+MlirStringRef as_op_name(MlirOperation op);
+bool as_op_is(MlirOperation op, const char *name);
+// The first block of the op's first region.
+MlirBlock as_op_body(MlirOperation op);
+MlirAttribute as_op_get(MlirOperation op, const char *name);
+// A null attribute removes the entry.
+void as_op_set(MlirOperation op, const char *name, MlirAttribute attribute);
+// "file:line:column", or whatever else the location tells, for a diagnostic.
+const char *as_location_text(MlirLocation location, AsArena *arena);
+const char *as_op_place(MlirOperation op, AsArena *arena);
+
+MlirAttribute as_string_attribute(MlirContext context, const char *string);
+MlirAttribute as_integer_attribute(MlirContext context, int64_t value);
+MlirAttribute as_real_attribute(MlirContext context, double value);
+
+// Each of these gives its fallback (NULL, or no items) if the attribute is null or of another kind.
+const char *as_attribute_string(MlirAttribute attribute, AsArena *arena);
+int64_t as_attribute_integer(MlirAttribute attribute, int64_t fallback);
+double as_attribute_real(MlirAttribute attribute, double fallback); // integers too
+int as_attribute_count(MlirAttribute array);
+
+// Fails unless the type is a ranked tensor of static shape and known element type, within the
+// stated limits.
+bool as_type_shape(MlirType type, AsShape *shape);
+bool as_type_dtype(MlirType element, AsDtype *dtype);
+// A tensor type with the element type of `like`. Negative sizes are dynamic.
+MlirType as_type_resized(MlirType like, const AsShape *shape);
+
+typedef enum { AS_ARGUMENT, AS_RESULT } AsSide;
+
+bool as_op_is_function(MlirOperation op); // a func.func with a body
+MlirType as_function_type(MlirOperation function);
+int as_function_count(MlirOperation function, AsSide side);
+MlirAttribute as_function_get(MlirOperation function, AsSide side, int index, const char *name);
+// Sets `name` on every argument or result. A null attribute removes it from that one.
+void as_function_set(MlirOperation function, AsSide side, const char *name,
+                     const MlirAttribute *attributes);
+// Makes `body`, which ends in a return, the function's only block, and updates its type.
+void as_function_replace_body(MlirOperation function, MlirBlock body);
+
+// Appends ops to a block.
+typedef struct {
+  MlirContext context;
+  MlirBlock block;
+  MlirLocation location;
+  AsArena *arena;
+} AsBuilder;
+
+MlirNamedAttribute as_named(MlirContext context, const char *name, MlirAttribute attribute);
+MlirOperation as_builder_add(AsBuilder *builder, const char *name, int operand_count,
+                             const MlirValue *operands, int result_count, const MlirType *types,
+                             int attribute_count, const MlirNamedAttribute *attributes);
+// Appends a copy of `op` that takes other operands.
+MlirOperation as_builder_clone(AsBuilder *builder, MlirOperation op, const MlirValue *operands);
