@@ -29,7 +29,8 @@ bool as_dialect_load(MlirContext context) {
 bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *layouts,
                             const char *subject, MlirLocation location, AsDiag *diag) {
   AsArena *arena = layouts->machine->arena;
-  AsMapEntry *known = as_map_find(&layouts->by_text, (const void *)&attribute.ptr, sizeof attribute);
+  AsMapEntry *known =
+      as_map_find(&layouts->by_text, (const void *)&attribute.ptr, sizeof attribute);
   if (known) {
     *layout = (int)known->integer;
     return true;

@@ -219,7 +219,8 @@ void as_function_set(MlirOperation function, AsSide side, const char *name,
 
 void as_function_replace_body(MlirOperation function, MlirBlock body) {
   MlirOperation terminator = mlirBlockGetTerminator(body);
-  intptr_t inputs = mlirBlockGetNumArguments(body), outputs = mlirOperationGetNumOperands(terminator);
+  intptr_t inputs = mlirBlockGetNumArguments(body),
+           outputs = mlirOperationGetNumOperands(terminator);
   AsArena arena = {0};
   MlirType *types = AS_NEW(&arena, MlirType, inputs + outputs);
   for (intptr_t i = 0; i < inputs + outputs; i++)

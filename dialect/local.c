@@ -23,8 +23,9 @@ MlirValue as_program_reshard(AsRankProgram *program, MlirValue value, AsLayouts 
                              int to) {
   const AsRoute *route = as_reshard_route(layouts, from, to);
   for (const AsStep *step = route->steps; step < route->steps + route->step_count; step++)
-    value = as_dialect_add_step(&program->builder, step, layouts, value,
-                                as_program_type(program, mlirValueGetType(value), layouts, step->to));
+    value =
+        as_dialect_add_step(&program->builder, step, layouts, value,
+                            as_program_type(program, mlirValueGetType(value), layouts, step->to));
   return value;
 }
 
@@ -64,7 +65,8 @@ static AsExtent find_extent(AsLocal *local, bool is_offset, int tensor, int dim)
     MlirContext context = builder->context;
     MlirType index = mlirIndexTypeGet(context);
     MlirNamedAttribute attributes[] = {
-        as_named(context, "placement", as_string_attribute(context, as_layouts_text(layouts, layout))),
+        as_named(context, "placement",
+                 as_string_attribute(context, as_layouts_text(layouts, layout))),
         as_named(context, "size", as_integer_attribute(context, shape.sizes[0])),
     };
     entry->pointer = as_builder_add(builder, is_offset ? AS_OP_LOCAL_OFFSET : AS_OP_LOCAL_SIZE, 0,

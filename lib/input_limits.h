@@ -13,3 +13,5 @@ enum {
 
 // Bytes in one tensor: 1 PiB. Thousands of them still sum within 64 bits.
 #define AS_MAX_TENSOR_BYTES ((int64_t)1 << 50)
+// Bytes in all the tensors of a graph: 64 PiB.
+#define AS_MAX_GRAPH_BYTES ((int64_t)1 << 56)

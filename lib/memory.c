@@ -30,8 +30,8 @@ static int keep(AsTrace *trace, int buffer) {
 
 int as_trace_add_argument(AsTrace *trace, int64_t bytes, bool is_state, int64_t optimizer_bytes) {
   keep(trace, as_trace_allocate(trace, optimizer_bytes, AS_MEMORY_OPTIMIZER));
-  return keep(trace,
-              as_trace_allocate(trace, bytes, is_state ? AS_MEMORY_PARAMETERS : AS_MEMORY_ACTIVATIONS));
+  return keep(trace, as_trace_allocate(trace, bytes,
+                                       is_state ? AS_MEMORY_PARAMETERS : AS_MEMORY_ACTIVATIONS));
 }
 
 void as_trace_add_output(AsTrace *trace, int buffer, bool is_gradient) {

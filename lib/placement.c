@@ -184,6 +184,7 @@ AsShape as_placement_local_shape(const AsPlacement *placement, const AsMesh *mes
                                  const AsShape *shape, const int *coordinates) {
   AsShape local = *shape;
   for (int dim = 0; dim < shape->rank; dim++)
-    local.sizes[dim] = as_placement_range(placement, mesh, dim, shape->sizes[dim], coordinates).size;
+    local.sizes[dim] =
+        as_placement_range(placement, mesh, dim, shape->sizes[dim], coordinates).size;
   return local;
 }

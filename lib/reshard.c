@@ -9,9 +9,12 @@
 #include <math.h>
 
 const char *const as_step_names[AS_STEP_KIND_COUNT] = {
-    [AS_ALL_GATHER] = "all_gather",         [AS_ALL_REDUCE] = "all_reduce",
-    [AS_REDUCE_SCATTER] = "reduce_scatter", [AS_ALL_TO_ALL] = "all_to_all",
-    [AS_SLICE] = "slice",                   [AS_MAKE_PARTIAL] = "partial",
+    [AS_ALL_GATHER] = "all_gather",
+    [AS_ALL_REDUCE] = "all_reduce",
+    [AS_REDUCE_SCATTER] = "reduce_scatter",
+    [AS_ALL_TO_ALL] = "all_to_all",
+    [AS_SLICE] = "slice",
+    [AS_MAKE_PARTIAL] = "partial",
 };
 
 enum { MIXED = AS_PARTIAL + 1, NO_STEP = -1 };

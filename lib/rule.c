@@ -50,7 +50,8 @@ bool as_rule_broadcast(AsRule *rule, const AsShape *shape, unsigned whole_dims) 
       continue;
     int factor = as_rule_add_factor(rule, shape->sizes[dim]);
     for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
-      if (!as_rule_bind(rule, factor, tensor, dim + as_rule_shape(rule, tensor)->rank - shape->rank))
+      if (!as_rule_bind(rule, factor, tensor,
+                        dim + as_rule_shape(rule, tensor)->rank - shape->rank))
         return false;
   }
   return true;
@@ -137,7 +138,7 @@ static bool read_term(const char *term, int rank, int symbols[AS_MAX_DIMS]) {
 
 bool as_rule_read(AsRule *rule, const char *notation, const int *terms, int factors[26]) {
   int tensor_count = as_rule_tensor_count(rule);
-  int(*symbols)[AS_MAX_DIMS] = as_arena_alloc(rule->arena, (size_t)tensor_count, sizeof *symbols);
+  int (*symbols)[AS_MAX_DIMS] = as_arena_alloc(rule->arena, (size_t)tensor_count, sizeof *symbols);
   int factor_of[SYMBOLS];
   memset(factor_of, -1, sizeof factor_of);
 

@@ -26,7 +26,8 @@ static bool to_factor(const AsRule *rule, int tensor, const AsEntry *shard, AsEn
     const AsOccurrence *at = &rule->occurrences.items[i];
     AsSpan span = {at->outer, rule->factors[at->factor].size};
     if (at->tensor == tensor && at->dim == shard->dim && as_span_contains(span, shard->span)) {
-      *split = as_entry_shard(at->factor, (AsSpan){shard->span.outer / at->outer, shard->span.size});
+      *split =
+          as_entry_shard(at->factor, (AsSpan){shard->span.outer / at->outer, shard->span.size});
       return true;
     }
   }
@@ -165,17 +166,18 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
     AsAxes axes = as_placement_dim_axes(&strategy->splits, f);
     if (!axes)
       continue;
-    double share =
-        (double)as_placement_range(&strategy->splits, mesh, f, factor->size, NULL).size /
-        factor->size;
+    double share = (double)as_placement_range(&strategy->splits, mesh, f, factor->size, NULL).size /
+                   factor->size;
     // The last rank has the base of a triangle: 1 - (1 - share)^2 of it.
     flops *= factor->triangular ? share * (2 - share) : share;
     scratch = AS_MAX(scratch, factor->scratch);
     AsCollectiveRate rate = machine->rates[axes][AS_ALL_REDUCE];
-    work.collective_seconds += factor->all_reduces * (rate.latency_seconds +
-                                                      rule->all_reduced_bytes * rate.seconds_per_byte);
+    work.collective_seconds +=
+        factor->all_reduces *
+        (rate.latency_seconds + rule->all_reduced_bytes * rate.seconds_per_byte);
   }
-  work.scratch_bytes = scratch * result_bytes + (partial ? once_bytes : 0);
+  work.form_bytes = scratch * result_bytes;
+  work.scratch_bytes = work.form_bytes + (partial ? once_bytes : 0);
   work.kernel_seconds = as_cost_compute(&machine->cluster, as_rule_shape(rule, 0)->dtype, flops,
                                         (double)(traffic_bytes + 2 * work.scratch_bytes));
   return work;

@@ -39,6 +39,7 @@ typedef struct {
   double kernel_seconds;
   double collective_seconds; // of the all-reduces in its local form
   int64_t scratch_bytes;     // beside its operands and results
+  int64_t form_bytes;        // the part of that which is within its local form
 } AsWork;
 AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine);
 

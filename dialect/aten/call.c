@@ -107,7 +107,8 @@ static void add_guard(AsAtenCall *call) {
                             as_string_attribute(builder->context, fills[call->row->reduction])};
     results[i] = mlirArrayAttrGet(builder->context, AS_COUNT(pair), pair);
   }
-  as_aten_call_set(call, AS_ATEN_GUARD, mlirArrayAttrGet(builder->context, sizes.count, sizes.items));
+  as_aten_call_set(call, AS_ATEN_GUARD,
+                   mlirArrayAttrGet(builder->context, sizes.count, sizes.items));
   as_aten_call_set(call, AS_ATEN_FILLS,
                    mlirArrayAttrGet(builder->context, call->result_count, results));
 }
@@ -117,10 +118,9 @@ void as_aten_call_finish(AsAtenCall *call) {
   const AsRule *rule = local->strategy.rule;
   if (rule->effect == AS_COMPUTES && !call->row->takes_empty)
     add_guard(call);
-  MlirOperation op = as_builder_add(builder_of(call), call->name, call->operands.count,
-                                    call->operands.items, call->result_count,
-                                    local->result_types + call->first_result,
-                                    call->attributes.count, call->attributes.items);
+  MlirOperation op = as_builder_add(
+      builder_of(call), call->name, call->operands.count, call->operands.items, call->result_count,
+      local->result_types + call->first_result, call->attributes.count, call->attributes.items);
   as_local_describe(local, op, rule->operand_count + call->first_result);
   for (int i = 0; i < call->result_count; i++)
     local->results[call->first_result + i] = mlirOperationGetResult(op, i);

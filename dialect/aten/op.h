@@ -34,7 +34,7 @@ typedef struct AsAtenRow {
   const char *linear, *once, *unread;
   bool additive;
   AsEffect effect;
-  double flops;         // at each point of the space of factors
+  double flops;          // at each point of the space of factors
   AsReduction reduction; // of the factors that a result lacks
   int default_dim;       // if the op leaves out `dim`
 

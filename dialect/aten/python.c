@@ -24,10 +24,10 @@ static bool is_one_of(MlirStringRef word, const char *const *words, int count) {
 
 static bool is_identifier(MlirStringRef word) {
   static const char *const keywords[] = {
-      "False", "None",  "True",   "and",    "as",       "assert", "async",  "await", "break",
-      "class", "continue", "def", "del",    "elif",     "else",   "except", "finally", "for",
-      "from",  "global", "if",    "import", "in",       "is",     "lambda", "nonlocal", "not",
-      "or",    "pass",  "raise",  "return", "try",      "while",  "with",   "yield"};
+      "False", "None",     "True",  "and",    "as",   "assert", "async",  "await",    "break",
+      "class", "continue", "def",   "del",    "elif", "else",   "except", "finally",  "for",
+      "from",  "global",   "if",    "import", "in",   "is",     "lambda", "nonlocal", "not",
+      "or",    "pass",     "raise", "return", "try",  "while",  "with",   "yield"};
   for (size_t i = 0; i < word.length; i++)
     if (!isascii(word.data[i]) || (!isalnum((unsigned char)word.data[i]) && word.data[i] != '_'))
       return false;
@@ -86,9 +86,11 @@ static bool write_value(Writer *w, MlirAttribute value) {
     return write_symbol(text, mlirFlatSymbolRefAttrGetValue(value));
   } else if (mlirAttributeIsADictionary(value)) {
     as_text_put(text, "complex(");
-    write_real(text, as_attribute_real(mlirDictionaryAttrGetElementByName(value, as_ref("real")), 0));
+    write_real(text,
+               as_attribute_real(mlirDictionaryAttrGetElementByName(value, as_ref("real")), 0));
     as_text_put(text, ", ");
-    write_real(text, as_attribute_real(mlirDictionaryAttrGetElementByName(value, as_ref("imag")), 0));
+    write_real(text,
+               as_attribute_real(mlirDictionaryAttrGetElementByName(value, as_ref("imag")), 0));
     as_text_put(text, ")");
   } else if (mlirAttributeIsAArray(value)) {
     as_text_put(text, "[");

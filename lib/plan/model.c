@@ -293,7 +293,8 @@ static int add_hub(Builder *b, int root, int source, AsArena *scratch) {
       for (int s = 0; added && s < as_model_strategy_count(model, ports.items[i]); s++)
         *AS_PUSH(scratch, &numbers) = ports.items[i].layouts[s];
     }
-    Domain plain = is_argument ? edge_domain(b, b->graph->values[root].layouts, AS_NONE) : (Domain){0};
+    Domain plain =
+        is_argument ? edge_domain(b, b->graph->values[root].layouts, AS_NONE) : (Domain){0};
     for (int s = 0; s < plain.count; s++)
       *AS_PUSH(scratch, &numbers) = plain.layouts[s];
     Domain domain = make_domain(b, numbers.items, numbers.count);
@@ -312,7 +313,8 @@ static void add_holders(Builder *b, int root) {
   AsArena scratch = {0};
   int *kept = &model->kept[root];
   if (b->stored_apart[root])
-    *kept = add_holder(b, add_free_node(b, edge_domain(b, value->layouts, value->pin)), root, *kept);
+    *kept =
+        add_holder(b, add_free_node(b, edge_domain(b, value->layouts, value->pin)), root, *kept);
   else if (counts[0] && counts[1] && *kept == model->made[root])
     *kept = add_hub(b, root, *kept, &scratch);
   int shared[2];
@@ -338,8 +340,8 @@ static double estimate_exposed_share(const AsGraph *graph) {
   compute /= as_mesh_group_size(&machine->mesh, wide);
   for (int i = 0; i < graph->argument_count; i++)
     if (graph->arguments[i].role == AS_PARAMETER)
-      traffic += passes * (rate.latency_seconds +
-                           as_shape_bytes(&graph->values[i].layouts->shape) * rate.seconds_per_byte);
+      traffic += passes * (rate.latency_seconds + as_shape_bytes(&graph->values[i].layouts->shape) *
+                                                      rate.seconds_per_byte);
   const double least = 0.1; // hidden traffic still takes cores and bandwidth from kernels
   return traffic > 0 ? least + (1 - least) / (1 + pow(compute / traffic, 2)) : 1;
 }
@@ -376,7 +378,10 @@ AsModel *as_model_create(const AsGraph *graph, AsArena *arena) {
                      .op_nodes = new_indices(arena, graph->op_count),
                      .strategies = AS_NEW(arena, const AsStrategies *, graph->op_count),
                      .exposed_share = estimate_exposed_share(graph)};
-  Builder b = {model, graph, arena, as_graph_spread_spans(graph, arena),
+  Builder b = {model,
+               graph,
+               arena,
+               as_graph_spread_spans(graph, arena),
                .last_uses = new_indices(arena, graph->value_count),
                .stored_apart = AS_NEW(arena, bool, graph->value_count)};
 
@@ -393,7 +398,8 @@ AsModel *as_model_create(const AsGraph *graph, AsArena *arena) {
   }
   for (int time = 0; time <= graph->op_count; time++) {
     const AsOp *op = time ? &graph->ops[time - 1] : NULL;
-    if (op && (op->rule->effect != AS_REARRANGES || model->roots[op->first_result] == op->first_result))
+    if (op &&
+        (op->rule->effect != AS_REARRANGES || model->roots[op->first_result] == op->first_result))
       add_op(&b, time - 1);
     for (int i = first_outputs[time]; i != AS_NONE; i = next_outputs[i])
       add_output(&b, i);

@@ -43,7 +43,8 @@ static void report_progress(void *context, const AsSolveProgress *progress) {
 }
 
 static int64_t edge_cost(const AsProblemEdge *edge, int from, int to) {
-  return edge->table->costs[(size_t)edge->rows[from] * edge->table->column_count + edge->columns[to]];
+  return edge->table
+      ->costs[(size_t)edge->rows[from] * edge->table->column_count + edge->columns[to]];
 }
 
 // A node takes any allowed strategy, or one time in three the cheapest to reach from the nodes

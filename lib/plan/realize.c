@@ -61,8 +61,8 @@ static int make_use(Writer *w, const AsUse *use) {
   }
   for (int i = w->views.count - 1; i >= 0; i--) {
     const AsOp *view = &graph->ops[w->views.items[i]];
-    const AsLayout *from = as_layouts_get(graph->values[view->operands[0]].layouts,
-                                          w->plan.copies.items[copy].layout);
+    const AsLayout *from =
+        as_layouts_get(graph->values[view->operands[0]].layouts, w->plan.copies.items[copy].layout);
     AsPlacement placement = as_rule_carry(view->rule, &from->placement, 0);
     add_instruction(w, w->views.items[i], &copy, 1);
     copy = add_copy(w, view->first_result,
@@ -126,7 +126,8 @@ static int64_t copy_bytes(const Replay *r, int index) {
 
 static void replay_reshard(Replay *r, const AsInstruction *instruction) {
   int source = r->plan->operands.items[instruction->first_operand];
-  AsCopy from = r->plan->copies.items[source], to = r->plan->copies.items[instruction->first_result];
+  AsCopy from = r->plan->copies.items[source],
+         to = r->plan->copies.items[instruction->first_result];
   AsLayouts *layouts = r->graph->values[from.value].layouts;
   const AsRoute *route = as_reshard_route(layouts, from.layout, to.layout);
   int buffer = r->buffers[source];
@@ -134,7 +135,8 @@ static void replay_reshard(Replay *r, const AsInstruction *instruction) {
     next_step(r, instruction->time);
     as_trace_use(&r->trace, buffer);
     as_trace_allocate(&r->trace, step->scratch_bytes, AS_MEMORY_BUFFERS);
-    buffer = as_trace_allocate_resharded(&r->trace, as_layouts_get(layouts, step->to)->bytes, buffer);
+    buffer =
+        as_trace_allocate_resharded(&r->trace, as_layouts_get(layouts, step->to)->bytes, buffer);
   }
   r->buffers[instruction->first_result] = buffer;
 }
@@ -149,9 +151,10 @@ static void replay_op(Replay *r, const AsInstruction *instruction) {
     as_trace_allocate(&r->trace, instruction->scratch_bytes, AS_MEMORY_ACTIVATIONS);
   for (int i = 0; i < rule->result_count; i++) {
     int copy = instruction->first_result + i;
-    r->buffers[copy] = rule->effect == AS_COMPUTES
-                           ? as_trace_allocate(&r->trace, copy_bytes(r, copy), AS_MEMORY_ACTIVATIONS)
-                           : r->buffers[r->plan->operands.items[first]];
+    r->buffers[copy] =
+        rule->effect == AS_COMPUTES
+            ? as_trace_allocate(&r->trace, copy_bytes(r, copy), AS_MEMORY_ACTIVATIONS)
+            : r->buffers[r->plan->operands.items[first]];
   }
 }
 
@@ -160,9 +163,9 @@ AsMemoryUse as_plan_measure(const AsPlan *plan, const AsGraph *graph, int64_t *b
   Replay r = {plan, graph, {arena}, AS_NEW(arena, int, plan->copies.count)};
   next_step(&r, 0);
   for (int i = 0; i < graph->argument_count; i++)
-    r.buffers[i] = as_trace_add_argument(
-        &r.trace, copy_bytes(&r, i), graph->arguments[i].role != AS_INPUT,
-        as_graph_optimizer_bytes(graph, i, plan->copies.items[i].layout));
+    r.buffers[i] =
+        as_trace_add_argument(&r.trace, copy_bytes(&r, i), graph->arguments[i].role != AS_INPUT,
+                              as_graph_optimizer_bytes(graph, i, plan->copies.items[i].layout));
   int time = 0;
   for (int i = 0; i < plan->instructions.count; i++) {
     const AsInstruction *instruction = &plan->instructions.items[i];
@@ -177,7 +180,8 @@ AsMemoryUse as_plan_measure(const AsPlan *plan, const AsGraph *graph, int64_t *b
   while (++time < graph->op_count + 2)
     next_step(&r, time);
   for (int i = 0; i < graph->output_count; i++)
-    as_trace_add_output(&r.trace, r.buffers[plan->outputs[i]], graph->outputs[i].role == AS_GRADIENT);
+    as_trace_add_output(&r.trace, r.buffers[plan->outputs[i]],
+                        graph->outputs[i].role == AS_GRADIENT);
 
   if (bytes_by_time) {
     const int64_t *profile = as_trace_profile(&r.trace);

@@ -21,7 +21,8 @@ typedef struct {
 
 static void hold(Listing *l, Holding holding, int start, int end) {
   if (start < end)
-    *AS_PUSH(l->model->arena, &l->usages) = (AsProblemUsage){holding.node, start, end, holding.bytes};
+    *AS_PUSH(l->model->arena, &l->usages) =
+        (AsProblemUsage){holding.node, start, end, holding.bytes};
 }
 
 // The bytes of `port`, and of `beside` too where that is another layout of the same node.
@@ -52,7 +53,8 @@ static Holding held_by(Listing *l, int holder) {
 // then disjoint parts of that memory, provided that together they are no larger.
 static bool owns_memory(Listing *l, int root) {
   const AsGraph *graph = l->graph;
-  if (root < graph->argument_count || graph->ops[graph->values[root].op].rule->effect == AS_COMPUTES)
+  if (root < graph->argument_count ||
+      graph->ops[graph->values[root].op].rule->effect == AS_COMPUTES)
     return true;
   const AsOp *op = &graph->ops[graph->values[root].op];
   int base = l->model->roots[op->operands[0]];

@@ -15,7 +15,8 @@ enum { BATCH, HEAD, POSITION, FEATURE };
 
 // What each tensor is shaped like. Operands come in schema order, and a mask is the last.
 static const char *roles_of(MlirOperation op) {
-  bool has_mask = as_aten_operand(op, mlirOperationGetNumResults(op) == 3 ? 6 : 3, "attn_mask") >= 0;
+  bool has_mask =
+      as_aten_operand(op, mlirOperationGetNumResults(op) == 3 ? 6 : 3, "attn_mask") >= 0;
   switch (mlirOperationGetNumResults(op)) {
   case 1:
     return has_mask ? "qkkmq" : "qkkq";
@@ -45,7 +46,8 @@ static bool add_factors(AsRule *rule, const char *roles, bool causal, bool by_qu
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
     const AsShape *shape = as_rule_shape(rule, tensor);
     int missing = roles[tensor] == 'm' ? 4 - shape->rank : 0;
-    if (shape->rank + missing < 3 || missing < 0 || !as_rule_bind(rule, batch, tensor, BATCH - missing))
+    if (shape->rank + missing < 3 || missing < 0 ||
+        !as_rule_bind(rule, batch, tensor, BATCH - missing))
       return false;
     if (roles[tensor] == 'k') {
       if (shape->sizes[HEAD] != key_heads || shape->sizes[BATCH] != query->sizes[BATCH])
@@ -95,11 +97,12 @@ static void localize_attention(AsAtenCall *call) {
   int key = first_key(roles_of(local->op));
   int64_t query_heads = as_rule_shape(rule, 0)->sizes[HEAD];
   int64_t key_heads = as_rule_shape(rule, key)->sizes[HEAD];
-  bool by_query_head = key_heads > 1 && !as_local_is_split(local, key, HEAD) &&
-                       as_placement_is_contiguous(&local->placements[0],
-                                                  &local->program->machine->mesh, HEAD);
+  bool by_query_head =
+      key_heads > 1 && !as_local_is_split(local, key, HEAD) &&
+      as_placement_is_contiguous(&local->placements[0], &local->program->machine->mesh, HEAD);
   if (by_query_head && as_local_is_split(local, 0, HEAD)) {
-    as_aten_call_set(call, "head_offset", as_aten_call_extent(call, as_local_offset(local, 0, HEAD)));
+    as_aten_call_set(call, "head_offset",
+                     as_aten_call_extent(call, as_local_offset(local, 0, HEAD)));
     as_aten_call_set_integer(call, "group_size", query_heads / key_heads);
   }
 }

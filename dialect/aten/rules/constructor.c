@@ -20,7 +20,8 @@ static void place_on_device(AsAtenCall *call) {
 }
 
 static void localize_filled(AsAtenCall *call) {
-  as_aten_call_set(call, "size", as_aten_call_sizes(call, call->local->strategy.rule->operand_count));
+  as_aten_call_set(call, "size",
+                   as_aten_call_sizes(call, call->local->strategy.rule->operand_count));
   place_on_device(call);
 }
 
@@ -59,7 +60,8 @@ static void localize_arange(AsAtenCall *call) {
   place_on_device(call);
   as_aten_call_finish(call);
   apply(call, "aten.add.Scalar", as_local_offset(local, 0, 0));
-  int64_t step = as_aten_integer(local->op, "step", 1), start = as_aten_integer(local->op, "start", 0);
+  int64_t step = as_aten_integer(local->op, "step", 1),
+          start = as_aten_integer(local->op, "start", 0);
   if (step != 1)
     apply(call, "aten.mul.Scalar", (AsExtent){.constant = step});
   if (start != 0)

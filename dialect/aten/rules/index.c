@@ -14,7 +14,8 @@ static void localize_embedding(AsAtenCall *call) {
   if (!as_local_is_split(call->local, 0, 0))
     return;
   as_aten_call_become(call, AS_ATEN_LOCAL "embedding_rows", 2);
-  as_aten_call_set(call, "row_offset", as_aten_call_extent(call, as_local_offset(call->local, 0, 0)));
+  as_aten_call_set(call, "row_offset",
+                   as_aten_call_extent(call, as_local_offset(call->local, 0, 0)));
 }
 
 // Scaling by frequency needs counts over the whole batch.

@@ -9,7 +9,8 @@ static bool matmul(AsAtenOp *op) {
       {"... k, k -> ...", "... m k, ... k n -> ... m n"},
   };
   return op->rule->operand_count == 2 &&
-         as_aten_read(op, notations[as_aten_shape(op, 0)->rank > 1][as_aten_shape(op, 1)->rank > 1]);
+         as_aten_read(op,
+                      notations[as_aten_shape(op, 0)->rank > 1][as_aten_shape(op, 1)->rank > 1]);
 }
 
 const AsAtenRow as_aten_matmul_rows[] = {

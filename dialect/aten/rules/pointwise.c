@@ -74,7 +74,7 @@ const AsAtenRow as_aten_pointwise_rows[] = {
      POINTWISE = pointwise},
     {"where.self where.Scalar where.ScalarSelf where.ScalarOther masked_fill.Scalar "
      "masked_fill.Tensor minimum maximum min.other max.other clamp clamp.Tensor clamp_min "
-     "clamp_max nan_to_num copy",
+     "clamp_max nan_to_num copy fill.Tensor",
      POINTWISE = pointwise},
     {"zeros_like ones_like full_like empty_like fill.Scalar", POINTWISE = pointwise, .unread = "0"},
     // The mask depends on global indices, so rows and columns stay whole.

@@ -80,7 +80,8 @@ static bool layer_norm(AsAtenOp *op) {
   const AsShape *shape = as_aten_shape(op, 0);
   int leading = shape->rank - as_attribute_count(as_op_get(op->op, "normalized_shape"));
   op->rule->flops = 8.0 * as_shape_elements(shape);
-  return leading >= 0 && leading < shape->rank && as_rule_broadcast(op->rule, shape, ~0u << leading);
+  return leading >= 0 && leading < shape->rank &&
+         as_rule_broadcast(op->rule, shape, ~0u << leading);
 }
 
 const AsAtenRow as_aten_reduction_rows[] = {

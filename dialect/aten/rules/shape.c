@@ -140,7 +140,8 @@ static void localize_split(AsAtenCall *call) {
   MlirAttribute *sizes = AS_NEW(builder->arena, MlirAttribute, call->result_count);
   for (int i = 0; i < call->result_count; i++)
     sizes[i] = as_aten_call_extent(call, as_local_size(local, 1 + i, dim));
-  as_aten_call_set(call, "split_sizes", mlirArrayAttrGet(builder->context, call->result_count, sizes));
+  as_aten_call_set(call, "split_sizes",
+                   mlirArrayAttrGet(builder->context, call->result_count, sizes));
   as_aten_call_set_integer(call, "dim", dim);
 }
 
@@ -150,13 +151,27 @@ static bool concatenate(AsAtenOp *op) {
          pieces(op, op->rule->operand_count);
 }
 
+// Pairs of amounts count from the last dimension. Those that are padded stay whole.
+static bool pad(AsAtenOp *op) {
+  MlirAttribute amounts = as_op_get(op->op, "pad");
+  const AsShape *shape = as_aten_result_shape(op);
+  unsigned padded = 0;
+  if (!has_one_operand(op) || as_attribute_count(amounts) > 2 * shape->rank)
+    return false;
+  for (int i = 0; i < as_attribute_count(amounts); i++)
+    if (as_attribute_integer(mlirArrayAttrGetElement(amounts, i), 1) != 0)
+      padded |= 1u << (shape->rank - 1 - i / 2);
+  return as_rule_broadcast(op->rule, shape, padded);
+}
+
 const AsAtenRow as_aten_shape_rows[] = {
     {"view _unsafe_view reshape flatten.using_ints unflatten.int squeeze squeeze.dim squeeze.dims",
      .describe = reshape, .effect = AS_REARRANGES, .linear = "0", .localize = localize_reshape},
     {"unsqueeze alias detach", .describe = reshape, .effect = AS_REARRANGES, .linear = "0"},
     {"t transpose.int", .describe = transpose, .effect = AS_REARRANGES, .linear = "0"},
     {"permute", .describe = permute, .effect = AS_REARRANGES, .linear = "0"},
-    {"expand", .describe = expand, .effect = AS_ALIASES, .linear = "0", .localize = localize_expand},
+    {"expand", .describe = expand, .effect = AS_ALIASES, .linear = "0",
+     .localize = localize_expand},
     {"slice.Tensor", .describe = slice, .effect = AS_ALIASES, .linear = "0",
      .localize = localize_slice},
     {"select.int", .describe = part_of_operand, .effect = AS_ALIASES, .linear = "0"},
@@ -169,5 +184,6 @@ const AsAtenRow as_aten_shape_rows[] = {
     {"slice_scatter select_scatter stack", .describe = part_of_result, .linear = "*",
      .additive = true},
     {"cat", .describe = concatenate, .linear = "*", .additive = true},
+    {"constant_pad_nd", .describe = pad},
     {0},
 };

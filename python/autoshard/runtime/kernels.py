@@ -27,11 +27,21 @@ def unless_empty(
     if size:
         return function(*args, **kwargs)
     device = kwargs.get("device") or _first_device([*args, *kwargs.values()])
-    tensors = tuple(
+    filled = tuple(
         torch.full(shape, _fill_value(fill, dtype), dtype=dtype, device=device)
         for shape, dtype, fill in results
     )
-    return tensors[0] if len(tensors) == 1 else tensors
+    return filled[0] if len(filled) == 1 else filled
+
+
+def tensors(results: Any, positions: Sequence[int] | None = None) -> list[torch.Tensor]:
+    """The tensors among what an op returned, or just those at `positions`."""
+    if isinstance(results, torch.Tensor):
+        return [results]
+    if positions is not None:
+        # A guard that skips the kernel makes only the wanted results.
+        results = [results[i] for i in positions] if len(results) > len(positions) else results
+    return [tensor for result in results if result is not None for tensor in tensors(result)]
 
 
 def _first_device(values: Sequence[Any]) -> torch.device | None:

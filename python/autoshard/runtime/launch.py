@@ -109,8 +109,9 @@ def main(
     arguments: Sequence[tuple[Any, ...]],
     results: Sequence[tuple[Any, ...]],
     program: Callable[..., Any],
+    only_rank: int | None = None,
 ) -> None:
-    """The command line of an emitted file."""
+    """The command line of an emitted file, which `--rank` may have specialised to one rank."""
     ranks = math.prod(axes.values())
     command = f"torchrun --nproc-per-node {ranks} {sys.argv[0]}"
     parser = argparse.ArgumentParser(prog=command, description="Runs this program on every rank.")
@@ -122,12 +123,15 @@ def main(
         started = int(os.environ.get("WORLD_SIZE", 1))
         if started != ranks:
             raise LaunchError(f"this program needs {ranks} ranks, not {started}: use {command}")
+        if only_rank not in (None, int(os.environ.get("RANK", 0))):
+            raise LaunchError(f"this program is for rank {only_rank} only: compile without --rank")
         archive = Archive(options.archive)
         for argument in inputs:
             archive.find(argument)
         _join_ranks()
         try:
             mesh = Mesh(axes)
+            _share_seed(mesh)
             shards = run_program(mesh, inputs, program, archive)
             if options.save:
                 _save_outputs(mesh, outputs, shards, options.save)
@@ -149,6 +153,13 @@ def _join_ranks() -> None:
     else:
         store = dist.HashStore()  # type: ignore[attr-defined]
         dist.init_process_group(backend, store=store, rank=0, world_size=1)
+
+
+def _share_seed(mesh: Mesh) -> None:
+    """Random ops run whole on every rank, and must draw the same numbers on each."""
+    seed = torch.randint(1 << 62, ()).to(mesh.device)
+    dist.broadcast(seed, src=0)
+    torch.manual_seed(int(seed))
 
 
 def _save_outputs(

@@ -1,0 +1,189 @@
+// Chooses a placement for every value, by the search in lib/plan. Placements already in the IR are
+// pins. Afterwards each op gets its operands in the placements that it computes with: reshards are
+// ops of their own, and views are repeated where they are used.
+
+#include "lib/plan/plan.h"
+#include "passes/function.h"
+#include "passes/passes.h"
+#include "passes/pins.h"
+
+static bool has(MlirOperation op, const char *attribute) {
+  return !mlirAttributeIsNull(as_op_get(op, attribute));
+}
+
+static bool asks_for_a_new_plan(MlirOperation module) {
+  return has(module, AS_SETTING_PINS) || has(module, AS_SETTING_OPTIMIZERS) ||
+         has(module, AS_SETTING_RANDOM_PLAN);
+}
+
+static bool is_planned(const AsFunction *function) {
+  const AsGraph *graph = &function->graph;
+  bool planned = has(function->op, AS_ATTR_COST);
+  for (int value = 0; value < graph->value_count; value++)
+    planned &= graph->values[value].pin != AS_NONE;
+  for (int i = 0; i < graph->output_count; i++)
+    planned &= graph->outputs[i].pin != AS_NONE;
+  return planned;
+}
+
+static void warn_of_missing_rules(AsPass *pass, const AsFunction *function, AsMap *warned) {
+  for (const AsSourceOp *op = function->ops; op < function->ops + function->graph.op_count; op++) {
+    if (op->vocabulary || op->is_reshard)
+      continue;
+    MlirStringRef name = as_op_name(op->op);
+    bool added;
+    as_map_insert(warned, &pass->arena, name.data, name.length, &added);
+    if (added)
+      as_diag_warning(pass->diag, as_op_place(op->op, &pass->arena),
+                      "no sharding rule covers '%.*s', so it runs whole on every rank",
+                      (int)name.length, name.data);
+  }
+}
+
+static AsPlanOptions read_options(const AsPass *pass) {
+  return (AsPlanOptions){
+      .limit_bytes = pass->limit_bytes,
+      .time_limit_seconds = as_attribute_real(as_op_get(pass->module, AS_SETTING_TIME_LIMIT), 0),
+      .random = has(pass->module, AS_SETTING_RANDOM_PLAN),
+      .seed = (uint64_t)as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANDOM_PLAN), 0),
+      .progress = pass->host->progress,
+      .progress_context = pass->host->progress_context,
+  };
+}
+
+typedef struct {
+  const AsFunction *function;
+  const AsPlan *plan;
+  AsBuilder builder;
+  MlirValue *values; // by copy
+} Writer;
+
+static MlirAttribute placement_of(const Writer *w, int index) {
+  AsCopy copy = w->plan->copies.items[index];
+  return as_string_attribute(
+      w->builder.context,
+      as_layouts_text(w->function->graph.values[copy.value].layouts, copy.layout));
+}
+
+static void write_reshard(Writer *w, const AsInstruction *instruction, MlirValue operand) {
+  const AsFunction *function = w->function;
+  w->builder.location = instruction->time
+                            ? mlirOperationGetLocation(function->ops[instruction->time - 1].op)
+                            : mlirValueGetLocation(operand);
+  MlirType type = mlirValueGetType(operand);
+  MlirNamedAttribute placement =
+      as_named(w->builder.context, AS_ATTR_PLACEMENT, placement_of(w, instruction->first_result));
+  w->values[instruction->first_result] = mlirOperationGetResult(
+      as_builder_add(&w->builder, AS_OP_RESHARD, 1, &operand, 1, &type, 1, &placement), 0);
+}
+
+static void write_op(Writer *w, const AsInstruction *instruction) {
+  const AsSourceOp *source = &w->function->ops[instruction->op];
+  const AsRule *rule = w->function->graph.ops[instruction->op].rule;
+  MlirValue *operands = AS_NEW(w->builder.arena, MlirValue, rule->operand_count);
+  for (int i = 0; i < rule->operand_count; i++)
+    operands[i] = w->values[w->plan->operands.items[instruction->first_operand + i]];
+  if (source->is_reshard) { // the plan has its own
+    w->values[instruction->first_result] = operands[0];
+    return;
+  }
+
+  MlirOperation op = as_builder_clone(&w->builder, source->op, operands);
+  MlirAttribute *placements = AS_NEW(w->builder.arena, MlirAttribute, rule->result_count);
+  for (int i = 0; i < rule->result_count; i++) {
+    placements[i] = placement_of(w, instruction->first_result + i);
+    w->values[instruction->first_result + i] = mlirOperationGetResult(op, i);
+  }
+  as_op_set(op, AS_ATTR_PLACEMENT,
+            rule->result_count == 1
+                ? placements[0]
+                : mlirArrayAttrGet(w->builder.context, rule->result_count, placements));
+  if (w->function->graph.ops[instruction->time - 1].backward)
+    as_op_set(op, AS_ATTR_BACKWARD, mlirUnitAttrGet(w->builder.context));
+}
+
+// A pin keeps its own words where an axis of one rank makes normal form lose them.
+static void write_slots(const Writer *w, AsSide side, const int *copies) {
+  const AsFunction *function = w->function;
+  const AsMesh *mesh = &function->graph.machine->mesh;
+  int count = function->signature.counts[side];
+  MlirAttribute *placements = AS_NEW(w->builder.arena, MlirAttribute, count);
+  for (int i = 0; i < count; i++) {
+    bool keep = function->signature.slots[side][i].layout != AS_NONE &&
+                as_mesh_wide_axes(mesh) != as_mesh_all_axes(mesh);
+    placements[i] = keep ? as_function_get(function->op, side, i, AS_ATTR_PLACEMENT)
+                         : placement_of(w, copies ? copies[i] : i);
+  }
+  as_function_set(function->op, side, AS_ATTR_PLACEMENT, placements);
+}
+
+static void write_plan(AsPass *pass, const AsFunction *function, const AsPlan *plan) {
+  const AsGraph *graph = &function->graph;
+  Writer w = {function, plan, as_function_begin_body(function, pass, NULL),
+              AS_NEW(&pass->arena, MlirValue, plan->copies.count)};
+  for (int i = 0; i < graph->argument_count; i++)
+    w.values[i] = mlirBlockGetArgument(w.builder.block, i);
+  for (int i = 0; i < plan->instructions.count; i++) {
+    const AsInstruction *instruction = &plan->instructions.items[i];
+    if (instruction->op == AS_NONE)
+      write_reshard(&w, instruction, w.values[plan->operands.items[instruction->first_operand]]);
+    else
+      write_op(&w, instruction);
+  }
+  MlirValue *results = AS_NEW(&pass->arena, MlirValue, graph->output_count);
+  for (int i = 0; i < graph->output_count; i++)
+    results[i] = w.values[plan->outputs[i]];
+  as_function_end_body(function, &w.builder, results);
+
+  write_slots(&w, AS_ARGUMENT, NULL);
+  write_slots(&w, AS_RESULT, plan->outputs);
+  as_op_set(function->op, AS_ATTR_COST, as_real_attribute(pass->context, plan->cost_seconds));
+  as_op_set(function->op, AS_ATTR_BOUND, as_real_attribute(pass->context, plan->bound_seconds));
+}
+
+static bool propagate_function(AsPass *pass, MlirOperation op, AsMap *warned) {
+  AsFunction function;
+  if (!as_function_read(&function, pass, op))
+    return false;
+  if (is_planned(&function) && !asks_for_a_new_plan(pass->module))
+    return true;
+  warn_of_missing_rules(pass, &function, warned);
+  AsPlanOptions options = read_options(pass);
+  AsPlan plan = as_plan_search(&function.graph, &options, &pass->arena);
+  if (plan.fits)
+    write_plan(pass, &function, &plan);
+  else
+    as_pass_report_no_fit(pass, op, options.random ? "the random plan" : "the smallest plan found",
+                          &plan.memory);
+  return plan.fits;
+}
+
+bool as_pass_propagate(AsPass *pass) {
+  if (!as_pass_apply_pins(pass))
+    return false;
+  AsMap warned = {0};
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    if (as_op_is_function(op) && !has(op, AS_ATTR_PER_RANK) &&
+        !propagate_function(pass, op, &warned))
+      return false;
+  }
+  const char *used_up[] = {AS_SETTING_PINS, AS_SETTING_OPTIMIZERS, AS_SETTING_RANDOM_PLAN,
+                           AS_SETTING_TIME_LIMIT};
+  for (int i = 0; i < AS_COUNT(used_up); i++)
+    as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
+  return true;
+}
+
+bool as_pass_state_problem(AsPass *pass, AsProblem *problem) {
+  MlirOperation op;
+  AsFunction function;
+  if (!as_pass_apply_pins(pass) || !as_pass_find_main(pass, &op))
+    return false;
+  if (has(op, AS_ATTR_PER_RANK))
+    return as_diag_error(pass->diag, as_op_place(op, &pass->arena),
+                         "a per-rank program has no search problem");
+  if (!as_function_read(&function, pass, op))
+    return false;
+  *problem = as_plan_problem(&function.graph, pass->limit_bytes, &pass->arena);
+  return true;
+}

@@ -1,0 +1,56 @@
+#include "passes/settings.h"
+
+#include <string.h>
+
+static bool read_cluster(AsPass *pass, AsCluster *cluster, const char *place) {
+  const char *text = as_attribute_string(as_op_get(pass->module, AS_SETTING_CLUSTER), &pass->arena);
+  if (text && text[0] == '<')
+    return as_cluster_parse(cluster, text, strlen(text), place, pass->diag);
+  // IR must not make the compiler open files.
+  if (text && text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789-")])
+    return as_diag_error(pass->diag, place, AS_SETTING_CLUSTER " must be a preset or a document");
+  return as_cluster_load(cluster, text ? text : "h100", pass->diag);
+}
+
+bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host) {
+  *pass = (AsPass){module, mlirOperationGetContext(module), host, host->diag};
+  const char *place = as_op_place(module, &pass->arena);
+  const char *text = as_attribute_string(as_op_get(module, AS_SETTING_MESH), &pass->arena);
+  if (!text) {
+    as_diag_error(pass->diag, place, "no mesh is given");
+    as_diag_hint(pass->diag, "pass --mesh dp=2,tp=4, or set " AS_SETTING_MESH " on the module");
+    pass->diag->status = AS_BAD_USAGE;
+    return false;
+  }
+  AsMesh mesh;
+  AsCluster cluster;
+  if (!as_mesh_parse(&mesh, text, place, pass->diag) || !read_cluster(pass, &cluster, place) ||
+      !as_cluster_check_mesh(&cluster, &mesh, pass->diag))
+    return false;
+  pass->machine = as_machine_create(&mesh, &cluster, &pass->arena);
+
+  MlirAttribute limit = as_op_get(module, AS_SETTING_MEMORY_LIMIT);
+  pass->limit_bytes =
+      mlirAttributeIsNull(limit) ? cluster.memory_bytes : as_attribute_integer(limit, 0);
+  if (pass->limit_bytes < 1)
+    return as_diag_error(pass->diag, place, AS_SETTING_MEMORY_LIMIT " must be a count of bytes");
+  return true;
+}
+
+void as_pass_end(AsPass *pass) {
+  as_arena_release(&pass->arena);
+}
+
+bool as_pass_find_main(AsPass *pass, MlirOperation *function) {
+  int count = 0;
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    if (!as_op_is_function(op))
+      continue;
+    *function = op;
+    count++;
+    if (as_ref_is(mlirStringAttrGetValue(as_op_get(op, "sym_name")), "main"))
+      return true;
+  }
+  return count == 1 || as_diag_error(pass->diag, as_op_place(pass->module, &pass->arena),
+                                     "expected one function, or one named @main; found %d", count);
+}

@@ -1,0 +1,115 @@
+#include "passes/signature.h"
+
+#include <string.h>
+
+static const char *const role_names[2][AS_ARGUMENT_ROLES] = {
+    [AS_ARGUMENT] = {[AS_INPUT] = "input",
+                     [AS_PARAMETER] = "parameter",
+                     [AS_BUFFER] = "buffer",
+                     [AS_CONSTANT] = "constant"},
+    [AS_RESULT] = {[AS_OUTPUT] = "output",
+                   [AS_LOSS] = "loss",
+                   [AS_GRADIENT] = "gradient",
+                   [AS_UPDATE] = "update"},
+};
+_Static_assert((int)AS_ARGUMENT_ROLES == (int)AS_RESULT_ROLES, "role_names has one width");
+
+bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLayouts **layouts) {
+  AsShape shape;
+  if (as_type_shape(type, &shape)) {
+    *layouts = as_machine_layouts(pass->machine, &shape);
+    return true;
+  }
+  AsText text = {0};
+  mlirTypePrint(type, as_ref_append, &text);
+  as_diag_error(pass->diag, as_location_text(location, &pass->arena),
+                "cannot shard a value of type %s", text.data);
+  as_diag_hint(pass->diag, "values must be tensors of static shape, at most %d-D and 1 PiB",
+               AS_MAX_DIMS);
+  as_text_release(&text);
+  return false;
+}
+
+static void read_names(AsSlot *slot, AsArena *arena, MlirOperation function, AsSide side, int i) {
+  const char *name = as_attribute_string(as_function_get(function, side, i, AS_ATTR_NAME), arena);
+  *AS_PUSH(arena, &slot->names) =
+      name ? name : as_arena_format(arena, "%s%d", side == AS_ARGUMENT ? "arg" : "out", i);
+  MlirAttribute tied = as_function_get(function, side, i, AS_ATTR_TIED);
+  for (int j = 0; j < as_attribute_count(tied); j++) {
+    name = as_attribute_string(mlirArrayAttrGetElement(tied, j), arena);
+    if (name)
+      *AS_PUSH(arena, &slot->names) = name;
+  }
+}
+
+static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide side, int i) {
+  AsArena *arena = &pass->arena;
+  MlirBlock body = as_op_body(function);
+  MlirOperation terminator = mlirBlockGetTerminator(body);
+  MlirValue value =
+      side == AS_ARGUMENT ? mlirBlockGetArgument(body, i) : mlirOperationGetOperand(terminator, i);
+  *slot = (AsSlot){.layout = AS_NONE, .of = AS_NONE};
+  slot->location =
+      side == AS_ARGUMENT ? mlirValueGetLocation(value) : mlirOperationGetLocation(terminator);
+  read_names(slot, arena, function, side, i);
+  const char *subject = as_arena_format(arena, "'%s'", slot->names.items[0]);
+
+  const char *role = as_attribute_string(as_function_get(function, side, i, AS_ATTR_ROLE), arena);
+  while (role && slot->role < AS_ARGUMENT_ROLES && strcmp(role, role_names[side][slot->role]) != 0)
+    slot->role++;
+  if (slot->role == AS_ARGUMENT_ROLES)
+    return as_diag_error(pass->diag, as_location_text(slot->location, arena),
+                         "%s has the unknown role '%s'", subject, role);
+  slot->role_name = role_names[side][slot->role];
+
+  MlirAttribute whole = as_function_get(function, side, i, AS_ATTR_WHOLE);
+  bool is_local = !mlirAttributeIsNull(whole) && mlirAttributeIsAType(whole);
+  MlirAttribute placement = as_function_get(function, side, i, AS_ATTR_PLACEMENT);
+  bool per_rank = !mlirAttributeIsNull(as_op_get(function, AS_ATTR_PER_RANK));
+  return as_pass_read_type(pass, is_local ? mlirTypeAttrGetValue(whole) : mlirValueGetType(value),
+                           slot->location, &slot->layouts) &&
+         ((mlirAttributeIsNull(placement) && !per_rank) ||
+          as_dialect_read_layout(&slot->layout, placement, slot->layouts, subject, slot->location,
+                                 pass->diag));
+}
+
+static bool link_result(AsSignature *signature, AsPass *pass, MlirOperation function, int i) {
+  AsSlot *result = &signature->slots[AS_RESULT][i];
+  if (result->role != AS_GRADIENT && result->role != AS_UPDATE)
+    return true;
+  int64_t of = as_attribute_integer(as_function_get(function, AS_RESULT, i, AS_ATTR_OF), AS_NONE);
+  AsSlot *argument =
+      of >= 0 && of < signature->counts[AS_ARGUMENT] ? &signature->slots[AS_ARGUMENT][of] : NULL;
+  if (!argument || argument->layouts != result->layouts)
+    return as_diag_error(pass->diag, as_location_text(result->location, &pass->arena),
+                         "the %s '%s' needs " AS_ATTR_OF ", the index of an argument of its type",
+                         result->role_name, result->names.items[0]);
+  result->of = (int)of;
+  if (result->role != AS_GRADIENT || argument->role != AS_PARAMETER)
+    return true;
+  argument->trained = true;
+  const char *optimizer = as_attribute_string(
+      as_function_get(function, AS_ARGUMENT, (int)of, AS_ATTR_OPTIMIZER), &pass->arena);
+  return as_optimizers_parse(&argument->optimizers, optimizer ? optimizer : "adam",
+                             as_location_text(argument->location, &pass->arena), pass->diag);
+}
+
+bool as_signature_read(AsSignature *signature, AsPass *pass, MlirOperation function) {
+  MlirBlock body = as_op_body(function);
+  MlirOperation terminator = mlirBlockGetTerminator(body);
+  if (!mlirBlockIsNull(mlirBlockGetNextInRegion(body)) || mlirOperationIsNull(terminator) ||
+      !as_op_is(terminator, "func.return"))
+    return as_diag_error(pass->diag, as_op_place(function, &pass->arena),
+                         "a function must be one block that ends in a return");
+  for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++) {
+    signature->counts[side] = as_function_count(function, side);
+    signature->slots[side] = AS_NEW(&pass->arena, AsSlot, signature->counts[side]);
+    for (int i = 0; i < signature->counts[side]; i++)
+      if (!read_slot(&signature->slots[side][i], pass, function, side, i))
+        return false;
+  }
+  for (int i = 0; i < signature->counts[AS_RESULT]; i++)
+    if (!link_result(signature, pass, function, i))
+      return false;
+  return true;
+}

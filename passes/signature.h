@@ -1,0 +1,28 @@
+// What a function's attributes say of its arguments and results, before or after partition.
+
+#pragma once
+
+#include "lib/plan/graph.h"
+#include "passes/settings.h"
+
+typedef struct {
+  AS_LIST(const char *) names; // a tied parameter has several
+  MlirLocation location;
+  AsLayouts *layouts;
+  int layout; // AS_NONE if it has no placement yet
+  int role;   // an AsArgumentRole or an AsResultRole
+  const char *role_name;
+  int of;                  // the argument that a gradient or update belongs to, or AS_NONE
+  bool trained;            // an argument that has a gradient
+  AsOptimizers optimizers; // of a trained argument
+} AsSlot;
+
+typedef struct {
+  int counts[2]; // by AsSide
+  AsSlot *slots[2];
+} AsSignature;
+
+bool as_signature_read(AsSignature *signature, AsPass *pass, MlirOperation function);
+
+// The layouts of a value's type. Fails on a type that is no tensor of static shape.
+bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLayouts **layouts);
