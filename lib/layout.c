@@ -40,9 +40,7 @@ static AsLayout *create_layout(const AsLayouts *layouts, AsLayoutKey key) {
   layout->key = key;
   for (int axis = 0; axis < mesh->axis_count; axis++)
     placement->axes[axis] = layouts->entries[axis].items[key.entries[axis]];
-  AsPlacement normal = *placement;
-  as_placement_normalize(&normal, mesh);
-  layout->valid = as_placement_valid(placement, mesh) && as_placement_equal(placement, &normal);
+  layout->valid = as_placement_valid(placement, mesh);
   if (!layout->valid)
     return layout;
 

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
   AsPlacement placement;
   AsLayoutKey key;
-  bool valid;    // and in normal form; if not, the fields below are unset
+  bool valid;    // if not, the fields below are unset
   int64_t bytes; // on the fullest rank
   AsAxes sharded, partial;
   AsAxes leading; // the axes on dimension 0, if they cut it plainly and evenly

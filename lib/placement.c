@@ -57,7 +57,10 @@ bool as_placement_valid(const AsPlacement *placement, const AsMesh *mesh) {
     for (int b = 0; b < a; b++)
       if (!as_entry_compatible(&placement->axes[a], &placement->axes[b]))
         return false;
-  return true;
+  // Different spans can normalise to the same digit, and the two axes then overlap.
+  AsPlacement normal = *placement;
+  as_placement_normalize(&normal, mesh);
+  return as_placement_equal(placement, &normal);
 }
 
 bool as_placement_equal(const AsPlacement *a, const AsPlacement *b) {

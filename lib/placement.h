@@ -55,6 +55,7 @@ bool as_entry_compatible(const AsEntry *a, const AsEntry *b);
 bool as_span_contains(AsSpan whole, AsSpan part);
 
 void as_placement_normalize(AsPlacement *placement, const AsMesh *mesh);
+// Whether it is in normal form, with entries that are all compatible.
 bool as_placement_valid(const AsPlacement *placement, const AsMesh *mesh);
 bool as_placement_equal(const AsPlacement *a, const AsPlacement *b);
 
