@@ -67,9 +67,10 @@ typedef struct {
 
 static int complain(Reader *r, const char *cause) {
   const char *path = fields[r->field].path;
-  r->complaint = r->depth == 2 ? as_arena_format(&r->scratch, "%s[%d] %s", path,
-                                                 r->lists[r->field].count, cause)
-                               : as_arena_format(&r->scratch, "%s %s", path, cause);
+  r->complaint =
+      r->field < LIMIT && r->depth == 2
+          ? as_arena_format(&r->scratch, "%s[%d] %s", path, r->lists[r->field].count, cause)
+          : as_arena_format(&r->scratch, "%s %s", path, cause);
   return false;
 }
 
@@ -297,7 +298,8 @@ static bool build_usages(Reader *r, AsProblem *problem) {
     int64_t most = 0;
     for (int s = 0; s < bytes.count; s++)
       most = AS_MAX(most, bytes.values[s]);
-    if ((room -= most) < 0)
+    room -= most;
+    if (room < 0)
       return as_diag_error(r->diag, r->path, "%s[%d] takes the sum of usages past 2^61",
                            fields[USAGES].path, n);
     const int64_t *start =

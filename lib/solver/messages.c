@@ -60,10 +60,11 @@ static float least_of(const float *values, int count) {
   return AS_MIN(AS_MIN(least[0], least[1]), AS_MIN(least[2], least[3]));
 }
 
-// Sends `share` of the belief above `kept`, for each unit of the edge's weight. Messages are also
-// stored as the whole edge's, with their minimum taken off and returned.
-static float send(AsMessages *messages, const AsNetworkPort *port, int count, float kept,
-                  float share) {
+// Sends `share` of the belief above `kept`, for each unit of the edge's weight. The message is not
+// shifted to a minimum of zero: a hopeless strategy's entry can be hugely negative, and the shift
+// would round away the entries that matter.
+static void send(AsMessages *messages, const AsNetworkPort *port, int count, float kept,
+                 float share) {
   const AsMatrix *matrix = port->matrix;
   const float *restrict received = messages->received + port->message;
   const float *restrict belief = messages->belief;
@@ -80,10 +81,9 @@ static float send(AsMessages *messages, const AsNetworkPort *port, int count, fl
   as_matrix_min_plus(matrix, in, messages->out, messages->rows);
   const float *restrict out = messages->out;
   float *restrict sent = messages->received + messages->net->ports[port->twin].message;
-  float least = least_of(out, matrix->column_count);
+
   for (int c = 0; c < matrix->column_count; c++)
-    sent[c] = weight * (out[c] - least);
-  return weight * least;
+    sent[c] = weight * out[c];
 }
 
 static double visit(AsMessages *messages, const AsRegion *region, int node, bool forward) {
@@ -100,11 +100,11 @@ static double visit(AsMessages *messages, const AsRegion *region, int node, bool
     }
 
   float kept = least_of(messages->belief, count);
-  double bound = kept;
+
   for (const AsNetworkPort *port = first; port < end; port++)
     if (region->holds[port->other] && (port->other > node) == forward)
-      bound += send(messages, port, count, kept, 1 / AS_MAX(earlier, later));
-  return bound;
+      send(messages, port, count, kept, 1 / AS_MAX(earlier, later));
+  return kept;
 }
 
 double as_messages_sweep(AsMessages *messages, const AsRegion *region, bool forward) {

@@ -62,10 +62,11 @@ static const AsMatrix *find_matrix(Builder *b, const AsCostTable *table, const S
   if (entry->pointer)
     return entry->pointer;
 
-  enum { CACHE_LINE = 64 };
+  enum { LINE_FLOATS = 16 }; // the matrix starts on a cache line
   int stride = (there->count + AS_LANES - 1) / AS_LANES * AS_LANES;
-  float *costs = AS_NEW(b->arena, float, (size_t)here->count *stride + CACHE_LINE / sizeof(float));
-  costs += -(uintptr_t)costs % CACHE_LINE / sizeof(float);
+  float *costs = AS_NEW(b->arena, float, (size_t)here->count *stride + LINE_FLOATS);
+  size_t padding = -((uintptr_t)costs / sizeof(float)) % LINE_FLOATS;
+  costs += padding;
   float *row_max = AS_NEW(b->arena, float, here->count);
   size_t row_step = transposed ? 1 : table->column_count;
   size_t column_step = transposed ? table->column_count : 1;

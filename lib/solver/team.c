@@ -23,8 +23,8 @@ typedef struct {
 
 typedef struct {
   Team *team;
-  int index;
   pthread_t thread;
+  int index;
   bool started;
 } Member;
 
@@ -94,7 +94,7 @@ void as_search_in_team(AsSearch *search) {
       as_arena_copy(&search->arena, search->best.choice, search->net->node_count, sizeof(int32_t));
   Member members[MAX_MEMBERS] = {0};
   for (int i = 1, count = count_members(search->job); i < count; i++) {
-    members[i] = (Member){&team, i};
+    members[i] = (Member){.team = &team, .index = i};
     // If a thread cannot start, the others carry on without it.
     members[i].started = pthread_create(&members[i].thread, NULL, run_member, &members[i]) == 0;
   }

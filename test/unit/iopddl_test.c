@@ -16,7 +16,8 @@
 // Single quotes stand for double ones.
 static bool read_text(AsProblem *problem, const char *text, AsArena *arena, AsDiag *diag) {
   char path[] = "/tmp/iopddl_test_XXXXXX";
-  FILE *file = fdopen(mkstemp(path), "w");
+  int descriptor = mkstemp(path);
+  FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
   if (!file)
     return false;
   for (; *text; text++)
