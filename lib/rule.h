@@ -51,6 +51,7 @@ typedef struct AsRule {
   // in a product.
   bool additive;
   AsEffect effect;
+  bool random;               // running it again gives other results
   double flops;              // of the whole op, spread evenly over its factors
   int64_t all_reduced_bytes; // by each of a factor's `all_reduces`, at most
 

@@ -98,7 +98,8 @@ static void add_arguments(Replay *r, MlirBlock body) {
     int64_t state =
         as_optimizers_state_bytes(&slot->optimizers, local.dtype, local.rank, local.sizes);
     assign(r, mlirBlockGetArgument(body, i),
-           as_trace_add_argument(&r->trace, as_shape_bytes(&local), slot->role != AS_INPUT, state));
+           as_trace_add_argument(&r->trace, as_shape_bytes(&local), as_role_is_state(slot->role),
+                                 state));
   }
 }
 

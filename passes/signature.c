@@ -6,13 +6,14 @@ static const char *const role_names[2][AS_ARGUMENT_ROLES] = {
     [AS_ARGUMENT] = {[AS_INPUT] = "input",
                      [AS_PARAMETER] = "parameter",
                      [AS_BUFFER] = "buffer",
-                     [AS_CONSTANT] = "constant"},
+                     [AS_CONSTANT] = "constant",
+                     [AS_TANGENT] = "tangent"},
     [AS_RESULT] = {[AS_OUTPUT] = "output",
                    [AS_LOSS] = "loss",
                    [AS_GRADIENT] = "gradient",
                    [AS_UPDATE] = "update"},
 };
-_Static_assert((int)AS_ARGUMENT_ROLES == (int)AS_RESULT_ROLES, "role_names has one width");
+_Static_assert((int)AS_ARGUMENT_ROLES >= (int)AS_RESULT_ROLES, "role_names is wide enough");
 
 bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLayouts **layouts) {
   AsShape shape;
@@ -55,9 +56,10 @@ static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide
   const char *subject = as_arena_format(arena, "'%s'", slot->names.items[0]);
 
   const char *role = as_attribute_string(as_function_get(function, side, i, AS_ATTR_ROLE), arena);
-  while (role && slot->role < AS_ARGUMENT_ROLES && strcmp(role, role_names[side][slot->role]) != 0)
+  int role_count = side == AS_ARGUMENT ? AS_ARGUMENT_ROLES : AS_RESULT_ROLES;
+  while (role && slot->role < role_count && strcmp(role, role_names[side][slot->role]) != 0)
     slot->role++;
-  if (slot->role == AS_ARGUMENT_ROLES)
+  if (slot->role == role_count)
     return as_diag_error(pass->diag, as_location_text(slot->location, arena),
                          "%s has the unknown role '%s'", subject, role);
   slot->role_name = role_names[side][slot->role];
@@ -75,9 +77,9 @@ static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide
 
 static bool link_result(AsSignature *signature, AsPass *pass, MlirOperation function, int i) {
   AsSlot *result = &signature->slots[AS_RESULT][i];
-  if (result->role != AS_GRADIENT && result->role != AS_UPDATE)
-    return true;
   int64_t of = as_attribute_integer(as_function_get(function, AS_RESULT, i, AS_ATTR_OF), AS_NONE);
+  if (of == AS_NONE && result->role != AS_GRADIENT && result->role != AS_UPDATE)
+    return true;
   AsSlot *argument =
       of >= 0 && of < signature->counts[AS_ARGUMENT] ? &signature->slots[AS_ARGUMENT][of] : NULL;
   if (!argument || argument->layouts != result->layouts)

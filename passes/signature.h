@@ -12,7 +12,7 @@ typedef struct {
   int layout; // AS_NONE if it has no placement yet
   int role;   // an AsArgumentRole or an AsResultRole
   const char *role_name;
-  int of;                  // the argument that a gradient or update belongs to, or AS_NONE
+  int of;                  // a result's argument: its tangent, or whose gradient or update it is
   bool trained;            // an argument that has a gradient
   AsOptimizers optimizers; // of a trained argument
 } AsSlot;

@@ -163,9 +163,9 @@ AsMemoryUse as_plan_measure(const AsPlan *plan, const AsGraph *graph, int64_t *b
   Replay r = {plan, graph, {arena}, AS_NEW(arena, int, plan->copies.count)};
   next_step(&r, 0);
   for (int i = 0; i < graph->argument_count; i++)
-    r.buffers[i] =
-        as_trace_add_argument(&r.trace, copy_bytes(&r, i), graph->arguments[i].role != AS_INPUT,
-                              as_graph_optimizer_bytes(graph, i, plan->copies.items[i].layout));
+    r.buffers[i] = as_trace_add_argument(
+        &r.trace, copy_bytes(&r, i), as_role_is_state(graph->arguments[i].role),
+        as_graph_optimizer_bytes(graph, i, plan->copies.items[i].layout));
   int time = 0;
   for (int i = 0; i < plan->instructions.count; i++) {
     const AsInstruction *instruction = &plan->instructions.items[i];

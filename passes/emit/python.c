@@ -115,7 +115,7 @@ static void write_table(Emitter *e, AsSide side) {
     as_text_put(e->text, "    (");
     as_text_quote(e->text, slot->names.items[0], strlen(slot->names.items[0]));
     as_text_print(e->text, ", \"%s\", ", slot->role_name);
-    bool counts = side == AS_ARGUMENT ? slot->role == AS_INPUT : slot->role != AS_UPDATE;
+    bool counts = side == AS_ARGUMENT ? !as_role_is_state(slot->role) : slot->role != AS_UPDATE;
     const char *attribute = side == AS_ARGUMENT ? AS_ATTR_INPUT : AS_ATTR_OUTPUT;
     write_index(e, as_attribute_integer(as_function_get(e->function, side, i, attribute),
                                         counts ? next_index++ : AS_NONE));
