@@ -150,3 +150,8 @@ void as_blocks_lift(const AsBlocks *blocks, const AsMessages *tied, AsMessages *
     lift_port(&sources[source->twin], tied, &ports[port->twin], whole);
   }
 }
+
+void as_blocks_untie(const AsBlocks *blocks, int node_count, const int32_t *tied, int32_t *choice) {
+  for (int n = 0; n < node_count; n++)
+    choice[n] = tied[blocks ? blocks->classes[n] : n];
+}

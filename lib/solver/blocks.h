@@ -18,3 +18,6 @@ const AsBlocks *as_blocks_find(const AsNetwork *whole, AsArena *arena);
 
 // Gives every edge of the whole its share of its class's messages.
 void as_blocks_lift(const AsBlocks *blocks, const AsMessages *tied, AsMessages *whole);
+
+// Gives each of the whole's nodes the strategy of its class. With NULL `blocks`, copies.
+void as_blocks_untie(const AsBlocks *blocks, int node_count, const int32_t *tied, int32_t *choice);

@@ -67,7 +67,7 @@ static const AsMatrix *find_matrix(Builder *b, const AsCostTable *table, const S
   float *costs = AS_NEW(b->arena, float, (size_t)here->count *stride + LINE_FLOATS);
   size_t padding = -((uintptr_t)costs / sizeof(float)) % LINE_FLOATS;
   costs += padding;
-  float *row_max = AS_NEW(b->arena, float, here->count);
+  float *row_max = AS_NEW(b->arena, float, here->count), allowed_max = 0;
   size_t row_step = transposed ? 1 : table->column_count;
   size_t column_step = transposed ? table->column_count : 1;
   for (int i = 0; i < here->count; i++)
@@ -76,9 +76,10 @@ static const AsMatrix *find_matrix(Builder *b, const AsCostTable *table, const S
           round_down(table->costs[here->used[i] * row_step + there->used[j] * column_step]);
       costs[(size_t)i * stride + j] = cost;
       row_max[i] = AS_MAX(row_max[i], cost);
+      allowed_max = AS_MAX(allowed_max, cost < (float)AS_BARRED ? cost : 0);
     }
   AsMatrix *matrix = entry->pointer = AS_NEW(b->arena, AsMatrix, 1);
-  *matrix = (AsMatrix){here->count, there->count, stride, costs, row_max};
+  *matrix = (AsMatrix){here->count, there->count, stride, costs, row_max, allowed_max};
   return matrix;
 }
 
@@ -107,6 +108,7 @@ static void build_ports(Builder *b, AsNetwork *net, const int *weights) {
                                weight,   from->rows, find_matrix(b, edge->table, from, to, false)};
     ports[q] = (AsNetworkPort){edge->from, p,        e,
                                weight,     to->rows, find_matrix(b, edge->table, to, from, true)};
+    net->cost_ceiling += weight * (double)ports[p].matrix->allowed_max;
     net->sweep_work += 60 + 2 * (from_count + to_count) + (int64_t)from->count * to->count / 16;
   }
   for (int p = 0; p < 2 * problem->edge_count; p++) {
@@ -202,9 +204,14 @@ AsNetwork as_network_build(const AsProblem *problem, const int *weights, AsArena
     first_strategy[n + 1] = first_strategy[n] + count;
     net.width = AS_MAX(net.width, count + AS_LANES);
     net.sweep_work += 20 + count;
+    int64_t most = 0;
+    for (const int64_t *cost = problem->nodes[n].costs; count--; cost++)
+      most = AS_MAX(most, *cost < AS_FORBIDDEN ? *cost : 0);
+    net.cost_ceiling += (double)most;
   }
   net.first_strategy = first_strategy;
   build_ports(&b, &net, weights);
+  net.cost_ceiling *= 1.001; // the matrices were rounded down
   group_usages(&b, &net);
   order_nodes(&b, &net);
   as_arena_release(&b.scratch);

@@ -42,6 +42,7 @@ typedef struct {
   int row_count, column_count, stride;
   const float *costs;
   const float *row_max;
+  float allowed_max;
 } AsMatrix;
 
 // One end of an edge. The matrix has this end's rows and the other end's columns.
@@ -65,8 +66,9 @@ typedef struct {
   const int *edge_ports;        // the port at each edge's `from`
   const int *order;             // all nodes, each next to an earlier one where possible
   size_t message_floats;
-  int width;          // room for any node's strategies and any padded row
-  int64_t sweep_work; // rough count of operations in one pass over every node and edge
+  int width;           // room for any node's strategies and any padded row
+  double cost_ceiling; // no allowed choice costs more
+  int64_t sweep_work;  // rough count of operations in one pass over every node and edge
 } AsNetwork;
 
 // Edge e counts `weights[e]` times; NULL means once each. The network borrows `problem`.

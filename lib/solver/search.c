@@ -8,7 +8,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { MAX_REPAIR_STEPS = 24, MAX_BLEND_RETRIES = 3 };
+enum { MAX_REPAIR_STEPS = 24, MAX_BLEND_RETRIES = 3, EAGER_ROUNDS = 20, EAGER_WORK = 200000000 };
 
 double as_clock_seconds(void) {
   struct timespec now;
@@ -20,9 +20,13 @@ static void copy_choice(const AsSearch *search, int32_t *to, const int32_t *from
   memmove(to, from, search->net->node_count * sizeof *to);
 }
 
+static const AsReading *measure(AsSearch *search, const int32_t *choice) {
+  return as_meter_read(&search->meter, choice, &search->work);
+}
+
 void as_search_init(AsSearch *search, AsJob *job, const AsBlocks *blocks, int64_t limit_bytes,
                     uint64_t seed) {
-  const AsNetwork *net = blocks ? &blocks->net : &job->net;
+  const AsNetwork *net = as_job_network(job, blocks);
   *search = (AsSearch){
       .job = job, .net = net, .blocks = blocks, .limit_bytes = limit_bytes, .random = seed};
   AsArena *arena = &search->arena;
@@ -37,7 +41,7 @@ void as_search_init(AsSearch *search, AsJob *job, const AsBlocks *blocks, int64_
   search->forest = as_forest_create(net, arena);
   search->merger = as_merger_create(net, arena);
   search->ledger = as_ledger_create(time_count, arena);
-  search->bytes_by_time = AS_NEW(arena, int64_t, time_count + 1);
+  search->meter = as_meter_create(job, blocks, arena);
   int32_t **choices[] = {&search->best.choice, &search->relaxed, &search->trial, &search->blended,
                          &search->proposal};
   for (int i = 0; i < AS_COUNT(choices); i++)
@@ -45,17 +49,28 @@ void as_search_init(AsSearch *search, AsJob *job, const AsBlocks *blocks, int64_
   for (int i = 0; i < AS_POOL_SIZE; i++)
     search->pool[i] = AS_NEW(arena, int32_t, net->node_count);
   search->best.cost = as_network_cost(net, search->best.choice);
-  search->best.peak_bytes = as_search_measure(search, search->best.choice);
+  search->best.peak_bytes = measure(search, search->best.choice)->peak_bytes;
 }
 
 bool as_search_succeeded(const AsSearch *search) {
   return search->best.peak_bytes <= search->limit_bytes && !as_cost_is_barred(search->best.cost);
 }
 
-bool as_search_is_close(const AsSearch *search) {
+// While rounds are cheap, the search aims well inside the gap that it was given.
+bool as_search_would_settle(const AsSearch *search, double cost) {
+  double gap = search->job->options->gap;
+  if (search->round_count < EAGER_ROUNDS && search->work < EAGER_WORK)
+    gap /= 50;
   // Single precision leaves the bound a little short even when it is tight.
-  double gap = AS_MAX(search->job->options->gap, 1e-6);
-  return as_search_succeeded(search) && search->best.cost <= search->bound * (1 + gap);
+  return cost <= search->bound * (1 + AS_MAX(gap, 1e-6));
+}
+
+bool as_search_is_close(const AsSearch *search) {
+  return as_search_succeeded(search) && as_search_would_settle(search, search->best.cost);
+}
+
+bool as_search_is_hopeless(const AsSearch *search) {
+  return search->bound > search->net->cost_ceiling;
 }
 
 bool as_search_is_late(AsSearch *search) {
@@ -72,30 +87,6 @@ bool as_search_is_late(AsSearch *search) {
   return options->time_limit_seconds > 0 && seconds >= options->time_limit_seconds;
 }
 
-int64_t as_search_measure(AsSearch *search, const int32_t *choice) {
-  AsJob *job = search->job;
-  const AsProblem *problem = search->net->problem;
-  search->work += 4 * ((int64_t)problem->usage_count + problem->time_count);
-  if (!job->options->measure)
-    return as_problem_profile(problem, choice, search->bytes_by_time);
-
-  pthread_mutex_lock(&job->measuring);
-  if (search->blocks) {
-    for (int n = 0; n < search->blocks->whole->node_count; n++)
-      job->untied[n] = choice[search->blocks->classes[n]];
-    choice = job->untied;
-  }
-  as_presolved_expand(&job->presolved, choice, job->expanded);
-  memset(search->bytes_by_time, 0, problem->time_count * sizeof(int64_t));
-  job->options->measure(job->options->context, job->expanded, search->bytes_by_time);
-  pthread_mutex_unlock(&job->measuring);
-  search->work += 100 * (int64_t)job->presolved.source_count;
-  int64_t peak = 0;
-  for (int t = 0; t < problem->time_count; t++)
-    peak = AS_MAX(peak, search->bytes_by_time[t]);
-  return peak;
-}
-
 bool as_candidate_beats(const AsCandidate *a, const AsCandidate *b, int64_t limit_bytes) {
   if (as_cost_is_barred(a->cost) != as_cost_is_barred(b->cost))
     return as_cost_is_barred(b->cost);
@@ -105,7 +96,7 @@ bool as_candidate_beats(const AsCandidate *a, const AsCandidate *b, int64_t limi
 
 AsCandidate as_search_offer(AsSearch *search, const int32_t *choice) {
   AsCandidate offered = {search->best.choice, as_network_cost(search->net, choice),
-                         as_search_measure(search, choice)};
+                         measure(search, choice)->peak_bytes};
   search->work += 30 * (int64_t)search->net->node_count;
   if (!as_candidate_beats(&search->best, &offered, search->limit_bytes)) {
     copy_choice(search, search->best.choice, choice);
@@ -125,9 +116,9 @@ void as_search_blend(AsSearch *search, const int32_t *base, const int32_t *other
   copy_choice(search, search->blended, base);
   if (same_choice(search, base, other))
     return;
-  int64_t base_peak = as_search_measure(search, base);
+  int64_t base_peak = measure(search, base)->peak_bytes;
   for (int attempt = 0; attempt <= MAX_BLEND_RETRIES; attempt++) {
-    as_ledger_set(&search->ledger, search->bytes_by_time);
+    as_ledger_set(&search->ledger, measure(search, search->blended)->bytes_by_time);
     as_merger_merge(&search->merger, &search->whole, &search->prices, &search->ledger,
                     search->limit_bytes, search->blended, attempt ? search->proposal : other);
     search->work += 10 * (int64_t)search->net->node_count;
@@ -141,8 +132,9 @@ void as_search_blend(AsSearch *search, const int32_t *base, const int32_t *other
 void as_search_sweep(AsSearch *search, int count) {
   as_messages_charge(&search->messages, &search->whole, &search->prices, NULL);
   double credit = as_prices_total(&search->prices) * (double)search->limit_bytes * (1 + 1e-12);
-  for (int i = 0; i < 2 * count && (i < 2 || !as_search_is_late(search)); i++) {
-    double bound = as_messages_sweep(&search->messages, &search->whole, i % 2 == 0) - credit;
+  for (int i = 0; i < count && (i == 0 || !as_search_is_late(search)); i++) {
+    double bound = as_messages_sweep(&search->messages, &search->whole, !search->backward) - credit;
+    search->backward = !search->backward;
     search->work += search->net->sweep_work;
     if (bound > search->bound) {
       search->bound = bound;
@@ -161,9 +153,10 @@ static void repair_choice(AsSearch *search, int32_t *choice) {
   as_prices_scale(&search->raised_prices, &search->prices, 1);
   double factor = 1.1;
   for (int step = 0; step < MAX_REPAIR_STEPS && !as_search_is_late(search); step++) {
-    if (as_search_measure(search, choice) <= search->limit_bytes)
+    const AsReading *reading = measure(search, choice);
+    if (reading->peak_bytes <= search->limit_bytes)
       break;
-    as_prices_raise(&search->raised_prices, search->bytes_by_time, search->limit_bytes,
+    as_prices_raise(&search->raised_prices, reading->bytes_by_time, search->limit_bytes,
                     search->unit_price, factor);
     polish(search, &search->raised_prices, choice);
     factor = AS_MIN(factor * 1.1, 4);
@@ -180,8 +173,7 @@ static void add_to_pool(AsSearch *search, const int32_t *choice) {
   search->pool_count = AS_MIN(search->pool_count + 1, AS_POOL_SIZE);
 }
 
-void as_search_price(AsSearch *search, int sweep_count, bool repair) {
-  as_search_sweep(search, sweep_count);
+AsCandidate as_search_round(AsSearch *search, bool repair) {
   as_messages_round(&search->messages, &search->whole, search->trial);
   polish(search, &search->prices, search->trial);
   as_merger_take_profits(&search->merger, &search->whole, &search->prices, search->relaxed,
@@ -204,6 +196,9 @@ void as_search_price(AsSearch *search, int sweep_count, bool repair) {
     search->unit_price = 0.02 * (AS_MIN(cost, 1e20) + 1) / ((double)relaxed.peak_bytes + 1);
   }
   search->round_count++;
-  as_prices_adjust(&search->prices, search->bytes_by_time, search->limit_bytes, search->unit_price,
+  as_prices_adjust(&search->prices, measure(search, search->relaxed)->bytes_by_time,
+                   search->limit_bytes, search->unit_price,
                    AS_MAX(2.0 / (search->round_count + 10), 0.01));
+  relaxed.choice = search->relaxed;
+  return relaxed;
 }

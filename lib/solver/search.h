@@ -2,25 +2,9 @@
 
 #pragma once
 
-#include "lib/solver/blocks.h"
 #include "lib/solver/forest.h"
 #include "lib/solver/merge.h"
-#include "lib/solver/presolve.h"
-#include "lib/solver/solver.h"
-
-#include <pthread.h>
-
-// What the searches of one call to as_solve have in common.
-typedef struct {
-  const AsSolveOptions *options;
-  AsPresolved presolved;
-  AsNetwork net;          // of the presolved problem
-  const AsBlocks *blocks; // NULL if too little repeats
-  double start_seconds, reported_seconds;
-  pthread_t caller;
-  pthread_mutex_t measuring; // guards `measure` and the two arrays
-  int32_t *untied, *expanded;
-} AsJob;
+#include "lib/solver/meter.h"
 
 typedef struct {
   int32_t *choice;
@@ -39,6 +23,7 @@ typedef struct {
   uint64_t random;
   int64_t work; // operations so far, in the units of `sweep_work`
   int round_count;
+  bool backward; // the direction of the next sweep
 
   AsCandidate best;
   double bound;
@@ -47,6 +32,7 @@ typedef struct {
   int32_t *relaxed;            // the cheapest choice known with memory priced and not limited
   int32_t *pool[AS_POOL_SIZE]; // recent values of `relaxed`
   int pool_count;
+  int32_t *squeezed; // the choice of least peak, once it has been looked for
 
   AsRegion whole, region;
   AsMessages messages, region_messages;
@@ -54,7 +40,7 @@ typedef struct {
   AsForest forest;
   AsMerger merger;
   AsLedger ledger;
-  int64_t *bytes_by_time;
+  AsMeter meter;
   int32_t *trial, *blended, *proposal;
 } AsSearch;
 
@@ -66,14 +52,17 @@ void as_search_init(AsSearch *search, AsJob *job, const AsBlocks *blocks, int64_
 // Whether the best choice fits and is not forbidden.
 bool as_search_succeeded(const AsSearch *search);
 
-// Whether the best choice is within the wanted gap of the bound.
+// Whether a choice of this cost would be near enough to the bound to stop.
+bool as_search_would_settle(const AsSearch *search, double cost);
+
+// Whether the best choice is such a one.
 bool as_search_is_close(const AsSearch *search);
+
+// Whether the bound has passed the cost of every allowed choice, which proves that none fits.
+bool as_search_is_hopeless(const AsSearch *search);
 
 // Also reports progress when that is due.
 bool as_search_is_late(AsSearch *search);
-
-// Leaves the bytes that `choice` really uses in `search->bytes_by_time`, and returns their peak.
-int64_t as_search_measure(AsSearch *search, const int32_t *choice);
 
 // Orders choices: allowed before forbidden, then by how far over the limit, then by cost.
 bool as_candidate_beats(const AsCandidate *a, const AsCandidate *b, int64_t limit_bytes);
@@ -84,11 +73,13 @@ AsCandidate as_search_offer(AsSearch *search, const int32_t *choice);
 // Offers the best mixture found of `base` and `other`, which is left in `search->blended`.
 void as_search_blend(AsSearch *search, const int32_t *base, const int32_t *other);
 
-// Passes messages both ways `count` times at the present prices, and raises the bound.
+// Passes messages `count` times, in alternate directions, at the present prices, and raises the
+// bound.
 void as_search_sweep(AsSearch *search, int count);
 
-// Sweeps, rounds, and moves the prices. With `repair`, also makes the rounded choice fit.
-void as_search_price(AsSearch *search, int sweep_count, bool repair);
+// Rounds the messages, and moves the prices. With `repair`, also makes the rounded choice fit.
+// Returns the rounded choice.
+AsCandidate as_search_round(AsSearch *search, bool repair);
 
 // Solves some random regions of the best choice again.
 void as_search_improve(AsSearch *search);

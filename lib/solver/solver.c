@@ -5,13 +5,36 @@
 
 #include "lib/solver/stages.h"
 
+enum { FIRST_ROUNDS = 4, MAX_ROUNDS = 120 };
+
+// A few seconds of one core.
+#define MAX_WORK INT64_C(3000000000)
+
 static void search_alone(AsSearch *search) {
-  if (as_search_advance(search, 30, 2) && !as_search_succeeded(search))
+  // Lifted messages often close the gap in one sweep.
+  if (search->job->blocks)
+    as_search_sweep(search, 1);
+  bool going = !as_search_is_close(search) && !as_search_is_hopeless(search);
+  for (int round = 0; going && round < MAX_ROUNDS; round += FIRST_ROUNDS) {
+    going = as_search_advance(search, FIRST_ROUNDS, 4) && search->work < MAX_WORK;
+    if (search->round_count > 24 && !as_search_succeeded(search))
+      as_search_squeeze(search);
+  }
+}
+
+// A peak that the limit's own search found might not be found again with that peak as the limit, so
+// when nothing fits the answer is the squeezed choice.
+static AsCandidate conclude(AsSearch *search) {
+  if (!as_search_succeeded(search))
     as_search_squeeze(search);
-  for (int i = 0; i < 8 && as_search_succeeded(search) && !as_search_is_close(search) &&
-                  search->work < 2000000000;
-       i++)
-    as_search_advance(search, 8, 2);
+  if (!as_search_succeeded(search) ||
+      search->best.cost > search->bound * (1 + search->job->options->gap))
+    as_search_exhaust(search);
+  if (as_search_succeeded(search))
+    return search->best;
+  AsCandidate squeezed = as_search_offer(search, search->squeezed);
+  squeezed.choice = search->squeezed;
+  return as_cost_is_barred(squeezed.cost) || as_search_is_late(search) ? search->best : squeezed;
 }
 
 AsSolution as_solve(const AsProblem *problem, const AsSolveOptions *options, AsArena *arena) {
@@ -22,8 +45,8 @@ AsSolution as_solve(const AsProblem *problem, const AsSolveOptions *options, AsA
                .measuring = PTHREAD_MUTEX_INITIALIZER,
                .untied = AS_NEW(&scratch, int32_t, problem->node_count),
                .expanded = AS_NEW(&scratch, int32_t, problem->node_count)};
-  bool allowed = as_presolve(&job.presolved, problem, &scratch);
-  if (!allowed)
+  job.allowed = as_presolve(&job.presolved, problem, &scratch);
+  if (!job.allowed)
     job.presolved.problem = as_problem_soften(&job.presolved.problem, &scratch);
   job.net = as_network_build(&job.presolved.problem, NULL, &scratch);
   job.blocks = as_blocks_find(&job.net, &scratch);
@@ -35,18 +58,18 @@ AsSolution as_solve(const AsProblem *problem, const AsSolveOptions *options, AsA
     as_search_in_team(&search);
   else
     search_alone(&search);
-  if (!as_search_succeeded(&search) || search.best.cost > search.bound * (1 + options->gap))
-    as_search_exhaust(&search);
+  AsCandidate answer = conclude(&search);
 
-  AsSolution solution = {.status =
-                             as_search_succeeded(&search) ? AS_SOLVE_FITS : AS_SOLVE_OVER_LIMIT,
+  AsSolution solution = {.status = AS_SOLVE_FITS,
                          .choice = AS_NEW(arena, int32_t, problem->node_count),
-                         .cost = search.best.cost,
+                         .cost = answer.cost,
                          .bound = search.bound,
-                         .peak_bytes = search.best.peak_bytes};
-  if (!allowed || as_cost_is_barred(solution.cost))
+                         .peak_bytes = answer.peak_bytes};
+  if (!job.allowed || as_cost_is_barred(answer.cost))
     solution.status = AS_SOLVE_FORBIDDEN;
-  as_presolved_expand(&job.presolved, search.best.choice, solution.choice);
+  else if (answer.peak_bytes > problem->limit_bytes)
+    solution.status = AS_SOLVE_OVER_LIMIT;
+  as_presolved_expand(&job.presolved, answer.choice, solution.choice);
   as_arena_release(&search.arena);
   as_arena_release(&scratch);
   return solution;

@@ -21,7 +21,8 @@ typedef struct {
   int thread_count; // 0 for every core
 
   // If set, the problem's usages are only a floor, and this gives the bytes really in use at each
-  // time. A choice fits only if these stay within the limit. Called from one thread at a time.
+  // time. A choice fits only if these stay within the limit. Called from one thread at a time,
+  // and never with a forbidden choice.
   void (*measure)(void *context, const int32_t *choice, int64_t *bytes_by_time);
   // If set, called from the caller's thread a few times a second.
   void (*progress)(void *context, const AsSolveProgress *progress);

@@ -4,63 +4,105 @@
 
 #include "lib/solver/stages.h"
 
-enum { TIED_ROUNDS = 60, SQUEEZE_ROUNDS = 30, PATIENCE_ROUNDS = 30 };
+#include <math.h>
 
-static void untie(const AsBlocks *blocks, const int32_t *tied, int32_t *choice) {
-  for (int n = 0; n < blocks->whole->node_count; n++)
-    choice[n] = tied[blocks->classes[n]];
+enum { TIED_ROUNDS = 60, STALL_ROUNDS = 12, SQUEEZE_ROUNDS = 30 };
+
+// What blending could reach once blocks may differ: the point between the best choice and a cheaper
+// one over the limit at which memory just runs out.
+static double foresee_blend(const AsSearch *tied, AsCandidate over) {
+  const AsCandidate *best = &tied->best;
+  if (!as_search_succeeded(tied))
+    return INFINITY;
+  if (over.peak_bytes <= tied->limit_bytes || over.cost >= best->cost)
+    return best->cost;
+  double share =
+      (double)(tied->limit_bytes - best->peak_bytes) / (double)(over.peak_bytes - best->peak_bytes);
+  return best->cost - share * (best->cost - over.cost);
+}
+
+static void settle_prices(AsSearch *tied) {
+  double gap = tied->job->options->gap, last_bound = 0;
+  for (int stalled = 0; tied->round_count < TIED_ROUNDS && stalled < STALL_ROUNDS; stalled++) {
+    as_search_sweep(tied, 6);
+    double foreseen = foresee_blend(tied, as_search_round(tied, tied->round_count % 8 == 7));
+    // Half of the gap is left for what untying loses.
+    if (as_search_would_settle(tied, foreseen + fabs(foreseen - tied->bound)) ||
+        as_search_is_hopeless(tied) || as_search_is_late(tied))
+      return;
+    if (!as_search_succeeded(tied) || tied->bound > last_bound * (1 + gap / 16)) {
+      last_bound = tied->bound;
+      stalled = 0;
+    }
+  }
 }
 
 void as_search_start_tied(AsSearch *search) {
   const AsBlocks *blocks = search->job->blocks;
+  int node_count = search->net->node_count;
   if (!blocks)
     return;
   AsSearch tied;
   as_search_init(&tied, search->job, blocks, search->limit_bytes, search->random);
-  do {
-    as_search_price(&tied, 3, tied.round_count % 8 == 7);
-  } while (tied.round_count < TIED_ROUNDS && !as_search_is_close(&tied) &&
-           !as_search_is_late(&tied));
-
+  settle_prices(&tied);
   as_prices_scale(&tied.prices, &tied.bound_prices, 1);
-  as_search_sweep(&tied, 10);
+  as_search_sweep(&tied, 16);
+
   as_blocks_lift(blocks, &tied.messages, &search->messages);
   as_prices_scale(&search->prices, &tied.prices, 1);
   search->unit_price = tied.unit_price;
   search->round_count = tied.round_count;
-  untie(blocks, tied.relaxed, search->relaxed);
-  untie(blocks, tied.best.choice, search->trial);
+  search->work = tied.work;
+  as_blocks_untie(blocks, node_count, tied.relaxed, search->relaxed);
+  as_blocks_untie(blocks, node_count, tied.best.choice, search->trial);
   as_search_offer(search, search->trial);
-  for (; search->pool_count < tied.pool_count; search->pool_count++) {
-    untie(blocks, tied.pool[search->pool_count], search->pool[search->pool_count]);
-    as_search_blend(search, search->best.choice, search->pool[search->pool_count]);
+  search->pool_count = tied.pool_count;
+  for (int i = 0; i < tied.pool_count; i++) {
+    as_blocks_untie(blocks, node_count, tied.pool[i], search->pool[i]);
+    as_search_blend(search, search->best.choice, search->pool[i]);
   }
   as_arena_release(&tied.arena);
 }
 
-void as_search_squeeze(AsSearch *search) {
-  const AsBlocks *blocks = search->job->blocks;
-  AsSearch least;
-  as_search_init(&least, search->job, blocks, 0, 0);
+// The limit trails just under the least peak so far, which spreads the prices over the times that
+// matter. Their total climbs until cost only breaks ties.
+static void lower_peak(AsSearch *least) {
   do {
-    least.limit_bytes = least.round_count ? least.best.peak_bytes / 32 * 31 : 0;
-    as_search_price(&least, 2, least.round_count % 8 == 7);
-  } while (least.round_count < SQUEEZE_ROUNDS && !as_search_is_late(&least));
-  least.limit_bytes = 0;
-  as_search_exhaust(&least);
-  if (blocks)
-    untie(blocks, least.best.choice, search->trial);
-  as_search_offer(search, blocks ? search->trial : least.best.choice);
+    as_search_sweep(least, 4);
+    as_search_round(least, false);
+    int64_t peak_bytes = least->best.peak_bytes;
+    least->limit_bytes = AS_MAX(peak_bytes - peak_bytes / 256 - 1, 0);
+    double total = as_prices_total(&least->prices);
+    double wanted = exp2(0.5 * least->round_count - 2) * (AS_MIN(least->best.cost, 1e18) + 1) /
+                    ((double)peak_bytes + 1);
+    if (total > 0)
+      as_prices_scale(&least->prices, &least->prices, wanted / total);
+  } while (least->round_count < SQUEEZE_ROUNDS && !as_search_is_late(least));
+  least->limit_bytes = 0;
+  as_search_exhaust(least);
+}
+
+void as_search_squeeze(AsSearch *search) {
+  if (search->squeezed)
+    return;
+  AsSearch least;
+  as_search_init(&least, search->job, search->job->blocks, 0, 0);
+  lower_peak(&least);
+  search->squeezed = AS_NEW(&search->arena, int32_t, search->net->node_count);
+  as_blocks_untie(least.blocks, search->net->node_count, least.best.choice, search->squeezed);
   as_arena_release(&least.arena);
+  as_search_blend(search, search->squeezed, search->best.choice);
+  as_search_offer(search, search->squeezed);
 }
 
 bool as_search_advance(AsSearch *search, int round_count, int sweep_count) {
   for (int round = 0; round < round_count; round++) {
-    as_search_price(search, sweep_count, round % 4 == 3);
-    if (as_search_is_close(search) || as_search_is_late(search))
+    as_search_sweep(search, sweep_count);
+    if (as_search_is_close(search) || as_search_is_hopeless(search) || as_search_is_late(search))
       return false;
-    for (int i = 0; i < 4; i++)
+    as_search_round(search, round % 4 == 3);
+    for (int i = 0; i < 4 && !as_search_is_close(search); i++)
       as_search_improve(search);
   }
-  return true;
+  return !as_search_is_close(search);
 }

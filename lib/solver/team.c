@@ -59,7 +59,7 @@ static bool take_part(Team *team, AsSearch *search, int64_t round_count, int swe
 }
 
 static void *run_member(void *argument) {
-  static const int sweep_counts[] = {4, 8, 1, 24, 2};
+  static const int sweep_counts[] = {8, 16, 2, 48, 4};
   const Member *member = argument;
   Team *team = member->team;
   bool going = true, stays = member->index % 2 == 0;
@@ -98,12 +98,12 @@ void as_search_in_team(AsSearch *search) {
     // If a thread cannot start, the others carry on without it.
     members[i].started = pthread_create(&members[i].thread, NULL, run_member, &members[i]) == 0;
   }
-  if (take_part(&team, search, FIRST_LIFE_ROUNDS / 2, 2, true) && !as_search_succeeded(search))
+  if (take_part(&team, search, FIRST_LIFE_ROUNDS / 2, 4, true) && !as_search_succeeded(search))
     as_search_squeeze(search);
   if (as_search_exhaust(search))
     meet(&team, search, false, true);
   else
-    take_part(&team, search, INT64_MAX / 2, 2, true);
+    take_part(&team, search, INT64_MAX / 2, 4, true);
   for (int i = 1; i < MAX_MEMBERS; i++)
     if (members[i].started)
       pthread_join(members[i].thread, NULL);

@@ -132,6 +132,7 @@ static void count_usages(void *context, const int32_t *choice, int64_t *bytes_by
 // Adds a buffer, which no usage shows, for each edge whose ends disagree.
 static void count_buffers_too(void *context, const int32_t *choice, int64_t *bytes_by_time) {
   const AsProblem *problem = context;
+  CU_ASSERT(cost_of(problem, choice) < INFINITY);
   count_usages(context, choice, bytes_by_time);
   for (const AsProblemEdge *e = problem->edges; e < problem->edges + problem->edge_count; e++)
     if (choice[e->from] != choice[e->to])
@@ -174,7 +175,8 @@ static AsSolution solve(AsProblem *problem, AsSolveOptions options, bool buffers
   options.context = problem;
   AsSolution solution = as_solve(problem, &options, arena);
   double cost = cost_of(problem, solution.choice);
-  CU_ASSERT_EQUAL(solution.peak_bytes, peak_of(problem, solution.choice, buffers));
+  CU_ASSERT_EQUAL(solution.peak_bytes,
+                  peak_of(problem, solution.choice, buffers && cost < INFINITY));
   CU_ASSERT_EQUAL(solution.status == AS_SOLVE_FORBIDDEN, cost == INFINITY);
   if (solution.status != AS_SOLVE_FORBIDDEN) {
     CU_ASSERT_EQUAL(solution.cost, cost);
