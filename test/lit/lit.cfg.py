@@ -1,0 +1,22 @@
+"""Run as: lit test/lit -Dbuild=DIRECTORY."""
+
+from pathlib import Path
+
+import lit.formats
+
+config = globals()["config"]
+parameters = globals()["lit_config"].params
+
+here = Path(__file__).parent
+build = Path(parameters.get("build", here.parent.parent / "build")).resolve()
+llvm = Path(parameters.get("llvm", "/usr/lib/llvm-22"))
+
+config.name = "autoshard"
+config.test_format = lit.formats.ShTest(execute_external=False)
+config.suffixes = [".mlir", ".test"]
+config.test_source_root = str(here)
+config.test_exec_root = str(build / "test" / "lit")
+config.environment["PATH"] = f"{build / 'bin'}:{llvm / 'bin'}:{config.environment['PATH']}"
+# A sanitizer's report must not pass for the exit status of bad input.
+config.environment["ASAN_OPTIONS"] = "abort_on_error=1"
+config.environment["UBSAN_OPTIONS"] = "abort_on_error=1"
