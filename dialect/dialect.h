@@ -8,6 +8,7 @@
 #define AS_PREFIX "autoshard."
 
 #define AS_OP_RESHARD "autoshard.reshard"
+#define AS_OP_WAIT "autoshard.wait"
 #define AS_OP_LOCAL_SIZE "autoshard.local_size"
 #define AS_OP_LOCAL_OFFSET "autoshard.local_offset"
 
@@ -26,6 +27,7 @@
 #define AS_ATTR_COST "autoshard.cost_seconds"
 #define AS_ATTR_BOUND "autoshard.bound_seconds"
 #define AS_ATTR_PER_RANK "autoshard.per_rank"
+#define AS_ATTR_SCHEDULED "autoshard.scheduled"
 // In the per-rank program.
 #define AS_ATTR_WHOLE "autoshard.whole"
 #define AS_ATTR_SECONDS "autoshard.seconds"

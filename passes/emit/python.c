@@ -1,12 +1,13 @@
 // Writes the per-rank program as one Python file: tables of arguments and results, the program as
-// a function with a statement for each op, and then a copy of the runtime.
+// a function with a statement for each op, and then a copy of the runtime. A program that takes
+// tangents is two functions, `forward` and `backward`, and `program` calls both.
 //
 // Every variable ends in a number of its own, so none can hide a name that the program calls.
 
 #include "dialect/vocabulary.h"
 #include "lib/placement_text.h"
 #include "passes/emit/emit.h"
-#include "passes/figures.h"
+#include "passes/schedule/cut.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -15,27 +16,18 @@
 extern const char as_runtime_mesh[], as_runtime_kernels[], as_runtime_launch[];
 
 typedef struct {
-  const char *name;
-  MlirOperation last_user; // null for an argument, which the caller holds anyway
-} Variable;
-
-typedef struct {
   AsPass *pass;
   AsArena *arena;
   const AsMesh *mesh;
   AsText *text;
-  MlirOperation function;
-  AsSignature signature;
-  AsMap variables; // by value
-  AsMap stems;     // how many variables have each
+  AsListing listing;
+  const char **names; // by value
+  int *last_users;    // by value: the op after which it is deleted, or AS_NONE
+  AsMap stems;        // how many variables have each
   MlirAttribute module;
 } Emitter;
 
-static Variable *variable_of(const Emitter *e, MlirValue value) {
-  return as_map_find(&e->variables, (const void *)&value.ptr, sizeof value)->pointer;
-}
-
-static void name_value(Emitter *e, MlirValue value, MlirStringRef hint, MlirOperation op) {
+static const char *make_name(Emitter *e, MlirStringRef hint) {
   char *stem = as_arena_format(e->arena, "_%.*s", (int)AS_MIN(hint.length, 100), hint.data);
   for (char *c = stem; *c; c++)
     if (!isascii(*c) || !isalnum((unsigned char)*c))
@@ -44,9 +36,7 @@ static void name_value(Emitter *e, MlirValue value, MlirStringRef hint, MlirOper
   if (!isalpha((unsigned char)*stem))
     stem = as_arena_format(e->arena, "v%s", stem);
   int64_t number = as_map_insert(&e->stems, e->arena, stem, strlen(stem), NULL)->integer++;
-  Variable variable = {as_arena_format(e->arena, "%s_%" PRId64, stem, number), op};
-  as_map_insert(&e->variables, e->arena, (const void *)&value.ptr, sizeof value, NULL)->pointer =
-      as_arena_copy(e->arena, &variable, 1, sizeof variable);
+  return as_arena_format(e->arena, "%s_%" PRId64, stem, number);
 }
 
 // "aten.add.Tensor" gives "add".
@@ -57,20 +47,33 @@ static MlirStringRef short_name(MlirOperation op) {
   return mlirStringRefCreate(start, (size_t)((stop ? stop : end) - start));
 }
 
-static void name_values(Emitter *e, MlirBlock body) {
-  for (int i = 0; i < e->signature.counts[AS_ARGUMENT]; i++)
-    name_value(e, mlirBlockGetArgument(body, i),
-               as_ref(e->signature.slots[AS_ARGUMENT][i].names.items[0]), (MlirOperation){NULL});
-  AS_EACH_OP(op, body) {
-    for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++) {
-      Variable *variable = variable_of(e, mlirOperationGetOperand(op, i));
-      if (!mlirOperationIsNull(variable->last_user))
-        variable->last_user = op;
-    }
-    for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++) {
-      MlirValue result = mlirOperationGetResult(op, i);
-      bool is_tensor = mlirTypeIsAShaped(mlirValueGetType(result));
-      name_value(e, result, short_name(op), is_tensor ? op : (MlirOperation){NULL});
+static void name_values(Emitter *e) {
+  const AsListing *listing = &e->listing;
+  e->names = AS_NEW(e->arena, const char *, listing->value_count);
+  for (int i = 0; i < listing->value_count; i++) {
+    int producer = listing->values[i].producer;
+    e->names[i] = make_name(e, producer == AS_NONE
+                                   ? as_ref(listing->signature.slots[AS_ARGUMENT][i].names.items[0])
+                                   : short_name(listing->ops[producer].op));
+  }
+}
+
+// Arguments, which the caller holds anyway, sizes and results are never deleted.
+static void find_last_users(Emitter *e) {
+  const AsListing *listing = &e->listing;
+  e->last_users = AS_NEW(e->arena, int, listing->value_count);
+  for (int i = 0; i < listing->value_count; i++)
+    e->last_users[i] = mlirTypeIsAShaped(mlirValueGetType(listing->values[i].value))
+                           ? listing->values[i].producer
+                           : AS_NONE;
+  for (int i = 0; i < listing->signature.counts[AS_RESULT]; i++)
+    e->last_users[listing->results[i]] = AS_NONE;
+  for (int index = 0; index < listing->op_count; index++) {
+    const AsListedOp *op = &listing->ops[index];
+    for (int i = 0; i < op->operand_count; i++) {
+      int *last = &e->last_users[op->operands[i]];
+      if (*last != AS_NONE && (op->backward || !listing->ops[*last].backward))
+        *last = index;
     }
   }
 }
@@ -110,14 +113,14 @@ static void write_table(Emitter *e, AsSide side) {
                            : "# name, role, index among the outputs, argument, dtype, shape, "
                              "placement\nRESULTS = [\n");
   int next_index = 0;
-  for (int i = 0; i < e->signature.counts[side]; i++) {
-    const AsSlot *slot = &e->signature.slots[side][i];
+  for (int i = 0; i < e->listing.signature.counts[side]; i++) {
+    const AsSlot *slot = &e->listing.signature.slots[side][i];
     as_text_put(e->text, "    (");
     as_text_quote(e->text, slot->names.items[0], strlen(slot->names.items[0]));
     as_text_print(e->text, ", \"%s\", ", slot->role_name);
     bool counts = side == AS_ARGUMENT ? !as_role_is_state(slot->role) : slot->role != AS_UPDATE;
     const char *attribute = side == AS_ARGUMENT ? AS_ATTR_INPUT : AS_ATTR_OUTPUT;
-    write_index(e, as_attribute_integer(as_function_get(e->function, side, i, attribute),
+    write_index(e, as_attribute_integer(as_function_get(e->listing.function, side, i, attribute),
                                         counts ? next_index++ : AS_NONE));
     if (side == AS_RESULT)
       write_index(e, slot->of);
@@ -128,17 +131,12 @@ static void write_table(Emitter *e, AsSide side) {
   as_text_put(e->text, "]\n");
 }
 
-static bool write_step(Emitter *e, MlirOperation op, const AsPythonStatement *statement) {
-  AsStep step;
-  AsLayouts *layouts;
-  if (!as_dialect_read_step(&step, &layouts, op, e->pass->machine, e->pass->diag))
-    return false;
-  as_text_print(e->text, "%s = mesh.%s(%s, \"%s\", ", statement->results[0],
-                as_step_names[step.kind], statement->operands[0],
-                as_axes_format(e->mesh, step.axes, e->arena));
-  write_layouts(e, layouts, step.from, step.to);
+static void write_step(Emitter *e, const AsListedOp *op) {
+  as_text_print(e->text, "%s = mesh.%s(%s, \"%s\", ", e->names[op->first_result],
+                as_step_names[op->step->kind], e->names[op->operands[0]],
+                as_axes_format(e->mesh, op->step->axes, e->arena));
+  write_layouts(e, op->layouts, op->step->from, op->step->to);
   as_text_put(e->text, ")");
-  return true;
 }
 
 // A size is the product of the factors' local sizes, and an offset the sum of their offsets, each
@@ -185,61 +183,140 @@ static void write_heading(Emitter *e, MlirOperation op) {
   as_text_put(e->text, path.length ? "\n" : "of the model\n");
 }
 
-static bool write_op(Emitter *e, MlirOperation op) {
-  int operand_count = (int)mlirOperationGetNumOperands(op);
-  int count = operand_count + (int)mlirOperationGetNumResults(op);
-  Variable **variables = AS_NEW(e->arena, Variable *, count);
-  const char **names = AS_NEW(e->arena, const char *, count);
-  for (int i = 0; i < count; i++) {
-    variables[i] =
-        variable_of(e, i < operand_count ? mlirOperationGetOperand(op, i)
-                                         : mlirOperationGetResult(op, i - operand_count));
-    names[i] = variables[i]->name;
+static bool write_statement(Emitter *e, const AsListedOp *op) {
+  if (op->step) {
+    write_step(e, op);
+    return true;
   }
-  AsPythonStatement statement = {e->text, names, names + operand_count, e->arena, e->pass->diag};
-  const AsVocabulary *vocabulary = as_vocabulary_find(op);
+  if (as_op_is(op->op, AS_OP_LOCAL_SIZE) || as_op_is(op->op, AS_OP_LOCAL_OFFSET))
+    return write_extent(e, op->op, e->names[op->first_result]);
+  const AsVocabulary *vocabulary = as_vocabulary_find(op->op);
+  if (!vocabulary || !vocabulary->write_python)
+    return as_diag_error(e->pass->diag, as_op_place(op->op, e->arena),
+                         "'%s' has no form in PyTorch", as_ref_copy(as_op_name(op->op), e->arena));
+  const char **operands = AS_NEW(e->arena, const char *, op->operand_count);
+  for (int i = 0; i < op->operand_count; i++)
+    operands[i] = e->names[op->operands[i]];
+  AsPythonStatement statement = {e->text, operands, e->names + op->first_result, e->arena,
+                                 e->pass->diag};
+  return vocabulary->write_python(op->op, &statement);
+}
 
-  write_heading(e, op);
-  as_text_put(e->text, "    ");
-  bool ok;
-  if (as_dialect_step_kind(op) >= 0)
-    ok = write_step(e, op, &statement);
-  else if (as_op_is(op, AS_OP_LOCAL_SIZE) || as_op_is(op, AS_OP_LOCAL_OFFSET))
-    ok = write_extent(e, op, names[0]);
-  else if (vocabulary && vocabulary->write_python)
-    ok = vocabulary->write_python(op, &statement);
-  else
-    ok = as_diag_error(e->pass->diag, as_op_place(op, e->arena), "'%s' has no form in PyTorch",
-                       as_ref_copy(as_op_name(op), e->arena));
-
+// Ends a statement made of `count` ops, and deletes the values that they were the last to use.
+static void write_deletions(Emitter *e, int first, int count) {
   const char *separator = "\n    del ";
-  for (int i = 0; i < count; i++)
-    if (variables[i]->last_user.ptr == op.ptr) {
-      as_text_print(e->text, "%s%s", separator, names[i]);
-      variables[i]->last_user.ptr = NULL;
+  for (int index = first; index < first + count; index++) {
+    const AsListedOp *op = &e->listing.ops[index];
+    for (int i = 0; i < op->operand_count + op->result_count; i++) {
+      int value =
+          i < op->operand_count ? op->operands[i] : op->first_result + i - op->operand_count;
+      if (e->last_users[value] != index)
+        continue;
+      as_text_print(e->text, "%s%s", separator, e->names[value]);
+      e->last_users[value] = AS_NONE;
       separator = ", ";
     }
+  }
   as_text_put(e->text, "\n");
-  return ok;
+}
+
+static bool write_ops(Emitter *e, bool backward) {
+  for (int index = 0; index < e->listing.op_count; index++) {
+    const AsListedOp *op = &e->listing.ops[index];
+    if (op->backward != backward)
+      continue;
+    write_heading(e, op->op);
+    as_text_put(e->text, "    ");
+    if (!write_statement(e, op))
+      return false;
+    write_deletions(e, index, 1);
+  }
+  return true;
+}
+
+typedef enum { WHOLE, FORWARD, BACKWARD } Part;
+
+static bool is_in_part(const Emitter *e, AsSide side, int index, Part part) {
+  int role = e->listing.signature.slots[side][index].role;
+  bool backward = side == AS_ARGUMENT ? role == AS_TANGENT : role == AS_GRADIENT;
+  return part == WHOLE || backward == (part == BACKWARD);
+}
+
+// Writes the variables of a part's arguments or results, one to a line.
+static void write_variables(Emitter *e, AsSide side, Part part, int indent) {
+  for (int i = 0; i < e->listing.signature.counts[side]; i++)
+    if (is_in_part(e, side, i, part))
+      as_text_print(e->text, "%*s%s,\n", indent, "",
+                    e->names[side == AS_ARGUMENT ? i : e->listing.results[i]]);
+}
+
+static void write_definition(Emitter *e, const char *name, Part part) {
+  as_text_print(e->text, "\n\ndef %s(\n    mesh,\n%s", name,
+                part == BACKWARD ? "    saved,\n" : "");
+  write_variables(e, AS_ARGUMENT, part, 4);
+  as_text_put(e->text, "):\n");
+}
+
+// Writes the variables that the backward pass takes from the forward pass.
+static void write_saved(Emitter *e) {
+  const AsListing *listing = &e->listing;
+  bool *used = AS_NEW(e->arena, bool, listing->value_count);
+  for (int i = 0; i < listing->signature.counts[AS_RESULT]; i++)
+    used[listing->results[i]] |= is_in_part(e, AS_RESULT, i, BACKWARD);
+  for (const AsListedOp *op = listing->ops; op < listing->ops + listing->op_count; op++)
+    for (int i = 0; op->backward && i < op->operand_count; i++)
+      used[op->operands[i]] = true;
+  for (int value = 0; value < listing->value_count; value++) {
+    int producer = listing->values[value].producer;
+    if (used[value] && (producer == AS_NONE ? is_in_part(e, AS_ARGUMENT, value, FORWARD)
+                                            : !listing->ops[producer].backward))
+      as_text_print(e->text, "        %s,\n", e->names[value]);
+  }
+}
+
+static void write_join(Emitter *e) {
+  write_definition(e, "program", WHOLE);
+  as_text_put(e->text, "    outputs, saved = forward(\n        mesh,\n");
+  write_variables(e, AS_ARGUMENT, FORWARD, 8);
+  as_text_put(e->text, "    )\n    gradients = backward(\n        mesh,\n        saved,\n");
+  write_variables(e, AS_ARGUMENT, BACKWARD, 8);
+  as_text_put(e->text, "    )\n    return (\n");
+  int counts[2] = {0};
+  for (int i = 0; i < e->listing.signature.counts[AS_RESULT]; i++) {
+    bool backward = is_in_part(e, AS_RESULT, i, BACKWARD);
+    as_text_print(e->text, "        %s[%d],\n", backward ? "gradients" : "outputs",
+                  counts[backward]++);
+  }
+  as_text_put(e->text, "    )\n");
+}
+
+static bool write_function(Emitter *e, const char *name, Part part) {
+  write_definition(e, name, part);
+  if (part == BACKWARD) {
+    as_text_put(e->text, "    [\n");
+    write_saved(e);
+    as_text_put(e->text, "    ] = saved\n    saved.clear()\n");
+  }
+  if (!write_ops(e, part == BACKWARD))
+    return false;
+  as_text_put(e->text, "    return (\n");
+  write_variables(e, AS_RESULT, part, 8);
+  if (part == FORWARD) {
+    as_text_put(e->text, "    ), [\n");
+    write_saved(e);
+  }
+  as_text_put(e->text, part == FORWARD ? "    ]\n" : "    )\n");
+  return true;
 }
 
 static bool write_program(Emitter *e) {
-  MlirBlock body = as_op_body(e->function);
-  MlirOperation terminator = mlirBlockGetTerminator(body);
-  name_values(e, body);
-  as_text_put(e->text, "\n\ndef program(\n    mesh,\n");
-  for (int i = 0; i < e->signature.counts[AS_ARGUMENT]; i++)
-    as_text_print(e->text, "    %s,\n", variable_of(e, mlirBlockGetArgument(body, i))->name);
-  as_text_put(e->text, "):\n");
-  AS_EACH_OP(op, body) {
-    if (op.ptr != terminator.ptr && !write_op(e, op))
-      return false;
-  }
-  as_text_put(e->text, "    return (\n");
-  for (int i = 0; i < e->signature.counts[AS_RESULT]; i++)
-    as_text_print(e->text, "        %s,\n",
-                  variable_of(e, mlirOperationGetOperand(terminator, i))->name);
-  as_text_put(e->text, "    )\n");
+  name_values(e);
+  find_last_users(e);
+  if (!as_cut_is_needed(&e->listing.signature))
+    return write_function(e, "program", WHOLE);
+  if (!write_function(e, "forward", FORWARD) || !write_function(e, "backward", BACKWARD))
+    return false;
+  write_join(e);
   return true;
 }
 
@@ -271,10 +348,10 @@ static void write_head(Emitter *e) {
 
 bool as_emit_python(AsPass *pass, AsText *text) {
   Emitter e = {pass, &pass->arena, &pass->machine->mesh, text};
-  AsFigures figures;
-  if (!as_pass_find_main(pass, &e.function) || !as_figures_compute(&figures, pass, e.function))
+  MlirOperation function;
+  if (!as_pass_find_main(pass, &function) || !as_listing_read(&e.listing, pass, function) ||
+      !as_cut_find(&e.listing, pass))
     return false;
-  e.signature = figures.signature;
   write_head(&e);
   write_table(&e, AS_ARGUMENT);
   write_table(&e, AS_RESULT);

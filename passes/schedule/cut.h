@@ -1,0 +1,12 @@
+// Where the forward pass of a per-rank program ends and its backward pass begins.
+
+#pragma once
+
+#include "passes/schedule/listing.h"
+
+// Whether the function takes tangents, and so runs as two calls.
+bool as_cut_is_needed(const AsSignature *signature);
+
+// Sets `backward` on each op of the listing. No forward op uses a result of a backward one. Fails
+// if a result other than a gradient depends on a tangent.
+bool as_cut_find(AsListing *listing, AsPass *pass);

@@ -1,0 +1,43 @@
+// A per-rank function read into arrays and checked, for whatever measures, reorders or emits it.
+
+#pragma once
+
+#include "passes/signature.h"
+
+// Values are numbered in order, the arguments first.
+typedef struct {
+  MlirValue value;
+  int producer;  // an op, or AS_NONE for an argument
+  int base;      // the value whose memory this is: itself, unless it is a view or was waited for
+  int64_t bytes; // of a base, on the fullest rank
+} AsListedValue;
+
+typedef struct {
+  MlirOperation op;
+  int operand_count, result_count;
+  int *operands; // its own, then the values that its regions capture
+  int first_result;
+  const AsStep *step; // NULL unless it is a step of a reshard
+  AsLayouts *layouts; // of a step
+  bool aliases, is_wait;
+  bool backward;  // see cut.h
+  double seconds; // on the device's compute stream
+  int64_t scratch_bytes;
+} AsListedOp;
+
+typedef struct {
+  MlirOperation function;
+  AsSignature signature;
+  bool scheduled;
+  int op_count, value_count;
+  AsListedOp *ops; // all but the return
+  AsListedValue *values;
+  int *results;
+} AsListing;
+
+// Also checks each step of each reshard.
+bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function);
+
+static inline bool as_listed_is_collective(const AsListedOp *op) {
+  return op->step && op->step->kind < AS_COLLECTIVE_COUNT;
+}
