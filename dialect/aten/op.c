@@ -7,9 +7,16 @@
 #include <math.h>
 #include <string.h>
 
-static const AsAtenRow *const tables[] = {
-    as_aten_shape_rows, as_aten_matmul_rows, as_aten_pointwise_rows,   as_aten_reduction_rows,
-    as_aten_loss_rows,  as_aten_index_rows,  as_aten_constructor_rows, as_aten_attention_rows,
+const AsAtenTable as_aten_tables[] = {
+    {"Views and copies", as_aten_shape_rows},
+    {"Products", as_aten_matmul_rows},
+    {"Pointwise", as_aten_pointwise_rows},
+    {"Reductions", as_aten_reduction_rows},
+    {"Losses", as_aten_loss_rows},
+    {"Indexing", as_aten_index_rows},
+    {"Constructors", as_aten_constructor_rows},
+    {"Attention", as_aten_attention_rows},
+    {0},
 };
 
 static bool lists_name(const char *names, const char *name, size_t length) {
@@ -24,8 +31,8 @@ const AsAtenRow *as_aten_find_row(MlirStringRef op_name) {
   size_t prefix = strlen("aten.");
   if (!as_ref_starts(op_name, "aten.") || op_name.length == prefix)
     return NULL;
-  for (int t = 0; t < AS_COUNT(tables); t++)
-    for (const AsAtenRow *row = tables[t]; row->names; row++)
+  for (const AsAtenTable *table = as_aten_tables; table->rows; table++)
+    for (const AsAtenRow *row = table->rows; row->names; row++)
       if (lists_name(row->names, op_name.data + prefix, op_name.length - prefix))
         return row;
   return NULL;

@@ -50,6 +50,12 @@ extern const AsAtenRow as_aten_pointwise_rows[], as_aten_shape_rows[], as_aten_m
     as_aten_reduction_rows[], as_aten_loss_rows[], as_aten_index_rows[], as_aten_constructor_rows[],
     as_aten_attention_rows[];
 
+typedef struct {
+  const char *title;
+  const AsAtenRow *rows;
+} AsAtenTable;
+extern const AsAtenTable as_aten_tables[]; // ends in a zeroed entry
+
 // Returns NULL if no row has the op.
 const AsAtenRow *as_aten_find_row(MlirStringRef op_name);
 

@@ -1,0 +1,160 @@
+"""Checks every strategy of some calls against the unsharded op.
+
+The strategies of all the calls become the ops of one function, with every placement given. The
+partition pass gives each its local form, and the emitted Python runs on simulated ranks.
+"""
+
+import functools
+import itertools
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from calls import Call, module_text
+from simulation import Simulation
+
+from autoshard.compiler import find_compiler
+from autoshard.reference import describe_difference, find_tolerance
+from autoshard.runtime.launch import Argument, Result
+from autoshard.verify import load_program
+
+
+class Row(NamedTuple):
+    table: str
+    names: list[str]
+    notation: str
+    linear: str
+    additive: bool
+    has_local_form: bool
+
+
+class Strategy(NamedTuple):
+    call: Call
+    random: bool
+    scratch_bytes: int
+    placements: list[str]
+
+    def __str__(self):
+        return f"{self.call} as {' | '.join(self.placements)}"
+
+
+def _run_tool(name, text=None, options=()):
+    with tempfile.NamedTemporaryFile("w", suffix=".mlir") as file:
+        file.write(text or "")
+        file.flush()
+        command = [Path(find_compiler()).with_name(name), *[file.name] * bool(text), *options]
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[:2000]
+    return done.stdout
+
+
+@functools.cache
+def list_rows():
+    lines = (line.split("\t") for line in _run_tool("autoshard-rules").splitlines())
+    return [
+        Row(table, names.split(), notation, linear, additive == "1", local == "1")
+        for table, names, notation, linear, additive, local in lines
+    ]
+
+
+def list_strategies(calls, mesh):
+    """A call that has no rule has no strategy."""
+    listed = _run_tool("autoshard-rules", module_text(mesh, [(call, None) for call in calls]))
+    return [
+        Strategy(calls[int(number)], random == "1", int(scratch), placements)
+        for number, random, scratch, *placements in map(str.split, listed.splitlines())
+    ]
+
+
+def partition(strategies, mesh, *options):
+    text = module_text(mesh, [(strategy.call, strategy.placements) for strategy in strategies])
+    return _run_tool("autoshard-opt", text, ["--autoshard-partition", *options])
+
+
+def find_unsplit(calls):
+    """Describes each call with no rule, or a dimension that stays whole for no stated reason."""
+    strategies = list_strategies(calls, "x=2")
+    faults = [f"{call} has no rule" for call in set(calls) - {each.call for each in strategies}]
+    for call, group in itertools.groupby(strategies, lambda strategy: strategy.call):
+        placements = zip(*(strategy.placements for strategy in group), strict=True)
+        tensors = zip([*call.operands, *call.results], placements, strict=True)
+        for number, (tensor, texts) in enumerate(tensors):
+            split = set(map(int, re.findall(r"S\((\d+)", " ".join(texts))))
+            faults += [
+                f"{call}: nothing splits dimension {dim} of tensor {number}"
+                for dim, size in enumerate(tensor.shape)
+                if size > 1 and dim not in split and not (call.whole and size % 2)
+            ]
+    return faults
+
+
+def find_faults(strategies, mesh):
+    """Describes each strategy that fails or gives a wrong result."""
+    try:
+        return list(_compare(strategies, mesh))
+    except Exception as error:
+        if len(strategies) == 1:
+            return [f"{strategies[0]} on {mesh}: {type(error).__name__}: {error}"]
+        half = len(strategies) // 2
+        faults = find_faults(strategies[:half], mesh) or find_faults(strategies[half:], mesh)
+        if not faults:
+            raise
+        return faults
+
+
+def _compare(strategies, mesh):
+    names = load_program(partition(strategies, mesh, "--emit=python"))
+    ranks = Simulation(names)
+    operands = (operand for strategy in strategies for operand in strategy.call.operands)
+    slots = (Argument(*row) for row in names["ARGUMENTS"])
+    distribute = functools.cache(ranks.distribute)
+    parts = [
+        distribute(whole, slot.shape, slot.placement)
+        for whole, slot in zip(operands, slots, strict=True)
+    ]
+    by_rank = ranks.run([[part[rank] for part in parts] for rank in range(len(ranks.meshes))])
+
+    results = zip(names["RESULTS"], zip(*by_rank, strict=True), strict=True)
+    tolerance = functools.cache(find_tolerance)
+    for strategy in strategies:
+        for index, whole in enumerate(strategy.call.results):
+            row, terms = next(results)
+            slot = Result(*row)
+            expected = distribute(whole, slot.shape, re.sub(r"P\(\w+\)", "R", slot.placement))
+            entries = slot.placement.split(",")
+            shards = [ranks.reduce(terms, rank, entries) for rank in range(len(terms))]
+            if strategy.random or index in strategy.call.opaque:
+                fault = _check_layout(shards, expected)
+                if strategy.random and not fault:
+                    fault = _check_draws(ranks, shards, entries)
+            else:
+                faults = (
+                    describe_difference(shard, part, tolerance(whole))
+                    for shard, part in zip(shards, expected, strict=True)
+                    if shard.dtype != part.dtype or not shard.equal(part)
+                )
+                fault = next(filter(None, faults), None)
+            if fault:
+                yield f"{strategy} on {mesh}: result {index} {fault}"
+
+
+def _check_layout(shards, expected):
+    for shard, part in zip(shards, expected, strict=True):
+        if (shard.dtype, shard.shape) != (part.dtype, part.shape):
+            return f"is {shard.dtype} {list(shard.shape)}, not {part.dtype} {list(part.shape)}"
+    return None
+
+
+def _check_draws(ranks, shards, entries):
+    """Samples of random ops have uniform operands, so only the draws can tell shards apart."""
+    places = [
+        [index for index, entry in zip(at, entries, strict=True) if entry[0] == "S"]
+        for at in ranks.coordinates
+    ]
+    for (a, a_place), (b, b_place) in itertools.combinations(zip(shards, places, strict=True), 2):
+        if a.numel() and torch.equal(a, b) != (a_place == b_place):
+            return "differs between replicas" if a_place == b_place else "is alike on two shards"
+    return None

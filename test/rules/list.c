@@ -1,0 +1,63 @@
+// Tells the rule checker what there is to check, as lines of fields between tabs.
+//
+//     autoshard-rules         each row of the ATen table
+//     autoshard-rules FILE    each strategy of each op in the module's first function
+
+#include "dialect/aten/op.h"
+#include "passes/function.h"
+
+#include <inttypes.h>
+
+// Table, names, notation, linear operands, whether they add, whether there is a local form.
+static void list_rows(void) {
+  for (const AsAtenTable *table = as_aten_tables; table->rows; table++)
+    for (const AsAtenRow *row = table->rows; row->names; row++)
+      printf("%s\t%s\t%s\t%s\t%d\t%d\n", table->title, row->names,
+             row->notation ? row->notation : "", row->linear ? row->linear : "", row->additive,
+             row->localize || row->once);
+}
+
+// Op number, whether it is random, scratch bytes, and a placement for each tensor.
+static void list_strategies(AsPass *pass, int number, const AsRule *rule) {
+  const AsStrategies *list = as_strategies_list(rule, NULL, pass->machine);
+  for (int s = 0; s < list->count; s++) {
+    printf("%d\t%d\t%" PRId64, number, rule->random, list->scratch_bytes[s]);
+    for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
+      printf("\t%s", as_layouts_text(as_machine_layouts(pass->machine, as_rule_shape(rule, tensor)),
+                                     list->layouts[tensor][s]));
+    printf("\n");
+  }
+}
+
+static bool list_module(MlirOperation module, AsDiag *diag) {
+  AsHost host = {diag};
+  AsPass pass;
+  MlirOperation entry;
+  AsFunction function;
+  bool ok = as_pass_begin(&pass, module, &host) && as_pass_find_main(&pass, &entry) &&
+            as_function_read(&function, &pass, entry);
+  for (int i = 0; ok && i < function.graph.op_count; i++)
+    if (function.ops[i].vocabulary)
+      list_strategies(&pass, i, function.graph.ops[i].rule);
+  as_pass_end(&pass);
+  return ok;
+}
+
+int main(int argc, char **argv) {
+  if (argc < 2) {
+    list_rows();
+    return 0;
+  }
+  AsDiag diag = {0};
+  MlirContext context = mlirContextCreateWithThreading(false);
+  MlirModule module = {NULL};
+  if (as_dialect_load(context))
+    module = mlirModuleCreateParseFromFile(context, as_ref(argv[1]));
+  bool ok = !mlirModuleIsNull(module) && list_module(mlirModuleGetOperation(module), &diag);
+  if (!mlirModuleIsNull(module))
+    mlirModuleDestroy(module);
+  mlirContextDestroy(context);
+  as_diag_flush(&diag, "autoshard-rules", stderr);
+  as_diag_release(&diag);
+  return !ok;
+}
