@@ -9,7 +9,12 @@
 #include <math.h>
 #include <string.h>
 
-enum { REGION_SWEEPS = 8, MAX_REGION_NODES = 2000 };
+enum {
+  REGION_SWEEPS = 8,
+  MAX_REGION_NODES = 2000,
+  MAX_BRANCHED_NODES = 28,
+  SMALL_PROBLEM_NODES = 1000
+};
 
 static double uniform(AsSearch *search) {
   return (double)(as_random_next(&search->random) >> 11) * 0x1p-53;
@@ -70,6 +75,17 @@ static void solve_region(AsSearch *search, int seed, int size) {
   search->work += passes * region->count * (net->sweep_work / net->node_count);
 }
 
+// In a small problem each node holds a large share of memory, and prices miss the best trades.
+static void branch_on_regions(AsSearch *search) {
+  AsRegion *region = &search->region;
+  int size = log_uniform(search, 6, MAX_BRANCHED_NODES);
+  as_region_clear(region);
+  for (int i = 0; i < size && region->count < size; i++)
+    as_region_grow(region, as_random_below(&search->random, search->net->node_count),
+                   log_uniform(search, 1, size - region->count + 1), &search->random);
+  as_search_branch(search, region);
+}
+
 void as_search_improve(AsSearch *search) {
   int node_count = search->net->node_count;
   if (!node_count)
@@ -83,4 +99,6 @@ void as_search_improve(AsSearch *search) {
     budget -= search->region.count;
   }
   as_search_blend(search, search->best.choice, search->trial);
+  if (node_count <= SMALL_PROBLEM_NODES)
+    branch_on_regions(search);
 }

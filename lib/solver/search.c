@@ -135,6 +135,7 @@ void as_search_sweep(AsSearch *search, int count) {
   for (int i = 0; i < count && (i == 0 || !as_search_is_late(search)); i++) {
     double bound = as_messages_sweep(&search->messages, &search->whole, !search->backward) - credit;
     search->backward = !search->backward;
+    search->latest_bound = bound;
     search->work += search->net->sweep_work;
     if (bound > search->bound) {
       search->bound = bound;
@@ -199,6 +200,10 @@ AsCandidate as_search_round(AsSearch *search, bool repair) {
   as_prices_adjust(&search->prices, measure(search, search->relaxed)->bytes_by_time,
                    search->limit_bytes, search->unit_price,
                    AS_MAX(2.0 / (search->round_count + 10), 0.01));
+  // No price removes bytes that only `measure` sees, so prices that chase those must be called
+  // back.
+  if (as_search_succeeded(search) && search->latest_bound < -2 * search->best.cost)
+    as_prices_scale(&search->prices, &search->bound_prices, 1);
   relaxed.choice = search->relaxed;
   return relaxed;
 }

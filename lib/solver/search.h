@@ -26,7 +26,7 @@ typedef struct {
   bool backward; // the direction of the next sweep
 
   AsCandidate best;
-  double bound;
+  double bound, latest_bound;
   AsPrices prices, bound_prices; // the present ones, and those that gave `bound`
   double unit_price;
   int32_t *relaxed;            // the cheapest choice known with memory priced and not limited
@@ -86,3 +86,6 @@ void as_search_improve(AsSearch *search);
 
 // Tries every choice that might beat the best, if there are few enough. Returns true if it did.
 bool as_search_exhaust(AsSearch *search);
+
+// Tries the choices that differ from the best within a region of a few nodes.
+void as_search_branch(AsSearch *search, const AsRegion *region);

@@ -5,23 +5,6 @@
 
 #include "lib/solver/stages.h"
 
-enum { FIRST_ROUNDS = 4, MAX_ROUNDS = 120 };
-
-// A few seconds of one core.
-#define MAX_WORK INT64_C(3000000000)
-
-static void search_alone(AsSearch *search) {
-  // Lifted messages often close the gap in one sweep.
-  if (search->job->blocks)
-    as_search_sweep(search, 1);
-  bool going = !as_search_is_close(search) && !as_search_is_hopeless(search);
-  for (int round = 0; going && round < MAX_ROUNDS; round += FIRST_ROUNDS) {
-    going = as_search_advance(search, FIRST_ROUNDS, 4) && search->work < MAX_WORK;
-    if (search->round_count > 24 && !as_search_succeeded(search))
-      as_search_squeeze(search);
-  }
-}
-
 // A peak that the limit's own search found might not be found again with that peak as the limit, so
 // when nothing fits the answer is the squeezed choice.
 static AsCandidate conclude(AsSearch *search) {
@@ -57,7 +40,7 @@ AsSolution as_solve(const AsProblem *problem, const AsSolveOptions *options, AsA
   if (options->time_limit_seconds > 0)
     as_search_in_team(&search);
   else
-    search_alone(&search);
+    as_search_in_pair(&search);
   AsCandidate answer = conclude(&search);
 
   AsSolution solution = {.status = AS_SOLVE_FITS,

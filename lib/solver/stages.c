@@ -67,14 +67,17 @@ void as_search_start_tied(AsSearch *search) {
 // The limit trails just under the least peak so far, which spreads the prices over the times that
 // matter. Their total climbs until cost only breaks ties.
 static void lower_peak(AsSearch *least) {
+  double wanted = 0;
   do {
+    int64_t last_peak_bytes = least->best.peak_bytes;
     as_search_sweep(least, 4);
     as_search_round(least, false);
     int64_t peak_bytes = least->best.peak_bytes;
     least->limit_bytes = AS_MAX(peak_bytes - peak_bytes / 256 - 1, 0);
     double total = as_prices_total(&least->prices);
-    double wanted = exp2(0.5 * least->round_count - 2) * (AS_MIN(least->best.cost, 1e18) + 1) /
-                    ((double)peak_bytes + 1);
+    double parity = (AS_MIN(least->best.cost, 1e18) + 1) / ((double)peak_bytes + 1);
+    wanted *= peak_bytes < last_peak_bytes - last_peak_bytes / 64 ? 1.4 : 2.5;
+    wanted = AS_MIN(AS_MAX(wanted, parity / 4), 1e4 * parity);
     if (total > 0)
       as_prices_scale(&least->prices, &least->prices, wanted / total);
   } while (least->round_count < SQUEEZE_ROUNDS && !as_search_is_late(least));
@@ -93,16 +96,4 @@ void as_search_squeeze(AsSearch *search) {
   as_arena_release(&least.arena);
   as_search_blend(search, search->squeezed, search->best.choice);
   as_search_offer(search, search->squeezed);
-}
-
-bool as_search_advance(AsSearch *search, int round_count, int sweep_count) {
-  for (int round = 0; round < round_count; round++) {
-    as_search_sweep(search, sweep_count);
-    if (as_search_is_close(search) || as_search_is_hopeless(search) || as_search_is_late(search))
-      return false;
-    as_search_round(search, round % 4 == 3);
-    for (int i = 0; i < 4 && !as_search_is_close(search); i++)
-      as_search_improve(search);
-  }
-  return !as_search_is_close(search);
 }

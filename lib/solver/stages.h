@@ -11,9 +11,8 @@ void as_search_start_tied(AsSearch *search);
 // limit, nor on anything else in `search`.
 void as_search_squeeze(AsSearch *search);
 
-// Alternates pricing and improvement until the gap closes, time runs out, or `round_count` rounds
-// pass. Returns false if more rounds would be of no use.
-bool as_search_advance(AsSearch *search, int round_count, int sweep_count);
+// Searches until the gap closes, progress stops or a count of work is spent.
+void as_search_in_pair(AsSearch *search);
 
 // Searches on several threads until the time limit, leaving the result in `search`.
 void as_search_in_team(AsSearch *search);

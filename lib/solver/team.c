@@ -5,8 +5,8 @@
 
 #include "lib/solver/stages.h"
 
+#include <sched.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { MAX_MEMBERS = 16, MEETING_ROUNDS = 8, FIRST_LIFE_ROUNDS = 64 };
 
@@ -49,12 +49,25 @@ static bool meet(Team *team, AsSearch *search, bool listen, bool finished) {
   return !finished;
 }
 
+// Returns false if more rounds would be of no use.
+static bool advance(AsSearch *search, int sweep_count) {
+  for (int round = 0; round < MEETING_ROUNDS; round++) {
+    as_search_sweep(search, sweep_count);
+    if (as_search_is_close(search) || as_search_is_hopeless(search) || as_search_is_late(search))
+      return false;
+    as_search_round(search, round % 4 == 3);
+    for (int i = 0; i < 4 && !as_search_is_close(search); i++)
+      as_search_improve(search);
+  }
+  return !as_search_is_close(search);
+}
+
 // Returns false if the team finished within `round_count` rounds.
 static bool take_part(Team *team, AsSearch *search, int64_t round_count, int sweep_count,
                       bool listen) {
   bool going = true;
   for (int64_t round = 0; going && round < round_count; round += MEETING_ROUNDS)
-    going = meet(team, search, listen, !as_search_advance(search, MEETING_ROUNDS, sweep_count));
+    going = meet(team, search, listen, !advance(search, sweep_count));
   return going;
 }
 
@@ -78,13 +91,17 @@ static void *run_member(void *argument) {
   return NULL;
 }
 
+static int count_cores(void) {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
 static int count_members(const AsJob *job) {
   const AsNetwork *net = &job->net;
   double bytes = 8.0 * (double)net->message_floats +
                  12.0 * (double)net->first_strategy[net->node_count] + 200.0 * net->node_count +
-                 250.0 * net->problem->time_count;
-  double wanted = job->options->thread_count > 0 ? job->options->thread_count
-                                                 : (double)sysconf(_SC_NPROCESSORS_ONLN);
+                 400.0 * net->problem->time_count;
+  int wanted = job->options->thread_count > 0 ? job->options->thread_count : count_cores();
   return (int)AS_MIN(AS_MIN(wanted, MAX_MEMBERS), 1 + TEAM_BYTES / (bytes + 1));
 }
 
