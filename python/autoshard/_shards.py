@@ -1,0 +1,155 @@
+"""Moves between whole tensors and the shards of DTensors, and keeps ranks in step on errors.
+
+Collectives run along one mesh axis at a time, so a mesh need not span the default process group.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+
+T = TypeVar("T")
+
+
+def parse_placement(name: str, text: str, mesh: DeviceMesh, rank: int) -> tuple[Placement, ...]:
+    """Reads a placement such as "S(0),R" for a tensor of `rank` dimensions."""
+    prefix = f"cannot place '{name}' as {text}"
+    placements: list[Placement] = []
+    for entry in text.replace(" ", "").split(","):
+        if entry == "R":
+            placements.append(Replicate())
+        elif not (match := re.fullmatch(r"S\((\d+)\)", entry)):
+            raise ValueError(f"{prefix}: a parameter is stored as R or S(d)")
+        elif int(match[1]) >= rank:
+            raise ValueError(f"{prefix}: it is a {rank}-D tensor")
+        else:
+            placements.append(Shard(int(match[1])))
+    if len(placements) != mesh.ndim:
+        raise ValueError(f"{prefix}: the mesh is {mesh.ndim}-D")
+    return tuple(placements)
+
+
+def _chunk(whole: slice, parts: int, part: int) -> slice:
+    """Splits a range as torch.chunk does, with empty parts at the end."""
+    size = -(-(whole.stop - whole.start) // parts)
+    start = min(whole.start + part * size, whole.stop)
+    return slice(start, min(start + size, whole.stop))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a tensor of some shape lies on a mesh."""
+
+    mesh: DeviceMesh
+    placements: tuple[Placement, ...]
+    shape: torch.Size
+
+    @classmethod
+    def of(cls, x: DTensor) -> "Layout":
+        if any(type(placement) not in (Replicate, Shard) for placement in x.placements):
+            raise ValueError(f"expected a DTensor placed by R and S(d), got {x.placements}")
+        if x.device_mesh.get_coordinate() is None:
+            raise ValueError("this rank is outside the mesh of a DTensor")
+        return cls(x.device_mesh, tuple(x.placements), x.shape)
+
+    @classmethod
+    def replicated(cls, mesh: DeviceMesh, shape: torch.Size) -> "Layout":
+        return cls(mesh, (Replicate(),) * mesh.ndim, shape)
+
+    def index(self, axes: int | None = None) -> tuple[slice, ...]:
+        """Returns this rank's part of the whole, once the first `axes` mesh axes have split it."""
+        index = [slice(0, size) for size in self.shape]
+        for axis, placement in enumerate(self.placements[:axes]):
+            if isinstance(placement, Shard):
+                parts, part = self.mesh.size(axis), self.mesh.get_local_rank(axis)
+                index[placement.dim] = _chunk(index[placement.dim], parts, part)
+        return tuple(index)
+
+    def empty(self, dtype: torch.dtype) -> torch.Tensor:
+        sizes = [part.stop - part.start for part in self.index()]
+        return torch.empty(sizes, dtype=dtype, device=self.mesh.device_type)
+
+    def take(self, whole: torch.Tensor) -> torch.Tensor:
+        """Returns a copy of this rank's shard, on the mesh's device."""
+        return self.empty(whole.dtype).copy_(whole.detach()[self.index()])
+
+    def wrap(self, local: torch.Tensor) -> DTensor:
+        stride = torch.empty(self.shape, device="meta").stride()
+        return DTensor.from_local(
+            local, self.mesh, self.placements, run_check=False, shape=self.shape, stride=stride
+        )
+
+    def gather(self, local: torch.Tensor, whole: torch.Tensor) -> None:
+        """Fills `whole` from every rank's shard. Each part is sent at its own size."""
+        whole[self.index()] = local
+        for axis, placement in reversed(list(enumerate(self.placements))):
+            if not isinstance(placement, Shard):
+                continue
+            index, parts = list(self.index(axis)), self.mesh.size(axis)
+            span = index[placement.dim]
+            for part in range(parts):
+                index[placement.dim] = _chunk(span, parts, part)
+                _broadcast(whole[tuple(index)], self.mesh, axis, part)
+
+
+def _broadcast(x: torch.Tensor, mesh: DeviceMesh, axis: int, source: int) -> None:
+    if x.numel() == 0 or mesh.size(axis) == 1:
+        return
+    packed = x.to(mesh.device_type).contiguous()
+    # Backends know only some dtypes, and moving data needs none.
+    data = packed.as_strided((x.numel(),), (1,)).view(torch.uint8)
+    dist.broadcast(data, group=mesh.get_group(axis), group_src=source)
+    if packed is not x:
+        x.copy_(packed)
+
+
+def broadcast_from_first(x: torch.Tensor, mesh: DeviceMesh) -> None:
+    """Overwrites `x` with its value on the mesh's first rank."""
+    for axis in range(mesh.ndim):
+        _broadcast(x, mesh, axis, 0)
+
+
+def gather_objects(value: T, mesh: DeviceMesh) -> list[T]:
+    """Returns every rank's value, in mesh order."""
+    values = [value]
+    for axis in reversed(range(mesh.ndim)):
+        lists: list[Any] = [None] * mesh.size(axis)
+        dist.all_gather_object(lists, values, mesh.get_group(axis))
+        values = [item for items in lists for item in items]
+    return values
+
+
+class PeerError(RuntimeError):
+    """Another rank failed."""
+
+
+def check_peers(mesh: DeviceMesh) -> None:
+    """Raises if another rank has failed. Inside `failing_together`, call it before a collective."""
+    for message in gather_objects("", mesh):
+        if message:
+            raise PeerError(message)
+
+
+@contextmanager
+def failing_together(mesh: DeviceMesh) -> Iterator[None]:
+    """Turns an exception on any rank into one on every rank, so that none is left waiting."""
+    try:
+        yield
+    except PeerError:
+        raise
+    except Exception as error:
+        gather_objects(f"rank {dist.get_rank()} failed: {type(error).__name__}: {error}", mesh)
+        raise
+    check_peers(mesh)
+
+
+def list_names(names: Sequence[str]) -> str:
+    """Quotes the first few names for an error message."""
+    shown = ", ".join(f"'{name}'" for name in names[:5])
+    return shown if len(names) <= 5 else f"{shown} and {len(names) - 5} more"
