@@ -98,6 +98,12 @@ class Layout:
                 _broadcast(whole[tuple(index)], self.mesh, axis, part)
 
 
+def reduce_partial(x: DTensor) -> DTensor:
+    """Replicates `x` on the axes where it is partial."""
+    placements = tuple(Replicate() if p.is_partial() else p for p in x.placements)
+    return x if placements == tuple(x.placements) else x.redistribute(placements=placements)
+
+
 def _broadcast(x: torch.Tensor, mesh: DeviceMesh, axis: int, source: int) -> None:
     if x.numel() == 0 or mesh.size(axis) == 1:
         return
