@@ -11,7 +11,7 @@ typedef struct {
   AsArena *arena;
   AsFunction *function;
   AsMap numbers; // of values
-  AsMap kinds, types;
+  AsMap kinds, types, scopes;
   AS_LIST(const void *) key;
 } Reader;
 
@@ -110,6 +110,33 @@ static bool read_placements(Reader *r, MlirOperation source, const AsOp *op) {
   return true;
 }
 
+bool as_pass_read_tag(AsPass *pass, MlirAttribute attribute, MlirLocation location, AsTag *tag) {
+  *tag = (AsTag){0};
+  if (mlirAttributeIsNull(attribute))
+    return true;
+  bool is_list = mlirAttributeIsAArray(attribute);
+  for (int i = 0; i < (is_list ? as_attribute_count(attribute) : 1); i++) {
+    const char *text = as_attribute_string(
+        is_list ? mlirArrayAttrGetElement(attribute, i) : attribute, &pass->arena);
+    const char *fault = as_tag_parse(tag, text ? text : "", &pass->machine->mesh, &pass->arena);
+    if (fault)
+      return as_diag_error(pass->diag, as_location_text(location, &pass->arena), "bad tag: %s",
+                           fault);
+  }
+  return true;
+}
+
+// Tags with no scope share the number 0.
+static int number_scope(Reader *r, MlirAttribute scope) {
+  if (mlirAttributeIsNull(scope))
+    return 0;
+  AsMapEntry *entry =
+      as_map_insert(&r->scopes, r->arena, (const void *)&scope.ptr, sizeof scope, NULL);
+  if (!entry->integer)
+    entry->integer = (int64_t)r->scopes.count;
+  return (int)entry->integer;
+}
+
 typedef struct {
   const Reader *reader;
   MlirOperation outer;
@@ -155,7 +182,10 @@ static bool read_op(Reader *r, MlirOperation source) {
     return false;
   op->rule = kind->rule;
   r->function->ops[index] = (AsSourceOp){source, kind->vocabulary, as_op_is(source, AS_OP_RESHARD)};
-  return read_placements(r, source, op);
+  op->scope = number_scope(r, as_op_get(source, AS_ATTR_SCOPE));
+  return read_placements(r, source, op) &&
+         as_pass_read_tag(r->pass, as_op_get(source, AS_ATTR_TAG), mlirOperationGetLocation(source),
+                          &op->tag);
 }
 
 static bool allocate_graph(Reader *r, MlirBlock body) {
@@ -204,7 +234,12 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
     if (!add_value(&r, mlirBlockGetArgument(body, i), AS_NONE))
       return false;
     graph->values[i].pin = slot->layout;
-    graph->arguments[i] = (AsArgument){slot->role, slot->optimizers};
+    graph->arguments[i] =
+        (AsArgument){slot->role, slot->optimizers,
+                     .scope = number_scope(&r, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_SCOPE))};
+    if (!as_pass_read_tag(pass, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_TAG), slot->location,
+                          &graph->arguments[i].tag))
+      return false;
   }
   MlirOperation terminator = mlirBlockGetTerminator(body);
   AS_EACH_OP(each, body) {

@@ -20,6 +20,9 @@ typedef struct {
   MlirValue *values; // by value of the graph
 } AsFunction;
 
+// Reads a tag attribute, which may be null.
+bool as_pass_read_tag(AsPass *pass, MlirAttribute attribute, MlirLocation location, AsTag *tag);
+
 bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op);
 
 // Starts a new body with the function's arguments, under `types` if that is not NULL.

@@ -8,6 +8,8 @@
 
 #include <mlir-c/Pass.h>
 
+// Tags the ops and parameters of modules, and clones what is to be recomputed.
+bool as_pass_tag(AsPass *pass);
 // Chooses a placement for every value, and makes every reshard an op.
 bool as_pass_propagate(AsPass *pass);
 // Turns placed values into local ones, and reshards into collectives.

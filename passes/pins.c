@@ -76,11 +76,8 @@ static bool check_matched(Pinning *p, const Setting *setting, const char *what) 
     const char *nearest = NULL;
     int least = INT_MAX;
     for (int i = 0; i < p->names.count; i++) {
-      // After a leading star, only the end of a name counts.
       const char *name = p->names.items[i];
-      size_t length = strlen(name), wanted = strlen(choice->glob);
-      size_t skip = choice->glob[0] == '*' && length > wanted ? length - wanted : 0;
-      int distance = as_edit_distance(choice->glob, name + skip);
+      int distance = as_glob_distance(choice->glob, name);
       if (distance < least) {
         least = distance;
         nearest = name;

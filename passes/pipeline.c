@@ -14,9 +14,10 @@ typedef struct {
 } PassInfo;
 
 static const PassInfo passes[] = {
+    {"autoshard-tag", "Tag the ops and parameters of modules", as_pass_tag},
     {"autoshard-propagate", "Choose a placement for every value", as_pass_propagate},
     {"autoshard-partition", "Make the per-rank program", as_pass_partition},
-    {"autoshard-schedule", "Check the per-rank program against the limit", as_pass_schedule},
+    {"autoshard-schedule", "Bucket collectives and overlap them with compute", as_pass_schedule},
 };
 
 typedef struct {

@@ -141,6 +141,24 @@ static void write_plan(AsPass *pass, const AsFunction *function, const AsPlan *p
   as_op_set(function->op, AS_ATTR_BOUND, as_real_attribute(pass->context, plan->bound_seconds));
 }
 
+static bool report_conflict(AsPass *pass, const AsFunction *function, const AsPlan *plan) {
+  AsArena *arena = &pass->arena;
+  if (plan->blamed_argument != AS_NONE) {
+    const AsSlot *slot = &function->signature.slots[AS_ARGUMENT][plan->blamed_argument];
+    return as_diag_error(pass->diag, as_location_text(slot->location, arena),
+                         "the pin on '%s' goes against its tag", slot->names.items[0]);
+  }
+  MlirOperation op = plan->blamed_op == AS_NONE ? function->op : function->ops[plan->blamed_op].op;
+  const char *module = as_attribute_string(as_op_get(op, AS_ATTR_MODULE), arena);
+  bool manual = plan->blamed_op != AS_NONE && function->graph.ops[plan->blamed_op].tag.manual;
+  as_diag_error(pass->diag, as_op_place(op, arena), "'%s'%s %s", as_ref_copy(as_op_name(op), arena),
+                module ? as_arena_format(arena, " in '%s'", module) : "",
+                manual ? "needs a collective under these pins, but its module is tagged manual"
+                       : "cannot meet both the pins and the tags");
+  as_diag_hint(pass->diag, "change the pins, or tag a smaller module or fewer axes");
+  return false;
+}
+
 static bool propagate_function(AsPass *pass, MlirOperation op, AsMap *warned) {
   AsFunction function;
   if (!as_function_read(&function, pass, op))
@@ -150,6 +168,8 @@ static bool propagate_function(AsPass *pass, MlirOperation op, AsMap *warned) {
   warn_of_missing_rules(pass, &function, warned);
   AsPlanOptions options = read_options(pass);
   AsPlan plan = as_plan_search(&function.graph, &options, &pass->arena);
+  if (!plan.legal)
+    return report_conflict(pass, &function, &plan);
   if (plan.fits)
     write_plan(pass, &function, &plan);
   else
@@ -158,8 +178,13 @@ static bool propagate_function(AsPass *pass, MlirOperation op, AsMap *warned) {
   return plan.fits;
 }
 
+static bool check_tagged(AsPass *pass) {
+  return !has(pass->module, AS_SETTING_TAGS) ||
+         as_diag_error(pass->diag, "--tag", "tags need --autoshard-tag to run first");
+}
+
 bool as_pass_propagate(AsPass *pass) {
-  if (!as_pass_apply_pins(pass))
+  if (!check_tagged(pass) || !as_pass_apply_pins(pass))
     return false;
   AsMap warned = {0};
   AS_EACH_OP(op, as_op_body(pass->module)) {
@@ -177,7 +202,7 @@ bool as_pass_propagate(AsPass *pass) {
 bool as_pass_state_problem(AsPass *pass, AsProblem *problem) {
   MlirOperation op;
   AsFunction function;
-  if (!as_pass_apply_pins(pass) || !as_pass_find_main(pass, &op))
+  if (!as_pass_tag(pass) || !as_pass_apply_pins(pass) || !as_pass_find_main(pass, &op))
     return false;
   if (has(op, AS_ATTR_PER_RANK))
     return as_diag_error(pass->diag, as_op_place(op, &pass->arena),

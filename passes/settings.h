@@ -9,6 +9,9 @@
 #define AS_SETTING_CLUSTER "autoshard.cluster"           // a preset's name, or a cluster document
 #define AS_SETTING_MEMORY_LIMIT "autoshard.memory_limit" // bytes
 #define AS_SETTING_RANK "autoshard.rank"
+#define AS_SETTING_BUCKET_BYTES "autoshard.bucket_bytes"
+// The tag pass uses this up, and removes it.
+#define AS_SETTING_TAGS "autoshard.tags" // ["KIND=class:NAME", ...]
 // Propagation uses these up, and removes them.
 #define AS_SETTING_PINS "autoshard.pins"             // ["GLOB=PLACEMENT", ...]
 #define AS_SETTING_OPTIMIZERS "autoshard.optimizers" // ["[GLOB=]NAME", ...]

@@ -5,6 +5,12 @@
 #include "lib/plan/graph.h"
 #include "passes/settings.h"
 
+#define AS_ATTR_CLASS "autoshard.class"
+#define AS_ATTR_MODULES "autoshard.modules"
+#define AS_ATTR_TAG "autoshard.tag"     // "KIND@AXES", or a list of them
+#define AS_ATTR_SCOPE "autoshard.scope" // the path of the module that the tag is on
+#define AS_ATTR_UNIT "autoshard.unit"   // parameters with the same one are gathered together
+
 typedef struct {
   AS_LIST(const char *) names; // a tied parameter has several
   MlirLocation location;

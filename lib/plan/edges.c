@@ -7,7 +7,8 @@
 
 typedef struct {
   AsLayouts *layouts;
-  double share; // of the time that counts
+  double share;  // of the time that counts
+  AsAxes manual; // on which collectives are forbidden
   AS_LIST(int) numbers;
   AsMap rows;  // by layout
   AsMap ports; // rows of each strategy, by array of layouts
@@ -21,13 +22,13 @@ typedef struct {
   AS_LIST(AsProblemEdge) edges;
 } Pricing;
 
-static Table *find_table(Pricing *p, AsLayouts *layouts, bool hidden) {
+static Table *find_table(Pricing *p, AsLayouts *layouts, bool hidden, AsAxes manual) {
   AsArena *arena = p->model->arena;
-  intptr_t key[] = {(intptr_t)layouts, hidden};
+  intptr_t key[] = {(intptr_t)layouts, hidden, manual};
   AsMapEntry *entry = as_map_insert(&p->by_shape, arena, key, sizeof key, NULL);
   if (!entry->pointer) {
     Table *table = entry->pointer = AS_NEW(arena, Table, 1);
-    *table = (Table){layouts, hidden ? p->model->exposed_share : 1};
+    *table = (Table){layouts, hidden ? p->model->exposed_share : 1, manual};
     *AS_PUSH(arena, &p->tables) = table;
   }
   return entry->pointer;
@@ -64,13 +65,12 @@ static void add_to_node(AsModel *model, const Table *table, AsPort from, AsPort 
   node->costs = as_model_share(model, costs, node->strategy_count, sizeof *costs);
 }
 
-static void add_edge(Pricing *p, int holder, AsPort to, bool is_gradient) {
+static void add_edge(Pricing *p, int holder, AsPort to, bool is_gradient, AsAxes manual) {
   AsModel *model = p->model;
   const AsGraph *graph = model->graph;
   const AsHolder *from = &model->holders.items[holder];
-  bool is_parameter =
-      from->root < graph->argument_count && graph->arguments[from->root].role == AS_PARAMETER;
-  Table *table = find_table(p, graph->values[from->root].layouts, is_parameter || is_gradient);
+  bool hidden = is_gradient || model->parameters[from->root] != AS_NONE;
+  Table *table = find_table(p, graph->values[from->root].layouts, hidden, manual);
   if (from->port.node == to.node) {
     add_to_node(model, table, from->port, to);
     return;
@@ -80,6 +80,14 @@ static void add_edge(Pricing *p, int holder, AsPort to, bool is_gradient) {
       (AsProblemEdge){from->port.node, to.node, &table->table, rows, columns};
 }
 
+static bool breaks_manual(const Table *table, int from, int to) {
+  const AsRoute *route = as_reshard_route(table->layouts, from, to);
+  for (int i = 0; i < route->step_count; i++)
+    if (route->steps[i].kind < AS_COLLECTIVE_COUNT && (route->steps[i].axes & table->manual))
+      return true;
+  return false;
+}
+
 static void fill_table(Table *table, AsArena *arena) {
   int count = table->numbers.count;
   size_t cells = (size_t)count * count;
@@ -87,8 +95,11 @@ static void fill_table(Table *table, AsArena *arena) {
   double *seconds = AS_NEW(&scratch, double, cells);
   as_reshard_table(table->layouts, table->numbers.items, count, seconds);
   int64_t *costs = AS_NEW(arena, int64_t, cells);
+  const int *numbers = table->numbers.items;
   for (size_t i = 0; i < cells; i++)
-    costs[i] = as_model_cost(seconds[i] * table->share);
+    costs[i] = table->manual && breaks_manual(table, numbers[i / count], numbers[i % count])
+                   ? AS_FORBIDDEN
+                   : as_model_cost(seconds[i] * table->share);
   table->table = (AsCostTable){count, count, costs};
   as_arena_release(&scratch);
 }
@@ -100,12 +111,13 @@ void as_model_price_edges(AsModel *model, AsProblem *problem) {
     // A parameter's node has already paid for the copy that it keeps.
     if (holder->source != AS_NONE &&
         model->holders.items[holder->source].port.node != holder->port.node)
-      add_edge(&p, holder->source, holder->port, false);
+      add_edge(&p, holder->source, holder->port, false, 0);
   }
   for (int i = 0; i < model->uses.count; i++) {
     const AsUse *use = &model->uses.items[i];
     add_edge(&p, use->holder, use->rooted,
-             use->output != AS_NONE && model->graph->outputs[use->output].role == AS_GRADIENT);
+             use->output != AS_NONE && model->graph->outputs[use->output].role == AS_GRADIENT,
+             use->manual);
   }
   for (int i = 0; i < p.tables.count; i++)
     fill_table(p.tables.items[i], model->arena);

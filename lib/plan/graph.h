@@ -4,6 +4,7 @@
 
 #include "lib/optimizer.h"
 #include "lib/strategy.h"
+#include "lib/tag.h"
 
 enum { AS_NONE = -1 };
 
@@ -18,6 +19,8 @@ typedef struct {
   const int *operands;
   int first_result; // its results are consecutive values
   bool backward;
+  AsTag tag;
+  int scope; // a number for the module that the tag is on
 } AsOp;
 
 typedef enum {
@@ -39,6 +42,8 @@ static inline bool as_role_is_state(AsArgumentRole role) {
 typedef struct {
   AsArgumentRole role;
   AsOptimizers optimizers; // none unless it has a gradient
+  AsTag tag;
+  int scope;
 } AsArgument;
 
 typedef struct {
@@ -62,6 +67,13 @@ typedef struct {
 static inline int as_op_value(const AsOp *op, int tensor) {
   int operand_count = op->rule->operand_count;
   return tensor < operand_count ? op->operands[tensor] : op->first_result + tensor - operand_count;
+}
+
+// Whether the op only changes the element type of its one operand.
+static inline bool as_rule_is_cast(const AsRule *rule) {
+  return rule->operand_count == 1 && rule->result_count == 1 && rule->tensors[0].linear &&
+         as_rule_shape(rule, 0)->dtype != as_rule_shape(rule, 1)->dtype &&
+         as_shape_elements(as_rule_shape(rule, 0)) == as_shape_elements(as_rule_shape(rule, 1));
 }
 
 // For each op, the spans of each factor of its rules, as `as_strategies_list` takes them. Equal

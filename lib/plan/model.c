@@ -223,12 +223,24 @@ static const int32_t *carry_to_root(Builder *b, int value, const int32_t *layout
   return layouts;
 }
 
+// A parameter is inside its module, and its gradient is reduced at the module's edge.
+static AsAxes manual_axes(const AsGraph *graph, int root, int user) {
+  const AsOp *op = &graph->ops[user];
+  if (root < graph->argument_count) {
+    const AsArgument *argument = &graph->arguments[root];
+    return argument->scope == op->scope ? argument->tag.manual & op->tag.manual : 0;
+  }
+  const AsOp *source = &graph->ops[graph->values[root].op];
+  return source->scope == op->scope ? source->tag.manual & op->tag.manual : 0;
+}
+
 static void add_use(Builder *b, AsUse use) {
   AsModel *model = b->model;
   use.root = model->roots[use.value];
   use.rooted = (AsPort){use.wanted.node, carry_to_root(b, use.value, use.wanted.layouts,
                                                        as_model_strategy_count(model, use.wanted))};
   use.next = AS_NONE;
+  use.manual = use.output == AS_NONE ? manual_axes(b->graph, use.root, use.time - 1) : 0;
   int index = model->uses.count;
   if (model->first_uses[use.root] == AS_NONE)
     model->first_uses[use.root] = index;
@@ -307,8 +319,13 @@ static void add_holders(Builder *b, int root) {
   AsModel *model = b->model;
   const AsValue *value = &b->graph->values[root];
   int counts[2] = {0};
-  for (int u = model->first_uses[root]; u != AS_NONE; u = model->uses.items[u].next)
+  for (int u = model->first_uses[root]; u != AS_NONE; u = model->uses.items[u].next) {
     counts[model->uses.items[u].backward]++;
+    if (model->uses.items[u].manual) { // a hub could hide a collective
+      counts[0] = counts[1] = 0;
+      break;
+    }
+  }
 
   AsArena scratch = {0};
   int *kept = &model->kept[root];
@@ -346,19 +363,25 @@ static double estimate_exposed_share(const AsGraph *graph) {
   return traffic > 0 ? least + (1 - least) / (1 + pow(compute / traffic, 2)) : 1;
 }
 
-// Sets each value's root. Returns for each root the passes that use it, as bits.
+// Sets each value's root and parameter. Returns for each root the passes that use it, as bits.
 static uint8_t *find_roots(Builder *b) {
   const AsGraph *graph = b->graph;
   uint8_t *passes = AS_NEW(b->arena, uint8_t, graph->value_count);
   int *roots = b->model->roots;
-  for (int value = 0; value < graph->value_count; value++)
+  int *parameters = b->model->parameters;
+  for (int value = 0; value < graph->value_count; value++) {
     roots[value] = value;
+    if (value < graph->argument_count && graph->arguments[value].role == AS_PARAMETER)
+      parameters[value] = value;
+  }
   for (const AsOp *op = graph->ops; op < graph->ops + graph->op_count; op++) {
     if (op->rule->effect == AS_REARRANGES && graph->values[op->first_result].pin == AS_NONE)
       roots[op->first_result] = roots[op->operands[0]];
     else
       for (int i = 0; i < op->rule->operand_count; i++)
         passes[roots[op->operands[i]]] |= 1 << op->backward;
+    if (as_rule_is_cast(op->rule))
+      parameters[op->first_result] = parameters[roots[op->operands[0]]];
   }
   return passes;
 }
@@ -375,6 +398,7 @@ AsModel *as_model_create(const AsGraph *graph, AsArena *arena) {
                      .made = new_indices(arena, graph->value_count),
                      .kept = new_indices(arena, graph->value_count),
                      .first_uses = new_indices(arena, graph->value_count),
+                     .parameters = new_indices(arena, graph->value_count),
                      .op_nodes = new_indices(arena, graph->op_count),
                      .strategies = AS_NEW(arena, const AsStrategies *, graph->op_count),
                      .exposed_share = estimate_exposed_share(graph)};
@@ -407,5 +431,6 @@ AsModel *as_model_create(const AsGraph *graph, AsArena *arena) {
   for (int value = 0; value < graph->value_count; value++)
     if (model->roots[value] == value)
       add_holders(&b, value);
+  as_model_apply_tags(model);
   return model;
 }

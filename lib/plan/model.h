@@ -38,7 +38,8 @@ typedef struct {
   AsPort wanted; // of the value
   AsPort rooted; // of the root, such that views and slices lead to the wanted one
   int holder;
-  int next; // the root's next use in time, or AS_NONE
+  AsAxes manual; // on which no collective may come between the root and this use
+  int next;      // the root's next use in time, or AS_NONE
 } AsUse;
 
 // Arguments exist at time 0, op i runs at time i + 1, and an output is taken when it is defined.
@@ -53,6 +54,7 @@ typedef struct {
   int *roots;
   int *made, *kept; // holders of a root; `kept` may be `made`
   int *first_uses;
+  int *parameters; // the parameter that a root is, or is a cast of; else AS_NONE
   // By op; AS_NONE and NULL for a view.
   int *op_nodes;
   const AsStrategies **strategies;
@@ -74,6 +76,7 @@ static inline int as_model_strategy_count(const AsModel *model, AsPort port) {
 int64_t as_model_cost(double seconds);
 #define AS_SECONDS_PER_COST 1e-12
 
+void as_model_apply_tags(AsModel *model);
 // Adds the edges, which price reshards, and the usages, which are a floor on memory.
 void as_model_price_edges(AsModel *model, AsProblem *problem);
 void as_model_list_usages(AsModel *model, AsProblem *problem);

@@ -3,8 +3,6 @@
 
 #include "lib/plan/realize.h"
 
-#include "lib/support/random.h"
-
 // The search stops when its plan is within this share of its bound.
 #define GAP 0.005
 
@@ -42,48 +40,22 @@ static void report_progress(void *context, const AsSolveProgress *progress) {
                                        .bound = progress->bound * AS_SECONDS_PER_COST});
 }
 
-static int64_t edge_cost(const AsProblemEdge *edge, int from, int to) {
-  return edge->table
-      ->costs[(size_t)edge->rows[from] * edge->table->column_count + edge->columns[to]];
-}
-
-// A node takes any allowed strategy, or one time in three the cheapest to reach from the nodes
-// before it. Without that, real partial sums and factor shards would seldom pass through an op.
-static AsSolution draw(const AsProblem *problem, uint64_t seed, AsArena *arena) {
-  AsSolution solution = {.choice = AS_NEW(arena, int32_t, problem->node_count)};
-  AS_LIST(int) *earlier = as_arena_alloc(arena, (size_t)problem->node_count, sizeof *earlier);
-  for (int e = 0; e < problem->edge_count; e++)
-    *AS_PUSH(arena, &earlier[AS_MAX(problem->edges[e].from, problem->edges[e].to)]) = e;
-
-  int32_t *choice = solution.choice;
-  for (int n = 0; n < problem->node_count; n++) {
-    const AsProblemNode *node = &problem->nodes[n];
-    bool follow = as_random_below(&seed, 3) == 0;
-    double best = 0, best_reshards = 0;
-    int64_t least = AS_FORBIDDEN;
-    for (int s = 0, ties = 0; s < node->strategy_count; s++) {
-      if (node->costs[s] >= AS_FORBIDDEN)
-        continue;
-      least = AS_MIN(least, node->costs[s]);
-      double reshards = 0;
-      for (int i = 0; i < earlier[n].count; i++) {
-        const AsProblemEdge *edge = &problem->edges[earlier[n].items[i]];
-        reshards += edge->to == n ? edge_cost(edge, choice[edge->from], s)
-                                  : edge_cost(edge, s, choice[edge->to]);
-      }
-      double score = follow ? reshards : 0;
-      if (score < best)
-        ties = 0;
-      if ((ties == 0 || score == best) && as_random_below(&seed, ++ties) == 0) {
-        choice[n] = s;
-        best = score;
-        best_reshards = reshards;
-      }
-    }
-    solution.cost += node->costs[choice[n]] + best_reshards;
-    solution.bound += least;
-  }
-  return solution;
+// Blames the op or argument whose node the choice forbids, or that a forbidden edge leads to.
+static void find_conflict(AsPlan *plan, const AsModel *model, const AsProblem *problem,
+                          const int32_t *choice) {
+  int node = AS_NONE;
+  for (int e = problem->edge_count - 1; e >= 0; e--)
+    if (as_edge_cost(&problem->edges[e], choice) >= AS_FORBIDDEN)
+      node = problem->edges[e].to;
+  for (int n = problem->node_count - 1; n >= 0; n--)
+    if (problem->nodes[n].costs[choice[n]] >= AS_FORBIDDEN)
+      node = n;
+  plan->legal = node == AS_NONE;
+  plan->blamed_op = AS_NONE;
+  plan->blamed_argument = node < model->graph->argument_count ? node : AS_NONE;
+  for (int i = 0; !plan->legal && i < model->graph->op_count; i++)
+    if (model->op_nodes[i] == node)
+      plan->blamed_op = i;
 }
 
 AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsArena *arena) {
@@ -95,11 +67,12 @@ AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsAren
                           .measure = measure,
                           .progress = options->progress ? report_progress : NULL,
                           .context = &search};
-  AsSolution solution = options->random ? draw(&problem, options->seed, &scratch)
+  AsSolution solution = options->random ? as_problem_draw(&problem, options->seed, &scratch)
                                         : as_solve(&problem, &solve, &scratch);
 
   AsPlan plan = as_model_realize(search.model, solution.choice, arena);
   plan.memory = as_plan_measure(&plan, graph, NULL, &scratch);
+  find_conflict(&plan, search.model, &problem, solution.choice);
   plan.fits = plan.memory.peak_bytes <= options->limit_bytes;
   plan.cost_seconds = solution.cost * AS_SECONDS_PER_COST;
   plan.bound_seconds = solution.bound * AS_SECONDS_PER_COST;

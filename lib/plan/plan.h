@@ -28,6 +28,9 @@ typedef struct {
   AS_LIST(int) operands;
   int *outputs; // copies
 
+  // Pins and tags may leave no legal plan. Then one op or argument is blamed, or neither.
+  bool legal;
+  int blamed_op, blamed_argument;
   bool fits;
   double cost_seconds, bound_seconds;
   AsMemoryUse memory;

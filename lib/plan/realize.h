@@ -5,6 +5,11 @@
 #include "lib/plan/model.h"
 #include "lib/plan/plan.h"
 
+// A random choice that is legal if one can be found, whatever its memory.
+AsSolution as_problem_draw(const AsProblem *problem, uint64_t seed, AsArena *arena);
+// The cost of an edge that has both maps.
+int64_t as_edge_cost(const AsProblemEdge *edge, const int32_t *choice);
+
 // Fills in the copies, instructions and outputs.
 AsPlan as_model_realize(const AsModel *model, const int32_t *choice, AsArena *arena);
 

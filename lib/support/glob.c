@@ -24,20 +24,21 @@ bool as_glob_match(const char *glob, const char *text) {
   return glob[strspn(glob, "*")] == '\0';
 }
 
-int as_edit_distance(const char *a, const char *b) {
+// Edit distance, in which a star takes any text for nothing.
+int as_glob_distance(const char *glob, const char *text) {
   enum { LONGEST = 255 };
-  int a_length = (int)strnlen(a, LONGEST), b_length = (int)strnlen(b, LONGEST);
+  int glob_length = (int)strnlen(glob, LONGEST), length = (int)strnlen(text, LONGEST);
   int row[LONGEST + 1] = {0};
-  for (int j = 0; j <= b_length; j++)
+  for (int j = 0; j <= length; j++)
     row[j] = j;
-  for (int i = 1; i <= a_length; i++) {
-    int diagonal = row[0];
-    row[0] = i;
-    for (int j = 1; j <= b_length; j++) {
-      int replace = diagonal + (a[i - 1] != b[j - 1]);
+  for (int i = 0; i < glob_length; i++) {
+    int step = glob[i] != '*', diagonal = row[0];
+    row[0] += step;
+    for (int j = 1; j <= length; j++) {
+      int replace = diagonal + (step && glob[i] != text[j - 1]);
       diagonal = row[j];
-      row[j] = AS_MIN(replace, 1 + AS_MIN(row[j], row[j - 1]));
+      row[j] = AS_MIN(replace, step + AS_MIN(row[j], row[j - 1]));
     }
   }
-  return row[b_length];
+  return row[length];
 }

@@ -6,5 +6,6 @@
 
 bool as_glob_match(const char *glob, const char *text);
 
-// How unlike two names are: the characters to insert, delete or replace. Only the first 255 count.
-int as_edit_distance(const char *a, const char *b);
+// How far a name is from matching: the characters to insert, delete or replace. Only the first
+// 255 of each count.
+int as_glob_distance(const char *glob, const char *text);

@@ -18,6 +18,9 @@ const char usage[] =
     "  --memory-limit SIZE      per rank, as in 40GiB; the default is the device's memory\n"
     "  --optimizer [GLOB=]NAME  repeatable; join several with +; the default is adam\n"
     "  --place GLOB=PLACEMENT   repeatable; pins parameters, inputs and outputs (out0, ...)\n"
+    "  --tag KIND=class:NAME    repeatable, or KIND=path:GLOB; KIND is fully_shard, replicate,\n"
+    "                           manual or recompute, with @AXIS to name mesh axes\n"
+    "  --bucket-size SIZE       of gradients reduced together; the default is 25MiB\n"
     "  --random-plan SEED       a random legal plan, for testing\n"
     "  --time-limit SECONDS     for the search; without it, the output is reproducible\n"
     "  --rank N                 specialise the program to one rank\n"
@@ -25,7 +28,7 @@ const char usage[] =
     "  -o FILE                  where to write; the default is standard output\n"
     "\n"
     "Every pass runs, unless some are named:\n"
-    "  --autoshard-propagate  --autoshard-partition  --autoshard-schedule\n"
+    "  --autoshard-tag  --autoshard-propagate  --autoshard-partition  --autoshard-schedule\n"
     "  --pass-pipeline=TEXT     as in 'builtin.module(cse,autoshard-propagate)'\n"
     "  --mlir-print-debuginfo  --mlir-print-ir-after-all  --mlir-timing\n"
     "\n"
@@ -55,8 +58,9 @@ static bool parse_emit(Options *options, const char *text, AsDiag *diag) {
 }
 
 static const char *const value_options[] = {
-    "-o",     "--mesh",       "--cluster",     "--memory-limit", "--optimizer",    "--place",
-    "--rank", "--time-limit", "--random-plan", "--emit",         "--pass-pipeline"};
+    "-o",           "--mesh",       "--cluster",     "--memory-limit", "--optimizer",     "--place",
+    "--rank",       "--time-limit", "--random-plan", "--emit",         "--pass-pipeline", "--tag",
+    "--bucket-size"};
 
 static bool set_value(Options *o, const char *name, const char *value, AsDiag *diag) {
   if (strcmp(name, "-o") == 0) {
@@ -68,13 +72,16 @@ static bool set_value(Options *o, const char *name, const char *value, AsDiag *d
     o->mesh = as_mesh_format(&mesh, &diag->arena);
   } else if (strcmp(name, "--cluster") == 0) {
     o->cluster = value;
-  } else if (strcmp(name, "--memory-limit") == 0) {
-    return as_bytes_parse(value, &o->limit_bytes) ||
+  } else if (strcmp(name, "--memory-limit") == 0 || strcmp(name, "--bucket-size") == 0) {
+    return as_bytes_parse(value, strcmp(name, "--bucket-size") == 0 ? &o->bucket_bytes
+                                                                    : &o->limit_bytes) ||
            as_diag_error(diag, name, "expected a size such as 40GiB, not '%s'", value);
   } else if (strcmp(name, "--optimizer") == 0) {
     *AS_PUSH(&diag->arena, &o->optimizers) = value;
   } else if (strcmp(name, "--place") == 0) {
     *AS_PUSH(&diag->arena, &o->pins) = value;
+  } else if (strcmp(name, "--tag") == 0) {
+    *AS_PUSH(&diag->arena, &o->tags) = value;
   } else if (strcmp(name, "--rank") == 0) {
     return parse_count(name, value, &o->rank, diag);
   } else if (strcmp(name, "--random-plan") == 0) {
@@ -135,7 +142,7 @@ static bool parse_argument(Options *options, char ***cursor, AsDiag *diag) {
 }
 
 bool options_parse(Options *options, int argc, char **argv, AsDiag *diag) {
-  *options = (Options){.limit_bytes = -1, .seed = -1, .rank = -1};
+  *options = (Options){.limit_bytes = -1, .bucket_bytes = -1, .seed = -1, .rank = -1};
   bool ok = true;
   for (char **cursor = argv + 1; ok && cursor < argv + argc;)
     ok = parse_argument(options, &cursor, diag);
@@ -200,6 +207,9 @@ bool options_apply(const Options *options, MlirOperation module, AsDiag *diag) {
   }
   if (options->limit_bytes >= 0)
     as_op_set(module, AS_SETTING_MEMORY_LIMIT, as_integer_attribute(context, options->limit_bytes));
+  if (options->bucket_bytes >= 0)
+    as_op_set(module, AS_SETTING_BUCKET_BYTES,
+              as_integer_attribute(context, options->bucket_bytes));
   if (options->rank >= 0)
     as_op_set(module, AS_SETTING_RANK, as_integer_attribute(context, options->rank));
   if (options->time_limit_seconds > 0)
@@ -208,14 +218,16 @@ bool options_apply(const Options *options, MlirOperation module, AsDiag *diag) {
 
   // A planned module has used these up. The same command line must still carry on from it.
   if (has_function_with(module, AS_ATTR_PER_RANK) || has_function_with(module, AS_ATTR_COST)) {
-    if (options->pins.count || options->optimizers.count || options->seed >= 0)
+    if (options->tags.count || options->pins.count || options->optimizers.count ||
+        options->seed >= 0)
       as_diag_warning(
           diag, options->input,
-          "it is already planned, so --place, --optimizer and --random-plan are unused");
+          "it is already planned, so --tag, --place, --optimizer and --random-plan are unused");
     return true;
   }
   if (options->seed >= 0)
     as_op_set(module, AS_SETTING_RANDOM_PLAN, as_integer_attribute(context, options->seed));
+  append_strings(module, AS_SETTING_TAGS, &options->tags, &diag->arena);
   append_strings(module, AS_SETTING_PINS, &options->pins, &diag->arena);
   append_strings(module, AS_SETTING_OPTIMIZERS, &options->optimizers, &diag->arena);
   return true;

@@ -12,9 +12,9 @@ typedef AS_LIST(const char *) Strings;
 typedef struct {
   const char *input, *output;
   const char *mesh, *cluster;
-  int64_t limit_bytes, seed, rank; // negative if not given
+  int64_t limit_bytes, bucket_bytes, seed, rank; // negative if not given
   double time_limit_seconds;
-  Strings pins, optimizers;
+  Strings tags, pins, optimizers;
   Strings pipelines; // pass names and textual pipelines, in order
   Emit emit;
   bool print_locations, print_after_all, timing;
