@@ -40,20 +40,58 @@ static void report_progress(void *context, const AsSolveProgress *progress) {
                                        .bound = progress->bound * AS_SECONDS_PER_COST});
 }
 
-// Blames the op or argument whose node the choice forbids, or that a forbidden edge leads to.
-static void find_conflict(AsPlan *plan, const AsModel *model, const AsProblem *problem,
-                          const int32_t *choice) {
-  int node = AS_NONE;
-  for (int e = problem->edge_count - 1; e >= 0; e--)
+static bool is_legal(const AsProblem *problem, const int32_t *choice) {
+  bool legal = true;
+  for (int n = 0; n < problem->node_count; n++)
+    legal &= problem->nodes[n].costs[choice[n]] < AS_FORBIDDEN;
+  for (int e = 0; e < problem->edge_count; e++)
+    legal &= as_edge_cost(&problem->edges[e], choice) < AS_FORBIDDEN;
+  return legal;
+}
+
+// Solves the problem with forbidden edges merely dear, so that it breaks as few as it can.
+static const int32_t *solve_leniently(AsProblem problem, AsArena *arena) {
+  AsProblemEdge *edges =
+      as_arena_copy(arena, problem.edges, (size_t)problem.edge_count, sizeof *edges);
+  AsMap tables = {0};
+  for (AsProblemEdge *edge = edges; edge < edges + problem.edge_count; edge++) {
+    AsMapEntry *entry =
+        as_map_insert(&tables, arena, (const void *)&edge->table, sizeof(void *), NULL);
+    if (!entry->pointer) {
+      AsCostTable *table = entry->pointer = as_arena_copy(arena, edge->table, 1, sizeof *table);
+      size_t cells = (size_t)table->row_count * table->column_count;
+      int64_t *costs = AS_NEW(arena, int64_t, cells);
+      for (size_t i = 0; i < cells; i++)
+        costs[i] = table->costs[i] >= AS_FORBIDDEN ? as_model_cost(1000) : table->costs[i];
+      table->costs = costs;
+    }
+    edge->table = entry->pointer;
+  }
+  problem.edges = edges;
+  problem.limit_bytes = AS_NO_LIMIT;
+  return as_solve(&problem, &(AsSolveOptions){.gap = 1}, arena).choice;
+}
+
+// The node that has no allowed strategy, or else the first that a forbidden edge must lead to.
+static int find_conflict(const AsProblem *problem, AsArena *arena) {
+  for (int n = 0; n < problem->node_count; n++) {
+    int s = 0;
+    while (s < problem->nodes[n].strategy_count && problem->nodes[n].costs[s] >= AS_FORBIDDEN)
+      s++;
+    if (s == problem->nodes[n].strategy_count)
+      return n;
+  }
+  const int32_t *choice = solve_leniently(*problem, arena);
+  for (int e = 0; e < problem->edge_count; e++)
     if (as_edge_cost(&problem->edges[e], choice) >= AS_FORBIDDEN)
-      node = problem->edges[e].to;
-  for (int n = problem->node_count - 1; n >= 0; n--)
-    if (problem->nodes[n].costs[choice[n]] >= AS_FORBIDDEN)
-      node = n;
-  plan->legal = node == AS_NONE;
-  plan->blamed_op = AS_NONE;
+      return problem->edges[e].to;
+  return AS_NONE;
+}
+
+static void blame(AsPlan *plan, const AsModel *model, int node) {
   plan->blamed_argument = node < model->graph->argument_count ? node : AS_NONE;
-  for (int i = 0; !plan->legal && i < model->graph->op_count; i++)
+  plan->blamed_op = AS_NONE;
+  for (int i = 0; node != AS_NONE && i < model->graph->op_count; i++)
     if (model->op_nodes[i] == node)
       plan->blamed_op = i;
 }
@@ -72,7 +110,9 @@ AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsAren
 
   AsPlan plan = as_model_realize(search.model, solution.choice, arena);
   plan.memory = as_plan_measure(&plan, graph, NULL, &scratch);
-  find_conflict(&plan, search.model, &problem, solution.choice);
+  plan.legal = is_legal(&problem, solution.choice);
+  if (!plan.legal)
+    blame(&plan, search.model, find_conflict(&problem, &scratch));
   plan.fits = plan.memory.peak_bytes <= options->limit_bytes;
   plan.cost_seconds = solution.cost * AS_SECONDS_PER_COST;
   plan.bound_seconds = solution.bound * AS_SECONDS_PER_COST;
