@@ -14,12 +14,13 @@ from typing import Any
 import torch
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from ._shards import check_peers, list_names
-from ._stored import Stored
+from ._stored import Stored, is_deferred
 
 
 class _Page:
@@ -42,6 +43,8 @@ class _Page:
         if stored.layout is not None and stored.local is not None:
             check_peers(mesh)
             stored.layout.gather(stored.local, whole)
+        elif not is_deferred(stored.original) and not isinstance(stored.original, DTensor):
+            whole.copy_(stored.original)
         else:
             # NaN survives in whatever the initialisers miss, or compute from what they missed.
             whole.fill_(torch.nan if whole.is_floating_point() or whole.is_complex() else 0)
@@ -120,15 +123,15 @@ class _DirectAccess(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _method(module: nn.Module, name: str, argument_count: int) -> Callable[..., Any] | None:
-    method = getattr(module, name, None)
-    if not inspect.ismethod(method):
-        return None
-    try:
-        inspect.signature(method).bind(*[None] * argument_count)
-    except TypeError:
-        return None
-    return method
+def _method(module: nn.Module, required: int, *names: str) -> Callable[..., Any] | None:
+    """Returns the first of the named methods that requires this many arguments."""
+    for name in names:
+        if inspect.ismethod(method := getattr(module, name, None)):
+            formals = inspect.signature(method).parameters.values()
+            named = [p for p in formals if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            if sum(p.default is p.empty for p in named) == required:
+                return method
+    return None
 
 
 class _Walk:
@@ -148,7 +151,7 @@ class _Walk:
         if module in self._seen or not any(page.wanted for page in below):
             return
         self._seen.add(module)
-        init_weights = _method(module, "_init_weights", 1) or inherited
+        init_weights = _method(module, 1, "_init_weights") or inherited
         for name, child in module.named_children():
             self.visit(child, f"{path}.{name}", init_weights)
         # A seed for each module makes its values independent of which other modules are real.
@@ -161,12 +164,12 @@ class _Walk:
             self._call(module, init_weights, module)
             if all(page.written for _, page in self._owned.get(module, [])):
                 return
-        reset = _method(module, "reset_parameters", 0) or _method(module, "_reset_parameters", 0)
+        reset = _method(module, 0, "reset_parameters", "_reset_parameters")
         if reset:
             self._call(module, reset)
         if init_weights and reset:
             self._call(module, init_weights, module)
-        if not init_weights and (method := _method(module, "init_weights", 0)):
+        if not init_weights and (method := _method(module, 0, "init_weights", "_init_weights")):
             self._call(module, method)
 
     def _call(self, module: nn.Module, initializer: Callable[..., Any], *args: Any) -> None:

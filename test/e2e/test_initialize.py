@@ -117,6 +117,28 @@ def test_a_seed_gives_one_model_on_any_mesh():
     torch.testing.assert_close(state["square"] @ state["square"].T, torch.eye(3))
 
 
+def test_which_initialiser_wins():
+    class Inherited(nn.Sequential):
+        def _init_weights(self, module):
+            if isinstance(module, nn.Linear):
+                module.weight.fill_(2)
+
+    class Own(nn.Linear):
+        def _init_weights(self, value=3):
+            self.weight.fill_(value)
+
+    def check():
+        with torch.device("meta"):
+            model = nn.Sequential(Inherited(nn.Linear(4, 3), nn.LayerNorm(3)), Own(3, 3))
+        return seeded(model, init_device_mesh("cpu", (2,)), "S(0)")
+
+    state = run_on_ranks(2, check)[0]
+    assert_same(state["0.0.weight"], torch.full((3, 4), 2.0))
+    assert 0 < state["0.0.bias"].abs().max() <= 0.5
+    assert_same(state["0.1.weight"], torch.ones(3))
+    assert_same(state["1.weight"], torch.full((3, 3), 3.0))
+
+
 def test_only_one_tensor_is_whole_at_a_time():
     class Watcher(nn.Sequential):
         def reset_parameters(self):
