@@ -94,7 +94,7 @@ typedef struct {
 typedef struct {
   const char *role;
   AsPt2Tensor *tensor;
-  int of;              // the argument whose gradient or update it is, or -1
+  int of;              // its tangent, or the argument whose gradient or update it is, or -1
   int output_index;    // among the graph's outputs, or -1
   AS_LIST(int) summed; // the graph's other outputs that were added to it
 } AsPt2Output;
@@ -107,7 +107,8 @@ typedef struct {
   bool failed;
 
   const AsJson *model;
-  AsMap stored; // the name of a tensor whose data is in the archive -> AsPt2Stored
+  const AsJson *notes; // what autoshard's tracer added to the graph's metadata, or NULL
+  AsMap stored;        // the name of a tensor whose data is in the archive -> AsPt2Stored
 
   AsMap op_names, module_stacks, backward_flags; // what was made of each distinct string
   bool used_hints;

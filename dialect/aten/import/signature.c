@@ -168,6 +168,55 @@ static bool read_outputs(Signature *s, const AsJson *specs, const AsJson *in_gra
   return true;
 }
 
+// Custom metadata is JSON within a string.
+static const AsJson *read_notes(AsPt2Program *p, const AsJson *module) {
+  const AsJson *custom = as_json_get(as_json_get(module, "metadata"), "custom");
+  if (!as_json_is(custom, AS_JSON_STRING))
+    return NULL;
+  const char *error;
+  char *text = as_arena_string(&p->arena, custom->string, custom->count);
+  return as_json_get(as_json_parse(&p->arena, text, custom->count, &error), "autoshard");
+}
+
+// `note` is an input's name, with the index of the output whose gradient that input is.
+static bool link_tangent(Signature *s, const AsJson *note) {
+  AsPt2Program *p = s->p;
+  const AsMapEntry *entry = as_map_find(&s->input_names, note->key, strlen(note->key));
+  for (int i = 0; entry && note->type == AS_JSON_INTEGER && i < p->outputs.count; i++) {
+    AsPt2Output *output = &p->outputs.items[i];
+    int of = s->tied_index[entry->integer];
+    if (output->output_index == note->integer && output->of < 0 &&
+        as_pt2_same_shape(output->tensor, p->inputs.items[of].tensor)) {
+      output->of = of;
+      p->inputs.items[of].role = "tangent";
+      return true;
+    }
+  }
+  return as_pt2_error(p, "the tangent '%s' is not an input with the shape of its output",
+                      note->key);
+}
+
+// The archive lists updates first, but out0 should name the first thing that the model returns.
+static void move_updates_last(AsPt2Program *p) {
+  int count = p->outputs.count, next = 0;
+  const AsPt2Output *old = as_arena_copy(&p->arena, p->outputs.items, count, sizeof *old);
+  for (int updates = 0; updates < 2; updates++)
+    for (int i = 0; i < count; i++)
+      if ((strcmp(old[i].role, "update") == 0) == updates)
+        p->outputs.items[next++] = old[i];
+}
+
+static bool read_tangents(Signature *s) {
+  if (!as_json_get(s->p->notes, "tangents"))
+    return true;
+  const AsJson *tangents = as_pt2_field(s->p, s->p->notes, "tangents", AS_JSON_OBJECT);
+  for (int i = 0; tangents && i < tangents->count; i++)
+    if (!link_tangent(s, &tangents->items[i]))
+      return false;
+  move_updates_last(s->p);
+  return tangents != NULL;
+}
+
 bool as_pt2_read_signature(AsPt2Program *p) {
   as_pt2_set_subject(p, "the graph's", "signature");
   const AsJson *module = as_json_get(p->model, "graph_module");
@@ -180,9 +229,11 @@ bool as_pt2_read_signature(AsPt2Program *p) {
   if (inputs->count != p->graph_input_count || outputs->count != p->graph_output_count)
     return as_pt2_error(p, "it has %d inputs and %d outputs, but the graph has %d and %d",
                         inputs->count, outputs->count, p->graph_input_count, p->graph_output_count);
+  p->notes = read_notes(p, module);
   Signature s = {.p = p};
   if (!read_inputs(&s, inputs, as_json_get(graph, "inputs")))
     return false;
   s.tied_index = as_pt2_tie_inputs(p);
-  return read_outputs(&s, outputs, as_json_get(graph, "outputs"));
+  return !p->failed && read_outputs(&s, outputs, as_json_get(graph, "outputs")) &&
+         read_tangents(&s);
 }

@@ -1,9 +1,9 @@
 // Finds the inputs that are one tensor under several names, and keeps the first of them.
 //
 // With weights, the archive says so: the names have one file, offset, type and strides. Without
-// weights, only the graph can tell. Tracing sends every use of a tied parameter to one of its
-// names. A stock Embedding or Linear always reads its own weight, so if it reads another parameter
-// in that place while its own is unused, the two are the same.
+// weights, our tracer's notes say so, or else only the graph can tell. Tracing sends every use of a
+// tied parameter to one of its names. A stock Embedding or Linear always reads its own weight, so
+// if it reads another parameter in that place while its own is unused, the two are the same.
 
 #include "dialect/aten/import/program.h"
 
@@ -125,6 +125,25 @@ static void tie_by_use(Tying *t) {
   }
 }
 
+// `ties` maps each later name of a parameter or buffer to its first.
+static void tie_by_notes(Tying *t, const AsJson *ties) {
+  AsPt2Program *p = t->p;
+  AsMap names = {0};
+  for (int i = 0; i < p->inputs.count; i++)
+    if (p->inputs.items[i].input_index < 0)
+      first_with_key(p, &names, p->inputs.items[i].name, i);
+  for (int i = 0; i < ties->count; i++) {
+    const AsJson *note = &ties->items[i];
+    const AsMapEntry *a = as_map_find(&names, note->key, strlen(note->key));
+    const AsMapEntry *b =
+        note->type == AS_JSON_STRING ? as_map_find(&names, note->string, note->count) : NULL;
+    if (a && b)
+      tie(t, (int)a->integer, (int)b->integer);
+    if (!a || !b || find_first(t, (int)a->integer) != find_first(t, (int)b->integer))
+      as_pt2_report(p, NULL, "'%s' is not tied to a tensor of its own type", note->key);
+  }
+}
+
 static bool use_first_name(void *context, AsPt2Tensor **tensor) {
   (void)context;
   (*tensor)->used = false;
@@ -139,7 +158,11 @@ int *as_pt2_tie_inputs(AsPt2Program *p) {
   for (int i = 0; i < count; i++)
     t.first[i] = i;
   tie_by_storage(&t);
-  tie_by_use(&t);
+  const AsJson *ties = as_json_get(p->notes, "tied");
+  if (as_json_is(ties, AS_JSON_OBJECT))
+    tie_by_notes(&t, ties);
+  else
+    tie_by_use(&t);
   mark_shared_storage(&t);
 
   int *new_index = AS_NEW(&p->arena, int, count);
