@@ -1,14 +1,14 @@
-"""Builds the ExportedProgram of a training step: the loss and its gradients in one pure graph.
+"""Builds the ExportedProgram of a training step: its outputs and gradients in one pure graph.
 
-AOTAutograd traces the step. Its graph takes the loss's own gradient as an input and describes
-inputs and outputs in its own terms, which this file turns into an export signature.
+AOTAutograd traces the step. Its graph takes each output's gradient, its tangent, as an input. It
+describes inputs and outputs in its own terms, which this file turns into an export signature.
 """
 
 import contextlib
 import inspect
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -32,33 +32,48 @@ from torch.export.graph_signature import (
 def export_joint(
     model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], mode: FakeTensorMode
 ) -> ExportedProgram:
-    """Traces a model whose tensors, like those of the inputs, are fakes of `mode`."""
+    """Traces a loss and its gradients. The model's tensors and the inputs are fakes of `mode`."""
+    with torch.enable_grad(), model.register_forward_hook(_keep_loss):
+        traced = _trace(model, args, kwargs)
+    builder = _Builder(model, mode, OutputKind.LOSS_OUTPUT)
+    builder.add_state(traced)
+    builder.add_inputs(traced, name_inputs(model.forward, args, kwargs))
+    builder.add_ops(traced)
+    builder.add_outputs(traced)
+    return builder.finish(traced, pytree.tree_structure((args, kwargs)), pytree.tree_structure(0))
+
+
+def export_with_tangents(
+    model: nn.Module, inputs: Mapping[str, torch.Tensor], mode: FakeTensorMode
+) -> ExportedProgram:
+    """Traces a model that takes tensors and returns a list of clones.
+
+    The graph has one more input, its tangent, for each output that requires a gradient. The clones
+    keep AOTAutograd from moving a tangent to the base of a view, and are left out of the graph.
+    """
+    traced = _trace(model, tuple(inputs.values()), {})
+    builder = _Builder(model, mode, OutputKind.USER_OUTPUT)
+    builder.add_state(traced)
+    builder.add_inputs(traced, list(inputs.items()))
+    builder.add_tangents(traced)
+    builder.add_ops(traced)
+    builder.add_outputs(traced)
+    return builder.finish(traced, pytree.tree_structure(((), {})), pytree.tree_structure(0))
+
+
+def _trace(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> fx.GraphModule:
     with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.enable_grad())
         stack.enter_context(fx.traceback.preserve_node_meta())
         # As under torch.export, so that libraries skip their checks on the values of tensors.
         stack.enter_context(torch._export.utils._compiling_state_context())
-        stack.enter_context(model.register_forward_hook(_keep_loss))
+        stack.enter_context(torch._functorch.config.patch(backward_pass_autocast="off"))
         _annotate_modules(model, stack)
         joint = aot_export_joint_with_descriptors(stack, model, args, kwargs, ignore_shape_env=True)
-    traced = joint.graph_module
-    builder = _Builder(model, mode)
-    builder.add_state(traced)
-    builder.add_inputs(traced, _name_inputs(model, args, kwargs))
-    builder.add_ops(traced)
-    builder.add_outputs(traced)
+    return joint.graph_module
 
-    in_spec, out_spec = pytree.tree_structure((args, kwargs)), pytree.tree_structure(0)
-    module = fx.GraphModule(traced, builder.graph)
-    return ExportedProgram(
-        root=module,
-        graph=module.graph,
-        graph_signature=ExportGraphSignature(list(builder.inputs.values()), builder.outputs),
-        state_dict=builder.state,
-        range_constraints={},
-        module_call_graph=[ModuleCallEntry("", ModuleCallSignature([], [], in_spec, out_spec))],
-        constants=builder.constants,
-    )
+
+def is_backward(node: fx.Node) -> bool:
+    return bool(node.meta.get("custom", {}).get("phase") == "backward")
 
 
 def _keep_loss(module: nn.Module, args: Any, output: Any) -> torch.Tensor:
@@ -91,12 +106,12 @@ def _annotate_modules(model: nn.Module, hooks: contextlib.ExitStack) -> None:
         hooks.enter_context(module.register_forward_hook(leave, always_call=True))
 
 
-def _name_inputs(
-    model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+def name_inputs(
+    forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[tuple[str, Any]]:
     """Names the flattened inputs after the parameters of `forward`, as torch.export does."""
     names: list[str] = []
-    for name, parameter in inspect.signature(model.forward).parameters.items():
+    for name, parameter in inspect.signature(forward).parameters.items():
         if parameter.kind == parameter.VAR_POSITIONAL:
             names += [f"{name}_{index}" for index in range(len(args))]
         names.append(name)
@@ -116,7 +131,7 @@ def _placeholders(traced: fx.GraphModule, kind: type) -> Iterator[tuple[fx.Node,
 class _Builder:
     """Copies AOTAutograd's graph into one that is ordered and named as torch.export's are."""
 
-    def __init__(self, model: nn.Module, mode: FakeTensorMode) -> None:
+    def __init__(self, model: nn.Module, mode: FakeTensorMode, output_kind: OutputKind) -> None:
         self.graph = fx.Graph()
         self.inputs: dict[Any, InputSpec] = {}  # By AOTAutograd's descriptor, or by constant name.
         self.outputs: list[OutputSpec] = []
@@ -124,6 +139,8 @@ class _Builder:
         self.constants: dict[str, Any] = {}
         self._model = model
         self._mode = mode
+        self._output_kind = output_kind
+        self._tangents: dict[str, int] = {}  # The index of each one's output among the model's.
         self._copies: dict[fx.Node, fx.Node] = {}
         self._classes = {
             path: f"{type(module).__module__}.{type(module).__qualname__}"
@@ -155,6 +172,14 @@ class _Builder:
                 node.meta["val"] = value
             self._add_input(node, desc, name, InputKind.USER_INPUT, None)
 
+    def add_tangents(self, traced: fx.GraphModule) -> None:
+        for node, desc in _placeholders(traced, descriptors.TangentAOTInput):
+            if not isinstance(desc.output, descriptors.PlainAOTOutput):
+                raise ValueError("the model writes into an input that requires a gradient")
+            self._add_input(node, desc, f"tangent{desc.output.idx}", InputKind.USER_INPUT, None)
+            self._copies[node].meta["custom"] = {"phase": "backward"}
+            self._tangents[self._copies[node].name] = desc.output.idx
+
     def add_ops(self, traced: fx.GraphModule) -> None:
         tangents = [node for node, _ in _placeholders(traced, descriptors.TangentAOTInput)]
         for node in traced.graph.nodes:
@@ -167,7 +192,10 @@ class _Builder:
                     self._add_seed(operand)
             copy = self._copies[node] = self.graph.node_copy(node, self._copies.__getitem__)
             backward = node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
-            paths = node.meta.get("custom", {}).get("modules", [])
+            backward |= any(map(is_backward, copy.all_input_nodes))
+            custom = node.meta.get("custom", {})
+            self._classes.update(custom.get("classes", {}))
+            paths = custom.get("modules", [])
             copy.meta = self._describe(node.meta.get("val"), paths, backward)
             if copy.target is torch.ops.aten.detach.default:  # No gradient is left to stop.
                 copy.target = torch.ops.aten.alias.default
@@ -181,6 +209,10 @@ class _Builder:
             if node not in self._copies:
                 self._add_seed(node)
             value, (kind, target) = self._copies[node], self._classify(desc)
+            if kind == OutputKind.USER_OUTPUT and value.target is torch.ops.aten.clone.default:
+                value = value.all_input_nodes[0]
+            if is_backward(value) and not isinstance(desc, descriptors.GradAOTOutput):
+                raise ValueError(f"the backward pass writes into '{target}'")
             # AOTAutograd gives each name of a tied parameter its own term of the gradient.
             key = id(self.state[str(target)]) if kind == OutputKind.GRADIENT_TO_PARAMETER else desc
             if key in values:
@@ -193,9 +225,27 @@ class _Builder:
         self.graph.output(tuple(value for value, _, _ in values.values()))
         self.graph.eliminate_dead_code()
 
+    def finish(
+        self, traced: fx.GraphModule, in_spec: pytree.TreeSpec, out_spec: pytree.TreeSpec
+    ) -> ExportedProgram:
+        module = fx.GraphModule(traced, self.graph)
+        if self._output_kind == OutputKind.USER_OUTPUT:
+            found = [i for i, spec in enumerate(self.outputs) if spec.kind == self._output_kind]
+            tangents = {name: found[index] for name, index in self._tangents.items()}
+            module.meta["custom"] = {"autoshard": {"tangents": tangents}}
+        return ExportedProgram(
+            root=module,
+            graph=module.graph,
+            graph_signature=ExportGraphSignature(list(self.inputs.values()), self.outputs),
+            state_dict=self.state,
+            range_constraints={},
+            module_call_graph=[ModuleCallEntry("", ModuleCallSignature([], [], in_spec, out_spec))],
+            constants=self.constants,
+        )
+
     def _classify(self, desc: Any) -> tuple[OutputKind, str | None]:
         if isinstance(desc, descriptors.PlainAOTOutput):
-            return OutputKind.LOSS_OUTPUT, None
+            return self._output_kind, None
         if isinstance(desc, descriptors.GradAOTOutput):
             spec = self.inputs[desc.grad_of]
             kinds = {

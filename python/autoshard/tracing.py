@@ -5,6 +5,7 @@ fused and, unlike meta tensors, get a backward pass. The model's own tensors go 
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -32,21 +33,17 @@ def trace(
     if not isinstance(example_args, tuple | list):
         raise TypeError(f"example_args must be a tuple, not {type(example_args).__name__}")
     inputs = tuple(example_args), dict(kwargs or {})
-    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
-
-    def fake(tensor: torch.Tensor) -> torch.Tensor:
-        with mode:
-            copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-        return copy.requires_grad_(tensor.requires_grad)
-
+    mode = make_fake_mode()
+    fake = functools.partial(make_fake, mode)
     # Each input gets a tensor of its own: tracing would merge two that are one object.
     fake_args, fake_kwargs = pytree.tree_map_only(torch.Tensor, fake, inputs)
-    with _replace_tensors(model, fake) as originals:
+    with replace_tensors(model, fake) as originals:
         if train:
             program = export_joint(model, fake_args, fake_kwargs, mode)
         else:
             program = torch.export.export(model, fake_args, fake_kwargs, strict=False)
 
+    note_ties(program, originals)
     stored = {id(tensor): _store(tensor) for tensor in originals.values()}
     tables: list[dict[str, Any]] = [program.state_dict, program.constants]
     for table in tables:
@@ -55,6 +52,25 @@ def trace(
         torch.Tensor, lambda tensor: _store(tensor).detach().clone(), inputs
     )
     return program
+
+
+def make_fake_mode() -> FakeTensorMode:
+    return FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+
+
+def make_fake(mode: FakeTensorMode, tensor: torch.Tensor) -> torch.Tensor:
+    with mode:
+        copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    return copy.requires_grad_(tensor.requires_grad)
+
+
+def note_ties(program: ExportedProgram, tensors: Mapping[str, torch.Tensor]) -> None:
+    """Lists the names that are one tensor, which an archive without weights does not show."""
+    first: dict[int, str] = {}
+    names = [spec.target for spec in program.graph_signature.input_specs if spec.target in tensors]
+    ties = {name: first.setdefault(id(tensors[name]), name) for name in names if name}
+    notes = program.graph_module.meta.setdefault("custom", {}).setdefault("autoshard", {})
+    notes["tied"] = {name: other for name, other in ties.items() if name != other}
 
 
 def _store(tensor: torch.Tensor) -> torch.Tensor:
@@ -68,7 +84,7 @@ def _store(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @contextlib.contextmanager
-def _replace_tensors(
+def replace_tensors(
     model: nn.Module, replace: Callable[[torch.Tensor], torch.Tensor]
 ) -> Iterator[dict[str, torch.Tensor]]:
     """Replaces the model's tensors for a while, keeping ties, and yields the old ones by name.

@@ -1,0 +1,118 @@
+"""A DeviceMesh in the compiler's terms, and the ways in which its ranks keep in step."""
+
+import pickle
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar, cast
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+from .runtime.mesh import GroupCache, Mesh
+
+T = TypeVar("T")
+
+
+class Grid:
+    def __init__(self, device_mesh: DeviceMesh) -> None:
+        if not isinstance(device_mesh, DeviceMesh):
+            raise TypeError(f"mesh must be a DeviceMesh, not {type(device_mesh).__name__}")
+        if device_mesh.mesh.flatten().tolist() != list(range(dist.get_world_size())):
+            raise NotImplementedError(
+                "the mesh must hold every rank in order, as init_device_mesh makes it"
+            )
+        names = device_mesh.mesh_dim_names or [f"axis{i}" for i in range(device_mesh.ndim)]
+        self.device_mesh = device_mesh
+        self.axes = dict(zip(names, device_mesh.shape, strict=True))
+        self.groups: GroupCache = {}
+        self.mesh = Mesh(self.axes, self.groups)
+        self.device = self.mesh.device
+        self.replicated = ",".join("R" * device_mesh.ndim)
+        if self.device.type != device_mesh.device_type:
+            raise NotImplementedError(
+                f"a '{device_mesh.device_type}' mesh on the backend '{dist.get_backend()}' is not "
+                "supported: use gloo for 'cpu' and NCCL for 'cuda'"
+            )
+
+    def gather(self, numbers: Sequence[int]) -> torch.Tensor:
+        """Returns every rank's numbers, shaped as the mesh with one more dimension."""
+        mine = torch.tensor(numbers, dtype=torch.int64, device=self.device)
+        every = mine.new_empty(dist.get_world_size() * len(numbers))
+        dist.all_gather_single(every, mine)
+        return every.cpu().view(*self.axes.values(), -1)
+
+    def placement_of(self, tensor: DTensor, name: str) -> str:
+        if tensor.device_mesh != self.device_mesh:
+            raise ValueError(f"'{name}' is a DTensor on another mesh than the model's")
+        return ",".join(_format(entry, tensor.ndim, name) for entry in tensor.placements)
+
+    def wrap(self, local: torch.Tensor, shape: Sequence[int], placement: str) -> DTensor:
+        stride = torch.empty(shape, device="meta").stride()
+        placements = parse_placement(placement)
+        return DTensor.from_local(
+            local, self.device_mesh, placements, shape=torch.Size(shape), stride=stride
+        )
+
+
+def parse_placement(placement: str) -> tuple[Placement, ...]:
+    return tuple(map(_parse, placement.split(",")))
+
+
+def _parse(entry: str) -> Placement:
+    if entry == "R":
+        return Replicate()
+    return Shard(int(entry[2:-1])) if entry[0] == "S" else Partial(entry[2:-1])
+
+
+def _format(entry: Placement, rank: int, name: str) -> str:
+    if type(entry) is Replicate:
+        return "R"
+    if type(entry) is Shard:
+        return f"S({entry.dim % rank})"
+    if type(entry) is Partial:
+        return f"P({entry.reduce_op})"
+    raise NotImplementedError(f"'{name}' is placed as {entry!r}: redistribute it first")
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+
+
+def checksum(tensors: Iterable[torch.Tensor]) -> int:
+    total = 0
+    for tensor in tensors:
+        if tensor.numel() and not tensor.is_meta:
+            dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
+            flat = dense.as_strided((dense.numel(),), (1,))
+            total = zlib.crc32(flat.view(torch.uint8).numpy().data, total)
+    return total
+
+
+def from_first_rank(function: Callable[[], T]) -> T:
+    """Calls `function` on rank 0. Every rank returns its result, or raises its exception."""
+    message: list[Any] = [None, None]
+    if dist.get_rank() == 0:
+        try:
+            message[0] = function()
+        except Exception as error:
+            dist.broadcast_object_list([None, _make_portable(error)], src=0)
+            raise
+    dist.broadcast_object_list(message, src=0)
+    if message[1] is not None:
+        raise message[1]
+    return cast(T, message[0])
+
+
+def _make_portable(error: Exception) -> Exception:
+    return error if is_portable(error) else RuntimeError(f"{type(error).__name__}: {error}")
+
+
+def is_portable(value: Any) -> bool:
+    """Tells whether the value can be sent to another rank."""
+    try:
+        pickle.loads(pickle.dumps(value))
+    except Exception:
+        return False
+    return True

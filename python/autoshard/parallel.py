@@ -1,0 +1,80 @@
+"""The one call that shards a model for training."""
+
+import functools
+import os
+import types
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.export import ExportedProgram
+
+from .exported import ExportedModule
+from .grid import Grid
+from .initialize import Ignored, find_ignored, materialize
+from .planning import Settings
+from .runner import Runner
+
+_ADDED_ATTRIBUTES = "plan", "no_sync"
+
+
+def parallelize(
+    model: nn.Module | ExportedProgram,
+    example_args: Sequence[Any],
+    mesh: DeviceMesh,
+    kwargs: Mapping[str, Any] | None = None,
+    place: Mapping[str, str] | None = None,
+    tags: Mapping[Any, str | Iterable[str]] | None = None,
+    optimizer: str | Mapping[str, str] | None = None,
+    memory_limit: int | float | str | None = None,
+    cluster: str | os.PathLike[str] | None = None,
+    random_plan: int | None = None,
+    batch_axis: str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    ignore: Ignored | Iterable[Ignored] | None = None,
+    plan: str | os.PathLike[str] | None = None,
+    rules: Any = None,
+) -> nn.Module:
+    """Plans `model(*example_args, **kwargs)` for the mesh, and shards the model in place.
+
+    Every rank must call it, and then make the same calls of the result. The parameters become
+    DTensors under their old names, so create the optimizer afterwards. The result also has `plan`,
+    the compiler's report, and `no_sync()`, for gradient accumulation.
+    """
+    if not isinstance(example_args, tuple | list):
+        raise TypeError(f"example_args must be a tuple, not {type(example_args).__name__}")
+    for name, value in ("plan", plan), ("rules", rules):
+        if value is not None:
+            raise NotImplementedError(f"{name}= is not supported: autoshard-opt has no --{name}")
+    module = ExportedModule(model) if isinstance(model, ExportedProgram) else model
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"model must be a Module or an ExportedProgram, not {type(model).__name__}")
+    for name in _ADDED_ATTRIBUTES:
+        if hasattr(module, name):
+            raise ValueError(f"the model already has '{name}': has it been parallelized before?")
+    if ignore is not None and not isinstance(ignore, str | nn.Module | torch.Tensor):
+        ignore = list(ignore)
+
+    settings = Settings(place or {}, tags or {}, optimizer, memory_limit, cluster, random_plan)
+    runner = Runner(module, Grid(mesh), settings, batch_axis)
+    report = runner.plan(
+        module,
+        tuple(example_args),
+        kwargs or {},
+        find_ignored(module, ignore) & dict(module.named_parameters(remove_duplicate=False)).keys(),
+        lambda placements: materialize(module, mesh, placements, checkpoint, ignore),
+    )
+
+    # The programs are compiled already, so torch.compile has nothing to trace in here.
+    run = torch.compiler.disable(runner.run)
+
+    @functools.wraps(type(module).forward)
+    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        return run(self, args, kwargs)
+
+    vars(module).update(
+        forward=types.MethodType(forward, module), plan=report, no_sync=runner.no_sync
+    )
+    return module

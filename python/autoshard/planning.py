@@ -1,0 +1,142 @@
+"""Turns a traced call and the user's settings into a run of the compiler."""
+
+import dataclasses
+import json
+import os
+import re
+import tempfile
+import time
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.export.graph_signature import InputKind, OutputKind
+
+from .calls import Call
+from .capture import Capture, Outputs, list_gradients, list_inputs
+from .compiler import run_compiler
+from .grid import Grid, is_portable
+
+
+@dataclasses.dataclass
+class Settings:
+    """The arguments of `parallelize` that go to the compiler."""
+
+    place: Mapping[str, str]
+    tags: Mapping[type | str, str | Iterable[str]]
+    optimizer: str | Mapping[str, str] | None
+    memory_limit: int | float | str | None
+    cluster: str | os.PathLike[str] | None
+    random_plan: int | None
+
+
+class Compiled(NamedTuple):
+    """All that a rank needs to run a call."""
+
+    text: str
+    report: dict[str, Any]
+    outputs: Outputs | None  # None if it cannot be sent to other ranks.
+    constants: dict[str, torch.Tensor]
+    gradient_sources: list[set[int]]  # For each gradient, the outputs that it flows from.
+
+
+class Request(NamedTuple):
+    call: Call
+    stored: Mapping[str, str]  # The parameters that are placed already.
+    deferred: Collection[str]  # The parameters whose gradients stay partial sums.
+    first: bool
+
+
+def compile_call(
+    model: nn.Module, traced: Capture, request: Request, settings: Settings, grid: Grid
+) -> Compiled:
+    options = ["--mesh", ",".join(f"{name}={size}" for name, size in grid.axes.items())]
+    options += _machine_options(settings) + _tag_options(model, traced, request, settings)
+    for glob, placement in _list_pins(traced, request, settings, grid):
+        options += ["--place", f"{glob}={placement}"]
+    with tempfile.TemporaryDirectory(prefix="autoshard-") as folder:
+        archive, planned = Path(folder, "model.pt2"), Path(folder, "planned.mlir")
+        start = time.perf_counter()
+        torch.export.save(traced.program, archive)
+        saved = time.perf_counter()
+        _, notes = run_compiler(archive, [*options, "-o", str(planned)])
+        text, _ = run_compiler(planned, ["--emit=python"])
+        report = json.loads(run_compiler(planned, ["--emit=json"])[0])
+    report["setup_seconds"] = {"save": saved - start, "compile": time.perf_counter() - saved}
+    if notes:
+        warnings.warn(notes.rstrip(), stacklevel=1)
+    outputs = traced.outputs if is_portable(traced.outputs) else None
+    sources = [outputs for _, outputs in list_gradients(traced.program)]
+    return Compiled(text, report, outputs, traced.constants, sources)
+
+
+def matches(glob: str, names: Iterable[str]) -> list[str]:
+    pattern = re.compile(".*".join(map(re.escape, glob.split("*"))), re.DOTALL)
+    return [name for name in names if pattern.fullmatch(name)]
+
+
+def _machine_options(settings: Settings) -> list[str]:
+    limit = settings.memory_limit
+    values = {
+        "--memory-limit": int(limit) if isinstance(limit, float) else limit,
+        "--cluster": settings.cluster,
+        "--random-plan": settings.random_plan,
+    }
+    pairs = [(option, str(value)) for option, value in values.items() if value is not None]
+    if isinstance(settings.optimizer, str):
+        pairs.append(("--optimizer", settings.optimizer))
+    elif isinstance(settings.optimizer, Mapping):
+        pairs += [("--optimizer", f"{glob}={name}") for glob, name in settings.optimizer.items()]
+    elif settings.optimizer is not None:
+        raise TypeError("optimizer must be a name such as 'adamw', or a dict from globs to names")
+    return [word for pair in pairs for word in pair]
+
+
+def _list_pins(
+    traced: Capture, request: Request, settings: Settings, grid: Grid
+) -> list[tuple[str, str]]:
+    """The last pin that matches wins, so what is already placed follows what the user asked."""
+    program = traced.program
+    inputs = list_inputs(program, InputKind.USER_INPUT)
+    specs = program.graph_signature.output_specs
+    output_count = sum(spec.kind == OutputKind.USER_OUTPUT for spec in specs)
+    pins = list(settings.place.items())
+    if not request.first:  # A later call may lack an input, or return other things.
+        pins = [(name, placement) for glob, placement in pins for name in matches(glob, inputs)]
+    pins += request.stored.items()
+    whole = list_inputs(program, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+    pins += [(name, grid.replicated) for name in whole]
+    pins += [(f"out{index}", grid.replicated) for index in traced.outputs.assigned]
+    given = zip(inputs, request.call.inputs.values(), strict=False)
+    pins += [(name, row.placement) for name, row in given if row.placement]
+    for index, (name, _) in enumerate(list_gradients(program), output_count):
+        if name in request.deferred:
+            pins.append((f"out{index}", request.stored[name].replace("R", "P(sum)")))
+    return pins
+
+
+def _tag_options(
+    model: nn.Module, traced: Capture, request: Request, settings: Settings
+) -> list[str]:
+    stacks = (node.meta.get("nn_module_stack", {}) for node in traced.program.graph.nodes)
+    ran = dict(entry for stack in stacks for entry in stack.values())
+    classes = {name for full in ran.values() for name in (full, full.rpartition(".")[2])}
+    paths = {path for path, _ in model.named_modules(remove_duplicate=False)}
+    options = []
+    for target, kinds in settings.tags.items():
+        if isinstance(target, type):
+            target = f"class:{target.__module__}.{target.__qualname__}"
+        elif not isinstance(target, str):
+            raise TypeError(f"a key of tags must be a class or a glob, not {target!r}")
+        elif not target.startswith(("class:", "path:")):
+            is_class = target not in paths and (target in classes or target[:1].isupper())
+            target = f"{'class' if is_class else 'path'}:{target}"
+        by, _, name = target.partition(":")
+        # A later call need not run every module.
+        if request.first or (name in classes if by == "class" else matches(name, ran)):
+            for kind in [kinds] if isinstance(kinds, str) else kinds:
+                options += ["--tag", f"{kind}={target}"]
+    return options
