@@ -4,12 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .clipping import clip_grad_norm_
     from .parallel import parallelize
+    from .state import full_state_dict, load_full_state_dict
     from .tracing import trace
 
-__all__ = ["parallelize", "trace"]
+__all__ = ["clip_grad_norm_", "full_state_dict", "load_full_state_dict", "parallelize", "trace"]
 
-_MODULES = {"parallelize": "parallel", "trace": "tracing"}
+_MODULES = {
+    "clip_grad_norm_": "clipping",
+    "full_state_dict": "state",
+    "load_full_state_dict": "state",
+    "parallelize": "parallel",
+    "trace": "tracing",
+}
 
 
 def __getattr__(name: str) -> Any:

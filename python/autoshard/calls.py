@@ -17,7 +17,7 @@ from .grid import Grid, checksum
 # Takes args and kwargs, and returns a name and a value for each of their leaves.
 Namer = Callable[[tuple[Any, ...], dict[str, Any]], list[tuple[str, Any]]]
 
-_PLAIN_TYPES = frozenset({bool, int, float, str, type(None)})
+_PLAIN_TYPES: frozenset[type] = frozenset({bool, int, float, str, type(None)})
 _CONSTANT_TYPES: tuple[type, ...] = (*_PLAIN_TYPES, complex, bytes, torch.dtype, enum.Enum)
 
 
