@@ -9,9 +9,12 @@
 
 enum { ROUNDS_PER_STEP = 2, MAX_ROUNDS = 200, SQUEEZE_ROUND = 24, IDLE_ROUNDS = 32 };
 
+// Within twice the wanted gap, the search gives up after this much work without progress.
+enum { IDLE_WORK = 300000000 };
+
 // A unit of work takes about a nanosecond.
 static int64_t work_budget(const AsNetwork *net) {
-  return AS_MIN(400000000 + 500000 * (int64_t)net->node_count, INT64_C(4000000000));
+  return AS_MIN(400000000 + 500000 * (int64_t)net->node_count, INT64_C(2500000000));
 }
 
 typedef struct {
@@ -74,11 +77,14 @@ static void step(AsSearch *search, Improver *improver) {
 typedef struct {
   AsCandidate best;
   double bound;
+  int64_t work;
 } Mark;
 
 static Mark mark_progress(const AsSearch *search) {
   double gain = 1 + AS_MAX(search->job->options->gap / 4, 1e-5);
-  return (Mark){{NULL, search->best.cost / gain, search->best.peak_bytes}, search->bound * gain};
+  return (Mark){{NULL, search->best.cost / gain, search->best.peak_bytes},
+                search->bound * gain,
+                search->work};
 }
 
 void as_search_in_pair(AsSearch *search) {
@@ -102,6 +108,9 @@ void as_search_in_pair(AsSearch *search) {
         (as_search_succeeded(search) && search->bound > mark.bound)) {
       mark = mark_progress(search);
       idle = 0;
+    } else if (search->work > mark.work + IDLE_WORK && as_search_succeeded(search) &&
+               as_search_would_settle(search, (search->best.cost + search->bound) / 2)) {
+      break;
     }
   }
   as_arena_release(&improver.search.arena);

@@ -77,7 +77,7 @@ static void lower_peak(AsSearch *least) {
     double total = as_prices_total(&least->prices);
     double parity = (AS_MIN(least->best.cost, 1e18) + 1) / ((double)peak_bytes + 1);
     wanted *= peak_bytes < last_peak_bytes - last_peak_bytes / 64 ? 1.4 : 2.5;
-    wanted = AS_MIN(AS_MAX(wanted, parity / 4), 1e4 * parity);
+    wanted = AS_MIN(AS_MAX(wanted, parity / 4), 256 * parity);
     if (total > 0)
       as_prices_scale(&least->prices, &least->prices, wanted / total);
   } while (least->round_count < SQUEEZE_ROUNDS && !as_search_is_late(least));

@@ -264,6 +264,21 @@ static void blocks_differ_to_meet_a_limit(void) {
   }
 }
 
+// Costs this large hide the others in single precision unless the two are never added.
+static void huge_costs_leave_the_bound_tight(void) {
+  AsArena arena = {0};
+  AsProblem problem = ladder_problem(&arena, 3, 30);
+  const AsCostTable *table = problem.edges[0].table;
+  int64_t *costs = (int64_t *)table->costs;
+  for (int row = 1; row < table->row_count; row++)
+    costs[row * table->column_count] = AS_FORBIDDEN / 10;
+  ((int64_t *)problem.nodes[0].costs)[0] = AS_FORBIDDEN / 10;
+  AsSolution solution = solve(&problem, (AsSolveOptions){.gap = 0.01}, false, &arena);
+  CU_ASSERT(solution.bound <= solution.cost && solution.cost <= 1.03 * solution.bound);
+  as_arena_release(&arena);
+}
+
+// With no gap allowed, both searches of the pair get to run.
 static void threads_do_not_change_the_result(void) {
   AsArena arena = {0};
   AsProblem problem = ladder_problem(&arena, 7, 30);
@@ -276,7 +291,7 @@ static void threads_do_not_change_the_result(void) {
   as_arena_release(&arena);
 }
 
-// The limit is never reached: branch and bound ends the search.
+// The time limit is never reached: branch and bound ends the search.
 static void teams_agree_with_brute_force(void) {
   for (int seed = 2000; seed < 2060; seed++) {
     AsArena arena = {0};
@@ -289,7 +304,7 @@ static void teams_agree_with_brute_force(void) {
   }
 }
 
-SUITE(CASE(teams_agree_with_brute_force), CASE(small_problems_match_brute_force),
-      CASE(early_bounds_are_valid), CASE(empty_problem_fits),
-      CASE(smallest_peak_is_a_limit_that_fits), CASE(blocks_differ_to_meet_a_limit),
-      CASE(threads_do_not_change_the_result))
+SUITE(CASE(small_problems_match_brute_force), CASE(early_bounds_are_valid),
+      CASE(empty_problem_fits), CASE(smallest_peak_is_a_limit_that_fits),
+      CASE(blocks_differ_to_meet_a_limit), CASE(huge_costs_leave_the_bound_tight),
+      CASE(threads_do_not_change_the_result), CASE(teams_agree_with_brute_force))
