@@ -7,9 +7,11 @@
 #include "tools/autoshard-opt/files.h"
 #include "tools/autoshard-opt/options.h"
 
+#include <errno.h>
 #include <math.h>
 #include <mlir-c/Diagnostics.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 typedef struct {
@@ -18,6 +20,7 @@ typedef struct {
   AsHost host;
   MlirContext context;
   MlirOperation module;
+  const char *input_name, *alias; // of an input that is not a regular file
   bool progress_shown;
 } Tool;
 
@@ -58,12 +61,30 @@ static bool is_archive(const Input *input) {
 
 // Parses text or bytecode. Ops that stand alone at the top are put in a module.
 static MlirOperation parse_module(Tool *tool, const Input *input) {
-  // The parser puts a file's name in locations only when it reads the file itself.
   if (input->mapped)
     return mlirModuleGetOperation(
         mlirModuleCreateParseFromFile(tool->context, as_ref(input->name)));
-  return mlirModuleGetOperation(
-      mlirModuleCreateParse(tool->context, mlirStringRefCreate(input->data, input->bytes)));
+  // The C API cannot name a module's text, and would put all of it in each location. A file in
+  // memory has a short name, which `restore_input_name` turns back into the input's.
+  int file = memfd_create("input", 0);
+  if (file < 0 || write(file, input->data, input->bytes) != (ssize_t)input->bytes) {
+    as_diag_error(&tool->diag, input->name, "cannot read it: %s", strerror(errno));
+    return (MlirOperation){NULL};
+  }
+  tool->alias = as_arena_format(&tool->diag.arena, "/dev/fd/%d", file);
+  tool->input_name = input->name;
+  MlirModule module = mlirModuleCreateParseFromFile(tool->context, as_ref(tool->alias));
+  close(file);
+  return mlirModuleGetOperation(module);
+}
+
+static void restore_input_name(Tool *tool) {
+  for (int i = 0; tool->alias && i < tool->diag.messages.count; i++) {
+    const char **place = &tool->diag.messages.items[i].place;
+    if (*place && as_ref_starts(as_ref(*place), tool->alias))
+      *place = as_arena_format(&tool->diag.arena, "%s%s", tool->input_name,
+                               *place + strlen(tool->alias));
+  }
 }
 
 static bool read_module(Tool *tool) {
@@ -164,6 +185,7 @@ int main(int argc, char **argv) {
     puts("autoshard-opt " AUTOSHARD_VERSION);
   else if (ok)
     ok = compile(&tool);
+  restore_input_name(&tool);
   as_diag_flush(&tool.diag, "autoshard-opt", stderr);
   AsStatus status = ok ? AS_OK : tool.diag.status ? tool.diag.status : AS_BAD_INPUT;
   as_diag_release(&tool.diag);

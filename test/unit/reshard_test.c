@@ -1,0 +1,93 @@
+#include "lib/placement_text.h"
+#include "lib/reshard.h"
+#include "test/unit/suite.h"
+
+static AsLayouts *layouts_on(const char *mesh_text, AsShape shape, AsDiag *diag) {
+  AsMesh mesh;
+  AsCluster cluster;
+  CU_ASSERT(as_mesh_parse(&mesh, mesh_text, NULL, diag));
+  CU_ASSERT(as_cluster_load(&cluster, "h100", diag));
+  return as_machine_layouts(as_machine_create(&mesh, &cluster, &diag->arena), &shape);
+}
+
+static int layout_of(AsLayouts *layouts, const char *text) {
+  AsPlacement placement;
+  CU_ASSERT_PTR_NULL(as_placement_parse(&placement, text, &layouts->machine->mesh, &layouts->shape,
+                                        layouts->machine->arena));
+  return as_layouts_number(layouts, &placement);
+}
+
+static void routes_take_the_expected_steps(void) {
+  const struct {
+    const char *from, *to, *steps; // of a [4096, 1001] tensor
+  } rows[] = {
+      {"R,S(0)", "R,S(0)", ""},
+      {"R,S(0)", "R,R", "all_gather(b)"},
+      {"R,R", "S(1),S(0)", "slice(a,b)"},
+      {"R,P(sum)", "R,R", "all_reduce(b)"},
+      {"R,P(max)", "R,S(0)", "reduce_scatter(b)"},
+      {"R,S(0)", "R,S(1)", "all_to_all(b)"},
+      {"S(0),S(0)", "R,R", "all_gather(a,b)"},
+      {"P(sum),P(sum)", "R,R", "all_reduce(a,b)"},
+      // Slicing first leaves less to reduce.
+      {"R,P(sum)", "S(0),R", "slice(a) all_reduce(b)"},
+      // The uneven chunks of b lie within those of a, so a cannot go alone.
+      {"S(1),S(1)", "R,S(1)", "all_gather(a,b) slice(b)"},
+      {"R,P(max)", "R,P(sum)", "all_reduce(b) partial(b)"},
+  };
+  AsDiag diag = {0};
+  AsLayouts *layouts = layouts_on("a=2,b=4", (AsShape){AS_F32, 2, {4096, 1001}}, &diag);
+  for (int i = 0; i < AS_COUNT(rows); i++) {
+    const AsRoute *route =
+        as_reshard_route(layouts, layout_of(layouts, rows[i].from), layout_of(layouts, rows[i].to));
+    const char *steps = "";
+    for (int s = 0; s < route->step_count; s++)
+      steps = as_arena_format(
+          &diag.arena, "%s%s%s(%s)", steps, s ? " " : "", as_step_names[route->steps[s].kind],
+          as_axes_format(&layouts->machine->mesh, route->steps[s].axes, &diag.arena));
+    CU_ASSERT_STRING_EQUAL(steps, rows[i].steps);
+  }
+  as_diag_release(&diag);
+}
+
+static void bytes_count_as_in_nccl_tests(void) {
+  const struct {
+    const char *from, *to;
+    int64_t bytes;
+  } rows[] = {{"S(0)", "R", 4096}, {"P", "S(0)", 4096}, {"P", "R", 4096}, {"S(0)", "S(1)", 1024}};
+  AsDiag diag = {0};
+  AsLayouts *layouts = layouts_on("x=4", (AsShape){AS_F32, 2, {64, 16}}, &diag);
+  for (int i = 0; i < AS_COUNT(rows); i++)
+    CU_ASSERT_EQUAL(
+        as_reshard_route(layouts, layout_of(layouts, rows[i].from), layout_of(layouts, rows[i].to))
+            ->steps[0]
+            .bytes,
+        rows[i].bytes);
+  as_diag_release(&diag);
+}
+
+static void the_table_agrees_with_each_route(void) {
+  const char *texts[] = {"R,R",           "S(0),S(0)",   "S(1),S(1)",      "S(0),S(1)",
+                         "P(sum),S(1)",   "S(0),P(min)", "R,S(0:[4]x5)",   "S(0:4x[5]),R",
+                         "P(avg),P(sum)", "R,S(0)",      "S(0),S(0:4x[5])"};
+  enum { COUNT = AS_COUNT(texts) };
+  AsDiag diag = {0};
+  AsLayouts *layouts = layouts_on("a=2,b=3", (AsShape){AS_F32, 2, {20, 7}}, &diag);
+  int numbers[COUNT];
+  double seconds[COUNT * COUNT];
+  for (int i = 0; i < COUNT; i++)
+    numbers[i] = layout_of(layouts, texts[i]);
+  as_reshard_table(layouts, numbers, COUNT, seconds);
+  for (int i = 0; i < COUNT * COUNT; i++) {
+    const AsRoute *route = as_reshard_route(layouts, numbers[i / COUNT], numbers[i % COUNT]);
+    CU_ASSERT_EQUAL(seconds[i], route->seconds);
+    CU_ASSERT_EQUAL(route->seconds == 0, i / COUNT == i % COUNT);
+    for (const AsStep *step = route->steps; step < route->steps + route->step_count; step++)
+      CU_ASSERT(
+          as_reshard_step(&(AsStep){0}, layouts, step->kind, step->axes, step->from, step->to));
+  }
+  as_diag_release(&diag);
+}
+
+SUITE(CASE(routes_take_the_expected_steps), CASE(bytes_count_as_in_nccl_tests),
+      CASE(the_table_agrees_with_each_route))
