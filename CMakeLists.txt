@@ -47,7 +47,7 @@ file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS dialect/*.c passes/*.c)
 add_library(autoshard_compiler STATIC ${compiler_sources})
 target_link_libraries(autoshard_compiler PUBLIC autoshard_core autoshard_mlir PkgConfig::ZIP)
 autoshard_embed(autoshard_compiler as_dialect_irdl dialect/autoshard.irdl.mlir)
-foreach(part mesh kernels launch)
+foreach(part transport mesh kernels launch)
   autoshard_embed(autoshard_compiler as_runtime_${part} python/autoshard/runtime/${part}.py)
 endforeach()
 

@@ -78,6 +78,13 @@ irdl.dialect @autoshard {
     irdl.attributes {"axis" = %axis, "from" = %from, "to" = %to, "whole" = %whole}
   }
 
+  // A collective with `autoshard.bucket` only starts. This gives its result once it has ended.
+  irdl.operation @wait {
+    %tensor = irdl.base "!builtin.tensor"
+    irdl.operands(pending: %tensor)
+    irdl.results(output: %tensor)
+  }
+
   // The size and the first index of this rank's part of a 1-D tensor of `size`.
   irdl.operation @local_size {
     %index = irdl.is index

@@ -34,6 +34,7 @@
 #define AS_ATTR_SCRATCH "autoshard.scratch_bytes"
 #define AS_ATTR_LARGEST "autoshard.largest_bytes"
 #define AS_ATTR_ALIASES "autoshard.aliases"
+#define AS_ATTR_BUCKET "autoshard.bucket"
 #define AS_ATTR_NO_RULE "autoshard.no_rule"
 
 // Loads the dialect and `func`, and allows the unregistered ops of vocabularies.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/memory.h"
-#include "passes/signature.h"
+#include "passes/schedule/launch.h"
 
 typedef struct {
   const char *name;
@@ -12,11 +12,13 @@ typedef struct {
 
 typedef struct {
   AsSignature signature;
-  AS_LIST(AsStep) collectives;      // in program order
+  AsListing listing;
+  AS_LIST(AsLaunch) collectives;    // in the order that they start
   AS_LIST(AsOpCount) unsharded_ops; // that have no rule
   double compute_seconds, step_seconds;
-  AsMemoryUse memory; // of the fullest rank
+  double exposed_seconds; // for which compute stands still, waiting for collectives
+  AsMemoryUse memory;     // of the fullest rank
 } AsFigures;
 
-// Also checks each step of each reshard.
+// Also checks each step of each reshard, and each bucket.
 bool as_figures_compute(AsFigures *figures, AsPass *pass, MlirOperation function);

@@ -42,13 +42,13 @@ static void write_placements(AsText *text, AsPass *pass, MlirOperation function,
 static void write_collectives(AsText *text, AsPass *pass, const AsFigures *figures) {
   as_text_put(text, "  \"collectives\": [");
   for (int i = 0; i < figures->collectives.count; i++) {
-    const AsStep *step = &figures->collectives.items[i];
+    const AsLaunch *launch = &figures->collectives.items[i];
     as_text_print(text, "%s\n    {\"kind\": \"%s\", \"axis\": \"%s\", \"bytes\": %" PRId64,
-                  i ? "," : "", as_step_names[step->kind],
-                  as_axes_format(&pass->machine->mesh, step->axes, &pass->arena), step->bytes);
+                  i ? "," : "", as_step_names[launch->kind],
+                  as_axes_format(&pass->machine->mesh, launch->axes, &pass->arena), launch->bytes);
     as_text_put(text, ", \"seconds\": ");
-    as_text_real(text, step->seconds);
-    as_text_put(text, "}");
+    as_text_real(text, launch->seconds);
+    as_text_print(text, ", \"tensors\": %d}", launch->tensor_count);
   }
   as_text_put(text, figures->collectives.count ? "\n  ],\n" : "],\n");
 }
@@ -74,6 +74,7 @@ bool as_emit_json(AsPass *pass, AsText *text) {
   write_seconds(text, "cost_seconds", as_attribute_real(as_op_get(function, AS_ATTR_COST), NAN));
   write_seconds(text, "bound_seconds", as_attribute_real(as_op_get(function, AS_ATTR_BOUND), NAN));
   write_seconds(text, "compute_seconds", figures.compute_seconds);
+  write_seconds(text, "exposed_seconds", figures.exposed_seconds);
   write_seconds(text, "step_seconds", figures.step_seconds);
   as_text_print(text, "  \"limit_bytes\": %" PRId64 ",\n  \"peak_bytes\": %" PRId64 ",\n",
                 pass->limit_bytes, figures.memory.peak_bytes);

@@ -13,7 +13,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-extern const char as_runtime_mesh[], as_runtime_kernels[], as_runtime_launch[];
+extern const char as_runtime_transport[], as_runtime_mesh[], as_runtime_kernels[],
+    as_runtime_launch[];
 
 typedef struct {
   AsPass *pass;
@@ -47,15 +48,25 @@ static MlirStringRef short_name(MlirOperation op) {
   return mlirStringRefCreate(start, (size_t)((stop ? stop : end) - start));
 }
 
-static void name_values(Emitter *e) {
+// The members of a bucket share the name of their launch, and its waits are named after them.
+static const char *name_value(Emitter *e, int value) {
   const AsListing *listing = &e->listing;
-  e->names = AS_NEW(e->arena, const char *, listing->value_count);
-  for (int i = 0; i < listing->value_count; i++) {
-    int producer = listing->values[i].producer;
-    e->names[i] = make_name(e, producer == AS_NONE
-                                   ? as_ref(listing->signature.slots[AS_ARGUMENT][i].names.items[0])
-                                   : short_name(listing->ops[producer].op));
-  }
+  int producer = listing->values[value].producer;
+  if (producer == AS_NONE)
+    return make_name(e, as_ref(listing->signature.slots[AS_ARGUMENT][value].names.items[0]));
+  const AsListedOp *op = &listing->ops[producer];
+  if (!op->bucket_size)
+    return make_name(e, short_name(op->op));
+  const AsListedOp *first = &listing->ops[op->first_member];
+  if (op->is_wait)
+    return make_name(e, short_name(first->op));
+  return op == first ? make_name(e, as_ref("pending")) : e->names[first->first_result];
+}
+
+static void name_values(Emitter *e) {
+  e->names = AS_NEW(e->arena, const char *, e->listing.value_count);
+  for (int value = 0; value < e->listing.value_count; value++)
+    e->names[value] = name_value(e, value);
 }
 
 // Arguments, which the caller holds anyway, sizes and results are never deleted.
@@ -75,6 +86,8 @@ static void find_last_users(Emitter *e) {
       if (*last != AS_NONE && (op->backward || !listing->ops[*last].backward))
         *last = index;
     }
+    if (op->is_wait && index != op->first_wait)
+      e->last_users[op->operands[0]] = AS_NONE;
   }
 }
 
@@ -139,6 +152,25 @@ static void write_step(Emitter *e, const AsListedOp *op) {
   as_text_put(e->text, ")");
 }
 
+static void write_start(Emitter *e, const AsListedOp *members) {
+  bool alone = members->bucket_size == 1;
+  as_text_print(e->text, "%s = mesh.%s_start(%s\"%s\",", e->names[members->first_result],
+                as_step_names[members->step->kind], alone ? "" : "\n        ",
+                as_axes_format(e->mesh, members->step->axes, e->arena));
+  for (const AsListedOp *op = members; op < members + members->bucket_size; op++) {
+    as_text_print(e->text, "%s(%s, ", alone ? " " : "\n        ", e->names[op->operands[0]]);
+    write_layouts(e, op->layouts, op->step->from, op->step->to);
+    as_text_put(e->text, alone ? ")" : "),");
+  }
+  as_text_put(e->text, alone ? ")" : "\n    )");
+}
+
+static void write_wait(Emitter *e, const AsListedOp *waits) {
+  for (int i = 0; i < waits->bucket_size; i++)
+    as_text_print(e->text, "%s%s", i ? ", " : "[", e->names[waits[i].first_result]);
+  as_text_print(e->text, "] = %s.wait()", e->names[waits->operands[0]]);
+}
+
 // A size is the product of the factors' local sizes, and an offset the sum of their offsets, each
 // times its stride.
 static bool write_extent(Emitter *e, MlirOperation op, const char *result) {
@@ -184,8 +216,13 @@ static void write_heading(Emitter *e, MlirOperation op) {
 }
 
 static bool write_statement(Emitter *e, const AsListedOp *op) {
-  if (op->step) {
-    write_step(e, op);
+  if (op->step || op->is_wait) {
+    if (op->is_wait)
+      write_wait(e, op);
+    else if (op->bucket_size)
+      write_start(e, op);
+    else
+      write_step(e, op);
     return true;
   }
   if (as_op_is(op->op, AS_OP_LOCAL_SIZE) || as_op_is(op->op, AS_OP_LOCAL_OFFSET))
@@ -221,15 +258,16 @@ static void write_deletions(Emitter *e, int first, int count) {
 }
 
 static bool write_ops(Emitter *e, bool backward) {
-  for (int index = 0; index < e->listing.op_count; index++) {
+  for (int index = 0, count; index < e->listing.op_count; index += count) {
     const AsListedOp *op = &e->listing.ops[index];
+    count = AS_MAX(op->bucket_size, 1);
     if (op->backward != backward)
       continue;
     write_heading(e, op->op);
     as_text_put(e->text, "    ");
     if (!write_statement(e, op))
       return false;
-    write_deletions(e, index, 1);
+    write_deletions(e, index, count);
   }
   return true;
 }
@@ -297,7 +335,7 @@ static bool write_function(Emitter *e, const char *name, Part part) {
     write_saved(e);
     as_text_put(e->text, "    ] = saved\n    saved.clear()\n");
   }
-  if (!write_ops(e, part == BACKWARD))
+  if ((part != BACKWARD && !write_ops(e, false)) || (part != FORWARD && !write_ops(e, true)))
     return false;
   as_text_put(e->text, "    return (\n");
   write_variables(e, AS_RESULT, part, 8);
@@ -357,6 +395,7 @@ bool as_emit_python(AsPass *pass, AsText *text) {
   write_table(&e, AS_RESULT);
   if (!write_program(&e))
     return false;
+  write_runtime(text, as_runtime_transport);
   write_runtime(text, as_runtime_mesh);
   write_runtime(text, as_runtime_kernels);
   write_runtime(text, as_runtime_launch);

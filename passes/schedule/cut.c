@@ -40,23 +40,36 @@ static bool *find_needed_values(const AsListing *listing, AsArena *arena) {
   return needed;
 }
 
-bool as_cut_find(AsListing *listing, AsPass *pass) {
-  if (!as_cut_is_needed(&listing->signature))
-    return true;
-  const bool *needed = find_needed_values(listing, &pass->arena);
+static bool check_tangents(const AsListing *listing, const bool *needed, AsPass *pass) {
   for (int i = 0; i < listing->signature.counts[AS_ARGUMENT]; i++) {
     const AsSlot *slot = &listing->signature.slots[AS_ARGUMENT][i];
     if (needed[i] && slot->role == AS_TANGENT)
       return as_diag_error(pass->diag, as_location_text(slot->location, &pass->arena),
                            "only gradients may depend on the tangent '%s'", slot->names.items[0]);
   }
+  return true;
+}
+
+static bool check_buckets(const AsListing *listing, AsPass *pass) {
+  for (const AsListedOp *op = listing->ops; op < listing->ops + listing->op_count; op++)
+    if (op->bucket_size && op->backward != listing->ops[op->first_member].backward)
+      return as_diag_error(pass->diag, as_op_place(op->op, &pass->arena),
+                           "a collective cannot be in flight between forward and backward");
+  return true;
+}
+
+bool as_cut_find(AsListing *listing, AsPass *pass) {
   int cut = 0;
   while (cut < listing->op_count && !begins_backward(listing, &listing->ops[cut]))
     cut++;
+  bool is_cut = as_cut_is_needed(&listing->signature);
+  if (!is_cut && (listing->scheduled || cut == listing->op_count))
+    return true;
   while (!listing->scheduled && cut > 0 &&
          (listing->ops[cut - 1].step || listing->ops[cut - 1].aliases))
     cut--;
+  const bool *needed = find_needed_values(listing, &pass->arena);
   for (AsListedOp *op = listing->ops + cut; op < listing->ops + listing->op_count; op++)
-    op->backward = op->result_count == 0 || !needed[op->first_result];
-  return true;
+    op->backward = !is_cut || op->result_count == 0 || !needed[op->first_result];
+  return check_tangents(listing, needed, pass) && check_buckets(listing, pass);
 }

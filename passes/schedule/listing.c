@@ -2,7 +2,12 @@
 
 #include "passes/schedule/listing.h"
 
+#include "passes/schedule/buckets.h"
+
 #include <math.h>
+
+// Sums of sizes then cannot overflow.
+static const int64_t most_total_bytes = INT64_MAX / 8;
 
 typedef struct {
   AsPass *pass;
@@ -92,6 +97,24 @@ static bool read_op(Reader *r, MlirOperation source) {
   return true;
 }
 
+static bool check_total_bytes(const AsListing *listing, AsPass *pass) {
+  int64_t total = 0;
+  for (int i = 0; i < listing->value_count && total <= most_total_bytes; i++)
+    total += listing->values[i].bytes;
+  for (int i = 0; i < listing->op_count && total <= most_total_bytes; i++)
+    total += listing->ops[i].step ? listing->ops[i].step->bytes : listing->ops[i].scratch_bytes;
+  return total <= most_total_bytes ||
+         as_diag_error(pass->diag, as_op_place(listing->function, &pass->arena),
+                       "the values of this function add up to more than 1 EiB");
+}
+
+int as_listed_bucket_key(const AsListedOp *op) {
+  const AsStep *step = op->step;
+  const AsPlacement *from = &as_layouts_get(op->layouts, step->from)->placement;
+  int key = step->kind * AS_REDUCTION_COUNT + from->axes[__builtin_ctz(step->axes)].reduction;
+  return (key * AS_DTYPE_COUNT + (int)op->layouts->shape.dtype) << AS_MAX_AXES | (int)step->axes;
+}
+
 bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function) {
   *listing = (AsListing){.function = function};
   if (mlirAttributeIsNull(as_op_get(function, AS_ATTR_PER_RANK))) {
@@ -124,5 +147,5 @@ bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function) {
       return false;
   }
   listing->results = read_operands(&r, terminator);
-  return true;
+  return check_total_bytes(listing, pass) && as_buckets_read(listing, pass);
 }

@@ -23,21 +23,27 @@ typedef struct {
   bool backward;  // see cut.h
   double seconds; // on the device's compute stream
   int64_t scratch_bytes;
+  // Of a collective in a bucket, and of its wait: the members are `bucket_size` ops in a row, and
+  // so are their waits. The size is 0 for any other op.
+  int bucket_size, first_member, first_wait;
 } AsListedOp;
 
 typedef struct {
   MlirOperation function;
   AsSignature signature;
-  bool scheduled;
+  bool scheduled; // it says so, or has buckets
   int op_count, value_count;
   AsListedOp *ops; // all but the return
   AsListedValue *values;
   int *results;
 } AsListing;
 
-// Also checks each step of each reshard.
+// Also checks each step of each reshard, and each bucket.
 bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function);
 
 static inline bool as_listed_is_collective(const AsListedOp *op) {
   return op->step && op->step->kind < AS_COLLECTIVE_COUNT;
 }
+
+// Collectives can share a launch if these are equal.
+int as_listed_bucket_key(const AsListedOp *op);

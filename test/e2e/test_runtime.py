@@ -377,7 +377,7 @@ def emit(*edits):
     for old, new in edits:
         assert old in text
         text = text.replace(old, new)
-    for name in ("mesh", "kernels", "launch"):
+    for name in ("transport", "mesh", "kernels", "launch"):
         lines = Path(runtime.__file__).with_name(f"{name}.py").read_text().splitlines(keepends=True)
         text += "".join(line for line in lines if not line.startswith("from ."))
     return text + 'if __name__ == "__main__":\n    main(MESH, ARGUMENTS, RESULTS, program)\n'

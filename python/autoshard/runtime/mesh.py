@@ -2,20 +2,25 @@
 
 A shape has one entry per dimension: its size, or a tuple of its factors. `S(d)` counts the
 flattened factors, so every rank holds a box of them, and a collective copies the intersections of
-boxes. Beside its operand and its result it holds at most one send and one receive buffer.
+boxes. Beside its operand and its result it holds at most one send and one receive buffer;
+passes/schedule/launch.c counts them, and must change with this file.
 """
 
 import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
+from .transport import GlooTransport, Transport
+
 Shape = tuple[int | tuple[int, ...], ...]
 Coordinates = tuple[int, ...]
+# A local tensor, the whole shape, and the placements before and after.
+Member = tuple[torch.Tensor, Shape, str, str]
 GroupCache = dict[tuple[tuple[int, ...], ...], Any]
 
 
@@ -72,26 +77,68 @@ class _Pieces:
             position += count
         return True
 
-    def _pair(self, x: torch.Tensor, flat: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    def pair(
+        self, x: torch.Tensor, slots: Sequence[torch.Tensor]
+    ) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Returns each part of `x` with its slot of a flat buffer, in the same shape."""
         factored = x.view(self.box.sizes)
         parts = [factored[index] for index in self.indices]
-        return [(p, f.view(p.shape)) for p, f in zip(parts, flat.split(self.counts), strict=True)]
+        return [(part, slot.view(part.shape)) for part, slot in zip(parts, slots, strict=True)]
 
-    def pack(self, x: torch.Tensor) -> torch.Tensor:
-        if self.in_order:
-            return _flatten(x)
-        flat = x.new_empty(self.box.count)
-        for part, packed in self._pair(x, flat):
-            packed.copy_(part)
+
+class _Bucket:
+    """A flat buffer with a stretch for each peer, which holds that peer's piece of every member."""
+
+    def __init__(self, members: Sequence[_Pieces]) -> None:
+        self.members = members
+        by_peer = list(zip(*(member.counts for member in members), strict=True))
+        self.counts = [sum(counts) for counts in by_peer]
+        self.count = sum(self.counts)
+        self.in_place = len(members) == 1 and members[0].in_order
+        self._slot_counts = list(itertools.chain(*by_peer))
+        self._is_table = all(member.even and member.in_order for member in members)
+
+    def pack(self, xs: Sequence[torch.Tensor]) -> torch.Tensor:
+        if self.in_place:
+            return _flatten(xs[0])
+        flat = xs[0].new_empty(self.count)
+        for part, slot in self._pair(xs, flat):
+            slot.copy_(part)
         return flat
 
-    def unpack(self, flat: torch.Tensor) -> torch.Tensor:
-        if self.in_order:
-            return flat.view(self.box.local_shape)
-        x = flat.new_empty(self.box.local_shape)
-        for part, packed in self._pair(x, flat):
-            part.copy_(packed)
-        return x
+    def unpack(self, flat: torch.Tensor) -> list[torch.Tensor]:
+        if self.in_place:
+            return [flat.view(self.members[0].box.local_shape)]
+        xs = [flat.new_empty(member.box.local_shape) for member in self.members]
+        for part, slot in self._pair(xs, flat):
+            part.copy_(slot)
+        return xs
+
+    def _pair(
+        self, xs: Sequence[torch.Tensor], flat: torch.Tensor
+    ) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        step = len(self.members)
+        if self._is_table and all(x.is_contiguous() for x in xs):
+            # A row for each peer and columns for each member: one copy a member, on any mesh.
+            table = flat.view(len(self.counts), self.counts[0])
+            columns = table.split_with_sizes(self._slot_counts[:step], 1)
+            return [(x.view(c.shape), c) for x, c in zip(xs, columns, strict=True)]
+        slots = flat.split_with_sizes(self._slot_counts)
+        return [p for i, x in enumerate(xs) for p in self.members[i].pair(x, slots[i::step])]
+
+
+class Pending(NamedTuple):
+    """A collective in flight. Call `wait` once for the members' results, and then drop this."""
+
+    wait: Callable[[], list[torch.Tensor]]
+
+
+def _then(wait: Callable[[], None], results: Callable[[], list[torch.Tensor]]) -> Pending:
+    def finish() -> list[torch.Tensor]:
+        wait()
+        return results()
+
+    return Pending(finish)
 
 
 def _flatten(x: torch.Tensor) -> torch.Tensor:
@@ -99,9 +146,16 @@ def _flatten(x: torch.Tensor) -> torch.Tensor:
     return x.resolve_conj().resolve_neg().contiguous().as_strided((x.numel(),), (1,))
 
 
-def _as_bytes(flat: torch.Tensor) -> torch.Tensor:
-    """Backends know only some dtypes, and moving data needs none."""
-    return flat.view(torch.uint8)
+def _carve(flat: torch.Tensor, boxes: Sequence[_Box]) -> list[torch.Tensor]:
+    """Returns views of a buffer that holds the boxes end to end."""
+    parts = flat.split_with_sizes([box.count for box in boxes]) if len(boxes) > 1 else [flat]
+    return [part.view(box.local_shape) for part, box in zip(parts, boxes, strict=True)]
+
+
+def _fill(flat: torch.Tensor, xs: Sequence[torch.Tensor], boxes: Sequence[_Box]) -> torch.Tensor:
+    for slot, x in zip(_carve(flat, boxes), xs, strict=True):
+        slot.copy_(x)
+    return flat
 
 
 def _as_reducible(x: torch.Tensor) -> torch.Tensor:
@@ -137,6 +191,9 @@ class Mesh:
     Each collective takes the local tensor, the axes to work on ("dp" or "dp,tp"), the whole shape,
     and the placements before and after. It returns a new contiguous tensor. Meshes that are given
     the same `groups` dict share their process groups.
+
+    The `_start` form of a collective takes the axes and then any number of members of one dtype,
+    which travel in one flat buffer. The results of a reduction are then views of one tensor.
     """
 
     def __init__(self, axes: Mapping[str, int], groups: GroupCache | None = None) -> None:
@@ -152,7 +209,10 @@ class Mesh:
         self._at = tuple(rank // s % n for s, n in zip(self._strides, self._sizes, strict=True))
         self._groups = {} if groups is None else groups
         self._group = functools.cache(self._find_group)
-        self._pieces = functools.cache(self._find_pieces)
+        self._transports: dict[Any, Transport] = {}
+        self._transport = functools.cache(self._find_transport)
+        self._bucket = functools.cache(self._find_bucket)
+        self._reduction = functools.cache(self._find_reduction)
         if "nccl" in dist.get_backend():
             self.device = torch.device("cuda", torch.cuda.current_device())
         else:
@@ -170,57 +230,69 @@ class Mesh:
         self, x: torch.Tensor, axes: str, shape: Shape, source: str, target: str
     ) -> torch.Tensor:
         """Goes from S to R."""
-        self._box(shape, source).check(x)
-        group, pieces = self._group(axes), self._pieces(axes, shape, target, source)
-        received = x.new_empty(pieces.box.count)
-        if pieces.box.count and pieces.even:
-            dist.all_gather_single(_as_bytes(received), _as_bytes(_flatten(x)), group)
-        elif pieces.box.count:
-            self._gather_uneven(_flatten(x), received.split(pieces.counts), group)
-        return pieces.unpack(received)
+        return self.all_gather_start(axes, (x, shape, source, target)).wait()[0]
 
     def all_reduce(
         self, x: torch.Tensor, axes: str, shape: Shape, source: str, target: str
     ) -> torch.Tensor:
         """Goes from P to R."""
-        self._box(shape, source).check(x)
-        group, (op, finish) = self._group(axes), self._reduction(axes, source, x.dtype)
-        result = _as_reducible(x).clone(memory_format=torch.contiguous_format)
-        if result.numel():
-            dist.all_reduce(_flatten(result), op, group)
-        return finish(result)
+        return self.all_reduce_start(axes, (x, shape, source, target)).wait()[0]
 
     def reduce_scatter(
         self, x: torch.Tensor, axes: str, shape: Shape, source: str, target: str
     ) -> torch.Tensor:
         """Goes from P to S."""
-        self._box(shape, source).check(x)
-        group, (op, finish) = self._group(axes), self._reduction(axes, source, x.dtype)
-        pieces, box = self._pieces(axes, shape, source, target), self._box(shape, target)
-        sent = pieces.pack(_as_reducible(x))
-        result = sent.new_empty(box.count)
-        if pieces.box.count and pieces.even:
-            dist.reduce_scatter_single(result, sent, op, group)
-        elif pieces.box.count:
-            dist.reduce_scatter(result, list(sent.split(pieces.counts)), op, group)
-        return finish(result.view(box.local_shape))
+        return self.reduce_scatter_start(axes, (x, shape, source, target)).wait()[0]
 
     def all_to_all(
         self, x: torch.Tensor, axes: str, shape: Shape, source: str, target: str
     ) -> torch.Tensor:
         """Goes from S to another S."""
-        self._box(shape, source).check(x)
-        outgoing = self._pieces(axes, shape, source, target)
-        incoming = self._pieces(axes, shape, target, source)
-        received = x.new_empty(incoming.box.count)
-        dist.all_to_all_single(
-            _as_bytes(received),
-            _as_bytes(outgoing.pack(x)),
-            [count * x.element_size() for count in incoming.counts],
-            [count * x.element_size() for count in outgoing.counts],
-            self._group(axes),
+        return self.all_to_all_start(axes, (x, shape, source, target)).wait()[0]
+
+    def all_gather_start(self, axes: str, *members: Member) -> Pending:
+        xs, shapes, sources, targets, boxes = self._check(members)
+        transport = self._transport(axes, xs[0].is_cpu)
+        bucket = self._bucket(axes, shapes, targets, sources)
+        received = xs[0].new_empty(bucket.count)
+        if len(xs) == 1:
+            sent = _flatten(xs[0])
+        else:
+            sent = _fill(received.split_with_sizes(bucket.counts)[transport.rank], xs, boxes)
+        wait = transport.all_gather(received, sent, bucket.counts)
+        return _then(wait, lambda: bucket.unpack(received))
+
+    def all_reduce_start(self, axes: str, *members: Member) -> Pending:
+        xs, _, sources, _, boxes = self._check(members)
+        reduction, finish = self._reduction(axes, sources, xs[0].dtype)
+        xs = [_as_reducible(x) for x in xs]
+        total = xs[0].new_empty(sum(box.count for box in boxes))
+        transport = self._transport(axes, total.is_cpu)
+        swaps = len(xs) == 1 and transport.size == 2
+        sent = _flatten(xs[0]) if swaps else _fill(total, xs, boxes)
+        wait = transport.all_reduce(total, sent, reduction)
+        return _then(wait, lambda: _carve(finish(total), boxes))
+
+    def reduce_scatter_start(self, axes: str, *members: Member) -> Pending:
+        xs, shapes, sources, targets, _ = self._check(members)
+        reduction, finish = self._reduction(axes, sources, xs[0].dtype)
+        transport = self._transport(axes, xs[0].is_cpu)
+        bucket = self._bucket(axes, shapes, sources, targets)
+        boxes = list(map(self._box, shapes, targets))
+        sent = bucket.pack([_as_reducible(x) for x in xs])
+        total = sent.new_empty(bucket.counts[transport.rank])
+        wait = transport.reduce_scatter(total, sent, bucket.counts, reduction)
+        return _then(wait, lambda: _carve(finish(total), boxes))
+
+    def all_to_all_start(self, axes: str, *members: Member) -> Pending:
+        xs, shapes, sources, targets, _ = self._check(members)
+        outgoing = self._bucket(axes, shapes, sources, targets)
+        incoming = self._bucket(axes, shapes, targets, sources)
+        received = xs[0].new_empty(incoming.count)
+        wait = self._transport(axes, received.is_cpu).all_to_all(
+            received, outgoing.pack(xs), incoming.counts, outgoing.counts
         )
-        return incoming.unpack(received)
+        return _then(wait, lambda: incoming.unpack(received))
 
     def slice(
         self, x: torch.Tensor, axes: str, shape: Shape, source: str, target: str
@@ -279,10 +351,31 @@ class Mesh:
     def _box(self, shape: Shape, placement: str) -> _Box:
         return _find_box(self._sizes, self._at, shape, placement)
 
-    def _find_pieces(self, axes: str, shape: Shape, mine: str, theirs: str) -> _Pieces:
+    def _check(self, members: Sequence[Member]) -> tuple[Any, ...]:
+        """Returns the members' tensors, shapes, sources and targets, and the tensors' boxes."""
+        xs, shapes, sources, targets = zip(*members, strict=True)
+        boxes = list(map(self._box, shapes, sources))
+        for x, box in zip(xs, boxes, strict=True):
+            box.check(x)
+            if x.dtype != xs[0].dtype:
+                raise ValueError(f"one collective cannot carry both {xs[0].dtype} and {x.dtype}")
+        return xs, shapes, sources, targets, boxes
+
+    def _find_bucket(
+        self, axes: str, shapes: Sequence[Shape], mine: Sequence[str], theirs: Sequence[str]
+    ) -> _Bucket:
         peers = _find_peers(self._sizes, self._at, self._indices(axes))
-        boxes = [_find_box(self._sizes, peer, shape, theirs) for peer in peers]
-        return _Pieces(self._box(shape, mine), boxes)
+        members = [
+            _Pieces(self._box(shape, here), [_find_box(self._sizes, p, shape, there) for p in peers])
+            for shape, here, there in zip(shapes, mine, theirs, strict=True)
+        ]
+        return _Bucket(members)
+
+    def _find_transport(self, axes: str, on_cpu: bool) -> Transport:
+        """Axes with the same group share a transport, and so its count of launches."""
+        group = self._group(axes)
+        kind = GlooTransport if on_cpu and "gloo" in dist.get_backend_config(group) else Transport
+        return self._transports.setdefault((group, kind), kind(group))
 
     def _find_group(self, axes: str) -> Any:
         """All ranks run one program, so they come here in the same order, as PyTorch requires."""
@@ -297,17 +390,15 @@ class Mesh:
             self._groups[key], _ = dist.new_subgroups_by_enumeration(members)
         return self._groups[key]
 
-    def _reduction(
-        self, axes: str, source: str, dtype: torch.dtype
-    ) -> tuple[Any, Callable[[torch.Tensor], torch.Tensor]]:
-        """Returns the backend's op, and a function that makes its result the reduced value."""
-        entries, indices = source.split(","), self._indices(axes)
+    def _find_reduction(
+        self, axes: str, sources: Sequence[str], dtype: torch.dtype
+    ) -> tuple[str, Callable[[torch.Tensor], torch.Tensor]]:
+        """Returns the transport's reduction, and a function that makes its result the value."""
+        entries, indices = sources[0].split(","), self._indices(axes)
+        reduced = {tuple(source.split(",")[axis] for axis in indices) for source in sources}
         kinds = {entries[axis].replace("avg", "sum") for axis in indices}
-        # Adding bools as bytes would leave values other than 0 and 1.
-        add = dist.ReduceOp.MAX if dtype == torch.bool else dist.ReduceOp.SUM
-        ops = {"P(sum)": add, "P(max)": dist.ReduceOp.MAX, "P(min)": dist.ReduceOp.MIN}
-        if len(kinds) != 1 or not kinds <= ops.keys():
-            raise ValueError(f"cannot reduce {source} over {axes} in one collective")
+        if len(reduced) != 1 or len(kinds) != 1 or not kinds <= {"P(sum)", "P(max)", "P(min)"}:
+            raise ValueError(f"cannot reduce {' and '.join(sources)} over {axes} in one collective")
         divisor = math.prod(self._sizes[axis] for axis in indices if entries[axis] == "P(avg)")
 
         def finish(total: torch.Tensor) -> torch.Tensor:
@@ -316,19 +407,4 @@ class Mesh:
                 total.div_(divisor, rounding_mode=None if inexact else "trunc")
             return total.to(dtype)
 
-        return ops[kinds.pop()], finish
-
-    @staticmethod
-    def _gather_uneven(sent: torch.Tensor, slots: Sequence[torch.Tensor], group: Any) -> None:
-        """A backend's own all-gather takes only equal shards."""
-        transfers = []
-        for peer, slot in zip(dist.get_process_group_ranks(group), slots, strict=True):
-            if peer == dist.get_rank():
-                slot.copy_(sent)
-                continue
-            if sent.numel():
-                transfers.append(dist.P2POp(dist.isend, _as_bytes(sent), peer, group))
-            if slot.numel():
-                transfers.append(dist.P2POp(dist.irecv, _as_bytes(slot), peer, group))
-        for transfer in dist.batch_isend_irecv(transfers):
-            transfer.wait()
+        return kinds.pop()[2:-1], finish

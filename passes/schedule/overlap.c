@@ -1,0 +1,278 @@
+// Greedy, in order of worth, so that scarce memory goes where it gains most: the gathers of each
+// unit become one launch; gradient reductions become buckets and are waited for late; parameter
+// gathers are prefetched; and the other collectives take what slack there is around them.
+//
+// A bucket that does not fit is halved, and a move that does not fit is shortened. Only a few
+// launches of a sort are ever in flight: links carry one at a time, so more would just hold memory.
+
+#include "passes/schedule/overlap.h"
+
+#include <stdlib.h>
+
+enum {
+  DEFAULT_BUCKET_BYTES = 25 << 20,
+  // How many launches may be in flight.
+  UNIT_DEPTH = 1,
+  TENSOR_DEPTH = 4,
+  ACTIVATION_DEPTH = 2,
+};
+
+typedef struct {
+  AsOrder *order;
+  const AsListing *listing;
+  AsArena *arena;
+  int64_t bucket_bytes;
+  double *work_seconds; // by point: the time of the incoming ops before it
+  int *work_counts;     // by point: how many of those are not light
+} Overlap;
+
+typedef AS_LIST(AsIndices) Groups;
+
+static const void *unit_of(const Overlap *o, int argument) {
+  if (argument == AS_NONE)
+    return NULL;
+  return as_function_get(o->listing->function, AS_ARGUMENT, argument, AS_ATTR_UNIT).ptr;
+}
+
+static bool is_reduction(const Overlap *o, int op) {
+  int kind = o->listing->ops[op].step->kind;
+  return (kind == AS_ALL_REDUCE || kind == AS_REDUCE_SCATTER) &&
+         o->order->traits[op].gradient != AS_NONE;
+}
+
+// The unit that a collective gathers a parameter of, or scatters a gradient of. May be NULL.
+static const void *find_unit(const Overlap *o, int op) {
+  const AsTraits *traits = &o->order->traits[op];
+  int kind = o->listing->ops[op].step->kind;
+  if (kind == AS_ALL_GATHER && !traits->relayed)
+    return unit_of(o, traits->state);
+  return kind == AS_REDUCE_SCATTER ? unit_of(o, traits->gradient) : NULL;
+}
+
+// Groups collectives that could share a launch, in order of first appearance.
+static Groups group_alike(Overlap *o, AsIndices ops, bool by_unit) {
+  Groups groups = {0};
+  AsMap numbers = {0};
+  for (int i = 0; i < ops.count; i++) {
+    const AsListedOp *op = &o->listing->ops[ops.items[i]];
+    intptr_t key[] = {as_listed_bucket_key(op), op->backward,
+                      by_unit ? (intptr_t)find_unit(o, ops.items[i]) : 0};
+    bool added;
+    AsMapEntry *entry = as_map_insert(&numbers, o->arena, key, sizeof key, &added);
+    if (added) {
+      entry->integer = groups.count;
+      *AS_PUSH(o->arena, &groups) = (AsIndices){0};
+    }
+    AsIndices *group = &groups.items[entry->integer];
+    *AS_PUSH(o->arena, group) = ops.items[i];
+  }
+  return groups;
+}
+
+static int wait_gap(const Overlap *o, int launch) {
+  return as_order_gap(o->order, as_order_wait_task(o->order, launch));
+}
+
+static int compare_starts(const void *left, const void *right, void *order) {
+  const AsTime *times = ((const AsOrder *)order)->times;
+  AsTime a = times[*(const int *)left], b = times[*(const int *)right];
+  return a.point != b.point ? a.point - b.point : a.serial - b.serial;
+}
+
+// Drops the collectives that have joined another's launch, and sorts the rest by their starts.
+static void keep_launches(Overlap *o, AsIndices *ops) {
+  int count = 0;
+  for (int i = 0; i < ops->count; i++)
+    if (o->order->leaders[ops->items[i]] == ops->items[i])
+      ops->items[count++] = ops->items[i];
+  ops->count = count;
+  if (count > 0)
+    qsort_r(ops->items, (size_t)count, sizeof(int), compare_starts, o->order);
+}
+
+// Gathers go where the first is needed, and reductions where the last is ready.
+static void merge(Overlap *o, const int *members, int count) {
+  if (count < 2)
+    return;
+  int gap = 1;
+  for (int i = 0; i < count; i++) {
+    int earliest = as_order_earliest(o->order, members[i]);
+    gap = AS_MAX(gap, earliest);
+  }
+  if (!is_reduction(o, members[0]))
+    gap = AS_MAX(gap, as_order_gap(o->order, members[0]));
+  const int *kept = as_arena_copy(o->arena, members, (size_t)count, sizeof *members);
+  if (!as_order_move(o->order, kept, count, gap, gap)) {
+    merge(o, members, count / 2);
+    merge(o, members + count / 2, count - count / 2);
+  }
+}
+
+static void merge_units(Overlap *o, AsIndices *ops) {
+  Groups units = group_alike(o, *ops, true);
+  for (int i = 0; i < units.count; i++)
+    merge(o, units.items[i].items, units.items[i].count);
+}
+
+// By default, a gradient that takes longer to copy than to launch travels alone.
+static bool is_worth_packing(const Overlap *o, const AsListedOp *op) {
+  const AsMachine *machine = op->layouts->machine;
+  if (o->bucket_bytes != AS_NONE)
+    return op->step->bytes <= o->bucket_bytes;
+  return op->step->bytes <= DEFAULT_BUCKET_BYTES &&
+         op->step->bytes * machine->copy_seconds_per_byte <=
+             machine->rates[op->step->axes][op->step->kind].latency_seconds;
+}
+
+// A bucket closes when it is full, or when a member is needed before the next one is ready.
+static void merge_buckets(Overlap *o, const AsIndices *ops) {
+  int64_t capacity = o->bucket_bytes == AS_NONE ? DEFAULT_BUCKET_BYTES : o->bucket_bytes, bytes = 0;
+  AsIndices open = {0};
+  int deadline = o->order->end_gap;
+  for (int i = 0; i < ops->count && capacity > 0; i++) {
+    int index = ops->items[i];
+    const AsListedOp *op = &o->listing->ops[index];
+    if (!is_worth_packing(o, op))
+      continue;
+    if (bytes + op->step->bytes > capacity || as_order_earliest(o->order, index) > deadline) {
+      merge(o, open.items, open.count);
+      open.count = 0;
+      bytes = 0;
+      deadline = o->order->end_gap;
+    }
+    *AS_PUSH(o->arena, &open) = index;
+    bytes += op->step->bytes;
+    int latest = as_order_latest(o->order, index);
+    deadline = AS_MIN(deadline, latest);
+  }
+  merge(o, open.items, open.count);
+}
+
+// Moves a launch's start or its wait as near to `goal` as fits. With no work to hide behind, a
+// launch stays blocking.
+static void stretch(Overlap *o, int launch, bool moves_start, int goal) {
+  AsOrder *order = o->order;
+  const AsBucket *bucket = &order->buckets[launch];
+  int start = as_order_gap(order, launch), wait = wait_gap(o, launch);
+  int reached = moves_start ? start : wait;
+  if (moves_start ? goal >= start : goal <= wait)
+    return;
+  for (int gap = goal; gap != reached; gap = reached + (goal - reached) / 4 * 2) {
+    if (o->work_counts[gap] == o->work_counts[reached]) {
+      reached = gap;
+    } else if (as_order_move(order, bucket->members, bucket->launch.tensor_count,
+                             moves_start ? gap : start, moves_start ? wait : gap)) {
+      reached = gap;
+    } else {
+      goal = gap;
+    }
+  }
+}
+
+static void start_early(Overlap *o, int launch, int bound) {
+  int earliest = as_order_earliest(o->order, launch);
+  stretch(o, launch, true, AS_MAX(earliest, bound));
+}
+
+static void wait_late(Overlap *o, int launch, int bound) {
+  int latest = as_order_latest(o->order, launch);
+  stretch(o, launch, false, AS_MIN(latest, bound));
+}
+
+// The gap just before the start of a later launch, so that their buffers are not held together.
+static int gap_before(const Overlap *o, const AsIndices *launches, int index) {
+  return index < launches->count ? as_order_gap(o->order, launches->items[index]) - 2
+                                 : o->order->end_gap;
+}
+
+static int gap_after(const Overlap *o, const AsIndices *launches, int index) {
+  return index >= 0 ? wait_gap(o, launches->items[index]) : 1;
+}
+
+// One sort at a time, since the late wait of one reduction delays the next of the same gradient.
+static void arrange_reductions(Overlap *o, AsIndices ops, bool in_units) {
+  Groups sorts = group_alike(o, ops, false);
+  for (AsIndices *sort = sorts.items; sort && sort < sorts.items + sorts.count; sort++) {
+    keep_launches(o, sort);
+    if (in_units)
+      merge_units(o, sort);
+    else
+      merge_buckets(o, sort);
+    keep_launches(o, sort);
+    for (int i = 0; i < sort->count; i++)
+      start_early(o, sort->items[i], 1);
+    keep_launches(o, sort);
+    for (int i = 0; i < sort->count; i++) {
+      int depth = in_units ? UNIT_DEPTH : TENSOR_DEPTH;
+      wait_late(o, sort->items[i], gap_before(o, sort, i + depth));
+      o->order->buckets[sort->items[i]].settled = true;
+    }
+  }
+}
+
+static void prefetch(Overlap *o, AsIndices gathers) {
+  keep_launches(o, &gathers);
+  AsIndices units = {0}, tensors = {0};
+  for (int i = 0; i < gathers.count; i++) {
+    int launch = gathers.items[i];
+    bool is_unit = find_unit(o, launch) != NULL;
+    AsIndices *earlier = is_unit ? &units : &tensors;
+    wait_late(o, launch, gap_before(o, &gathers, i + 1) + 2);
+    start_early(o, launch,
+                gap_after(o, earlier, earlier->count - (is_unit ? UNIT_DEPTH : TENSOR_DEPTH)));
+    *AS_PUSH(o->arena, earlier) = launch;
+  }
+}
+
+// An activation starts no earlier than it takes to hide it twice over.
+static void loosen(Overlap *o, AsIndices others) {
+  keep_launches(o, &others);
+  for (int i = 0; i < others.count; i++) {
+    int launch = others.items[i];
+    wait_late(o, launch, gap_before(o, &others, i + ACTIVATION_DEPTH));
+    double early_enough =
+        o->work_seconds[wait_gap(o, launch)] - 2 * o->order->buckets[launch].launch.seconds;
+    int gap = as_order_gap(o->order, launch), bound = gap_after(o, &others, i - ACTIVATION_DEPTH);
+    while (gap > bound && o->work_seconds[gap] > early_enough)
+      gap -= 2;
+    start_early(o, launch, gap);
+  }
+}
+
+static void sum_work(Overlap *o) {
+  int point_count = o->order->end_gap + 1;
+  o->work_seconds = AS_NEW(o->arena, double, point_count);
+  o->work_counts = AS_NEW(o->arena, int, point_count);
+  for (int op = 0; op < o->listing->op_count; op++) {
+    int after = o->order->times[op].point + 1;
+    o->work_seconds[after] = o->listing->ops[op].seconds;
+    o->work_counts[after] = !o->order->traits[op].light && !o->listing->ops[op].step;
+  }
+  for (int point = 1; point < point_count; point++) {
+    o->work_seconds[point] += o->work_seconds[point - 1];
+    o->work_counts[point] += o->work_counts[point - 1];
+  }
+}
+
+void as_overlap_arrange(AsOrder *order, int64_t bucket_bytes) {
+  Overlap o = {order, order->listing, order->arena, bucket_bytes};
+  sum_work(&o);
+  AsIndices gathers = {0}, unit_gathers = {0}, reductions = {0}, unit_reductions = {0};
+  AsIndices others = {0};
+  for (int op = 0; op < o.listing->op_count; op++) {
+    if (!as_listed_is_collective(&o.listing->ops[op]))
+      continue;
+    bool in_unit = find_unit(&o, op) != NULL;
+    AsIndices *list = order->traits[op].state != AS_NONE ? &gathers : &others;
+    if (is_reduction(&o, op))
+      list = in_unit ? &unit_reductions : &reductions;
+    else if (in_unit)
+      *AS_PUSH(o.arena, &unit_gathers) = op;
+    *AS_PUSH(o.arena, list) = op;
+  }
+  merge_units(&o, &unit_gathers);
+  arrange_reductions(&o, unit_reductions, true);
+  arrange_reductions(&o, reductions, false);
+  prefetch(&o, gathers);
+  loosen(&o, others);
+}

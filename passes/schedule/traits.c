@@ -1,0 +1,91 @@
+// Recognises ops by their types and their place in the graph, never by name. State is followed
+// forward from the arguments, and gradients backward from the results.
+
+#include "passes/schedule/traits.h"
+
+static bool have_same_shape(MlirType a, MlirType b) {
+  if (!mlirTypeIsARankedTensor(a) || !mlirTypeIsARankedTensor(b) ||
+      mlirShapedTypeGetRank(a) != mlirShapedTypeGetRank(b))
+    return false;
+  for (intptr_t dim = 0; dim < mlirShapedTypeGetRank(a); dim++)
+    if (mlirShapedTypeGetDimSize(a, dim) != mlirShapedTypeGetDimSize(b, dim))
+      return false;
+  return true;
+}
+
+static MlirType type_of(const AsListing *listing, int value) {
+  return mlirValueGetType(listing->values[value].value);
+}
+
+static bool keeps_shape(const AsListing *listing, const AsListedOp *op) {
+  if (op->result_count != 1 || op->operand_count == 0)
+    return false;
+  for (int i = 0; i < op->operand_count; i++)
+    if (!have_same_shape(type_of(listing, op->operands[i]), type_of(listing, op->first_result)))
+      return false;
+  return true;
+}
+
+static bool is_cast(const AsListing *listing, const AsListedOp *op) {
+  return op->operand_count == 1 && keeps_shape(listing, op) &&
+         !mlirTypeEqual(type_of(listing, op->operands[0]), type_of(listing, op->first_result));
+}
+
+static void follow_state(const AsListing *listing, AsTraits *traits, int index) {
+  const AsListedOp *op = &listing->ops[index];
+  AsTraits *t = &traits[index];
+  t->state = AS_NONE;
+  if (op->operand_count == 0) {
+    t->light = as_op_is(op->op, AS_OP_LOCAL_SIZE) || as_op_is(op->op, AS_OP_LOCAL_OFFSET);
+    return;
+  }
+  int source = op->operands[0], producer = listing->values[source].producer, state = AS_NONE;
+  if (producer != AS_NONE)
+    state = traits[producer].state;
+  else if (as_role_is_state(listing->signature.slots[AS_ARGUMENT][source].role))
+    state = source;
+  t->light = op->step ? !as_listed_is_collective(op)
+                      : op->aliases || (state != AS_NONE && is_cast(listing, op));
+  if (state == AS_NONE || !(t->light || op->step))
+    return;
+  t->state = state;
+  t->relayed = producer != AS_NONE &&
+               (traits[producer].relayed || as_listed_is_collective(&listing->ops[producer]));
+}
+
+enum { UNUSED = AS_NONE - 1 };
+
+// Folds a user into what is known of a value: AS_NONE wins over an argument, and that over UNUSED.
+static void add_purpose(int *purpose, int gradient) {
+  if (*purpose == UNUSED || gradient == AS_NONE)
+    *purpose = gradient;
+}
+
+static void follow_gradients(const AsListing *listing, AsTraits *traits, AsArena *arena) {
+  int *purposes = AS_NEW(arena, int, listing->value_count);
+  for (int value = 0; value < listing->value_count; value++)
+    purposes[value] = UNUSED;
+  for (int i = 0; i < listing->signature.counts[AS_RESULT]; i++) {
+    const AsSlot *slot = &listing->signature.slots[AS_RESULT][i];
+    add_purpose(&purposes[listing->results[i]], slot->role == AS_GRADIENT ? slot->of : AS_NONE);
+  }
+  for (int index = listing->op_count - 1; index >= 0; index--) {
+    const AsListedOp *op = &listing->ops[index];
+    int purpose = UNUSED;
+    for (int value = op->first_result; value < op->first_result + op->result_count; value++)
+      if (purposes[value] != UNUSED)
+        add_purpose(&purpose, purposes[value]);
+    bool finishes = purpose >= 0 && (op->step || op->aliases || keeps_shape(listing, op));
+    traits[index].gradient = finishes ? purpose : AS_NONE;
+    for (int i = 0; i < op->operand_count; i++)
+      add_purpose(&purposes[op->operands[i]], traits[index].gradient);
+  }
+}
+
+AsTraits *as_traits_find(const AsListing *listing, AsArena *arena) {
+  AsTraits *traits = AS_NEW(arena, AsTraits, listing->op_count);
+  for (int index = 0; index < listing->op_count; index++)
+    follow_state(listing, traits, index);
+  follow_gradients(listing, traits, arena);
+  return traits;
+}

@@ -1,0 +1,15 @@
+// What each op of a per-rank program is for, as far as the schedule cares.
+
+#pragma once
+
+#include "passes/schedule/listing.h"
+
+typedef struct {
+  bool light;   // a view, a cast, a size or a local step: it may move along with a collective
+  int state;    // the parameter or buffer of which it makes a view, cast or reshard, or AS_NONE
+  bool relayed; // `state` has been through a collective on its way here
+  int gradient; // the argument whose gradient it does no more than finish, or AS_NONE
+} AsTraits;
+
+// Returns the traits of each op.
+AsTraits *as_traits_find(const AsListing *listing, AsArena *arena);

@@ -1,0 +1,173 @@
+"""Moves flat tensors among the ranks of one group.
+
+Each call starts a collective, and returns a function that waits for it to end. Until then its
+tensors must be left alone. `counts` gives the length of each rank's stretch of a buffer, in rank
+order; they may differ, and may be 0. A reduction is "sum", "max" or "min".
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+Wait = Callable[[], None]
+
+_REDUCE_OPS = {"sum": dist.ReduceOp.SUM, "max": dist.ReduceOp.MAX, "min": dist.ReduceOp.MIN}
+_COMBINERS = {"sum": torch.add, "max": torch.maximum, "min": torch.minimum}
+# Tags that a user's own sends are unlikely to have.
+_TAGS = range(1 << 29, 1 << 30)
+_CHUNK_BYTES = 1 << 20
+
+
+def _as_bytes(flat: torch.Tensor) -> torch.Tensor:
+    """Backends know only some dtypes, and moving data needs none."""
+    return flat.view(torch.uint8)
+
+
+def _wait_for(*works: Any) -> Wait:
+    def wait() -> None:
+        for work in works:
+            work.wait()
+
+    return wait
+
+
+def _copy_unless_same(target: torch.Tensor, source: torch.Tensor) -> None:
+    if target.data_ptr() != source.data_ptr():
+        target.copy_(source)
+
+
+class Transport:
+    """The backend's own collectives."""
+
+    def __init__(self, group: Any) -> None:
+        self.group = group
+        self.rank: int = group.rank()
+        self.size: int = group.size()
+
+    def all_gather(self, received: torch.Tensor, sent: torch.Tensor, counts: list[int]) -> Wait:
+        """`sent` may be this rank's own stretch of `received`."""
+        if not received.numel():
+            return _wait_for()
+        if len(set(counts)) == 1:
+            return _wait_for(
+                dist.all_gather_single(_as_bytes(received), _as_bytes(sent), self.group, True)
+            )
+        # A backend's all-gather takes only equal shards.
+        transfers = []
+        ranks = dist.get_process_group_ranks(self.group)
+        for peer, slot in zip(ranks, received.split_with_sizes(counts), strict=True):
+            if peer == dist.get_rank():
+                _copy_unless_same(slot, sent)
+                continue
+            if sent.numel():
+                transfers.append(dist.P2POp(dist.isend, _as_bytes(sent), peer, self.group))
+            if slot.numel():
+                transfers.append(dist.P2POp(dist.irecv, _as_bytes(slot), peer, self.group))
+        return _wait_for(*dist.batch_isend_irecv(transfers))
+
+    def all_reduce(self, result: torch.Tensor, sent: torch.Tensor, reduction: str) -> Wait:
+        """`sent` may be `result`."""
+        if not result.numel():
+            return _wait_for()
+        _copy_unless_same(result, sent)
+        return _wait_for(dist.all_reduce(result, self._op(reduction, sent), self.group, True))
+
+    def reduce_scatter(
+        self, result: torch.Tensor, sent: torch.Tensor, counts: list[int], reduction: str
+    ) -> Wait:
+        if not sent.numel():
+            return _wait_for()
+        op = self._op(reduction, sent)
+        if len(set(counts)) == 1:
+            return _wait_for(dist.reduce_scatter_single(result, sent, op, self.group, True))
+        pieces = list(sent.split_with_sizes(counts))
+        return _wait_for(dist.reduce_scatter(result, pieces, op, self.group, True))
+
+    def all_to_all(
+        self, received: torch.Tensor, sent: torch.Tensor, incoming: list[int], outgoing: list[int]
+    ) -> Wait:
+        size = sent.element_size()
+        sizes = [count * size for count in incoming], [count * size for count in outgoing]
+        return _wait_for(
+            dist.all_to_all_single(_as_bytes(received), _as_bytes(sent), *sizes, self.group, True)
+        )
+
+    @staticmethod
+    def _op(reduction: str, x: torch.Tensor) -> Any:
+        # Adding bools as bytes would leave values other than 0 and 1.
+        return _REDUCE_OPS["max" if reduction == "sum" and x.dtype == torch.bool else reduction]
+
+
+class GlooTransport(Transport):
+    """Sends and receives straight between the tensors, since gloo's collectives copy them first.
+
+    Every rank starts the same collectives in the same order, so a count of them makes a tag.
+    """
+
+    def __init__(self, group: Any) -> None:
+        super().__init__(group)
+        self._launches = itertools.count()
+        self._peers = [(self.rank + step) % self.size for step in range(1, self.size)]
+
+    def all_gather(self, received: torch.Tensor, sent: torch.Tensor, counts: list[int]) -> Wait:
+        return self._exchange(received.split_with_sizes(counts), [sent] * self.size)
+
+    def all_reduce(self, result: torch.Tensor, sent: torch.Tensor, reduction: str) -> Wait:
+        """Two ranks swap their operands. Whether they can must not depend on the rank."""
+        if self.size != 2 or result is sent:
+            return super().all_reduce(result, sent, reduction)
+        return self._reduce(result, [sent, sent], reduction)
+
+    def reduce_scatter(
+        self, result: torch.Tensor, sent: torch.Tensor, counts: list[int], reduction: str
+    ) -> Wait:
+        return self._reduce(result, sent.split_with_sizes(counts), reduction)
+
+    def all_to_all(
+        self, received: torch.Tensor, sent: torch.Tensor, incoming: list[int], outgoing: list[int]
+    ) -> Wait:
+        return self._exchange(received.split_with_sizes(incoming), sent.split_with_sizes(outgoing))
+
+    def _next_tag(self) -> int:
+        return _TAGS[next(self._launches) % len(_TAGS)]
+
+    def _exchange(self, slots: Sequence[torch.Tensor], pieces: Sequence[torch.Tensor]) -> Wait:
+        tag, group = self._next_tag(), self.group
+        works = [group.recv([slots[p]], p, tag) for p in self._peers if slots[p].numel()]
+        works += [group.send([pieces[p]], p, tag) for p in self._peers if pieces[p].numel()]
+        _copy_unless_same(slots[self.rank], pieces[self.rank])
+        return _wait_for(*works)
+
+    def _reduce(self, result: torch.Tensor, pieces: Sequence[torch.Tensor], reduction: str) -> Wait:
+        """The next rank's piece arrives in the result, and the others' pass through one chunk."""
+        tag, group, own = self._next_tag(), self.group, pieces[self.rank]
+        if not self._peers:
+            result.copy_(own)
+            return _wait_for()
+        combine, chunk = _COMBINERS[reduction], _CHUNK_BYTES // own.element_size()
+        first = group.recv([result], self._peers[0], tag) if own.numel() else None
+        sends = [
+            group.send([part], peer, tag)
+            for peer in self._peers
+            if pieces[peer].numel()
+            for part in ([pieces[peer]] if peer == self._peers[-1] else pieces[peer].split(chunk))
+        ]
+
+        def wait() -> None:
+            if first is not None:
+                first.wait()
+                # Of two ranks, both take the operands in one order, and so get the same bits.
+                combine(*((own, result) if self.rank == 0 else (result, own)), out=result)
+            if first is not None and self.size > 2:
+                scratch = own.new_empty(min(chunk, own.numel()))
+                for peer, total in itertools.product(self._peers[1:], result.split(chunk)):
+                    term = scratch[: total.numel()]
+                    group.recv([term], peer, tag).wait()
+                    combine(total, term, out=total)
+            for send in sends:
+                send.wait()
+
+        return wait
