@@ -52,12 +52,12 @@ bool as_local_may_be_empty(const AsLocal *local, int tensor, int dim) {
 }
 
 // Each distinct size or offset is computed once in a function.
-static AsExtent find_extent(AsLocal *local, bool is_offset, int tensor, int dim) {
-  AsRankProgram *program = local->program;
+static AsExtent find_extent(AsRankProgram *program, bool is_offset, const AsPlacement *of, int dim,
+                            int64_t size) {
   AsBuilder *builder = &program->builder;
-  AsShape shape = {AS_U8, 1, {whole_size(local, tensor, dim)}};
+  AsShape shape = {AS_U8, 1, {size}};
   AsLayouts *layouts = as_machine_layouts(program->machine, &shape);
-  AsPlacement placement = as_placement_of_dim(&local->placements[tensor], dim);
+  AsPlacement placement = as_placement_of_dim(of, dim);
   int layout = as_layouts_number(layouts, &placement);
   int64_t key[] = {is_offset, shape.sizes[0], layout};
   AsMapEntry *entry = as_map_insert(&program->extents, builder->arena, key, sizeof key, NULL);
@@ -78,14 +78,34 @@ static AsExtent find_extent(AsLocal *local, bool is_offset, int tensor, int dim)
 
 AsExtent as_local_size(AsLocal *local, int tensor, int dim) {
   if (varies(local->program, &local->placements[tensor], dim, whole_size(local, tensor, dim)))
-    return find_extent(local, false, tensor, dim);
+    return find_extent(local->program, false, &local->placements[tensor], dim,
+                       whole_size(local, tensor, dim));
   return (AsExtent){.constant = local_range(local, tensor, dim).size};
 }
 
 AsExtent as_local_offset(AsLocal *local, int tensor, int dim) {
   if (!local->program->coordinates && as_local_is_split(local, tensor, dim))
-    return find_extent(local, true, tensor, dim);
+    return find_extent(local->program, true, &local->placements[tensor], dim,
+                       whole_size(local, tensor, dim));
   return (AsExtent){.constant = local_range(local, tensor, dim).offset};
+}
+
+AsExtent as_local_factor_size(AsLocal *local, int factor) {
+  AsRankProgram *program = local->program;
+  const AsPlacement *splits = &local->strategy.splits;
+  int64_t size = local->strategy.rule->factors[factor].size;
+  if (varies(program, splits, factor, size))
+    return find_extent(program, false, splits, factor, size);
+  return (AsExtent){.constant = as_placement_range(splits, &program->machine->mesh, factor, size,
+                                                   program->coordinates)
+                                    .size};
+}
+
+AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims) {
+  AsAxes axes = 0;
+  for (int dim = 0; dim < as_rule_shape(local->strategy.rule, tensor)->rank; dim++)
+    axes |= dims >> dim & 1 ? as_placement_dim_axes(&local->placements[tensor], dim) : 0;
+  return axes;
 }
 
 MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, int split, int dim) {

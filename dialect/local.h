@@ -42,6 +42,9 @@ bool as_local_is_split(const AsLocal *local, int tensor, int dim);
 bool as_local_may_be_empty(const AsLocal *local, int tensor, int dim);
 AsExtent as_local_size(AsLocal *local, int tensor, int dim);
 AsExtent as_local_offset(AsLocal *local, int tensor, int dim);
+AsExtent as_local_factor_size(AsLocal *local, int factor);
+// The axes that split any of `dims`, a set with bit i for dimension i.
+AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims);
 // Sums a local `value` of `tensor` over the axes that split dimension `dim` of tensor `split`.
 MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, int split, int dim);
 // Notes on an op of the local form that its results have the sizes of the rule's, from `first` on.

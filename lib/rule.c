@@ -58,8 +58,8 @@ bool as_rule_broadcast(AsRule *rule, const AsShape *shape, unsigned whole_dims) 
   return true;
 }
 
-static int64_t gcd(int64_t a, int64_t b) {
-  return b ? gcd(b, a % b) : a;
+int64_t as_gcd(int64_t a, int64_t b) {
+  return b ? as_gcd(b, a % b) : a;
 }
 
 // In the flattened tensor, each dimension covers the digits between two running products. Where a
@@ -76,10 +76,10 @@ bool as_rule_reshape(AsRule *rule) {
   for (int i = 0; i < from->rank; from_start *= from->sizes[i++]) {
     int64_t to_start = 1;
     for (int j = 0; j < to->rank; to_start *= to->sizes[j++]) {
-      int64_t end = gcd(from_start * from->sizes[i], to_start * to->sizes[j]);
+      int64_t end = as_gcd(from_start * from->sizes[i], to_start * to->sizes[j]);
       if (end % from_start != 0 || end % to_start != 0)
         continue;
-      int64_t start = from_start / gcd(from_start, to_start) * to_start;
+      int64_t start = from_start / as_gcd(from_start, to_start) * to_start;
       if (end == start)
         continue;
       int factor = as_rule_add_factor(rule, end / start);

@@ -14,6 +14,7 @@ enum { AS_MAX_FACTORS = 32 };
 typedef struct {
   int64_t size;
   AsReduction reduction; // of the results that lack it
+  unsigned complete;     // the results that lack it and yet are not partial: bit i is result i
   bool contiguous;       // the local form needs an offset, so each rank must hold one run of it
   bool triangular;       // the work at index i grows with i, as in causal attention
   bool passive;          // it suggests no factorisation to other ops
@@ -31,6 +32,7 @@ typedef struct {
   bool linear;   // an operand that may be a partial sum
   bool once;     // an operand added to the result, so only one rank of a partial sum may add it
   bool unread;   // an operand that costs no memory traffic, or no more than the result does
+  bool copied;   // an operand that counts among the results in a factor's `scratch`
   bool complete; // a result that the local form never leaves partial
 } AsRuleTensor;
 
@@ -54,6 +56,7 @@ typedef struct AsRule {
   bool random;               // running it again gives other results
   double flops;              // of the whole op, spread evenly over its factors
   int64_t all_reduced_bytes; // by each of a factor's `all_reduces`, at most
+  int64_t statistic_bytes;   // scratch for the values that those all-reduces take and give
 
   const struct AsRule *next; // another way to split the same op
   AsArena *arena;
@@ -71,6 +74,8 @@ static inline int as_rule_tensor_count(const AsRule *rule) {
 static inline const AsShape *as_rule_shape(const AsRule *rule, int tensor) {
   return &rule->tensors[tensor].shape;
 }
+
+int64_t as_gcd(int64_t a, int64_t b);
 
 int as_rule_add_factor(AsRule *rule, int64_t size);
 // Says that `factor` is the span of `dim` after `outer`.

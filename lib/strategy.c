@@ -34,6 +34,12 @@ static bool to_factor(const AsRule *rule, int tensor, const AsEntry *shard, AsEn
   return false;
 }
 
+static bool is_complete(const AsRule *rule, int tensor, int factor) {
+  int result = tensor - rule->operand_count;
+  return rule->tensors[tensor].complete ||
+         (result < 32 && (rule->factors[factor].complete >> result & 1));
+}
+
 AsPlacement as_strategy_placement(const AsStrategy *strategy, const AsMesh *mesh, int tensor) {
   const AsRule *rule = strategy->rule;
   bool is_result = tensor >= rule->operand_count;
@@ -44,7 +50,7 @@ AsPlacement as_strategy_placement(const AsStrategy *strategy, const AsMesh *mesh
       const AsOccurrence *occurrence = find_factor(rule, tensor, split->dim);
       if (occurrence)
         placement.axes[axis] = to_tensor(occurrence, split);
-      else if (is_result && !rule->tensors[tensor].complete)
+      else if (is_result && !is_complete(rule, tensor, split->dim))
         placement.axes[axis] = as_entry_partial(rule->factors[split->dim].reduction);
     } else if (split->kind == AS_PARTIAL) {
       if (is_result || tensor == split->dim || (rule->additive && rule->tensors[tensor].linear))
@@ -147,20 +153,21 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   if (rule->effect != AS_COMPUTES || rule->result_count == 0)
     return work;
 
-  int64_t traffic_bytes = 0, result_bytes = 0, once_bytes = 0;
+  int64_t traffic_bytes = 0, copied_bytes = 0, once_bytes = 0;
   bool partial = false;
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
     AsPlacement placement = as_strategy_placement(strategy, mesh, tensor);
     AsShape local = as_placement_local_shape(&placement, mesh, as_rule_shape(rule, tensor), NULL);
     int64_t bytes = as_shape_bytes(&local);
     traffic_bytes += rule->tensors[tensor].unread ? 0 : bytes;
-    result_bytes += tensor >= rule->operand_count ? bytes : 0;
+    copied_bytes += tensor >= rule->operand_count || rule->tensors[tensor].copied ? bytes : 0;
     once_bytes += rule->tensors[tensor].once ? bytes : 0;
     partial |= as_placement_axes(&placement, AS_PARTIAL) != 0;
   }
 
   double flops = rule->flops;
   int scratch = 0;
+  int64_t statistic_bytes = 0;
   for (int f = 0; f < rule->factor_count; f++) {
     const AsFactor *factor = &rule->factors[f];
     AsAxes axes = as_placement_dim_axes(&strategy->splits, f);
@@ -171,12 +178,13 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
     // The last rank has the base of a triangle: 1 - (1 - share)^2 of it.
     flops *= factor->triangular ? share * (2 - share) : share;
     scratch = AS_MAX(scratch, factor->scratch);
+    statistic_bytes = factor->all_reduces ? rule->statistic_bytes : statistic_bytes;
     AsCollectiveRate rate = machine->rates[axes][AS_ALL_REDUCE];
     work.collective_seconds +=
         factor->all_reduces *
         (rate.latency_seconds + rule->all_reduced_bytes * rate.seconds_per_byte);
   }
-  work.form_bytes = scratch * result_bytes;
+  work.form_bytes = scratch * copied_bytes + statistic_bytes;
   work.scratch_bytes = work.form_bytes + (partial ? once_bytes : 0);
   work.kernel_seconds = as_cost_compute(&machine->cluster, as_rule_shape(rule, 0)->dtype, flops,
                                         (double)(traffic_bytes + 2 * work.scratch_bytes));

@@ -57,6 +57,46 @@ void as_aten_call_set_integer(AsAtenCall *call, const char *name, int64_t value)
   as_aten_call_set(call, name, as_integer_attribute(builder_of(call)->context, value));
 }
 
+void as_aten_call_set_real(AsAtenCall *call, const char *name, double value) {
+  as_aten_call_set(call, name, as_real_attribute(builder_of(call)->context, value));
+}
+
+void as_aten_call_set_tensor(AsAtenCall *call, const char *name, MlirValue value) {
+  AsBuilder *builder = builder_of(call);
+  as_aten_call_set(call, name,
+                   mlirIntegerAttrGet(mlirIndexTypeGet(builder->context), call->operands.count));
+  *AS_PUSH(builder->arena, &call->operands) = value;
+}
+
+void as_aten_call_pass(AsAtenCall *call, const char *name, int operand) {
+  if (operand >= 0)
+    as_aten_call_set_tensor(call, name, call->local->operands[operand]);
+}
+
+void as_aten_call_set_offset(AsAtenCall *call, const char *name, int tensor, int dim) {
+  as_aten_call_set(call, name,
+                   as_aten_call_extent(call, as_local_offset(call->local, tensor, dim)));
+}
+
+void as_aten_call_set_size(AsAtenCall *call, const char *name, int tensor, int dim) {
+  as_aten_call_set(call, name, as_aten_call_extent(call, as_local_size(call->local, tensor, dim)));
+}
+
+void as_aten_call_set_dims(AsAtenCall *call, const char *name, unsigned dims) {
+  MlirContext context = builder_of(call)->context;
+  MlirAttribute items[AS_MAX_DIMS];
+  int count = 0;
+  for (int dim = 0; dim < AS_MAX_DIMS; dim++)
+    if (dims >> dim & 1)
+      items[count++] = as_integer_attribute(context, dim);
+  as_aten_call_set(call, name, mlirArrayAttrGet(context, count, items));
+}
+
+void as_aten_call_set_dtype(AsAtenCall *call, const char *name, int result) {
+  as_aten_call_set(
+      call, name, mlirTypeAttrGet(mlirShapedTypeGetElementType(call->local->result_types[result])));
+}
+
 MlirAttribute as_aten_call_extent(AsAtenCall *call, AsExtent extent) {
   AsBuilder *builder = builder_of(call);
   if (mlirValueIsNull(extent.value))
@@ -113,11 +153,25 @@ static void add_guard(AsAtenCall *call) {
                    mlirArrayAttrGet(builder->context, call->result_count, results));
 }
 
+// Replicas have the same offsets, and no two shards that hold anything do.
+static void add_shard_position(AsAtenCall *call) {
+  const AsRule *rule = call->local->strategy.rule;
+  MlirAttribute offsets[AS_MAX_DIMS];
+  int result = rule->operand_count, count = 0;
+  for (int dim = 0; dim < as_rule_shape(rule, result)->rank; dim++)
+    if (as_local_is_split(call->local, result, dim))
+      offsets[count++] = as_aten_call_extent(call, as_local_offset(call->local, result, dim));
+  as_aten_call_set(call, AS_ATEN_SEEDED,
+                   mlirArrayAttrGet(builder_of(call)->context, count, offsets));
+}
+
 void as_aten_call_finish(AsAtenCall *call) {
   AsLocal *local = call->local;
   const AsRule *rule = local->strategy.rule;
   if (rule->effect == AS_COMPUTES && !call->row->takes_empty)
     add_guard(call);
+  if (rule->random)
+    add_shard_position(call);
   MlirOperation op = as_builder_add(
       builder_of(call), call->name, call->operands.count, call->operands.items, call->result_count,
       local->result_types + call->first_result, call->attributes.count, call->attributes.items);
@@ -130,4 +184,9 @@ void as_aten_call_divide(const AsAtenCall *call, int64_t divisor) {
   AsAtenCall divide = as_aten_call_on(call, "aten.div.Scalar", call->local->results[0]);
   as_aten_call_set_integer(&divide, "other", divisor);
   as_aten_call_finish(&divide);
+}
+
+void as_aten_localize_input_sizes(AsAtenCall *call) {
+  as_aten_call_set(call, "input_sizes",
+                   as_aten_call_sizes(call, call->local->strategy.rule->operand_count));
 }

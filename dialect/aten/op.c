@@ -4,6 +4,7 @@
 
 #include "dialect/aten/aten.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -11,9 +12,16 @@ const AsAtenTable as_aten_tables[] = {
     {"Views and copies", as_aten_shape_rows},
     {"Products", as_aten_matmul_rows},
     {"Pointwise", as_aten_pointwise_rows},
+    {"Padding and repeats", as_aten_tiling_rows},
     {"Reductions", as_aten_reduction_rows},
+    {"Normalisation", as_aten_normalization_rows},
+    {"Convolution and pooling", as_aten_convolution_rows},
     {"Losses", as_aten_loss_rows},
     {"Indexing", as_aten_index_rows},
+    {"Scatters", as_aten_scatter_rows},
+    {"Embedding bags", as_aten_bag_rows},
+    {"Grouped products", as_aten_grouped_rows},
+    {"Random", as_aten_random_rows},
     {"Constructors", as_aten_constructor_rows},
     {"Attention", as_aten_attention_rows},
     {0},
@@ -93,6 +101,19 @@ int as_aten_dim(MlirOperation op, const char *name, int fallback, int rank) {
   return dim < -rank || dim >= rank ? -1 : (int)(dim < 0 ? dim + rank : dim);
 }
 
+unsigned as_aten_dims(MlirOperation op, const char *name, int rank) {
+  MlirAttribute dims = as_op_get(op, name);
+  int one = as_aten_dim(op, name, rank, rank);
+  unsigned set = one >= 0 ? 1u << one : 0;
+  for (int i = 0; rank > 0 && i < as_attribute_count(dims); i++)
+    set |= 1u << (as_attribute_integer(mlirArrayAttrGetElement(dims, i), 0) % rank + rank) % rank;
+  return set;
+}
+
+int as_aten_named(MlirOperation op, const char *name) {
+  return as_aten_reference(as_op_get(op, name));
+}
+
 // The term of each tensor. Without notation, only positional operands have one.
 static int *find_terms(const AsAtenOp *op, const char *notation) {
   const AsRule *rule = op->rule;
@@ -142,6 +163,16 @@ bool as_aten_align(AsAtenOp *op, const AsShape *shape, unsigned whole_dims, unsi
   return true;
 }
 
+bool as_aten_pointwise(AsAtenOp *op) {
+  op->rule->flops = (double)as_shape_elements(as_aten_result_shape(op));
+  return as_rule_broadcast(op->rule, as_aten_result_shape(op), 0);
+}
+
+AsFactor *as_aten_factor(const AsAtenOp *op, char letter) {
+  assert(op->letters[letter - 'a'] >= 0);
+  return &op->rule->factors[op->letters[letter - 'a']];
+}
+
 static bool in_set(const char *set, int term) {
   return set && (*set == '*' || (term >= 0 && term < 10 && strchr(set, '0' + term)));
 }
@@ -165,6 +196,7 @@ static bool apply_row(AsAtenOp *op) {
     rule->tensors[i].unread = in_set(row->unread, terms[i]);
   }
   rule->additive = row->additive;
+  rule->random = row->random;
   rule->effect = row->effect;
   if (rule->result_count == 0 || (row->notation && !as_aten_read(op, row->notation)) ||
       (row->describe && !row->describe(op)))

@@ -33,10 +33,12 @@ typedef struct AsAtenRow {
   // Sets of operands, as their positions among the op's tensor arguments: "01". "*" is all.
   const char *linear, *once, *unread;
   bool additive;
+  bool random;
   AsEffect effect;
   double flops;          // at each point of the space of factors
   AsReduction reduction; // of the factors that a result lacks
   int default_dim;       // if the op leaves out `dim`
+  int window_dims;       // how many of the last dimensions a window slides over
 
   // Edits the call, and may append it and more. If it sets no result, the call is appended for it.
   void (*localize)(AsAtenCall *call);
@@ -48,7 +50,9 @@ typedef struct AsAtenRow {
 // Each file under rules/ has one table, which ends in a zeroed row.
 extern const AsAtenRow as_aten_pointwise_rows[], as_aten_shape_rows[], as_aten_matmul_rows[],
     as_aten_reduction_rows[], as_aten_loss_rows[], as_aten_index_rows[], as_aten_constructor_rows[],
-    as_aten_attention_rows[];
+    as_aten_attention_rows[], as_aten_random_rows[], as_aten_convolution_rows[],
+    as_aten_normalization_rows[], as_aten_scatter_rows[], as_aten_bag_rows[],
+    as_aten_grouped_rows[], as_aten_tiling_rows[];
 
 typedef struct {
   const char *title;
@@ -70,12 +74,24 @@ int as_aten_result_position(MlirOperation op, int index);
 int64_t as_aten_integer(MlirOperation op, const char *name, int64_t fallback);
 // The attribute `name` as a dimension of a tensor of `rank`, or -1 if it is out of range.
 int as_aten_dim(MlirOperation op, const char *name, int fallback, int rank);
+// The attribute `name`, one dimension or a list, as a set with bit i for dimension i.
+unsigned as_aten_dims(MlirOperation op, const char *name, int rank);
+// The operand that the attribute `name` refers to, or -1.
+int as_aten_named(MlirOperation op, const char *name);
 
 // Reads notation into the op's rule.
 bool as_aten_read(AsAtenOp *op, const char *notation);
 // Gives each dimension of `shape` that is not in `whole_dims` a factor. Tensors of its rank have
 // them in place. Those of lower rank lack `whole_dims`, or `dropped_dims` if that is not empty.
 bool as_aten_align(AsAtenOp *op, const AsShape *shape, unsigned whole_dims, unsigned dropped_dims);
+
+// Gives the op a factor for each dimension of its first result, with the operands broadcast.
+bool as_aten_pointwise(AsAtenOp *op);
+// Adds the factors of indexing operand 0 by the list `indices`. Tensor `values` holds the elements
+// that are picked: it is the result, or an operand that broadcasts. Indexed dimensions stay whole.
+bool as_aten_bind_indices(AsAtenOp *op, int values, bool split_indices);
+// The factor of a letter in the notation that was read.
+AsFactor *as_aten_factor(const AsAtenOp *op, char letter);
 
 static inline const AsShape *as_aten_shape(const AsAtenOp *op, int tensor) {
   return as_rule_shape(op->rule, tensor);
@@ -93,6 +109,16 @@ void as_aten_call_become(AsAtenCall *call, const char *name, int operand_count);
 // A null attribute removes the argument.
 void as_aten_call_set(AsAtenCall *call, const char *name, MlirAttribute attribute);
 void as_aten_call_set_integer(AsAtenCall *call, const char *name, int64_t value);
+void as_aten_call_set_real(AsAtenCall *call, const char *name, double value);
+void as_aten_call_set_tensor(AsAtenCall *call, const char *name, MlirValue value);
+// Passes an operand of the op, unless `operand` is -1.
+void as_aten_call_pass(AsAtenCall *call, const char *name, int operand);
+// Passes where this rank's part of a dimension starts.
+void as_aten_call_set_offset(AsAtenCall *call, const char *name, int tensor, int dim);
+void as_aten_call_set_size(AsAtenCall *call, const char *name, int tensor, int dim);
+void as_aten_call_set_dims(AsAtenCall *call, const char *name, unsigned dims);
+// Passes the element type of a result of the op.
+void as_aten_call_set_dtype(AsAtenCall *call, const char *name, int result);
 MlirAttribute as_aten_call_extent(AsAtenCall *call, AsExtent extent);
 // The local sizes of a tensor of the op, as a list.
 MlirAttribute as_aten_call_sizes(AsAtenCall *call, int tensor);
@@ -100,6 +126,32 @@ MlirAttribute as_aten_call_sizes(AsAtenCall *call, int tensor);
 void as_aten_call_finish(AsAtenCall *call);
 // Divides the op's first result, once the call is finished.
 void as_aten_call_divide(const AsAtenCall *call, int64_t divisor);
+// The local form of a backward op that takes its result's shape as `input_sizes`.
+void as_aten_localize_input_sizes(AsAtenCall *call);
+
+// A value within a local form that ranks combine, such as the sum of a line that they share. It is
+// shaped like `tensor` with each of `dims` at size 1, in float32 or wider.
+typedef struct {
+  int tensor;
+  unsigned dims;
+  AsReduction reduction;
+  AsAxes axes;   // to combine it over, beside those that split `dims`
+  bool is_index; // it is int64 instead
+  int copies;    // of `tensor`, widened, that the kernel holds while it runs
+} AsAtenStatistic;
+
+// Says that to split `factor`, the local form combines `count` statistics over `dims` of `tensor`.
+void as_aten_expect_statistics(AsRule *rule, AsFactor *factor, int count, int tensor,
+                               unsigned dims);
+// How many times larger a tensor is in the type of its statistics.
+int as_aten_widening(const AsShape *shape);
+// Appends the call, which gives this rank's term, and an all-reduce. Returns the combined value.
+MlirValue as_aten_call_combine(AsAtenCall *call, AsAtenStatistic statistic);
+// The sum or, for AS_REDUCE_MAX, the maximum of an operand over `dims`, across ranks.
+MlirValue as_aten_call_reduce(const AsAtenCall *call, int operand, unsigned dims,
+                              AsReduction reduction);
+// Passes `peak` and `total`: the maximum of operand 0 over `dims`, and the sum of exp(x - peak).
+void as_aten_call_set_softmax_statistics(AsAtenCall *call, unsigned dims);
 
 // Calls to the Python runtime's own kernels are named under this prefix.
 #define AS_ATEN_LOCAL "aten.local."
@@ -107,3 +159,5 @@ void as_aten_call_divide(const AsAtenCall *call, int64_t divisor);
 // rank takes for each result, as [shape, fill].
 #define AS_ATEN_GUARD "autoshard.unless_empty"
 #define AS_ATEN_FILLS "autoshard.empty_results"
+// On a random call: the offsets of its first result's shard, which go into its seed.
+#define AS_ATEN_SEEDED "autoshard.shard_position"

@@ -107,8 +107,29 @@ static bool write_value(Writer *w, MlirAttribute value) {
 }
 
 static bool write_function(Writer *w, const AsAtenRow *row) {
-  static const char *const kernels[] = {"embedding_rows", "embedding_rows_backward",
-                                        "nll_loss_classes", "nll_loss_classes_backward"};
+  static const char *const kernels[] = {"embedding_rows",
+                                        "embedding_rows_backward",
+                                        "nll_loss_classes",
+                                        "nll_loss_classes_backward",
+                                        "line_sum",
+                                        "line_max",
+                                        "line_nans",
+                                        "spread_nans",
+                                        "line_exp_sum",
+                                        "log_softmax_part",
+                                        "log_softmax_part_backward",
+                                        "target_weight",
+                                        "divide_by_weight",
+                                        "cross_entropy_classes",
+                                        "line_square_sum",
+                                        "line_product_sum",
+                                        "batch_norm_part",
+                                        "batch_norm_part_backward",
+                                        "bags",
+                                        "bags_backward",
+                                        "bags_weights_backward",
+                                        "bags_max",
+                                        "bags_first_max"};
   AsText *text = w->s->text;
   const char *name = as_ref_copy(as_op_name(w->op), w->s->arena);
   if (row && row->kernel) {
@@ -172,7 +193,7 @@ static bool write_guard(Writer *w, MlirAttribute sizes) {
   AsText *text = w->s->text;
   MlirAttribute fills = as_op_get(w->op, AS_ATEN_FILLS);
   bool several = as_attribute_count(sizes) != 1;
-  as_text_put(text, several ? "unless_empty(min(" : "unless_empty(");
+  as_text_put(text, several ? "min(" : "");
   if (as_attribute_count(fills) != mlirOperationGetNumResults(w->op) ||
       !write_value(w, several ? sizes : mlirArrayAttrGetElement(sizes, 0)))
     return false;
@@ -192,14 +213,41 @@ static bool write_guard(Writer *w, MlirAttribute sizes) {
       return false;
     as_text_put(text, ")");
   }
-  as_text_put(text, "], ");
+  as_text_put(text, "]");
+  return true;
+}
+
+// A wrapper takes the function to call and then its arguments, so only the outermost has brackets.
+static bool write_call(Writer *w, const AsAtenRow *row) {
+  AsText *text = w->s->text;
+  MlirAttribute position = as_op_get(w->op, AS_ATEN_SEEDED),
+                guard = as_op_get(w->op, AS_ATEN_GUARD);
+  bool seeded = !mlirAttributeIsNull(position), guarded = !mlirAttributeIsNull(guard);
+  if (seeded) {
+    as_text_put(text, "seeded(");
+    if (!write_value(w, position))
+      return false;
+    as_text_put(text, ", ");
+  }
+  if (guarded) {
+    as_text_put(text, seeded ? "unless_empty, " : "unless_empty(");
+    if (!write_guard(w, guard))
+      return false;
+    as_text_put(text, ", ");
+  }
+  if (!write_function(w, row))
+    return false;
+  w->separator = seeded || guarded ? ", " : "";
+  as_text_put(text, seeded || guarded ? "" : "(");
+  if (!write_arguments(w))
+    return false;
+  as_text_put(text, ")");
   return true;
 }
 
 static bool write_statement(Writer *w) {
   AsText *text = w->s->text;
   const AsAtenRow *row = as_aten_find_row(as_op_name(w->op));
-  MlirAttribute guard = as_op_get(w->op, AS_ATEN_GUARD);
   int count = (int)mlirOperationGetNumResults(w->op);
   // An op may return None for some results, or a list of one. `tensors` keeps just the tensors.
   bool masked = !mlirAttributeIsNull(as_op_get(w->op, "output_mask"));
@@ -209,15 +257,8 @@ static bool write_statement(Writer *w) {
   for (int i = 0; i < count; i++)
     as_text_print(text, "%s%s", i ? ", " : unpacks ? "[" : "", w->s->results[i]);
   as_text_put(text, unpacks ? "] = tensors(" : count ? " = " : "");
-  if (!mlirAttributeIsNull(guard) && !write_guard(w, guard))
+  if (!write_call(w, row))
     return false;
-  if (!write_function(w, row))
-    return false;
-  w->separator = mlirAttributeIsNull(guard) ? "" : ", ";
-  as_text_put(text, mlirAttributeIsNull(guard) ? "(" : "");
-  if (!write_arguments(w))
-    return false;
-  as_text_put(text, ")");
   if (masked && count > 0) {
     as_text_put(text, ", [");
     for (int i = 0; i < count; i++)

@@ -74,6 +74,11 @@ def partition(strategies, mesh, *options):
     return _run_tool("autoshard-opt", text, ["--autoshard-partition", *options])
 
 
+def _may_stay_whole(call, size):
+    """Pairs and halves cannot be given an odd size."""
+    return call.whole and (size % 2 or call.whole.startswith("the two"))
+
+
 def find_unsplit(calls):
     """Describes each call with no rule, or a dimension that stays whole for no stated reason."""
     strategies = list_strategies(calls, "x=2")
@@ -82,11 +87,13 @@ def find_unsplit(calls):
         placements = zip(*(strategy.placements for strategy in group), strict=True)
         tensors = zip([*call.operands, *call.results], placements, strict=True)
         for number, (tensor, texts) in enumerate(tensors):
+            if call.whole and number - len(call.operands) in call.opaque:
+                continue
             split = set(map(int, re.findall(r"S\((\d+)", " ".join(texts))))
             faults += [
                 f"{call}: nothing splits dimension {dim} of tensor {number}"
                 for dim, size in enumerate(tensor.shape)
-                if size > 1 and dim not in split and not (call.whole and size % 2)
+                if size > 1 and dim not in split and not _may_stay_whole(call, size)
             ]
     return faults
 

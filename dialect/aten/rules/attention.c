@@ -71,8 +71,9 @@ static bool add_factors(AsRule *rule, const char *roles, bool causal, bool by_qu
 static bool attention(AsAtenOp *op) {
   AsRule *rule = op->rule;
   const char *roles = roles_of(op->op);
-  if ((int)strlen(roles) != as_rule_tensor_count(rule) ||
-      as_attribute_real(as_op_get(op->op, "dropout_p"), 0) != 0)
+  // A fused kernel's backward op would have to repeat its draws. The composite op has none.
+  rule->random = as_attribute_real(as_op_get(op->op, "dropout_p"), 0) != 0;
+  if ((int)strlen(roles) != as_rule_tensor_count(rule) || (rule->random && rule->result_count != 1))
     return false;
   const AsShape *query = as_aten_shape(op, 0), *key = as_aten_shape(op, first_key(roles));
   if (query->rank != 4 || key->rank != 4 || as_shape_elements(query) == 0 ||

@@ -2,13 +2,55 @@
 
 #include "dialect/aten/op.h"
 
-// An operand lends only its type, and stays whole.
 static bool filled(AsAtenOp *op) {
   const AsShape *shape = as_aten_result_shape(op);
   for (int dim = 0; dim < shape->rank; dim++)
     as_rule_place(op->rule, as_rule_add_factor(op->rule, shape->sizes[dim]),
                   op->rule->operand_count, dim, 1);
   return true;
+}
+
+// Operand `lender` gives only its type, so gathering it would be a waste. Either it splits and the
+// result does not, or the reverse, or both split on the leading digit that their sizes share.
+static bool lent_by(AsAtenOp *op, int lender) {
+  AsRule *rule = op->rule;
+  if (rule->operand_count != lender + 1 || rule->result_count != 1)
+    return false;
+  const AsShape *shape = as_aten_result_shape(op), *lent = as_aten_shape(op, lender);
+  AsRule *both = as_rule_add_alternative(rule);
+  for (int dim = 0; dim < shape->rank; dim++) {
+    int at = dim + lent->rank - shape->rank;
+    int64_t shared =
+        at < 0 || shape->sizes[dim] == 0 ? 1 : as_gcd(shape->sizes[dim], lent->sizes[at]);
+    int alone = as_rule_add_factor(rule, shape->sizes[dim]);
+    int paired = as_rule_add_factor(both, shared > 1 ? shared : shape->sizes[dim]);
+    both->factors[paired].passive = true;
+    if (shared > 1)
+      as_rule_place(both, paired, lender, at, 1);
+    for (int tensor = 0; tensor <= rule->operand_count; tensor++) {
+      if (tensor == lender)
+        continue;
+      if (as_aten_shape(op, tensor)->rank != shape->rank ||
+          as_aten_shape(op, tensor)->sizes[dim] != shape->sizes[dim])
+        return false;
+      as_rule_place(rule, alone, tensor, dim, 1);
+      as_rule_place(both, paired, tensor, dim, 1);
+    }
+  }
+  for (int dim = 0; dim < lent->rank; dim++) {
+    int factor = as_rule_add_factor(rule, lent->sizes[dim]);
+    rule->factors[factor].complete = 1;
+    as_rule_place(rule, factor, lender, dim, 1);
+  }
+  return true;
+}
+
+static bool filled_like(AsAtenOp *op) {
+  return lent_by(op, 0);
+}
+
+static bool type_as(AsAtenOp *op) {
+  return lent_by(op, 1);
 }
 
 static void place_on_device(AsAtenCall *call) {
@@ -23,6 +65,12 @@ static void localize_filled(AsAtenCall *call) {
   as_aten_call_set(call, "size",
                    as_aten_call_sizes(call, call->local->strategy.rule->operand_count));
   place_on_device(call);
+}
+
+// Nothing in a per-rank program depends on strides.
+static void localize_strided(AsAtenCall *call) {
+  as_aten_call_become(call, "aten.empty.memory_format", 0);
+  localize_filled(call);
 }
 
 static bool is_integer_or_absent(MlirAttribute attribute) {
@@ -69,8 +117,19 @@ static void localize_arange(AsAtenCall *call) {
 }
 
 const AsAtenRow as_aten_constructor_rows[] = {
-    {"zeros ones full empty.memory_format new_zeros new_ones new_full new_empty",
-     .describe = filled, .unread = "0", .localize = localize_filled, .takes_empty = true},
+    {"zeros ones full empty.memory_format", .describe = filled, .localize = localize_filled,
+     .takes_empty = true},
+    {"rand randn randint randint.low normal.float_float", .describe = filled, .random = true,
+     .localize = localize_filled, .takes_empty = true},
+    {"new_ones new_full", .describe = filled_like, .unread = "0", .localize = localize_filled,
+     .takes_empty = true},
+    // Zeros are a partial sum of zeros, so a partial operand need not be reduced.
+    {"new_zeros new_empty", .describe = filled_like, .linear = "0", .unread = "0",
+     .localize = localize_filled, .takes_empty = true},
+    {"empty_strided", .describe = filled, .localize = localize_strided, .takes_empty = true},
+    {"new_empty_strided", .describe = filled_like, .linear = "0", .unread = "0",
+     .localize = localize_strided, .takes_empty = true},
+    {"type_as", .describe = type_as, .linear = "0", .unread = "1", .takes_empty = true},
     {"scalar_tensor", .describe = filled, .localize = place_on_device},
     {"arange arange.start arange.start_step", .describe = arange, .localize = localize_arange,
      .takes_empty = true},

@@ -34,45 +34,85 @@ static void localize_embedding_backward(AsAtenCall *call) {
   as_aten_call_set_integer(call, "padding_idx", as_aten_integer(local->op, "padding_idx", -1));
 }
 
-// The indexed dimensions stay whole. In the result, the indices' common shape takes their place
-// if they are neighbours, and comes first if they are not.
-static bool index_tensor(AsAtenOp *op) {
-  AsRule *rule = op->rule;
+// Finds the set of indexed dimensions, and the common shape of the indices. Fails on a mask.
+static bool read_indices(const AsAtenOp *op, unsigned *indexed, AsShape *common) {
   MlirAttribute indices = as_op_get(op->op, "indices");
-  if (as_aten_positional_count(op->op) != 1 ||
-      as_attribute_count(indices) > as_aten_shape(op, 0)->rank)
+  if (as_attribute_count(indices) > as_aten_shape(op, 0)->rank)
     return false;
-  unsigned indexed = 0;
-  int index_rank = 0, result = rule->operand_count;
   for (int dim = 0; dim < as_attribute_count(indices); dim++) {
     int operand = as_aten_reference(mlirArrayAttrGetElement(indices, dim));
     if (operand < 0)
       continue;
-    if (as_aten_shape(op, operand)->dtype == AS_BOOL || as_aten_shape(op, operand)->dtype == AS_U8)
-      return false; // a mask
-    indexed |= 1u << dim;
-    index_rank = AS_MAX(index_rank, as_aten_shape(op, operand)->rank);
+    const AsShape *index = as_aten_shape(op, operand);
+    if (index->dtype == AS_BOOL || index->dtype == AS_U8)
+      return false;
+    *indexed |= 1u << dim;
+    AsShape shorter = index->rank > common->rank ? *common : *index;
+    *common = index->rank > common->rank ? *index : *common;
+    for (int i = 0; i < shorter.rank; i++)
+      if (shorter.sizes[i] != 1)
+        common->sizes[i + common->rank - shorter.rank] = shorter.sizes[i];
   }
-  const AsShape *source = as_aten_shape(op, 0), *shape = as_aten_result_shape(op);
-  if (!indexed || shape->rank != source->rank - __builtin_popcount(indexed) + index_rank)
-    return false;
-  unsigned run = indexed >> __builtin_ctz(indexed);
-  int first = (run & (run + 1)) == 0 ? __builtin_ctz(indexed) : 0;
+  return *indexed != 0;
+}
 
-  bool ok = true;
-  for (int dim = 0, from = 0; dim < shape->rank; dim++) {
-    int factor = as_rule_add_factor(rule, shape->sizes[dim]);
-    as_rule_place(rule, factor, result, dim, 1);
-    if (dim >= first && dim < first + index_rank) {
-      for (int i = 1; i < rule->operand_count; i++)
-        ok &= as_rule_bind(rule, factor, i, dim - first - index_rank + as_aten_shape(op, i)->rank);
+// The indices' common shape takes the place of the indexed dimensions if those are neighbours, and
+// comes first if they are not.
+bool as_aten_bind_indices(AsAtenOp *op, int values, bool split_indices) {
+  AsRule *rule = op->rule;
+  unsigned indexed = 0;
+  AsShape common = {0};
+  if (!read_indices(op, &indexed, &common))
+    return false;
+  const AsShape *source = as_aten_shape(op, 0);
+  unsigned run = indexed >> __builtin_ctz(indexed);
+  int first = (run & (run + 1)) == 0 ? __builtin_ctz(indexed) : 0, result = rule->operand_count;
+  int rank = source->rank - __builtin_popcount(indexed) + common.rank;
+  int missing = rank - as_aten_shape(op, values)->rank;
+
+  bool ok = values != result || missing == 0;
+  for (int dim = 0, from = 0; dim < rank; dim++) {
+    bool of_indices = dim >= first && dim < first + common.rank;
+    if (of_indices && !split_indices)
       continue;
-    }
-    while (indexed >> from & 1)
+    while (!of_indices && (indexed >> from & 1))
       from++;
-    ok &= as_rule_bind(rule, factor, 0, from++);
+    int factor =
+        as_rule_add_factor(rule, of_indices ? common.sizes[dim - first] : source->sizes[from]);
+    ok &= as_rule_bind(rule, factor, values, dim - missing);
+    for (int i = 1; of_indices && i < rule->operand_count; i++)
+      ok &= i == values ||
+            as_rule_bind(rule, factor, i, dim - first - common.rank + as_aten_shape(op, i)->rank);
+    if (!of_indices) {
+      ok &= as_rule_bind(rule, factor, 0, from) &&
+            (values == result || as_rule_bind(rule, factor, result, from));
+      from++;
+    }
   }
   return ok;
+}
+
+static bool index_tensor(AsAtenOp *op) {
+  return as_aten_positional_count(op->op) == 1 &&
+         as_aten_bind_indices(op, op->rule->operand_count, true);
+}
+
+static bool index_select(AsAtenOp *op) {
+  AsRule *rule = op->rule;
+  const AsShape *shape = as_aten_result_shape(op);
+  int along = as_aten_dim(op->op, "dim", 0, shape->rank);
+  bool ok = rule->operand_count == 2 && as_aten_named(op->op, "index") == 1 && along >= 0;
+  for (int dim = 0; ok && dim < shape->rank; dim++) {
+    int factor = as_rule_add_factor(rule, shape->sizes[dim]);
+    as_rule_place(rule, factor, 2, dim, 1);
+    ok = dim == along ? as_rule_bind(rule, factor, 1, as_aten_shape(op, 1)->rank - 1)
+                      : as_rule_bind(rule, factor, 0, dim);
+  }
+  return ok;
+}
+
+static bool one_hot(AsAtenOp *op) {
+  return as_aten_integer(op->op, "num_classes", -1) > 0;
 }
 
 // Off `dim`, position in the index is position in the source, so the two split together only
@@ -99,7 +139,10 @@ const AsAtenRow as_aten_index_rows[] = {
      .localize = localize_embedding},
     {"embedding_dense_backward", "... d, ... -> v d", embedding_backward, .linear = "0",
      .localize = localize_embedding_backward},
-    {"index.Tensor", .describe = index_tensor, .linear = "0", .unread = "0"},
+    {"index.Tensor _unsafe_index.Tensor", .describe = index_tensor, .linear = "0", .unread = "0"},
     {"gather", .describe = gather, .linear = "0", .unread = "0"},
+    {"index_select", .describe = index_select, .linear = "0", .unread = "0"},
+    {"one_hot", "... -> ... _", one_hot},
+    {"bucketize.Tensor", "..., _ -> ..."},
     {0},
 };

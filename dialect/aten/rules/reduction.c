@@ -1,14 +1,10 @@
-// Ops that combine elements along dimensions: reductions, scans and normalisations.
+// Ops that combine elements along dimensions: reductions, scans and sorts.
 
 #include "dialect/aten/op.h"
 
 // The dimensions in `dim`, which may be one, a list, or nothing for all of them.
 static unsigned reduced_dims(MlirOperation op, int rank) {
-  MlirAttribute dims = as_op_get(op, "dim");
-  int one = as_aten_dim(op, "dim", rank, rank);
-  unsigned mask = one >= 0 ? 1u << one : 0;
-  for (int i = 0; rank > 0 && i < as_attribute_count(dims); i++)
-    mask |= 1u << (as_attribute_integer(mlirArrayAttrGetElement(dims, i), 0) % rank + rank) % rank;
+  unsigned mask = as_aten_dims(op, "dim", rank);
   return mask ? mask : (1u << rank) - 1;
 }
 
@@ -62,6 +58,51 @@ static void localize_mean(AsAtenCall *call) {
   as_aten_call_divide(call, count);
 }
 
+// Some backends' maximum and minimum pass over a NaN. So ranks first agree on where there is one,
+// and all give NaN there.
+static bool extremum(AsAtenOp *op) {
+  if (!reduce(op) || op->rule->result_count != 1)
+    return false;
+  const AsShape *shape = as_aten_shape(op, 0);
+  unsigned dims = reduced_dims(op->op, shape->rank);
+  // Nothing is whole, so factor i is dimension i.
+  for (int dim = 0; as_dtypes[shape->dtype].is_float && dim < shape->rank; dim++)
+    if (dims >> dim & 1) {
+      as_aten_expect_statistics(op->rule, &op->rule->factors[dim], 1, 0, dims);
+      op->rule->factors[dim].scratch = 1;
+    }
+  return true;
+}
+
+static void localize_extremum(AsAtenCall *call) {
+  AsLocal *local = call->local;
+  const AsShape *shape = as_rule_shape(local->strategy.rule, 0);
+  unsigned dims = reduced_dims(local->op, shape->rank);
+  if (!as_dtypes[shape->dtype].is_float || !as_local_axes(local, 0, dims))
+    return;
+  as_aten_call_finish(call);
+  AsAtenCall find = as_aten_call_on(call, AS_ATEN_LOCAL "line_nans", local->results[0]);
+  as_aten_call_set_dims(&find, "new_dims",
+                        as_rule_shape(local->strategy.rule, 1)->rank < shape->rank ? dims : 0);
+  MlirValue nans = as_aten_call_combine(&find, (AsAtenStatistic){0, dims});
+  AsAtenCall spread = as_aten_call_on(call, AS_ATEN_LOCAL "spread_nans", local->results[0]);
+  as_aten_call_set_tensor(&spread, "nans", nans);
+  as_aten_call_finish(&spread);
+}
+
+// With equal bounds, the range of the bins comes from the data. Narrow floats cannot count far.
+static bool histogram(AsAtenOp *op) {
+  if (op->rule->operand_count != 1)
+    return false;
+  const AsShape *shape = as_aten_shape(op, 0);
+  bool splits =
+      as_dtypes[shape->dtype].bytes >= 4 && as_attribute_real(as_op_get(op->op, "min"), 0) !=
+                                                as_attribute_real(as_op_get(op->op, "max"), 0);
+  for (int dim = 0; splits && dim < shape->rank; dim++)
+    as_rule_place(op->rule, as_rule_add_factor(op->rule, shape->sizes[dim]), 0, dim, 1);
+  return true;
+}
+
 // Each line along `dim` is needed whole.
 static bool along_dim(AsAtenOp *op) {
   if (op->rule->operand_count == 0)
@@ -72,32 +113,22 @@ static bool along_dim(AsAtenOp *op) {
   return as_aten_align(op, shape, dim < 0 ? 0 : 1u << dim, 0);
 }
 
-// The normalised dimensions come last and stay whole. The gradients of weight and bias lack the
-// others, and so are partial.
-static bool layer_norm(AsAtenOp *op) {
-  if (op->rule->operand_count == 0)
-    return false;
-  const AsShape *shape = as_aten_shape(op, 0);
-  int leading = shape->rank - as_attribute_count(as_op_get(op->op, "normalized_shape"));
-  op->rule->flops = 8.0 * as_shape_elements(shape);
-  return leading >= 0 && leading < shape->rank &&
-         as_rule_broadcast(op->rule, shape, ~0u << leading);
-}
-
 const AsAtenRow as_aten_reduction_rows[] = {
     {"sum sum.dim_IntList", .describe = reduce, .linear = "0"},
     {"mean mean.dim", .describe = mean, .linear = "0", .localize = localize_mean},
-    {"amax max", .describe = reduce, .reduction = AS_REDUCE_MAX},
-    {"amin min", .describe = reduce, .reduction = AS_REDUCE_MIN},
-    {"argmax argmin max.dim min.dim any.dim all.dim prod.dim_int logsumexp var.correction "
+    {"any any.dim any.dims", .describe = reduce, .reduction = AS_REDUCE_MAX},
+    {"all all.dim all.dims", .describe = reduce, .reduction = AS_REDUCE_MIN},
+    {"histc", .describe = histogram},
+    {"amax max", .describe = extremum, .localize = localize_extremum, .reduction = AS_REDUCE_MAX},
+    {"amin min", .describe = extremum, .localize = localize_extremum, .reduction = AS_REDUCE_MIN},
+    {"argmax argmin max.dim min.dim prod prod.dim_int var.dim std.dim norm.ScalarOpt_dim logsumexp "
+     "var.correction "
      "std.correction var_mean.correction linalg_vector_norm",
      .describe = reduce_whole},
-    {"softmax.int log_softmax.int _softmax _log_softmax _safe_softmax cumprod",
+    {"softmax.int _softmax _safe_softmax cumprod cummax cummin logcumsumexp",
      .describe = along_dim},
-    {"cumsum _softmax_backward_data _log_softmax_backward_data", .describe = along_dim,
-     .linear = "0"},
-    {"diff sort topk argsort", .describe = along_dim, .default_dim = -1},
-    {"layer_norm native_layer_norm rms_norm", .describe = layer_norm},
-    {"native_layer_norm_backward", .describe = layer_norm, .linear = "0"},
+    {"cumsum _softmax_backward_data", .describe = along_dim, .linear = "0"},
+    {"diff sort sort.stable topk argsort argsort.stable kthvalue glu glu_backward",
+     .describe = along_dim, .default_dim = -1},
     {0},
 };

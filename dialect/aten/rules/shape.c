@@ -19,6 +19,25 @@ static void localize_reshape(AsAtenCall *call) {
   as_aten_call_set(call, "shape", as_aten_call_sizes(call, 1));
 }
 
+// The second operand has the result's shape, so it splits as the result does.
+static bool reshape_as(AsAtenOp *op) {
+  AsRule *rule = op->rule;
+  if (rule->operand_count != 2 || !as_rule_reshape(rule) ||
+      memcmp(as_aten_shape(op, 1)->sizes, as_aten_shape(op, 2)->sizes,
+             sizeof as_aten_shape(op, 1)->sizes) != 0)
+    return false;
+  for (int i = 0, count = rule->occurrences.count; i < count; i++) {
+    AsOccurrence at = rule->occurrences.items[i];
+    if (at.tensor == 2)
+      as_rule_place(rule, at.factor, 1, at.dim, at.outer);
+  }
+  return true;
+}
+
+static void localize_reshape_as(AsAtenCall *call) {
+  call->name = "aten.reshape_as";
+}
+
 // Result dimension i is dimension order[i] of the operand.
 static bool reorder(AsAtenOp *op, const int *order) {
   const AsShape *from = as_aten_shape(op, 0), *to = as_aten_result_shape(op);
@@ -58,6 +77,19 @@ static bool permute(AsAtenOp *op) {
     order[dim] = from < -rank || from >= rank ? -1 : (int)(from + rank) % rank;
   }
   return reorder(op, order);
+}
+
+static bool move_dim(AsAtenOp *op) {
+  if (!has_one_operand(op))
+    return false;
+  int rank = as_aten_shape(op, 0)->rank, order[AS_MAX_DIMS] = {0};
+  int source = as_aten_dim(op->op, "source", rank, rank),
+      target = as_aten_dim(op->op, "destination", rank, rank);
+  for (int dim = 0, from = 0; dim < rank; dim++) {
+    from += dim != target && from == source;
+    order[dim] = dim == target ? source : from++;
+  }
+  return source >= 0 && target >= 0 && reorder(op, order);
 }
 
 static bool expand(AsAtenOp *op) {
@@ -103,11 +135,6 @@ static void localize_slice(AsAtenCall *call) {
     as_aten_call_become(call, "aten.alias", 1);
 }
 
-static void localize_input_sizes(AsAtenCall *call) {
-  as_aten_call_set(call, "input_sizes",
-                   as_aten_call_sizes(call, call->local->strategy.rule->operand_count));
-}
-
 // Tensor `whole` is the others laid end to end. If they have one size, that is a factor: each rank
 // holds the same part of every piece, as it would of a fused query, key and value.
 static bool pieces(AsAtenOp *op, int whole) {
@@ -151,39 +178,31 @@ static bool concatenate(AsAtenOp *op) {
          pieces(op, op->rule->operand_count);
 }
 
-// Pairs of amounts count from the last dimension. Those that are padded stay whole.
-static bool pad(AsAtenOp *op) {
-  MlirAttribute amounts = as_op_get(op->op, "pad");
-  const AsShape *shape = as_aten_result_shape(op);
-  unsigned padded = 0;
-  if (!has_one_operand(op) || as_attribute_count(amounts) > 2 * shape->rank)
-    return false;
-  for (int i = 0; i < as_attribute_count(amounts); i++)
-    if (as_attribute_integer(mlirArrayAttrGetElement(amounts, i), 1) != 0)
-      padded |= 1u << (shape->rank - 1 - i / 2);
-  return as_rule_broadcast(op->rule, shape, padded);
-}
-
 const AsAtenRow as_aten_shape_rows[] = {
     {"view _unsafe_view reshape flatten.using_ints unflatten.int squeeze squeeze.dim squeeze.dims",
      .describe = reshape, .effect = AS_REARRANGES, .linear = "0", .localize = localize_reshape},
     {"unsqueeze alias detach", .describe = reshape, .effect = AS_REARRANGES, .linear = "0"},
     {"t transpose.int", .describe = transpose, .effect = AS_REARRANGES, .linear = "0"},
     {"permute", .describe = permute, .effect = AS_REARRANGES, .linear = "0"},
-    {"expand", .describe = expand, .effect = AS_ALIASES, .linear = "0",
+    {"movedim.int", .describe = move_dim, .effect = AS_REARRANGES, .linear = "0"},
+    {"mT", "... m n -> ... n m", .effect = AS_REARRANGES, .linear = "0"},
+    {"view_as reshape_as", .describe = reshape_as, .linear = "0", .unread = "1",
+     .localize = localize_reshape_as},
+    {"view_as_real", "... -> ... _", .effect = AS_ALIASES},
+    {"view_as_complex", "... _ -> ...", .kernel = "view_as_complex"},
+    {"expand broadcast_to", .describe = expand, .effect = AS_ALIASES, .linear = "0",
      .localize = localize_expand},
     {"slice.Tensor", .describe = slice, .effect = AS_ALIASES, .linear = "0",
      .localize = localize_slice},
-    {"select.int", .describe = part_of_operand, .effect = AS_ALIASES, .linear = "0"},
+    {"select.int narrow", .describe = part_of_operand, .effect = AS_ALIASES, .linear = "0"},
     {"unbind.int", .describe = part_of_operand, .effect = AS_ALIASES, .linear = "0",
      .returns_list = true},
     {"split.Tensor split_with_sizes chunk", .describe = split, .effect = AS_ALIASES, .linear = "0",
      .localize = localize_split, .returns_list = true},
     {"slice_backward select_backward", .describe = part_of_result, .linear = "0",
-     .localize = localize_input_sizes},
+     .localize = as_aten_localize_input_sizes},
     {"slice_scatter select_scatter stack", .describe = part_of_result, .linear = "*",
      .additive = true},
     {"cat", .describe = concatenate, .linear = "*", .additive = true},
-    {"constant_pad_nd", .describe = pad},
     {0},
 };

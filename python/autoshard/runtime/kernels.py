@@ -5,13 +5,14 @@ Arguments are named as in the ATen schemas. Tensors of attention are [batch, hea
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 aten = torch.ops.aten
 
 _REDUCE_NONE, _REDUCE_MEAN = 0, 1
+_BAG_SUM, _BAG_MEAN, _BAG_MAX = 0, 1, 2
 _Tensors = tuple[torch.Tensor, ...]
 
 
@@ -32,6 +33,28 @@ def unless_empty(
         for shape, dtype, fill in results
     )
     return filled[0] if len(filled) == 1 else filled
+
+
+def seeded(
+    position: Sequence[int], function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Calls a random `function` for the shard at `position`, under a seed of its own.
+
+    Every rank takes one number from the CPU generator and nothing more, whatever the size of its
+    shard. So generators that start in the same state stay in the same state.
+    """
+    seed = hash((int(torch.randint(1 << 62, (), device="cpu")), *position)) % (1 << 63)
+    generators = [torch.default_generator]
+    if torch.cuda.is_initialized():
+        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+    states = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
+        return function(*args, **kwargs)
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
 
 
 def tensors(results: Any, positions: Sequence[int] | None = None) -> list[torch.Tensor]:
@@ -61,6 +84,320 @@ def _fill_value(fill: str, dtype: torch.dtype) -> float:
     if dtype.is_floating_point:
         return {"lowest": -math.inf, "highest": math.inf}[fill]
     return {"lowest": torch.iinfo(dtype).min, "highest": torch.iinfo(dtype).max}[fill]
+
+
+def view_as_complex(self: torch.Tensor) -> torch.Tensor:
+    """The view needs strides and an offset that a shard may lack."""
+    return torch.view_as_complex(self.clone(memory_format=torch.contiguous_format))
+
+
+# Statistics. Each `line_` kernel gives a rank's term, in float32 or wider, with `dims` at size 1.
+
+
+def _wide(x: torch.Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)
+
+
+def line_sum(x: torch.Tensor, *, dims: list[int]) -> torch.Tensor:
+    return x.sum(dims, keepdim=True, dtype=_wide(x))
+
+
+def line_max(x: torch.Tensor, *, dims: list[int]) -> torch.Tensor:
+    if not x.numel():
+        return line_sum(x, dims=dims).fill_(-math.inf)
+    return x.amax(dims, keepdim=True).to(_wide(x))
+
+
+def line_exp_sum(x: torch.Tensor, *, peak: torch.Tensor, dims: list[int]) -> torch.Tensor:
+    return line_sum((x - peak).exp_(), dims=dims)
+
+
+def line_square_sum(
+    x: torch.Tensor, *, total: torch.Tensor, count: int, dims: list[int]
+) -> torch.Tensor:
+    return line_sum((x - total / count).square_(), dims=dims)
+
+
+def line_product_sum(
+    grad: torch.Tensor, *, input: torch.Tensor, mean: torch.Tensor, dims: list[int]
+) -> torch.Tensor:
+    return line_sum((input - _by_channel(mean, input)).mul_(grad), dims=dims)
+
+
+def line_nans(extremes: torch.Tensor, *, new_dims: list[int]) -> torch.Tensor:
+    for dim in new_dims:
+        extremes = extremes.unsqueeze(dim)
+    return extremes.isnan().to(_wide(extremes))
+
+
+def spread_nans(extremes: torch.Tensor, *, nans: torch.Tensor) -> torch.Tensor:
+    return extremes.masked_fill(nans.view(extremes.shape) > 0, math.nan)
+
+
+def log_softmax_part(x: torch.Tensor, *, peak: torch.Tensor, total: torch.Tensor) -> torch.Tensor:
+    return (x - peak).sub_(total.log()).to(x.dtype)
+
+
+def log_softmax_part_backward(
+    grad: torch.Tensor, output: torch.Tensor, *, total: torch.Tensor
+) -> torch.Tensor:
+    return output.to(total.dtype, copy=True).exp_().mul_(-total).add_(grad).to(grad.dtype)
+
+
+def _by_channel(vector: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return vector.to(_wide(x)).reshape(1, len(vector), *[1] * (x.dim() - 2))
+
+
+def batch_norm_part(
+    x: torch.Tensor,
+    *,
+    total: torch.Tensor,
+    squares: torch.Tensor,
+    count: int,
+    momentum: float,
+    eps: float,
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    running_mean: torch.Tensor | None = None,
+    running_var: torch.Tensor | None = None,
+    saved_dtype: torch.dtype | None = None,
+) -> torch.Tensor | _Tensors:
+    """Normalises some of `count` samples. With `saved_dtype`, returns the statistics too."""
+    mean, invstd = total / count, (squares / count + eps).rsqrt()
+    out = (x - mean).mul_(invstd if weight is None else invstd * _by_channel(weight, x))
+    out = (out if bias is None else out.add_(_by_channel(bias, x))).to(x.dtype)
+    if saved_dtype is None:
+        return out
+    updates = (running_mean, mean), (running_var, squares / (count - 1))
+    return (
+        out,
+        *(saved.flatten().to(saved_dtype) for saved in (mean, invstd)),
+        *(
+            (old * (1 - momentum) + new.flatten() * momentum).to(old.dtype)
+            for old, new in updates
+            if old is not None
+        ),
+    )
+
+
+def batch_norm_part_backward(
+    grad: torch.Tensor,
+    x: torch.Tensor,
+    *,
+    total: torch.Tensor,
+    products: torch.Tensor,
+    count: int,
+    mean: torch.Tensor,
+    invstd: torch.Tensor,
+    output_mask: Sequence[bool],
+    last_dtype: torch.dtype,
+    weight: torch.Tensor | None = None,
+) -> tuple[torch.Tensor | None, ...]:
+    """`total` and `products` are the sums of grad and of grad * (x - mean) over all samples."""
+    invstd, grad_input = _by_channel(invstd, x), None
+    if output_mask[0]:
+        centred = (x - _by_channel(mean, x)).mul_(products * invstd.square() / -count)
+        scale = invstd if weight is None else invstd * _by_channel(weight, x)
+        grad_input = centred.add_(grad).sub_(total / count).mul_(scale).to(x.dtype)
+    return grad_input, *(sums.flatten().to(last_dtype) for sums in (products * invstd, total))
+
+
+def convolution_backward(
+    grad_output: torch.Tensor, input: torch.Tensor, weight: torch.Tensor, **options: Any
+) -> _Tensors:
+    """A rank with no input channels still owes the gradient of the bias."""
+    if grad_output.numel() and input.numel():
+        options["bias_sizes"] = [grad_output.shape[1]]
+        return tuple(aten.convolution_backward(grad_output, input, weight, **options))
+    grad_bias = grad_output.sum([0, *range(2, grad_output.dim())])
+    return input.new_zeros(input.shape), weight.new_zeros(weight.shape), grad_bias
+
+
+def grouped_mm(
+    self: torch.Tensor,
+    mat2: torch.Tensor,
+    offs: torch.Tensor | None = None,
+    *,
+    bias: None = None,
+    out_dtype: torch.dtype | None = None,
+    group_offset: int = 0,
+    group_count: int = 0,
+    run_offset: int = 0,
+) -> torch.Tensor:
+    """Multiplies the local groups. The dimension that `offs` cuts starts at `run_offset`.
+
+    PyTorch's kernel needs aligned strides, which a shard may lack, and leaves garbage outside the
+    runs, where a partial sum needs zeros.
+    """
+    if offs is None:
+        return torch.bmm(self, mat2).to(out_dtype or self.dtype)
+    edges = [max(edge - run_offset, 0) for edge in (0, *offs.tolist())][group_offset:]
+    stacked = self.dim() == mat2.dim()
+    out = self.new_zeros((*[group_count] * stacked, self.shape[-2], mat2.shape[-1]))
+    for group in range(group_count):
+        run = slice(edges[group], edges[group + 1])
+        if stacked:
+            out[group].addmm_(self[:, run], mat2[run])
+        elif mat2.dim() == 3:
+            out[run].addmm_(self[run], mat2[group])
+        else:
+            out[:, run].addmm_(self[group], mat2[:, run])
+    return out.to(out_dtype or self.dtype)
+
+
+class _Entries(NamedTuple):
+    """The entries of an embedding bag that fall in a rank's rows and bags."""
+
+    positions: torch.Tensor  # among all the entries
+    rows: torch.Tensor  # local
+    bags: torch.Tensor  # local
+    sizes: torch.Tensor  # of each local bag, over all rows, without padding
+
+
+def _bag_of_each(indices: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+    positions = torch.arange(len(indices), device=indices.device)
+    return torch.searchsorted(offsets.long().contiguous(), positions, right=True) - 1
+
+
+def _find_entries(
+    indices: torch.Tensor,
+    offsets: torch.Tensor,
+    row_count: int,
+    *,
+    bag_count: int,
+    row_offset: int,
+    bag_offset: int,
+    padding_idx: int,
+) -> _Entries:
+    bags, rows = _bag_of_each(indices, offsets) - bag_offset, indices.long() - row_offset
+    counted = (bags >= 0) & (bags < bag_count) & (indices != padding_idx)
+    positions = (counted & (rows >= 0) & (rows < row_count)).nonzero().flatten()
+    sizes = torch.bincount(bags[counted], minlength=bag_count)
+    return _Entries(positions, rows[positions], bags[positions], sizes)
+
+
+def _pool(
+    weight: torch.Tensor, entries: _Entries, mode: int, scales: torch.Tensor | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns each bag's sum, or its maximum and the rows that give it. Empty bags give zeros."""
+    shape = len(entries.sizes), weight.shape[1]
+    if not (weight.numel() and len(entries.rows)):
+        return weight.new_zeros(shape), entries.rows.new_zeros(shape)
+    starts = torch.searchsorted(entries.bags, torch.arange(shape[0], device=weight.device))
+    scales = None if scales is None else scales[entries.positions]
+    out, _, _, winners = aten._embedding_bag(
+        weight, entries.rows, starts, False, mode, False, scales
+    )
+    return out, winners
+
+
+def bags(
+    weight: torch.Tensor,
+    indices: torch.Tensor,
+    offsets: torch.Tensor,
+    *,
+    mode: int,
+    shapes: Sequence[Sequence[int]],
+    per_sample_weights: torch.Tensor | None = None,
+    peak: torch.Tensor | None = None,
+    first: torch.Tensor | None = None,
+    **part: int,
+) -> _Tensors:
+    """Pools a part of a table for some of the bags. `shapes` are those of the other results.
+
+    For a maximum over split rows, `peak` and `first` are what the ranks have agreed on.
+    """
+    entries = _find_entries(indices, offsets, len(weight), **part)
+    if peak is not None and first is not None:
+        empty = first == len(indices)
+        out = peak.masked_fill(empty, 0).to(weight.dtype)
+        winners = torch.nn.functional.pad(indices, (0, 1))[first]
+    elif mode == _BAG_MAX:
+        out, winners = _pool(weight, entries, mode)
+    else:
+        out, _ = _pool(weight, entries, _BAG_SUM, per_sample_weights)
+        winners = indices.new_zeros(shapes[2])
+    if mode == _BAG_MEAN:
+        out /= entries.sizes.clamp(min=1).unsqueeze(1)
+    bag_of, count = _bag_of_each(indices, offsets), shapes[1][0]
+    sizes = torch.bincount(bag_of[indices != part["padding_idx"]], minlength=count)[:count]
+    index_dtype = torch.promote_types(indices.dtype, offsets.dtype)
+    return out, *(x.to(index_dtype) for x in (bag_of[: shapes[0][0]], sizes, winners))
+
+
+def bags_max(
+    weight: torch.Tensor, indices: torch.Tensor, offsets: torch.Tensor, **part: int
+) -> torch.Tensor:
+    """Returns each bag's maximum over the local rows, or -inf if it has none of them."""
+    entries = _find_entries(indices, offsets, len(weight), **part)
+    absent = torch.bincount(entries.bags, minlength=len(entries.sizes)) == 0
+    out, _ = _pool(weight, entries, _BAG_MAX)
+    return out.masked_fill_(absent.unsqueeze(1), -math.inf).to(_wide(weight))
+
+
+def bags_first_max(
+    weight: torch.Tensor,
+    indices: torch.Tensor,
+    offsets: torch.Tensor,
+    *,
+    peak: torch.Tensor,
+    **part: int,
+) -> torch.Tensor:
+    """Returns the position of the first local entry that gives `peak`, or the count of entries."""
+    entries = _find_entries(indices, offsets, len(weight), **part)
+    if not len(entries.rows):
+        return torch.full_like(peak, len(indices), dtype=torch.int64)
+    out, winners = _pool(weight, entries, _BAG_MAX)
+    keys, order = (entries.bags * len(weight) + entries.rows).sort(stable=True)
+    winners += torch.arange(len(out), device=out.device).unsqueeze(1) * len(weight)
+    found = torch.searchsorted(keys, winners).clamp_(max=len(keys) - 1)
+    lost = (keys[found] != winners) | (out < peak)
+    return entries.positions[order][found].masked_fill_(lost, len(indices))
+
+
+def bags_backward(
+    grad: torch.Tensor,
+    indices: torch.Tensor,
+    offsets: torch.Tensor,
+    *,
+    mode: int,
+    row_count: int,
+    winners: torch.Tensor,
+    per_sample_weights: torch.Tensor | None = None,
+    **part: int,
+) -> torch.Tensor:
+    """Returns some bags' term of the gradient of a part of a table."""
+    entries = _find_entries(indices, offsets, row_count, bag_count=len(grad), **part)
+    if mode == _BAG_MAX:
+        rows = winners.long() - part["row_offset"]
+        nearest = rows.clamp(0, row_count - 1)
+        grad = grad.masked_fill((rows != nearest) | (entries.sizes == 0).unsqueeze(1), 0)
+        return grad.new_zeros((row_count, grad.shape[1])).scatter_add_(0, nearest, grad)
+    if mode == _BAG_MEAN:
+        grad = grad / entries.sizes.clamp(min=1).unsqueeze(1)
+    scales = None if per_sample_weights is None else per_sample_weights[entries.positions]
+    lookups = entries.rows, entries.bags, entries.sizes, entries.sizes
+    result: torch.Tensor = aten._embedding_bag_dense_backward(
+        grad.contiguous(), *lookups, row_count, False, _BAG_SUM, scales
+    )
+    return result
+
+
+def bags_weights_backward(
+    grad: torch.Tensor,
+    weight: torch.Tensor,
+    indices: torch.Tensor,
+    offsets: torch.Tensor,
+    **part: int,
+) -> torch.Tensor:
+    """Returns a rank's term of the gradient of the per-sample weights."""
+    entries = _find_entries(indices, offsets, len(weight), bag_count=len(grad), **part)
+    result = grad.new_zeros(len(indices))
+    if len(entries.rows):
+        result[entries.positions] = aten._embedding_bag_per_sample_weights_backward(
+            grad, weight, entries.rows, offsets.long(), entries.bags, _BAG_SUM
+        )
+    return result
 
 
 def embedding_rows(weight: torch.Tensor, indices: torch.Tensor, *, row_offset: int) -> torch.Tensor:
@@ -134,6 +471,33 @@ def nll_loss_classes_backward(
         grad_output = grad_output / total_weight
     values = torch.where(held, -grad_output * weights, 0)
     return grad.scatter_(-1, columns, values.view(columns.shape))
+
+
+def cross_entropy_classes(
+    self: torch.Tensor,
+    target: torch.Tensor,
+    *,
+    peak: torch.Tensor,
+    total: torch.Tensor,
+    weight: torch.Tensor | None = None,
+    **options: int,
+) -> torch.Tensor:
+    """Returns a shard of classes' term of the loss, given the statistics of the softmax."""
+    scores = log_softmax_part(self, peak=peak, total=total).movedim(min(self.dim() - 1, 1), -1)
+    return nll_loss_classes(scores, target, weight, **options)[0]
+
+
+def target_weight(
+    target: torch.Tensor, *, ignore_index: int, weight: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Returns the total weight of some targets, as a statistic."""
+    counted = target != ignore_index
+    weights = counted if weight is None else weight.take(target.long() * counted) * counted
+    return weights.sum(dtype=torch.float32).view([1] * target.dim())
+
+
+def divide_by_weight(loss: torch.Tensor, *, total: torch.Tensor) -> torch.Tensor:
+    return (loss / total.view(())).to(loss.dtype)
 
 
 def _locate_targets(
