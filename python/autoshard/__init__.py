@@ -5,16 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .clipping import clip_grad_norm_
+    from .initialize import materialize
     from .parallel import parallelize
     from .state import full_state_dict, load_full_state_dict
     from .tracing import trace
 
-__all__ = ["clip_grad_norm_", "full_state_dict", "load_full_state_dict", "parallelize", "trace"]
+__all__ = [
+    "clip_grad_norm_",
+    "full_state_dict",
+    "load_full_state_dict",
+    "materialize",
+    "parallelize",
+    "trace",
+]
 
 _MODULES = {
     "clip_grad_norm_": "clipping",
     "full_state_dict": "state",
     "load_full_state_dict": "state",
+    "materialize": "initialize",
     "parallelize": "parallel",
     "trace": "tracing",
 }

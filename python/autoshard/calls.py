@@ -117,7 +117,9 @@ class CallReader:
         whole = [i for i, row in call.inputs.items() if row.placement is None]
         size = len(call.leaves[batch[0]]) if batch else 0
         self._set_batch_size(call, batch, -1)
-        sums = [0 if example else checksum(call.leaves[i] for i in part) for part in (whole, batch)]
+        replicas = any(size > 1 for a, size in self._grid.axes.items() if a != self._batch_axis)
+        compared = [[], []] if example else [whole, batch if replicas else []]
+        sums = [checksum(call.leaves[i] for i in part) for part in compared]
         table = self._grid.gather([model_digest, digest(call.key(())), *sums, size])
         self._check(table, call, whole)
         if batch:

@@ -191,7 +191,10 @@ class Runner:
             traced = capture(model, forward, request.call, tangents)
             seconds = time.perf_counter() - start
             compiled = compile_call(model, traced, request, self._settings, self._grid)
-            compiled.report["setup_seconds"]["trace"] = seconds
+            compiled.report["setup_seconds"] = {
+                "trace": seconds,
+                **compiled.report["setup_seconds"],
+            }
             return compiled
 
         compiled = from_first_rank(trace_and_compile)

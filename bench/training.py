@@ -1,0 +1,143 @@
+"""Times an AdamW step on two gloo ranks beside DDP, FSDP2 and DTensor tensor parallel.
+
+Each baseline is compared with autoshard pinned to the same placements, and the best of them with
+autoshard's own plan. The contenders take turns, so a busy machine slows them alike.
+"""
+
+import argparse
+import copy
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn import functional
+
+import autoshard
+from autoshard.ranks import run_on_ranks
+
+RANKS = 2
+BLOCKS = 4
+MODELS = {"compute-heavy": (128, 4096), "parameter-heavy": (512, 32)}  # Width, rows in a batch.
+BASELINES = "DDP", "FSDP2", "tensor parallel"
+OWN = "own plan"
+
+
+class Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.up = nn.Linear(width, 4 * width, bias=False)
+        self.down = nn.Linear(4 * width, width, bias=False)
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return x + self.down(functional.gelu(self.up(x)))
+
+
+class Model(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.blocks = nn.Sequential(*(Block(width) for _ in range(BLOCKS)))
+
+    def forward(self, x: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        return functional.mse_loss(self.blocks(x), target)
+
+
+class Measured(NamedTuple):
+    step_seconds: dict[str, float]
+    setup_seconds: dict[str, float]
+    placements: dict[str, str]
+
+
+def make_step(model: nn.Module, batch: tuple[torch.Tensor, ...]) -> Callable[[], torch.Tensor]:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+
+    def step() -> torch.Tensor:
+        loss: torch.Tensor = model(*batch)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return step
+
+
+def make_baselines(model: Model, mesh: DeviceMesh) -> list[nn.Module]:
+    sharded, split = copy.deepcopy(model), copy.deepcopy(model)
+    for module in *sharded.blocks, sharded:
+        fully_shard(module, mesh=mesh)
+    for block in split.blocks:
+        parallelize_module(block, mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
+    replicated = nn.parallel.DistributedDataParallel(
+        copy.deepcopy(model), gradient_as_bucket_view=True
+    )
+    return [replicated, sharded, split]
+
+
+def measure(width: int, rows: int, rounds: int) -> Measured:
+    torch.manual_seed(0)
+    mesh = init_device_mesh("cpu", (RANKS,), mesh_dim_names=("dp",))
+    model, whole = Model(width), tuple(torch.randn(2, rows, width))
+    mine = tuple(x.chunk(RANKS)[dist.get_rank()] for x in whole)
+    settings: list[tuple[tuple[torch.Tensor, ...], dict[str, Any]]] = [
+        (mine, {"batch_axis": "dp", "place": {"blocks.*": "R"}}),
+        (mine, {"batch_axis": "dp", "place": {"blocks.*": "S(0)"}, "tags": {Block: "fully_shard"}}),
+        (whole, {"place": {"*.up.weight": "S(0)", "*.down.weight": "S(1)"}}),
+    ]
+    steps = {}
+    for name, baseline, (batch, options) in zip(
+        BASELINES, make_baselines(model, mesh), settings, strict=True
+    ):
+        ours = autoshard.parallelize(copy.deepcopy(model), batch, mesh, cluster="cpu", **options)
+        steps[name], steps[f"as {name}"] = make_step(baseline, batch), make_step(ours, batch)
+    start = time.perf_counter()
+    own = autoshard.parallelize(model, mine, mesh, cluster="cpu", batch_axis="dp")
+    plan: Any = own.plan
+    setup = {**plan["setup_seconds"], "total": time.perf_counter() - start}
+    steps[OWN] = make_step(own, mine)
+
+    # The second loss depends on the first gradients, so all must be doing the same training.
+    losses = torch.stack([(step(), step())[1] for step in steps.values()])
+    dist.all_reduce(losses)
+    torch.testing.assert_close(losses, losses[0].expand_as(losses), rtol=1e-4, atol=0)
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(rounds):
+        for name, step in steps.items():
+            dist.barrier()
+            start = time.perf_counter()
+            step()
+            dist.barrier()
+            times[name].append(time.perf_counter() - start)
+    return Measured({k: statistics.median(v) for k, v in times.items()}, setup, plan["placements"])
+
+
+def report(title: str, measured: Measured) -> None:
+    seconds = measured.step_seconds
+    best = min(BASELINES, key=seconds.__getitem__)
+    rows = [(name, name, f"as {name}") for name in BASELINES] + [(f"{OWN}, {best}", best, OWN)]
+    print(f"{title:28}{'theirs ms':>10}{'ours ms':>10}{'speed-up':>10}")
+    for label, theirs, ours in rows:
+        times = f"{1e3 * seconds[theirs]:10.1f}{1e3 * seconds[ours]:10.1f}"
+        print(f"  {label:26}{times}{seconds[theirs] / seconds[ours]:9.2f}x")
+    up, down = (measured.placements[f"blocks.1.{name}.weight"] for name in ("up", "down"))
+    print(f"  own plan: up {up}, down {down}")
+    print("  parallelize:", ", ".join(f"{k} {v:.2f} s" for k, v in measured.setup_seconds.items()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=11, help="timed steps of each contender")
+    rounds = parser.parse_args().rounds
+    torch.set_num_threads(1)
+    for title, (width, rows) in MODELS.items():
+        report(title, run_on_ranks(RANKS, functools.partial(measure, width, rows, rounds), 600)[0])
+
+
+if __name__ == "__main__":
+    main()
