@@ -40,16 +40,27 @@ void as_trace_add_output(AsTrace *trace, int buffer, bool is_gradient) {
     kept->kind = AS_MEMORY_GRADIENTS;
 }
 
-int64_t *as_trace_profile(const AsTrace *trace) {
+// `kinds` is a set, with bit i for kind i.
+static int64_t *sum_by_step(const AsTrace *trace, unsigned kinds) {
   int64_t *bytes = AS_NEW(trace->arena, int64_t, trace->step + 2);
   for (int i = 0; i < trace->buffers.count; i++) {
     const AsBuffer *buffer = &trace->buffers.items[i];
+    if (!(kinds >> buffer->kind & 1))
+      continue;
     bytes[buffer->first_step] += buffer->bytes;
     bytes[AS_MIN(buffer->last_step, trace->step) + 1] -= buffer->bytes;
   }
   for (int step = 1; step <= trace->step; step++)
     bytes[step] += bytes[step - 1];
   return bytes;
+}
+
+int64_t *as_trace_profile(const AsTrace *trace) {
+  return sum_by_step(trace, ~0u);
+}
+
+int64_t *as_trace_kind_profile(const AsTrace *trace, AsMemoryKind kind) {
+  return sum_by_step(trace, 1u << kind);
 }
 
 AsMemoryUse as_trace_peak(const AsTrace *trace) {

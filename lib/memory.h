@@ -44,6 +44,7 @@ void as_trace_add_output(AsTrace *trace, int buffer, bool is_gradient);
 
 // The bytes in use at each step, from 0 through the current one.
 int64_t *as_trace_profile(const AsTrace *trace);
+int64_t *as_trace_kind_profile(const AsTrace *trace, AsMemoryKind kind);
 
 // The parts sum to the peak. Parameters, gradients and optimizer state count in full, as they
 // stand when the run ends; activations and communication buffers are what the peak adds to that.

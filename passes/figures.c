@@ -20,6 +20,7 @@ typedef enum { UNKNOWN_QUEUE, NODE_QUEUE, NETWORK_QUEUE, QUEUE_COUNT } Queue;
 typedef struct {
   AsLaunch launch;
   int staging; // a buffer
+  int number;  // among the launches
   double end_seconds;
 } Flight;
 
@@ -33,6 +34,7 @@ typedef struct {
   AsMap unsharded;  // places in the list, by name
   Queue queues[1 << AS_MAX_AXES];
   double free_seconds[QUEUE_COUNT];
+  AsTimeline *timeline; // may be NULL
 } Replay;
 
 static int buffer_of(const Replay *r, int value) {
@@ -77,11 +79,15 @@ static void start_launch(Replay *r, int first, int count) {
     allocate_results(r, ops, count);
     r->figures->step_seconds += launch.copy_seconds;
   }
-  double *free_seconds = &r->free_seconds[queue_of(r, launch.axes)];
-  *free_seconds = fmax(*free_seconds, r->figures->step_seconds) + launch.seconds;
+  Queue queue = queue_of(r, launch.axes);
+  double start_seconds = fmax(r->free_seconds[queue], r->figures->step_seconds);
   Flight flight = {launch, as_trace_allocate(&r->trace, launch.staging_bytes, AS_MEMORY_BUFFERS),
-                   *free_seconds};
+                   r->figures->collectives.count - 1, start_seconds + launch.seconds};
   r->flights[first] = as_arena_copy(arena, &flight, 1, sizeof flight);
+  r->free_seconds[queue] = flight.end_seconds;
+  if (r->timeline)
+    *AS_PUSH(arena, &r->timeline->launches) = (AsLaunchSpan){
+        start_seconds, flight.end_seconds, .crosses_network = queue == NETWORK_QUEUE, .op = first};
 }
 
 static void end_launch(Replay *r, int first) {
@@ -99,6 +105,8 @@ static void end_launch(Replay *r, int first) {
   }
   double idle_seconds = fmax(0, flight->end_seconds - figures->step_seconds);
   figures->exposed_seconds += idle_seconds;
+  if (r->timeline)
+    r->timeline->launches.items[flight->number].exposed_seconds = idle_seconds;
   figures->step_seconds += idle_seconds + (launch->late_results ? launch->copy_seconds : 0);
 }
 
@@ -134,6 +142,7 @@ static void replay_local(Replay *r, const AsListedOp *op) {
 
 static void replay_op(Replay *r, int index) {
   const AsListedOp *op = &r->listing->ops[index];
+  double start_seconds = r->figures->step_seconds;
   r->trace.step++;
   if (op->bucket_size) {
     if (index == op->first_member)
@@ -146,6 +155,9 @@ static void replay_op(Replay *r, int index) {
   } else {
     replay_local(r, op);
   }
+  if (r->timeline)
+    r->timeline->ops[r->trace.step - 1] =
+        (AsOpSpan){index, start_seconds, r->figures->step_seconds};
 }
 
 static void add_arguments(Replay *r) {
@@ -162,7 +174,40 @@ static void add_arguments(Replay *r) {
   }
 }
 
-bool as_figures_compute(AsFigures *figures, AsPass *pass, MlirOperation function) {
+static bool only_moves_data(const AsListedOp *op) {
+  return op->step || op->is_wait || op->aliases;
+}
+
+static void find_served_ops(Replay *r) {
+  const AsListing *listing = r->listing;
+  int *served = AS_NEW(&r->pass->arena, int, listing->op_count);
+  for (int index = 0; index < listing->op_count; index++) {
+    const AsListedOp *op = &listing->ops[index];
+    int source = only_moves_data(op) ? listing->values[op->operands[0]].producer : index;
+    served[index] = source == index || source == AS_NONE ? source : served[source];
+  }
+  // So far each has its producer, which is earlier. Users are later, and the first is written last.
+  for (int index = listing->op_count - 1; index >= 0; index--) {
+    const AsListedOp *op = &listing->ops[index];
+    for (int i = 0; served[index] >= index && i < op->operand_count; i++) {
+      int producer = listing->values[op->operands[i]].producer;
+      if (producer != AS_NONE && only_moves_data(&listing->ops[producer]))
+        served[producer] = served[index];
+    }
+  }
+  for (int i = 0; i < r->timeline->launches.count; i++)
+    r->timeline->launches.items[i].served_op = served[r->timeline->launches.items[i].op];
+}
+
+static void note_live_bytes(Replay *r) {
+  for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++) {
+    const int64_t *profile = as_trace_kind_profile(&r->trace, kind);
+    for (int i = 0; i < r->listing->op_count; i++)
+      r->timeline->ops[i].bytes[kind] = profile[i + 1];
+  }
+}
+
+static bool compute(AsFigures *figures, AsPass *pass, MlirOperation function, bool with_timeline) {
   *figures = (AsFigures){0};
   AsListing *listing = &figures->listing;
   if (!as_listing_read(listing, pass, function) || !as_cut_find(listing, pass))
@@ -172,6 +217,10 @@ bool as_figures_compute(AsFigures *figures, AsPass *pass, MlirOperation function
   Replay r = {pass, figures, listing, .trace = {&pass->arena}};
   r.buffers = AS_NEW(&pass->arena, int, listing->value_count);
   r.flights = AS_NEW(&pass->arena, Flight *, listing->op_count);
+  if (with_timeline) {
+    r.timeline = &figures->timeline;
+    r.timeline->ops = AS_NEW(&pass->arena, AsOpSpan, listing->op_count);
+  }
   add_arguments(&r);
   for (int backward = 0; backward < 2; backward++)
     for (int index = 0; index < listing->op_count; index++)
@@ -182,5 +231,17 @@ bool as_figures_compute(AsFigures *figures, AsPass *pass, MlirOperation function
     as_trace_add_output(&r.trace, buffer_of(&r, listing->results[i]),
                         listing->signature.slots[AS_RESULT][i].role == AS_GRADIENT);
   figures->memory = as_trace_peak(&r.trace);
+  if (with_timeline) {
+    find_served_ops(&r);
+    note_live_bytes(&r);
+  }
   return true;
+}
+
+bool as_figures_compute(AsFigures *figures, AsPass *pass, MlirOperation function) {
+  return compute(figures, pass, function, false);
+}
+
+bool as_figures_compute_timeline(AsFigures *figures, AsPass *pass, MlirOperation function) {
+  return compute(figures, pass, function, true);
 }
