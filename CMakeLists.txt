@@ -40,25 +40,42 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS lib/*.c)
 add_library(autoshard_core STATIC ${core_sources})
 target_include_directories(autoshard_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(autoshard_core PUBLIC PkgConfig::YAJL LibXml2::LibXml2 Threads::Threads m)
-autoshard_embed(autoshard_core as_cluster_schema schemas/cluster-1.xsd)
+file(GLOB schemas CONFIGURE_DEPENDS schemas/*.xsd)
+foreach(file ${schemas}) # cluster-1.xsd is as_cluster_schema
+  get_filename_component(name ${file} NAME_WE)
+  string(REGEX REPLACE "-[0-9]+$" "" name ${name})
+  autoshard_embed(autoshard_core as_${name}_schema ${file})
+endforeach()
 
 # The dialect, the op vocabularies and the passes.
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS dialect/*.c passes/*.c)
 add_library(autoshard_compiler STATIC ${compiler_sources})
 target_link_libraries(autoshard_compiler PUBLIC autoshard_core autoshard_mlir PkgConfig::ZIP)
-autoshard_embed(autoshard_compiler as_dialect_irdl dialect/autoshard.irdl.mlir)
-foreach(part transport mesh kernels launch)
-  autoshard_embed(autoshard_compiler as_runtime_${part} python/autoshard/runtime/${part}.py)
+autoshard_embed(autoshard_compiler as_dialect_irdl ${PROJECT_SOURCE_DIR}/dialect/autoshard.irdl.mlir)
+file(GLOB runtime_parts CONFIGURE_DEPENDS python/autoshard/runtime/[a-z]*.py)
+foreach(file ${runtime_parts}) # mesh.py is as_runtime_mesh
+  get_filename_component(name ${file} NAME_WE)
+  autoshard_embed(autoshard_compiler as_runtime_${name} ${file})
+endforeach()
+file(GLOB report_parts CONFIGURE_DEPENDS passes/report/*.html passes/report/*.css passes/report/*.js)
+foreach(file ${report_parts}) # page.css is as_report_page_css
+  get_filename_component(name ${file} NAME)
+  autoshard_embed(autoshard_compiler as_report_${name} ${file})
 endforeach()
 
-foreach(tool opt solve)
-  file(GLOB tool_sources CONFIGURE_DEPENDS tools/autoshard-${tool}/*.c)
-  if(tool_sources)
-    add_executable(autoshard-${tool} ${tool_sources})
-    target_link_libraries(autoshard-${tool} PRIVATE
-                          $<IF:$<STREQUAL:${tool},opt>,autoshard_compiler,autoshard_core>)
-  endif()
-endforeach()
+# What the tools that compile a model share.
+file(GLOB driver_sources CONFIGURE_DEPENDS tools/driver/*.c)
+add_library(autoshard_driver STATIC ${driver_sources})
+target_link_libraries(autoshard_driver PUBLIC autoshard_compiler)
+
+file(GLOB opt_sources CONFIGURE_DEPENDS tools/autoshard-opt/*.c)
+add_executable(autoshard-opt ${opt_sources})
+target_link_libraries(autoshard-opt PRIVATE autoshard_driver)
+add_executable(autoshard-solve tools/autoshard-solve/main.c)
+target_link_libraries(autoshard-solve PRIVATE autoshard_core)
+if(EXISTS ${PROJECT_SOURCE_DIR}/tools/autoshard-run/CMakeLists.txt)
+  add_subdirectory(tools/autoshard-run)
+endif()
 
 add_subdirectory(bench)
 

@@ -1,8 +1,8 @@
 # autoshard_embed(TARGET SYMBOL FILE) compiles FILE into TARGET as the terminated string
-# `const char SYMBOL[]`.
+# `const char SYMBOL[]`. In SYMBOL, what C does not allow becomes an underscore.
 
-function(autoshard_embed target symbol file)
-  set(source ${PROJECT_SOURCE_DIR}/${file})
+function(autoshard_embed target symbol source)
+  string(MAKE_C_IDENTIFIER ${symbol} symbol)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
   file(READ ${source} hex HEX)
   string(REGEX REPLACE "(..)" "'\\\\x\\1'," bytes "${hex}")

@@ -2,6 +2,30 @@
 
 #include <string.h>
 
+MlirAttribute as_document_attribute(MlirContext context, const AsDocument *document) {
+  MlirNamedAttribute entries[] = {
+      as_named(context, "file", as_string_attribute(context, document->file)),
+      as_named(context, "text",
+               mlirStringAttrGet(context, mlirStringRefCreate(document->text, document->bytes))),
+  };
+  return mlirDictionaryAttrGet(context, AS_COUNT(entries), entries);
+}
+
+bool as_attribute_document(AsDocument *document, MlirAttribute attribute, const char *fallback_file,
+                           AsArena *arena) {
+  const char *file = NULL;
+  if (!mlirAttributeIsNull(attribute) && mlirAttributeIsADictionary(attribute)) {
+    file =
+        as_attribute_string(mlirDictionaryAttrGetElementByName(attribute, as_ref("file")), arena);
+    attribute = mlirDictionaryAttrGetElementByName(attribute, as_ref("text"));
+  }
+  if (mlirAttributeIsNull(attribute) || !mlirAttributeIsAString(attribute))
+    return false;
+  MlirStringRef text = mlirStringAttrGetValue(attribute);
+  *document = (AsDocument){file ? file : fallback_file, as_ref_copy(text, arena), text.length};
+  return true;
+}
+
 static bool read_cluster(AsPass *pass, AsCluster *cluster, const char *place) {
   const char *text = as_attribute_string(as_op_get(pass->module, AS_SETTING_CLUSTER), &pass->arena);
   if (text && text[0] == '<')

@@ -10,6 +10,7 @@
 #define AS_SETTING_MEMORY_LIMIT "autoshard.memory_limit" // bytes
 #define AS_SETTING_RANK "autoshard.rank"
 #define AS_SETTING_BUCKET_BYTES "autoshard.bucket_bytes"
+#define AS_SETTING_RULES "autoshard.rules" // [document, ...]
 // The tag pass uses this up, and removes it.
 #define AS_SETTING_TAGS "autoshard.tags" // ["KIND=class:NAME", ...]
 // Propagation uses these up, and removes them.
@@ -17,6 +18,19 @@
 #define AS_SETTING_OPTIMIZERS "autoshard.optimizers" // ["[GLOB=]NAME", ...]
 #define AS_SETTING_RANDOM_PLAN "autoshard.random_plan"
 #define AS_SETTING_TIME_LIMIT "autoshard.time_limit" // seconds
+#define AS_SETTING_PLAN "autoshard.plan"             // document
+
+// A user's file that travels in a setting, as {file = "NAME", text = "BYTES"}.
+typedef struct {
+  const char *file; // for messages
+  const char *text; // terminated, though UTF-16 also has zeros inside
+  size_t bytes;
+} AsDocument;
+
+MlirAttribute as_document_attribute(MlirContext context, const AsDocument *document);
+// A plain string is also taken, as a text whose file is `fallback_file`. Fails on anything else.
+bool as_attribute_document(AsDocument *document, MlirAttribute attribute, const char *fallback_file,
+                           AsArena *arena);
 
 // What the program that runs the passes lends them.
 typedef struct {

@@ -1,4 +1,4 @@
-#include "tools/autoshard-opt/files.h"
+#include "tools/driver/files.h"
 
 #include <errno.h>
 #include <fcntl.h>
