@@ -108,6 +108,11 @@ int as_notation_find_term(const char *notation, const char *name, size_t length)
   return -1;
 }
 
+bool as_notation_has_name(const char *notation, int term) {
+  const char *text = find_term(notation, term);
+  return text && text[strcspn(text, ":,-")] == ':';
+}
+
 int as_notation_operand_count(const char *notation) {
   int count = 1;
   for (; *notation && *notation != '>'; notation++)
@@ -152,6 +157,8 @@ bool as_rule_read(AsRule *rule, const char *notation, const int *terms, int fact
       int symbol = symbols[tensor][dim];
       if (symbol == WHOLE)
         continue;
+      if (factor_of[symbol] < 0 && rule->factor_count == AS_MAX_FACTORS)
+        return false;
       if (factor_of[symbol] < 0)
         factor_of[symbol] = as_rule_add_factor(rule, 1);
       if (shape->sizes[dim] != 1)

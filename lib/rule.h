@@ -100,4 +100,5 @@ bool as_rule_reshape(AsRule *rule);
 bool as_rule_read(AsRule *rule, const char *notation, const int *terms, int factors[26]);
 // The number of the term with this name, or -1.
 int as_notation_find_term(const char *notation, const char *name, size_t length);
+bool as_notation_has_name(const char *notation, int term);
 int as_notation_operand_count(const char *notation);

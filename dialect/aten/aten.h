@@ -6,4 +6,8 @@
 
 extern const AsVocabulary as_aten_vocabulary;
 
+// The operand that an attribute refers to, or -1.
+int as_aten_reference(MlirAttribute attribute);
+// The local form of an op with a user's rule: the same call, guarded against empty shards.
+void as_aten_localize_as_it_is(AsLocal *local);
 bool as_aten_write_python(MlirOperation op, AsPythonStatement *statement);

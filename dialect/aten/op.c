@@ -2,8 +2,6 @@
 
 #include "dialect/aten/op.h"
 
-#include "dialect/aten/aten.h"
-
 #include <assert.h>
 #include <math.h>
 #include <string.h>
@@ -246,8 +244,15 @@ static void localize(AsLocal *local) {
     as_aten_call_finish(&call);
 }
 
+void as_aten_localize_as_it_is(AsLocal *local) {
+  AsAtenRow row = {.reduction = local->strategy.rule->factors[0].reduction};
+  AsAtenCall call = as_aten_call_of(local, &row);
+  as_aten_call_finish(&call);
+}
+
 static bool owns(MlirStringRef op_name) {
   return as_ref_starts(op_name, "aten.") || as_ref_starts(op_name, "torch.");
 }
 
-const AsVocabulary as_aten_vocabulary = {owns, describe, localize, as_aten_write_python};
+const AsVocabulary as_aten_vocabulary = {
+    .owns = owns, .describe = describe, .localize = localize, .write_python = as_aten_write_python};

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dialect/local.h"
+#include "dialect/aten/aten.h"
 
 struct AsAtenRow;
 
@@ -63,8 +63,6 @@ extern const AsAtenTable as_aten_tables[]; // ends in a zeroed entry
 // Returns NULL if no row has the op.
 const AsAtenRow *as_aten_find_row(MlirStringRef op_name);
 
-// The operand that an attribute refers to, or -1.
-int as_aten_reference(MlirAttribute attribute);
 // The number of operands that no attribute refers to. They come first.
 int as_aten_positional_count(MlirOperation op);
 // The operand that is the argument at `position` in the schema, called `name`; or -1.

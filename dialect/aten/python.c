@@ -1,7 +1,6 @@
 // Writes an ATen op as a Python statement. Names from the IR reach the output only as checked
 // identifiers or as quoted strings, so no text from a model can become code.
 
-#include "dialect/aten/aten.h"
 #include "dialect/aten/op.h"
 
 #include <ctype.h>

@@ -1,0 +1,19 @@
+// Ops of any dialect that a user has given a rule for. A rank runs the op itself on its shards.
+
+#pragma once
+
+#include "dialect/vocabulary.h"
+#include "lib/rule_file.h"
+
+// On the module: the text of the rules.
+#define AS_SETTING_RULES "autoshard.rules"
+
+// Reads the module's rules, if it has any, into a zeroed set.
+bool as_custom_read_rules(AsUserRules *rules, MlirOperation module, AsArena *arena, AsDiag *diag);
+
+// Like a vocabulary's `describe`. If the user has no rule for the op, `rule` is left untouched.
+AsVerdict as_custom_describe(const AsUserRules *rules, MlirOperation op, AsRule *rule,
+                             AsDiag *diag);
+
+// Gives the ops that were described their local form. It owns no op.
+extern const AsVocabulary as_custom_vocabulary;
