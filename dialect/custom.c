@@ -4,16 +4,6 @@
 
 #include <string.h>
 
-bool as_custom_read_rules(AsUserRules *rules, MlirOperation module, AsArena *arena, AsDiag *diag) {
-  MlirAttribute attribute = as_op_get(module, AS_SETTING_RULES);
-  if (mlirAttributeIsNull(attribute))
-    return true;
-  if (!mlirAttributeIsAString(attribute))
-    return as_diag_error(diag, as_op_place(module, arena), AS_SETTING_RULES " must be a string");
-  MlirStringRef text = mlirStringAttrGetValue(attribute);
-  return as_user_rules_parse(rules, text.data, text.length, AS_SETTING_RULES, arena, diag);
-}
-
 // An operand takes the term that has its name, if an attribute names it, and otherwise the first
 // that is free. Only a term with a name may be left over. Returns NULL if the counts differ.
 static int *find_terms(const AsUserRule *user, MlirOperation op, const AsRule *rule) {
@@ -101,7 +91,7 @@ AsVerdict as_custom_describe(const AsUserRules *rules, MlirOperation op, AsRule 
                              AsDiag *diag) {
   const char *name = as_ref_copy(as_op_name(op), rule->arena);
   const AsUserRule *first = as_user_rules_find(rules, name, rule->arena);
-  if (!first)
+  if (!first || as_ref_starts(as_op_name(op), AS_ATEN_DYNAMIC))
     return AS_HAS_NO_RULE;
   const char *place = as_op_place(op, rule->arena);
   if (first->random && as_vocabulary_find(op) != &as_aten_vocabulary) {

@@ -5,12 +5,6 @@
 #include "dialect/vocabulary.h"
 #include "lib/rule_file.h"
 
-// On the module: the text of the rules.
-#define AS_SETTING_RULES "autoshard.rules"
-
-// Reads the module's rules, if it has any, into a zeroed set.
-bool as_custom_read_rules(AsUserRules *rules, MlirOperation module, AsArena *arena, AsDiag *diag);
-
 // Like a vocabulary's `describe`. If the user has no rule for the op, `rule` is left untouched.
 AsVerdict as_custom_describe(const AsUserRules *rules, MlirOperation op, AsRule *rule,
                              AsDiag *diag);

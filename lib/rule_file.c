@@ -220,8 +220,7 @@ bool as_user_rules_parse(AsUserRules *rules, const char *text, size_t length, co
     if (!*line)
       continue;
     p.place = as_arena_format(arena, "%s:%d", file, number);
-    bool is_version = !versioned || (strncmp(line, "version ", 8) == 0 && !strchr(line, '='));
-    if (!(is_version ? read_version(&p, line) : read_rule(&p, line, rules)))
+    if (!(versioned ? read_rule(&p, line, rules) : read_version(&p, line)))
       return false;
     versioned = true;
   }

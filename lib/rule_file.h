@@ -26,7 +26,7 @@ typedef struct {
   AsMap by_name;
 } AsUserRules;
 
-// Adds the rules in `text`, which may be several files end to end. Errors name `file` and a line.
+// Adds the rules in `text`. Errors name `file` and a line.
 bool as_user_rules_parse(AsUserRules *rules, const char *text, size_t length, const char *file,
                          AsArena *arena, AsDiag *diag);
 // The first rule for an op, or NULL. Spellings such as "a::b" and "torch.a.b.default" are alike.

@@ -4,6 +4,9 @@
 
 #include "dialect/vocabulary.h"
 
+// The prefix of an op on values whose sizes depend on data. Such an op never has a rule.
+#define AS_ATEN_DYNAMIC "torch.dynamic."
+
 extern const AsVocabulary as_aten_vocabulary;
 
 // The operand that an attribute refers to, or -1.

@@ -140,6 +140,8 @@ static bool write_function(Writer *w, const AsAtenRow *row) {
     as_text_put(text, name);
     return is_one_of(as_ref(name), kernels, AS_COUNT(kernels));
   }
+  if (as_ref_starts(as_ref(name), AS_ATEN_DYNAMIC))
+    name += strlen("torch.");
   bool is_aten = as_ref_starts(as_ref(name), "aten.");
   as_text_put(text, is_aten ? "aten" : "torch.ops");
   // A namespace, a name and an overload. More would be a path to anything that Python can reach.

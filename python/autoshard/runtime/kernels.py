@@ -57,9 +57,9 @@ def seeded(
             generator.set_state(state)
 
 
-def tensors(results: Any, positions: Sequence[int] | None = None) -> list[torch.Tensor]:
-    """The tensors among what an op returned, or just those at `positions`."""
-    if isinstance(results, torch.Tensor):
+def tensors(results: Any, positions: Sequence[int] | None = None) -> list[Any]:
+    """The tensors and numbers among what an op returned, or just those at `positions`."""
+    if isinstance(results, torch.Tensor | int | float | complex):
         return [results]
     if positions is not None:
         # A guard that skips the kernel makes only the wanted results.
