@@ -51,7 +51,8 @@ static AsLayout *create_layout(const AsLayouts *layouts, AsLayoutKey key) {
   for (int axis = 0; axis < mesh->axis_count; axis++)
     layout->nests[axis] = (uint8_t)as_placement_nest(placement, axis);
   AsAxes leading = as_placement_dim_axes(placement, 0);
-  if (leading && shape->sizes[0] % as_mesh_group_size(mesh, leading) == 0 &&
+  if (leading && !as_placement_owned_axes(placement) &&
+      shape->sizes[0] % as_mesh_group_size(mesh, leading) == 0 &&
       as_placement_is_plain(placement, mesh, shape, 0))
     layout->leading = leading;
   return layout;

@@ -8,13 +8,17 @@ AsEntry as_entry_plain(const AsShape *shape, int dim) {
   return as_entry_shard(dim, (AsSpan){1, shape->sizes[dim]});
 }
 
+AsEntry as_entry_owned(int dim, int coordinate) {
+  return (AsEntry){.kind = AS_SHARD, .dim = (int16_t)dim, .owner = 1 + coordinate, .span = {1, 1}};
+}
+
 AsEntry as_entry_partial(AsReduction reduction) {
-  return (AsEntry){.kind = AS_PARTIAL, .reduction = (int16_t)reduction};
+  return (AsEntry){.kind = AS_PARTIAL, .reduction = (uint8_t)reduction};
 }
 
 bool as_entry_equal(const AsEntry *a, const AsEntry *b) {
   return a->kind == b->kind && a->dim == b->dim && a->reduction == b->reduction &&
-         a->span.outer == b->span.outer && a->span.size == b->span.size;
+         a->owner == b->owner && a->span.outer == b->span.outer && a->span.size == b->span.size;
 }
 
 static bool precedes(AsSpan first, AsSpan second) {
@@ -85,7 +89,16 @@ AsAxes as_placement_dim_axes(const AsPlacement *placement, int dim) {
   return axes;
 }
 
+AsAxes as_placement_owned_axes(const AsPlacement *placement) {
+  AsAxes axes = 0;
+  for (int axis = 0; axis < AS_MAX_AXES; axis++)
+    axes |= (AsAxes)(placement->axes[axis].owner != 0) << axis;
+  return axes;
+}
+
 AsAxes as_placement_nest(const AsPlacement *placement, int axis) {
+  if (placement->axes[axis].owner)
+    return 1u << axis;
   AsAxes axes = 0;
   if (placement->axes[axis].kind == AS_SHARD)
     for (int other = 0; other < AS_MAX_AXES; other++)
@@ -97,8 +110,10 @@ AsPlacement as_placement_of_dim(const AsPlacement *placement, int dim) {
   AsPlacement result = {0};
   AsAxes axes = as_placement_dim_axes(placement, dim);
   for (int axis = 0; axes >> axis; axis++)
-    if (axes >> axis & 1)
-      result.axes[axis] = as_entry_shard(0, placement->axes[axis].span);
+    if (axes >> axis & 1) {
+      result.axes[axis] = placement->axes[axis];
+      result.axes[axis].dim = 0;
+    }
   return result;
 }
 
@@ -106,7 +121,7 @@ bool as_placement_is_plain(const AsPlacement *placement, const AsMesh *mesh, con
                            int dim) {
   AsPlacement actual = as_placement_of_dim(placement, dim), plain = actual;
   for (int axis = 0; axis < mesh->axis_count; axis++)
-    if (plain.axes[axis].kind == AS_SHARD)
+    if (plain.axes[axis].kind == AS_SHARD && !plain.axes[axis].owner)
       plain.axes[axis].span = (AsSpan){1, shape->sizes[dim]};
   as_placement_normalize(&actual, mesh);
   as_placement_normalize(&plain, mesh);
@@ -146,8 +161,11 @@ AsRange as_placement_range(const AsPlacement *placement, const AsMesh *mesh, int
     int first = __builtin_ctz(left);
     AsSpan span = placement->axes[first].span;
     AsAxes nest = as_placement_nest(placement, first);
+    int owner = placement->axes[first].owner;
+    if (owner && coordinates && coordinates[first] != owner - 1)
+      return (AsRange){size, 0};
     AsRange part = {0, span.size};
-    for (int axis = first; nest >> axis; axis++)
+    for (int axis = first; !owner && nest >> axis; axis++)
       if (nest >> axis & 1)
         part = chunk(part, mesh->sizes[axis], coordinates ? coordinates[axis] : 0);
     result.offset += part.offset * (size / span.outer / span.size);

@@ -43,22 +43,49 @@ static bool parse_span(const char **cursor, int64_t size, AsSpan *span) {
   return span->size && product == size;
 }
 
-static const char *const expected_entry = "expected R, S(dimension) or P(sum|avg|max|min)";
+static const char *const expected_entry =
+    "expected R, S(dimension), P(sum|avg|max|min) or O(coordinate)";
+
+static const char *report_no_dim(const AsShape *shape, int64_t dim, AsArena *arena) {
+  return as_arena_format(arena, "it is a %d-D tensor, so it has no dimension %" PRId64, shape->rank,
+                         dim);
+}
 
 static const char *parse_shard(const char **cursor, const AsShape *shape, AsEntry *entry,
                                AsArena *arena) {
   int64_t dim;
-  if (!accept(cursor, "(") || !accept_number(cursor, &dim))
+  if (!accept(cursor, "("))
+    return expected_entry;
+  accept(cursor, "dim=");
+  if (!accept_number(cursor, &dim))
     return expected_entry;
   if (dim < 0 || dim >= shape->rank)
-    return as_arena_format(arena, "it is a %d-D tensor, so it has no dimension %" PRId64,
-                           shape->rank, dim);
+    return report_no_dim(shape, dim, arena);
   *entry = as_entry_plain(shape, (int)dim);
   if (accept(cursor, ":") && !parse_span(cursor, shape->sizes[dim], &entry->span))
     return as_arena_format(arena,
                            "expected factors of %" PRId64 " with one in brackets, as in 2x[3]x4",
                            shape->sizes[dim]);
   return accept(cursor, ")") ? NULL : expected_entry;
+}
+
+// Reads "(k)" or "(k:d)", where d is the dimension that is empty on the other ranks.
+static const char *parse_owned(const char **cursor, const AsShape *shape, int ranks, AsEntry *entry,
+                               AsArena *arena) {
+  int64_t coordinate, dim = shape->rank - 1;
+  if (!accept(cursor, "(") || !accept_number(cursor, &coordinate) ||
+      (accept(cursor, ":") && !accept_number(cursor, &dim)) || !accept(cursor, ")"))
+    return expected_entry;
+  if (shape->rank == 0)
+    return "it is a 0-D tensor, which cannot be empty on the other ranks";
+  if (dim < 0 || dim >= shape->rank)
+    return report_no_dim(shape, dim, arena);
+  if (coordinate < 0 || coordinate >= ranks)
+    return as_arena_format(arena, "its axis has the coordinates 0 to %d, and no %" PRId64,
+                           ranks - 1, coordinate);
+  if (shape->sizes[dim] > 0)
+    *entry = as_entry_owned((int)dim, (int)coordinate);
+  return NULL;
 }
 
 static const char *parse_partial(const char **cursor, const AsShape *shape, AsEntry *entry) {
@@ -77,13 +104,15 @@ static const char *parse_partial(const char **cursor, const AsShape *shape, AsEn
   return NULL;
 }
 
-static const char *parse_entry(const char **cursor, const AsShape *shape, AsEntry *entry,
+static const char *parse_entry(const char **cursor, const AsShape *shape, int ranks, AsEntry *entry,
                                AsArena *arena) {
   *entry = (AsEntry){0};
   if (accept(cursor, "Shard") || accept(cursor, "S"))
     return parse_shard(cursor, shape, entry, arena);
   if (accept(cursor, "Partial") || accept(cursor, "P"))
     return parse_partial(cursor, shape, entry);
+  if (accept(cursor, "O"))
+    return parse_owned(cursor, shape, ranks, entry, arena);
   if (!accept(cursor, "Replicate") && !accept(cursor, "R"))
     return expected_entry;
   accept(cursor, "()");
@@ -96,7 +125,8 @@ const char *as_placement_parse(AsPlacement *placement, const char *text, const A
   int count = 0;
   do {
     AsEntry entry;
-    const char *fault = parse_entry(&text, shape, &entry, arena);
+    int ranks = count < mesh->axis_count ? mesh->sizes[count] : AS_MAX_RANKS;
+    const char *fault = parse_entry(&text, shape, ranks, &entry, arena);
     if (fault)
       return fault;
     if (count < mesh->axis_count)
@@ -133,6 +163,10 @@ static const char *format(const AsPlacement *placement, const AsMesh *mesh, cons
       next += snprintf(next, room, "R");
     } else if (entry->kind == AS_PARTIAL) {
       next += snprintf(next, room, "P(%s)", reduction_names[entry->reduction]);
+    } else if (entry->owner && shape && entry->dim == shape->rank - 1) {
+      next += snprintf(next, room, "O(%d)", entry->owner - 1);
+    } else if (entry->owner) {
+      next += snprintf(next, room, "O(%d:%d)", entry->owner - 1, entry->dim);
     } else if (!shape || as_placement_is_plain(placement, mesh, shape, entry->dim)) {
       next += snprintf(next, room, "S(%d)", entry->dim);
     } else {
@@ -199,7 +233,7 @@ bool as_placement_factor(AsFactored *factored, const AsPlacement *a, const AsPla
     int cut_count = 0;
     for (int i = 0; i < 2; i++)
       for (int axis = 0; axis < mesh->axis_count; axis++)
-        if (as_placement_dim_axes(given[i], dim) >> axis & 1)
+        if ((as_placement_dim_axes(given[i], dim) >> axis & 1) && !given[i]->axes[axis].owner)
           cuts[cut_count++] =
               (Cut){plain ? (AsSpan){1, shape->sizes[dim]} : given[i]->axes[axis].span,
                     &factored->placements[i].axes[axis]};
@@ -208,5 +242,10 @@ bool as_placement_factor(AsFactored *factored, const AsPlacement *a, const AsPla
     if (factored->first_factor[dim + 1] < 0)
       return false;
   }
+  for (int i = 0; i < 2; i++)
+    for (AsAxes owned = as_placement_owned_axes(given[i]); owned; owned &= owned - 1) {
+      AsEntry *entry = &factored->placements[i].axes[__builtin_ctz(owned)];
+      entry->dim = (int16_t)(factored->first_factor[entry->dim + 1] - 1);
+    }
   return true;
 }

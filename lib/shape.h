@@ -5,6 +5,8 @@
 #include "lib/dtype.h"
 #include "lib/input_limits.h"
 
+#include <string.h>
+
 // Unused sizes are zero, so shapes compare and hash as bytes.
 typedef struct {
   AsDtype dtype;
@@ -17,6 +19,10 @@ static inline int64_t as_shape_elements(const AsShape *shape) {
   for (int dim = 0; dim < shape->rank; dim++)
     elements *= shape->sizes[dim];
   return elements;
+}
+
+static inline bool as_shape_same_sizes(const AsShape *a, const AsShape *b) {
+  return a->rank == b->rank && memcmp(a->sizes, b->sizes, sizeof a->sizes) == 0;
 }
 
 static inline int64_t as_shape_bytes(const AsShape *shape) {

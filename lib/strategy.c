@@ -16,8 +16,25 @@ static const AsOccurrence *find_factor(const AsRule *rule, int tensor, int facto
 
 // Turns a shard of a factor into a shard of the dimension where it occurs.
 static AsEntry to_tensor(const AsOccurrence *occurrence, const AsEntry *split) {
-  return as_entry_shard(occurrence->dim,
-                        (AsSpan){occurrence->outer * split->span.outer, split->span.size});
+  AsEntry shard = *split;
+  shard.dim = (int16_t)occurrence->dim;
+  shard.span.outer *= occurrence->outer;
+  return shard;
+}
+
+// A factor can have an owner only if it is all of each dimension where it occurs. An operand that
+// is added once is added at coordinate 0, which then must not stand idle.
+static bool can_own(const AsRule *rule, int factor) {
+  for (int operand = 0; operand < rule->operand_count; operand++)
+    if (rule->tensors[operand].once && !find_factor(rule, operand, factor))
+      return false;
+  for (int i = 0; i < rule->occurrences.count; i++) {
+    const AsOccurrence *at = &rule->occurrences.items[i];
+    if (at->factor == factor &&
+        as_rule_shape(rule, at->tensor)->sizes[at->dim] != rule->factors[factor].size)
+      return false;
+  }
+  return rule->factors[factor].size > 1;
 }
 
 // The reverse. Fails if the shard lies within no factor.
@@ -25,9 +42,11 @@ static bool to_factor(const AsRule *rule, int tensor, const AsEntry *shard, AsEn
   for (int i = 0; i < rule->occurrences.count; i++) {
     const AsOccurrence *at = &rule->occurrences.items[i];
     AsSpan span = {at->outer, rule->factors[at->factor].size};
-    if (at->tensor == tensor && at->dim == shard->dim && as_span_contains(span, shard->span)) {
-      *split =
-          as_entry_shard(at->factor, (AsSpan){shard->span.outer / at->outer, shard->span.size});
+    if (at->tensor == tensor && at->dim == shard->dim && as_span_contains(span, shard->span) &&
+        (!shard->owner || can_own(rule, at->factor))) {
+      *split = *shard;
+      split->dim = (int16_t)at->factor;
+      split->span.outer /= at->outer;
       return true;
     }
   }
@@ -91,6 +110,9 @@ static bool expand(const AsStrategy *strategy, const AsMesh *mesh, AsPlacement *
   const AsPlacement *splits = &strategy->splits;
   for (int axis = 0; axis < mesh->axis_count; axis++) {
     const AsEntry *split = &splits->axes[axis];
+    // Rules do not say which tensors have a factor of size 1, and which broadcast it.
+    if (split->kind == AS_SHARD && rule->factors[split->dim].size == 1)
+      return false;
     if (split->kind == AS_SHARD && rule->factors[split->dim].contiguous &&
         !as_placement_is_contiguous(splits, mesh, split->dim))
       return false;
@@ -221,6 +243,7 @@ typedef struct {
   AsMachine *machine;
   AsArena arena;
   const AsRule *rule;
+  AsPlacement owners;  // of factors; they stand in for the splits on their axes
   AsLayouts **layouts; // of each tensor
   AsPlacement *placements;
   int32_t *numbers;
@@ -231,9 +254,12 @@ typedef struct {
 static void consider(void *context, AsPlacement splits) {
   Listing *l = context;
   const AsMesh *mesh = &l->machine->mesh;
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    if (l->owners.axes[axis].owner)
+      splits.axes[axis] = l->owners.axes[axis];
   as_placement_normalize(&splits, mesh);
   for (int axis = 0; axis < mesh->axis_count; axis++)
-    if (splits.axes[axis].kind == AS_SHARD && splits.axes[axis].span.size == 1)
+    if (splits.axes[axis].span.size == 1 && !splits.axes[axis].owner)
       return; // outer axes have left nothing to split
   AsStrategy strategy = {l->rule, splits};
   if (!expand(&strategy, mesh, l->placements))
@@ -272,8 +298,27 @@ static void list_rule(Listing *l, const AsRule *rule, const AsSpans *const *span
                         l);
 }
 
+// Lists the rule again, for the strategies that leave a tensor with its owners.
+static void list_owned(Listing *l, const AsRule *rule, const AsSpans *const *spans,
+                       const AsOwned *owned) {
+  AsPlacement owners = {0};
+  for (AsAxes axes = as_placement_owned_axes(&owned->placement); axes; axes &= axes - 1) {
+    int axis = __builtin_ctz(axes);
+    if (!to_factor(rule, (int)owned->tensor, &owned->placement.axes[axis], &owners.axes[axis]))
+      return;
+  }
+  l->owners = owners;
+  list_rule(l, rule, spans);
+  l->owners = (AsPlacement){0};
+}
+
 const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const *spans,
                                        AsMachine *machine) {
+  return as_strategies_list_owned(rule, spans, NULL, machine);
+}
+
+const AsStrategies *as_strategies_list_owned(const AsRule *rule, const AsSpans *const *spans,
+                                             const AsOwned *owned, AsMachine *machine) {
   int tensor_count = as_rule_tensor_count(rule);
   Listing l = {.machine = machine};
   l.layouts = AS_NEW(&l.arena, AsLayouts *, tensor_count);
@@ -283,6 +328,8 @@ const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const 
     l.layouts[tensor] = as_machine_layouts(machine, as_rule_shape(rule, tensor));
   for (; rule; rule = rule->next) {
     list_rule(&l, rule, spans);
+    if (owned)
+      list_owned(&l, rule, spans, owned);
     spans = spans ? spans + rule->factor_count : NULL;
   }
 
@@ -314,7 +361,7 @@ AsPlacement as_rule_carry(const AsRule *rule, const AsPlacement *placement, int 
       continue;
     AsEntry split;
     // A span of one index has no place of its own, so it could land in either of two factors.
-    if (entry->span.size > 1 && to_factor(rule, from, entry, &split))
+    if ((entry->span.size > 1 || entry->owner) && to_factor(rule, from, entry, &split))
       carried.axes[axis] = to_tensor(find_factor(rule, 1 - from, split.dim), &split);
     else
       lost |= as_placement_dim_axes(placement, entry->dim);

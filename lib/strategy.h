@@ -48,6 +48,15 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine);
 const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const *spans,
                                        AsMachine *machine);
 
+// A tensor of an op whose placement has owned entries.
+typedef struct {
+  int64_t tensor;
+  AsPlacement placement;
+} AsOwned;
+// Also lists the strategies that leave that tensor with its owners. `owned` may be NULL.
+const AsStrategies *as_strategies_list_owned(const AsRule *rule, const AsSpans *const *spans,
+                                             const AsOwned *owned, AsMachine *machine);
+
 // Calls `visit` with each way to give one of `choices` to every axis of more than one rank. Where
 // that would be over `budget` ways, the outermost axes go together.
 void as_placements_combine(const AsMesh *mesh, const AsEntry *choices, int choice_count, int budget,

@@ -79,3 +79,7 @@ static inline bool as_rule_is_cast(const AsRule *rule) {
 // For each op, the spans of each factor of its rules, as `as_strategies_list` takes them. Equal
 // sets of spans are the same pointer.
 const AsSpans ***as_graph_spread_spans(const AsGraph *graph, AsArena *arena);
+
+// For each value, the layout with owners that a pin asks of it, directly or through views, casts
+// and sums of gradients; else 0. The search gives a tensor an owner only there.
+const int *as_graph_spread_owners(const AsGraph *graph, AsArena *arena);

@@ -29,6 +29,7 @@ typedef struct {
   AsArena *arena;
   const AsSpans ***spans;
   AsMap strategies, domains, storages, carried, unions; // caches
+  const int *owned;                                     // see `as_graph_spread_owners`
   int *last_uses;
   bool *stored_apart; // by value: it is pinned to a layout that its op cannot make
 } Builder;
@@ -36,7 +37,8 @@ typedef struct {
 typedef AS_LIST(int32_t) Numbers;
 
 int64_t as_model_cost(double seconds) {
-  return llround(fmin(seconds / AS_SECONDS_PER_COST, 0.1 * AS_FORBIDDEN));
+  return isinf(seconds) ? AS_FORBIDDEN
+                        : llround(fmin(seconds / AS_SECONDS_PER_COST, 0.1 * AS_FORBIDDEN));
 }
 
 const void *as_model_share(AsModel *model, const void *array, int count, size_t size) {
@@ -163,20 +165,33 @@ typedef struct {
   const int64_t *costs;
 } OpClass;
 
+static const AsOwned *find_owned(Builder *b, const AsOp *op) {
+  for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++) {
+    int value = as_op_value(op, tensor);
+    if (!b->owned[value])
+      continue;
+    AsOwned owned = {tensor,
+                     as_layouts_get(b->graph->values[value].layouts, b->owned[value])->placement};
+    return as_model_share(b->model, &owned, 1, sizeof owned);
+  }
+  return NULL;
+}
+
 static const OpClass *find_op_class(Builder *b, int index) {
   const AsRule *rule = b->graph->ops[index].rule;
-  const void *key[1 + 4 * AS_MAX_FACTORS] = {rule};
-  int length = 1;
+  const AsOwned *owned = find_owned(b, &b->graph->ops[index]);
+  const void *key[2 + 4 * AS_MAX_FACTORS] = {rule, owned};
+  int length = 2;
   for (const AsRule *each = rule; each; each = each->next)
     for (int f = 0; f < each->factor_count; f++, length++)
-      key[length] = b->spans[index][length - 1];
+      key[length] = b->spans[index][length - 2];
   AsMapEntry *entry = as_map_insert(&b->strategies, b->arena, key, length * sizeof *key, NULL);
   if (entry->pointer)
     return entry->pointer;
 
   OpClass *class = entry->pointer = AS_NEW(b->arena, OpClass, 1);
   AsStrategies *list = &class->list;
-  *list = *as_strategies_list(rule, b->spans[index], b->graph->machine);
+  *list = *as_strategies_list_owned(rule, b->spans[index], owned, b->graph->machine);
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
     list->layouts[tensor] =
         (int32_t *)as_model_share(b->model, list->layouts[tensor], list->count, sizeof(int32_t));
@@ -406,6 +421,7 @@ AsModel *as_model_create(const AsGraph *graph, AsArena *arena) {
                graph,
                arena,
                as_graph_spread_spans(graph, arena),
+               .owned = as_graph_spread_owners(graph, arena),
                .last_uses = new_indices(arena, graph->value_count),
                .stored_apart = AS_NEW(arena, bool, graph->value_count)};
 

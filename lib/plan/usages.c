@@ -5,6 +5,8 @@
 
 #include "lib/plan/model.h"
 
+#include "lib/holdings.h"
+
 typedef struct {
   AsModel *model;
   const AsGraph *graph;
@@ -25,6 +27,15 @@ static void hold(Listing *l, Holding holding, int start, int end) {
         (AsProblemUsage){holding.node, start, end, holding.bytes};
 }
 
+// A tensor with owners may not be on the fullest rank at all. `hold_owned` counts those that are.
+static bool has_owners(const AsLayouts *layouts, int layout) {
+  return as_placement_owned_axes(&as_layouts_get(layouts, layout)->placement) != 0;
+}
+
+static int64_t least_bytes(const AsLayouts *layouts, int layout) {
+  return has_owners(layouts, layout) ? 0 : as_layouts_get(layouts, layout)->bytes;
+}
+
 // The bytes of `port`, and of `beside` too where that is another layout of the same node.
 static Holding copies(Listing *l, int root, AsPort port, const int32_t *beside) {
   const AsLayouts *layouts = l->graph->values[root].layouts;
@@ -34,9 +45,9 @@ static Holding copies(Listing *l, int root, AsPort port, const int32_t *beside) 
     int count = as_model_strategy_count(l->model, port);
     int64_t *bytes = AS_NEW(l->model->arena, int64_t, count);
     for (int s = 0; s < count; s++) {
-      bytes[s] = as_layouts_get(layouts, port.layouts[s])->bytes;
+      bytes[s] = least_bytes(layouts, port.layouts[s]);
       if (beside && beside[s] != port.layouts[s])
-        bytes[s] += as_layouts_get(layouts, beside[s])->bytes;
+        bytes[s] += least_bytes(layouts, beside[s]);
     }
     entry->pointer = (void *)as_model_share(l->model, bytes, count, sizeof *bytes);
   }
@@ -108,8 +119,33 @@ static void hold_optimizer_state(Listing *l, int argument) {
   AsArena scratch = {0};
   int64_t *bytes = AS_NEW(&scratch, int64_t, count);
   for (int s = 0; s < count; s++)
-    bytes[s] = as_graph_optimizer_bytes(l->graph, argument, port.layouts[s]);
+    if (!has_owners(l->graph->values[argument].layouts, port.layouts[s]))
+      bytes[s] = as_graph_optimizer_bytes(l->graph, argument, port.layouts[s]);
   hold_if_any(l, port.node, bytes, 0, l->end_time);
+  as_arena_release(&scratch);
+}
+
+// Owners come from pins, so what they hold is the same under every strategy.
+static void hold_owned(Listing *l) {
+  const AsGraph *graph = l->graph;
+  AsArena scratch = {0};
+  AS_LIST(AsHolding) holdings = {0};
+  for (int i = 0; i < graph->argument_count; i++) {
+    const AsValue *value = &graph->values[i];
+    if (value->pin == AS_NONE || !has_owners(value->layouts, value->pin))
+      continue;
+    const AsLayout *layout = as_layouts_get(value->layouts, value->pin);
+    *AS_PUSH(&scratch, &holdings) = (AsHolding){
+        &layout->placement, layout->bytes + as_graph_optimizer_bytes(graph, i, value->pin)};
+  }
+  if (holdings.count) {
+    int count = l->model->nodes.items[0].strategy_count;
+    int64_t *bytes = AS_NEW(&scratch, int64_t, count);
+    bytes[0] = as_holdings_find_fullest(holdings.items, holdings.count);
+    for (int s = 1; s < count; s++)
+      bytes[s] = bytes[0];
+    hold_if_any(l, 0, bytes, 0, l->end_time);
+  }
   as_arena_release(&scratch);
 }
 
@@ -123,6 +159,7 @@ void as_model_list_usages(AsModel *model, AsProblem *problem) {
   }
   for (int i = 0; i < graph->argument_count; i++)
     hold_optimizer_state(&l, i);
+  hold_owned(&l);
   for (int i = 0; i < graph->op_count; i++)
     if (model->strategies[i])
       hold_if_any(&l, model->op_nodes[i], model->strategies[i]->scratch_bytes, i + 1, i + 2);

@@ -1,3 +1,4 @@
+#include "lib/holdings.h"
 #include "lib/placement_text.h"
 #include "lib/support/glob.h"
 #include "test/unit/suite.h"
@@ -46,6 +47,13 @@ static void text_has_one_normal_form(void) {
       {"a=2,b=2", "P(sum),P(max)", NULL},
       {"a=2,b=2", "S(0:[2]x64),S(0:[4]x32)", NULL},
       {"a=3,b=3", "S(0),S(0:[8]x16)", NULL},
+      {"x=2", "Shard(dim=1)", "S(1)"},
+      {"a=3,b=2", "O(2),S(1)", "O(2),S(1)"},
+      {"a=3,b=2", "o(2:0), O(1:1)", "O(2:0),O(1)"},
+      {"a=1,b=2", "O(0),O(0)", "R,O(0)"},
+      {"x=2", "O(2)", NULL},
+      {"x=2", "O(-1)", NULL},
+      {"x=2", "O(1:2)", NULL},
       {"x=2", "S(2)", NULL},
       {"x=2", "S(-1)", NULL},
       {"x=2", "S(0:[8]x15)", NULL},
@@ -76,6 +84,9 @@ static void parts_are_those_of_torch_chunk(void) {
   } rows[] = {
       {"x=4", "S(0)", 5, {2, 2, 1, 0}, {0, 2, 4, 5}, true},
       {"x=4", "S(0)", 2, {1, 1, 0, 0}, {0, 1, 2, 2}, true},
+      {"x=4", "O(2)", 5, {0, 0, 5, 0}, {5, 5, 0, 5}, true},
+      {"a=2,b=3", "O(1),S(0)", 5, {0, 0, 0, 2, 2, 1}, {5, 5, 5, 0, 2, 4}, true},
+      {"a=2,b=3", "O(1),O(1)", 5, {0, 0, 0, 0, 5, 0}, {5, 5, 5, 5, 0, 5}, true},
       {"x=4", "S(0:[5]x3)", 15, {6, 6, 3, 0}, {0, 6, 12, 15}, true},
       {"a=2,b=3", "S(0),S(0)", 7, {2, 2, 0, 1, 1, 1}, {0, 2, 4, 4, 5, 6}, true},
       {"a=2,b=3", "R,S(0:2x[5])", 10, {4, 4, 2, 4, 4, 2}, {0, 2, 4, 0, 2, 4}, false},
@@ -127,6 +138,28 @@ static void nested_parts_lie_between_the_least_and_rank_zeros(void) {
     }
 }
 
+static void the_fullest_rank_holds_only_what_it_owns(void) {
+  const struct {
+    const char *text;
+    int64_t bytes;
+    bool on_fullest;
+  } rows[] = {{"O(0),O(0)", 90, false}, {"O(1),R", 40, true},     {"R,O(2)", 30, true},
+              {"O(1),O(2)", 25, true},  {"O(1),O(1)", 50, false}, {"S(0),R", 7, true}};
+  AsArena arena = {0};
+  AsMesh mesh = mesh_of("a=2,b=3");
+  AsPlacement placements[AS_COUNT(rows)];
+  AsHolding holdings[AS_COUNT(rows)];
+  for (int i = 0; i < AS_COUNT(rows); i++) {
+    CU_ASSERT_PTR_NULL(as_placement_parse(&placements[i], rows[i].text, &mesh,
+                                          &(AsShape){AS_F32, 1, {4}}, &arena));
+    holdings[i] = (AsHolding){&placements[i], rows[i].bytes};
+  }
+  CU_ASSERT_EQUAL(as_holdings_find_fullest(holdings, AS_COUNT(rows)), 102);
+  for (int i = 0; i < AS_COUNT(rows); i++)
+    CU_ASSERT_EQUAL(holdings[i].on_fullest, rows[i].on_fullest);
+  as_arena_release(&arena);
+}
+
 static void a_star_matches_any_text(void) {
   CU_ASSERT(as_glob_match("*.wq.weight", "layers.0.wq.weight"));
   CU_ASSERT(as_glob_match("a*b*c", "abbbc"));
@@ -139,4 +172,4 @@ static void a_star_matches_any_text(void) {
 
 SUITE(CASE(bad_meshes_are_refused), CASE(text_has_one_normal_form),
       CASE(parts_are_those_of_torch_chunk), CASE(nested_parts_lie_between_the_least_and_rank_zeros),
-      CASE(a_star_matches_any_text))
+      CASE(the_fullest_rank_holds_only_what_it_owns), CASE(a_star_matches_any_text))
