@@ -65,12 +65,24 @@ static void add_to_node(AsModel *model, const Table *table, AsPort from, AsPort 
   node->costs = as_model_share(model, costs, node->strategy_count, sizeof *costs);
 }
 
+// A fully sharded parameter is gathered on its tag's axes alone, so that its unit can be one
+// launch. On the other axes it is stored as it is used, unless a pin says otherwise.
+static AsAxes ungathered_axes(const AsModel *model, int root) {
+  int parameter = model->parameters[root];
+  if (parameter == AS_NONE || model->graph->values[parameter].pin != AS_NONE)
+    return 0;
+  AsAxes sharded = model->graph->arguments[parameter].tag.fully_sharded;
+  AsAxes wide = as_mesh_wide_axes(&model->graph->machine->mesh);
+  return sharded & wide ? wide & ~sharded : 0;
+}
+
 static void add_edge(Pricing *p, int holder, AsPort to, bool is_gradient, AsAxes manual) {
   AsModel *model = p->model;
   const AsGraph *graph = model->graph;
   const AsHolder *from = &model->holders.items[holder];
   bool hidden = is_gradient || model->parameters[from->root] != AS_NONE;
-  Table *table = find_table(p, graph->values[from->root].layouts, hidden, manual);
+  Table *table = find_table(p, graph->values[from->root].layouts, hidden,
+                            manual | ungathered_axes(model, from->root));
   if (from->port.node == to.node) {
     add_to_node(model, table, from->port, to);
     return;
