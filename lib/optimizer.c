@@ -126,3 +126,14 @@ int64_t as_optimizers_state_bytes(const AsOptimizers *optimizers, AsDtype dtype,
                                         table[i].scalars * float32_bytes);
   return bytes;
 }
+
+int64_t as_optimizers_summed_bytes(const AsOptimizers *optimizers, int rank,
+                                   const int64_t *local_sizes, int dim) {
+  int64_t count = 0;
+  for (int i = 0; i < AS_COUNT(table); i++)
+    if (table[i].per_row && dim > 0)
+      count += optimizers->counts[i] * count_elements(1, local_sizes, -1);
+    else if (table[i].factored && rank >= 2 && dim >= rank - 2)
+      count += optimizers->counts[i] * count_elements(rank, local_sizes, dim);
+  return count * as_dtypes[AS_F32].bytes;
+}

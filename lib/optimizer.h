@@ -22,3 +22,8 @@ bool as_optimizers_parse(AsOptimizers *optimizers, const char *text, const char 
 // The state on one rank, for a parameter of which the rank holds a shard of `local_sizes`.
 int64_t as_optimizers_state_bytes(const AsOptimizers *optimizers, AsDtype dtype, int rank,
                                   const int64_t *local_sizes);
+
+// The statistics that each step sums over dimension `dim`. Ranks that split it must all-reduce
+// them.
+int64_t as_optimizers_summed_bytes(const AsOptimizers *optimizers, int rank,
+                                   const int64_t *local_sizes, int dim);

@@ -46,6 +46,22 @@ static void handles_empty_and_huge_shards(void) {
   CU_ASSERT_EQUAL(matrix("momentum", AS_F32, huge, 8), huge * 32);
 }
 
+static int64_t summed(const char *text, int dim) {
+  AsDiag diag = {0};
+  AsOptimizers optimizers;
+  CU_ASSERT(as_optimizers_parse(&optimizers, text, NULL, &diag));
+  return as_optimizers_summed_bytes(&optimizers, 3, (int64_t[]){2, 5, 7}, dim);
+}
+
+static void counts_the_statistics_that_a_split_must_reduce(void) {
+  CU_ASSERT_EQUAL(summed("adam", 1), 0);
+  CU_ASSERT_EQUAL(summed("rowwise_adagrad", 0), 0);
+  CU_ASSERT_EQUAL(summed("rowwise_adagrad", 2), 2 * 4);
+  CU_ASSERT_EQUAL(summed("adafactor", 0), 0);
+  CU_ASSERT_EQUAL(summed("adafactor", 1), 2 * 7 * 4);
+  CU_ASSERT_EQUAL(summed("adafactor", 2), 2 * 5 * 4);
+}
+
 static void refuses_bad_names(void) {
   static const char *const texts[] = {
       "",      "ada",    "adamx",       "adam+",
@@ -63,4 +79,5 @@ static void lists_the_known_names(void) {
 }
 
 SUITE(CASE(counts_state), CASE(adds_several_optimizers), CASE(widens_only_narrow_parameters),
-      CASE(handles_empty_and_huge_shards), CASE(refuses_bad_names), CASE(lists_the_known_names))
+      CASE(handles_empty_and_huge_shards), CASE(counts_the_statistics_that_a_split_must_reduce),
+      CASE(refuses_bad_names), CASE(lists_the_known_names))
