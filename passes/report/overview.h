@@ -1,0 +1,28 @@
+// The headline facts of a plan, which the summary and the page both give.
+
+#pragma once
+
+#include "passes/figures.h"
+
+typedef struct {
+  const char *strategy; // as in "FSDP" or "tensor + sequence parallel"
+  int launch_count;     // of the collectives that span this axis, alone or with others
+  double seconds;       // of those
+} AsAxisOverview;
+
+// A plan that people write by hand, as the search prices it.
+typedef struct {
+  const char *name;
+  double cost_seconds;
+  int64_t peak_bytes;
+} AsBaseline;
+
+// A figure that the function does not record is NAN.
+typedef struct {
+  AsAxisOverview axes[AS_MAX_AXES];
+  double utilisation; // the share of the mesh's peak FLOP/s
+  double cost_seconds, bound_seconds;
+  AS_LIST(AsBaseline) baselines;
+} AsOverview;
+
+AsOverview as_overview_read(AsPass *pass, const AsFigures *figures);

@@ -1,0 +1,70 @@
+// The cards at the top of the page.
+(() => {
+  const headline = (figure, rest) =>
+    element("p", { className: "headline" }, element("strong", {}, figure), " ", rest);
+  const facts = (items) =>
+    element("ul", { className: "facts" }, ...items.map((parts) => element("li", {}, ...parts)));
+
+  // A bar of [series, name, value] parts, and its legend.
+  function meter(parts, whole, format) {
+    const shown = parts.filter(([, , value]) => value > 0);
+    const bar = element("div", { className: "meter" });
+    for (const [series, , value] of shown) {
+      const { style } = bar.appendChild(span(""));
+      style.width = `${(100 * value) / whole}%`;
+      style.background = `var(--${series})`;
+    }
+    const items = shown.map(([series, name, size]) => legendItem(series, `${name} ${format(size)}`));
+    return [bar, element("ul", { className: "legend" }, ...items)];
+  }
+
+  function describeAxis({ name, size, strategy, launches, seconds }) {
+    const traffic = `${counted(launches, "collective")}, ${formatSeconds(seconds)}`;
+    return [
+      element("strong", {}, `${name}=${size}`), ` ${strategy}`,
+      launches && element("div", { className: "note" }, traffic),
+    ];
+  }
+
+  function describeBaseline({ name, seconds, bytes }) {
+    if (bytes > plan.limitBytes) {
+      return [`Plain ${name} does not fit: it needs ${formatBytes(bytes)}.`];
+    }
+    const ratio = plan.costSeconds ? ` (${(seconds / plan.costSeconds).toFixed(2)}×)` : "";
+    return [`Plain ${name} would cost ${formatSeconds(seconds)}${ratio} and need ${formatBytes(bytes)}.`];
+  }
+
+  const mesh = plan.axes.map(({ name, size }) => `${name}=${size}`).join();
+  document.title = `autoshard plan for ${mesh}`;
+  byId("title").textContent = `autoshard plan for ${counted(plan.rankCount, "rank")} of ${plan.device}`;
+  byId("card-mesh").append(facts(plan.axes.map(describeAxis)));
+
+  const copySeconds = plan.stepSeconds - plan.computeSeconds - plan.exposedSeconds;
+  const timeParts = [
+    ["backward", "compute", plan.computeSeconds],
+    ["exposed", "exposed communication", plan.exposedSeconds],
+    ["line", "copies", copySeconds > 1e-3 * plan.stepSeconds ? copySeconds : 0],
+  ];
+  const utilisation = `at ${Math.round(100 * plan.utilisation)}% of peak FLOP/s`;
+  byId("card-time").append(
+    headline(formatSeconds(plan.stepSeconds), plan.utilisation !== null && utilisation),
+    ...meter(timeParts, plan.stepSeconds, formatSeconds));
+
+  const over = plan.peakBytes > plan.limitBytes;
+  const peak = headline(
+    formatBytes(plan.peakBytes), `${over ? "is over the limit of" : "of"} ${formatBytes(plan.limitBytes)}`);
+  peak.classList.toggle("over", over);
+  const memoryParts = plan.kinds.map(({ name, bytes }) => [name, name, bytes]);
+  byId("card-memory").append(
+    peak, ...meter(memoryParts, Math.max(plan.limitBytes, plan.peakBytes), formatBytes));
+
+  const gap = Number((100 * Math.max(0, plan.costSeconds / plan.boundSeconds - 1)).toFixed(2));
+  byId("card-search").hidden = plan.costSeconds === null;
+  byId("card-search").append(
+    headline(formatSeconds(plan.costSeconds ?? 0), plan.boundSeconds > 0 && `${gap}% above the lower bound`),
+    facts(plan.baselines.map(describeBaseline)));
+
+  const unsharded = plan.unshardedOps.map(([name, count]) => `${name} (${count})`).join(", ");
+  byId("warning").hidden = !unsharded;
+  byId("warning").textContent = `These ops have no sharding rule, so they are replicated: ${unsharded}.`;
+})();

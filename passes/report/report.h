@@ -1,0 +1,12 @@
+// Describes a per-rank program to people and to their scripts. Each of these appends to `text`.
+
+#pragma once
+
+#include "passes/figures.h"
+
+// One screen of plain text, with no control character but the line ends.
+void as_report_summary(AsPass *pass, const AsFigures *figures, AsText *text);
+// The placements, the collectives, the figures and the summary.
+void as_report_json(AsPass *pass, const AsFigures *figures, AsText *text);
+// A page that needs no other file. `figures` must come from `as_figures_compute_timeline`.
+void as_report_html(AsPass *pass, const AsFigures *figures, AsText *text);
