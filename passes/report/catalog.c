@@ -58,7 +58,9 @@ static int add_cut(AsCatalog *catalog, const AsMesh *mesh, const AsPlacement *pl
   as_text_print(&json, "{\"size\":%" PRId64 ",\"axes\":[", size);
   for (int axis = first; nest >> axis; axis++) {
     if (nest >> axis & 1) {
-      alone.axes[axis] = as_entry_shard(0, (AsSpan){1, size});
+      alone.axes[axis] = placement->axes[axis];
+      alone.axes[axis].dim = 0;
+      alone.axes[axis].span.outer = 1;
       as_text_print(&json, "%s%d", axis > first ? "," : "", axis);
     }
   }

@@ -12,6 +12,7 @@ const char *const as_axis_use_names[AS_USE_COUNT] = {
     [AS_USE_DATA] = "data",
     [AS_USE_TENSOR] = "tensor",
     [AS_USE_EXPERT] = "expert",
+    [AS_USE_TABLE] = "table",
     [AS_USE_SEQUENCE] = "sequence",
     [AS_USE_REPLICATED] = "replicated",
     [AS_USE_NORM_SEQUENCE] = "norm_sequence",
@@ -135,6 +136,8 @@ static bool cuts_batch(const AsCensus *c, int value, const AsEntry *entry) {
 
 static AsAxisUse classify(const AsCensus *c, const AsOp *op, const AsPlacement *placements,
                           int activation, int weight, int axis) {
+  if (weight != AS_NONE && placements[weight].axes[axis].owner)
+    return AS_USE_TABLE;
   if (weight != AS_NONE && placements[weight].axes[axis].kind == AS_SHARD)
     return placements[weight].axes[axis].dim == 0 && is_stack_of_matrices(c, op, weight)
                ? AS_USE_EXPERT

@@ -16,6 +16,7 @@ typedef enum {
   AS_USE_DATA,
   AS_USE_TENSOR,
   AS_USE_EXPERT,
+  AS_USE_TABLE, // the parameter is whole, at one coordinate
   AS_USE_SEQUENCE,
   AS_USE_REPLICATED,
   // The share of the work of norms, and of whatever else applies a vector, split by sequence.

@@ -24,6 +24,8 @@ static const char *name_use(AsAxisUse use, const double *shares) {
                : "tensor parallel";
   case AS_USE_EXPERT:
     return "expert parallel";
+  case AS_USE_TABLE:
+    return "table-wise";
   case AS_USE_SEQUENCE:
     return "sequence parallel";
   default:

@@ -23,9 +23,6 @@ const tensorView = (() => {
   const innerOf = (cut) => layout.shape[cut.dim] / cut.outer / cut.size;
   const cutsOf = (dim) => layout.cuts.filter((cut) => cut.dim === dim);
   const entryOf = (axis) => layout.placement.split(",")[axis];
-  // The one coordinate that an "O(k)" entry puts the tensor at.
-  const ownerOn = (axis) => /^O\((\d+)\)/.exec(entryOf(axis))?.[1];
-  const isOwner = (coordinates) => coordinates.every((c, axis) => Number(ownerOn(axis) ?? c) === c);
 
   function localShape(coordinates) {
     const shape = [...layout.shape];
@@ -35,7 +32,7 @@ const tensorView = (() => {
     return shape;
   }
 
-  const holdsNothing = (coordinates) => !isOwner(coordinates) || localShape(coordinates).includes(0);
+  const holdsNothing = (coordinates) => localShape(coordinates).includes(0);
   const shardOf = (coordinates) =>
     layout.cuts.reduce((shard, cut) => shard * cut.parts.length + partOf(cut, coordinates), 0);
   // The golden angle keeps neighbouring shards apart in hue.
@@ -164,7 +161,7 @@ const tensorView = (() => {
   function describeDim(dim, coordinates) {
     const factors = [];
     let done = 1;
-    for (const cut of cutsOf(dim).sort((a, b) => a.outer - b.outer)) {
+    for (const cut of cutsOf(dim).sort((a, b) => a.outer - b.outer || a.size - b.size)) {
       const [offset, length] = cut.parts[partOf(cut, coordinates)];
       factors.push({ size: cut.outer / done, offset: 0, length: cut.outer / done });
       factors.push({ size: cut.size, offset, length });
@@ -199,8 +196,9 @@ const tensorView = (() => {
   function describeAxis({ name, size }, axis) {
     const cut = layout.cuts.find(({ axes }) => axes.includes(axis));
     const reduction = /^P\((\w+)\)/.exec(entryOf(axis))?.[1];
+    const owner = /^O\((\d+)/.exec(entryOf(axis))?.[1];
     let words = "replicates it";
-    if (ownerOn(axis)) words = `keeps it all at coordinate ${ownerOn(axis)}`;
+    if (owner) words = `keeps it at coordinate ${owner} alone`;
     else if (reduction) words = `holds partial results, whose ${reduction} is the tensor`;
     else if (cut) {
       const uneven = cut.parts.some(([, length]) => length !== cut.parts[0][1]);
@@ -243,7 +241,7 @@ const tensorView = (() => {
   };
   tensorPicture.onclick = ({ offsetX, offsetY }) => {
     const [width, height] = plotSize(tensorPicture), [rowDim, columnDim] = drawnDims();
-    const holder = coordinatesOf(rank).map((c, axis) => Number(ownerOn(axis) ?? c));
+    const holder = coordinatesOf(rank);
     moveToIndex(holder, rowDim, indexAt(rowDim, (offsetY - TOP) / height));
     moveToIndex(holder, columnDim, indexAt(columnDim, (offsetX - LEFT) / width));
     chooseRank(rankOf(holder));
