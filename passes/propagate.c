@@ -6,6 +6,7 @@
 #include "passes/function.h"
 #include "passes/passes.h"
 #include "passes/pins.h"
+#include "passes/prepare.h"
 
 static bool has(MlirOperation op, const char *attribute) {
   return !mlirAttributeIsNull(as_op_get(op, attribute));
@@ -46,6 +47,7 @@ static AsPlanOptions read_options(const AsPass *pass) {
       .time_limit_seconds = as_attribute_real(as_op_get(pass->module, AS_SETTING_TIME_LIMIT), 0),
       .random = has(pass->module, AS_SETTING_RANDOM_PLAN),
       .seed = (uint64_t)as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANDOM_PLAN), 0),
+      .wants_baselines = true,
       .progress = pass->host->progress,
       .progress_context = pass->host->progress_context,
   };
@@ -117,6 +119,19 @@ static void write_slots(const Writer *w, AsSide side, const int *copies) {
   as_function_set(function->op, side, AS_ATTR_PLACEMENT, placements);
 }
 
+static void write_baseline(AsPass *pass, MlirOperation function, const char *name,
+                           AsBaseline baseline) {
+  MlirContext context = pass->context;
+  MlirNamedAttribute fields[] = {
+      as_named(context, "cost_seconds", as_real_attribute(context, baseline.cost_seconds)),
+      as_named(context, "peak_bytes", as_integer_attribute(context, baseline.peak_bytes)),
+      as_named(context, "fits",
+               mlirBoolAttrGet(context, baseline.peak_bytes <= pass->limit_bytes))};
+  as_op_set(function, name,
+            baseline.peak_bytes ? mlirDictionaryAttrGet(context, AS_COUNT(fields), fields)
+                                : AS_NO_ATTRIBUTE);
+}
+
 static void write_plan(AsPass *pass, const AsFunction *function, const AsPlan *plan) {
   const AsGraph *graph = &function->graph;
   Writer w = {function, plan, as_function_begin_body(function, pass, NULL),
@@ -139,6 +154,8 @@ static void write_plan(AsPass *pass, const AsFunction *function, const AsPlan *p
   write_slots(&w, AS_RESULT, plan->outputs);
   as_op_set(function->op, AS_ATTR_COST, as_real_attribute(pass->context, plan->cost_seconds));
   as_op_set(function->op, AS_ATTR_BOUND, as_real_attribute(pass->context, plan->bound_seconds));
+  write_baseline(pass, function->op, AS_ATTR_DATA_PARALLEL, plan->baselines[AS_DATA_PARALLEL]);
+  write_baseline(pass, function->op, AS_ATTR_FSDP, plan->baselines[AS_FSDP]);
 }
 
 static bool report_conflict(AsPass *pass, const AsFunction *function, const AsPlan *plan) {

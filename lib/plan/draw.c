@@ -1,6 +1,6 @@
 // Random legal plans, for testing.
 
-#include "lib/plan/realize.h"
+#include "lib/plan/space.h"
 #include "lib/support/random.h"
 
 int64_t as_edge_cost(const AsProblemEdge *edge, const int32_t *choice) {
@@ -64,16 +64,7 @@ AsSolution as_problem_draw(const AsProblem *problem, uint64_t seed, AsArena *are
       solution.choice = make_legal(problem, solution.choice, arena);
       break;
     }
-  for (int e = 0; e < problem->edge_count; e++)
-    solution.cost += as_edge_cost(&problem->edges[e], solution.choice);
-  // With no search, the only bound at hand is that each node costs at least its cheapest.
-  for (int n = 0; n < problem->node_count; n++) {
-    const AsProblemNode *node = &problem->nodes[n];
-    int64_t least = AS_FORBIDDEN;
-    for (int s = 0; s < node->strategy_count; s++)
-      least = AS_MIN(least, node->costs[s]);
-    solution.cost += node->costs[solution.choice[n]];
-    solution.bound += least;
-  }
+  solution.cost = as_problem_cost(problem, solution.choice);
+  solution.bound = as_problem_floor(problem);
   return solution;
 }
