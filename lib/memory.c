@@ -1,5 +1,7 @@
 #include "lib/memory.h"
 
+#include "lib/holdings.h"
+
 #include <limits.h>
 
 const char *const as_memory_kind_names[AS_MEMORY_KIND_COUNT] = {
@@ -38,6 +40,45 @@ void as_trace_add_output(AsTrace *trace, int buffer, bool is_gradient) {
   AsBuffer *kept = &trace->buffers.items[keep(trace, buffer)];
   if (is_gradient && kept->kind != AS_MEMORY_PARAMETERS)
     kept->kind = AS_MEMORY_GRADIENTS;
+}
+
+void as_trace_own(AsTrace *trace, int buffer, const AsPlacement *placement) {
+  if (!as_placement_owned_axes(placement))
+    return;
+  AsBuffer *owned = &trace->buffers.items[buffer];
+  owned->owners = placement;
+  if (buffer > 0 && owned[-1].kind == AS_MEMORY_OPTIMIZER) // as `as_trace_add_argument` lays them
+    owned[-1].owners = placement;
+}
+
+void as_trace_settle_owners(AsTrace *trace) {
+  AS_LIST(AsHolding) holdings = {0};
+  for (int i = 0; i < trace->buffers.count; i++) {
+    const AsBuffer *buffer = &trace->buffers.items[i];
+    if (buffer->owners)
+      *AS_PUSH(trace->arena, &holdings) = (AsHolding){buffer->owners, buffer->bytes};
+  }
+  if (holdings.count == 0)
+    return;
+  as_holdings_find_fullest(holdings.items, holdings.count);
+  for (int i = 0, next = 0; next < holdings.count; i++) {
+    AsBuffer *buffer = &trace->buffers.items[i];
+    if (!buffer->owners)
+      continue;
+    buffer->first_step = 0;
+    if (!holdings.items[next++].on_fullest)
+      buffer->bytes = 0;
+  }
+}
+
+int64_t as_trace_fixed_bytes(const AsTrace *trace) {
+  int64_t bytes = 0;
+  for (int i = 0; i < trace->buffers.count; i++) {
+    const AsBuffer *buffer = &trace->buffers.items[i];
+    if (buffer->owners || buffer->kind == AS_MEMORY_OPTIMIZER)
+      bytes += buffer->bytes;
+  }
+  return bytes;
 }
 
 // `kinds` is a set, with bit i for kind i.

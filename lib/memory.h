@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "lib/placement.h"
 #include "lib/support/arena.h"
 
 #include <stdbool.h>
@@ -23,6 +24,7 @@ typedef struct {
   int64_t bytes;
   AsMemoryKind kind;
   int first_step, last_step;
+  const AsPlacement *owners; // see `as_trace_own`
 } AsBuffer;
 
 // Zeroed but for the arena, it is at step 0.
@@ -41,6 +43,15 @@ int as_trace_allocate_resharded(AsTrace *trace, int64_t bytes, int source);
 // as parameters, and its inputs as activations.
 int as_trace_add_argument(AsTrace *trace, int64_t bytes, bool is_state, int64_t optimizer_bytes);
 void as_trace_add_output(AsTrace *trace, int buffer, bool is_gradient);
+
+// Gives the placement of an argument's or an output's buffer. If it has owners, only they hold the
+// buffer, and an argument's optimizer state. The placement must outlive the trace.
+void as_trace_own(AsTrace *trace, int buffer, const AsPlacement *placement);
+// Call once, after the last step. Of the buffers with owners, those of the rank that has the most
+// then count for the whole run, and the others not at all: no rank holds more than that.
+void as_trace_settle_owners(AsTrace *trace);
+// The bytes that no order of the steps could change: optimizer state, and what owners hold.
+int64_t as_trace_fixed_bytes(const AsTrace *trace);
 
 // The bytes in use at each step, from 0 through the current one.
 int64_t *as_trace_profile(const AsTrace *trace);

@@ -4,8 +4,8 @@
 // and its links are free, and the stream stands still at its wait until it ends. There are two
 // queues: one for groups within a node, and one for groups that cross the network.
 //
-// Memory: a value is freed after its last use, and a view keeps its base alive. Chunks never grow
-// along an axis, so rank 0 is the fullest.
+// Memory: a value is freed after its last use, and a view keeps its base alive. Each value counts
+// with its largest shard, and lib/memory.h says what counts of the tensors that have owners.
 
 #include "passes/figures.h"
 
@@ -230,6 +230,11 @@ static bool compute(AsFigures *figures, AsPass *pass, MlirOperation function, bo
   for (int i = 0; i < listing->signature.counts[AS_RESULT]; i++)
     as_trace_add_output(&r.trace, buffer_of(&r, listing->results[i]),
                         listing->signature.slots[AS_RESULT][i].role == AS_GRADIENT);
+  for (int value = 0; value < listing->value_count; value++)
+    if (listing->values[value].owners)
+      as_trace_own(&r.trace, r.buffers[value], listing->values[value].owners);
+  as_trace_settle_owners(&r.trace);
+  figures->fixed_bytes = as_trace_fixed_bytes(&r.trace);
   figures->memory = as_trace_peak(&r.trace);
   if (with_timeline) {
     find_served_ops(&r);

@@ -42,6 +42,7 @@ typedef struct {
   double compute_seconds, step_seconds;
   double exposed_seconds; // for which compute stands still, waiting for collectives
   AsMemoryUse memory;     // of the fullest rank
+  int64_t fixed_bytes;    // the part of the peak that no order could change
   AsTimeline timeline;    // empty unless asked for
 } AsFigures;
 

@@ -34,9 +34,11 @@ static bool link_members(Reader *r, int first) {
   for (; end < r->listing->op_count && r->numbers[end] == r->numbers[first]; end++) {
     if (as_listed_bucket_key(&ops[end]) != as_listed_bucket_key(&ops[first]))
       return reject(r, ops[end].op,
-                    "the collectives of a bucket must agree in kind, axes, reduction and dtype");
-    if (ops[end].step->kind == AS_ALL_TO_ALL)
-      return reject(r, ops[end].op, "an all_to_all cannot share a bucket");
+                    "the collectives of a bucket must agree in kind and axes, and reductions also "
+                    "in operator and dtype");
+    if (as_listed_travels_alone(&ops[first]) || as_listed_travels_alone(&ops[end]))
+      return reject(r, ops[end].op,
+                    "an all_to_all, or a tensor with an owner, cannot share a bucket");
   }
   for (int i = first; i < end; i++) {
     ops[i].bucket_size = end - first;

@@ -14,6 +14,12 @@ static void charge(AsOrder *order, AsLifetime *charged, AsLifetime now) {
   *charged = now;
 }
 
+// What owners hold is already taken off the limit.
+static int64_t bytes_of(const AsOrder *order, int base) {
+  const AsListedValue *value = &order->listing->values[base];
+  return value->owners ? 0 : value->bytes;
+}
+
 static int wait_point(const AsOrder *order, int launch) {
   return order->times[as_order_wait_task(order, launch)].point;
 }
@@ -50,7 +56,7 @@ static void update_launch(AsOrder *order, int leader) {
     shared_last = last_use(order, listing->ops[bucket->members[i]].first_result, shared_last);
   for (int i = 0; i < launch->tensor_count; i++) {
     int member = bucket->members[i], value = listing->ops[member].first_result;
-    int64_t bytes = listing->values[value].bytes;
+    int64_t bytes = bytes_of(order, value);
     charge(order, &order->lifetimes[value],
            launch->late_results ? (AsLifetime){wait, last_use(order, value, wait), bytes}
                                 : (AsLifetime){start, shared_last, bytes});
@@ -71,7 +77,7 @@ static void update_value(AsOrder *order, int value) {
   }
   int made = base->producer == AS_NONE ? 0 : order->times[base->producer].point;
   charge(order, &order->lifetimes[value],
-         (AsLifetime){made, last_use(order, value, made), base->bytes});
+         (AsLifetime){made, last_use(order, value, made), bytes_of(order, value)});
 }
 
 void as_ledger_begin(AsOrder *order) {

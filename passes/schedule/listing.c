@@ -1,4 +1,4 @@
-// Reads the function in one walk. Chunks never grow along an axis, so sizes are those of rank 0.
+// Reads the function in one walk.
 
 #include "passes/schedule/listing.h"
 
@@ -108,11 +108,31 @@ static bool check_total_bytes(const AsListing *listing, AsPass *pass) {
                        "the values of this function add up to more than 1 EiB");
 }
 
+static const AsPlacement *find_owners(const AsLayouts *layouts, int layout) {
+  const AsPlacement *placement = &as_layouts_get(layouts, layout)->placement;
+  return as_placement_owned_axes(placement) ? placement : NULL;
+}
+
+static void note_owners(AsListing *listing, AsSide side) {
+  for (int i = 0; i < listing->signature.counts[side]; i++) {
+    const AsSlot *slot = &listing->signature.slots[side][i];
+    int base = side == AS_ARGUMENT ? i : listing->values[listing->results[i]].base;
+    if (!listing->values[base].owners)
+      listing->values[base].owners = find_owners(slot->layouts, slot->layout);
+  }
+}
+
+bool as_listed_travels_alone(const AsListedOp *op) {
+  return op->step->kind == AS_ALL_TO_ALL || find_owners(op->layouts, op->step->from) ||
+         find_owners(op->layouts, op->step->to);
+}
+
 int as_listed_bucket_key(const AsListedOp *op) {
   const AsStep *step = op->step;
   const AsPlacement *from = &as_layouts_get(op->layouts, step->from)->placement;
   int key = step->kind * AS_REDUCTION_COUNT + from->axes[__builtin_ctz(step->axes)].reduction;
-  return (key * AS_DTYPE_COUNT + (int)op->layouts->shape.dtype) << AS_MAX_AXES | (int)step->axes;
+  int dtype = step->kind == AS_ALL_GATHER ? 0 : (int)op->layouts->shape.dtype; // it moves bytes
+  return (key * AS_DTYPE_COUNT + dtype) << AS_MAX_AXES | (int)step->axes;
 }
 
 bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function) {
@@ -147,5 +167,7 @@ bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function) {
       return false;
   }
   listing->results = read_operands(&r, terminator);
+  note_owners(listing, AS_ARGUMENT);
+  note_owners(listing, AS_RESULT);
   return check_total_bytes(listing, pass) && as_buckets_read(listing, pass);
 }

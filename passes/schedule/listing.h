@@ -9,7 +9,9 @@ typedef struct {
   MlirValue value;
   int producer;  // an op, or AS_NONE for an argument
   int base;      // the value whose memory this is: itself, unless it is a view or was waited for
-  int64_t bytes; // of a base, on the fullest rank
+  int64_t bytes; // of a base, on the rank that has most of it
+  // Of a base that is an argument or a result, if its placement has owners; else NULL.
+  const AsPlacement *owners;
 } AsListedValue;
 
 typedef struct {
@@ -45,5 +47,7 @@ static inline bool as_listed_is_collective(const AsListedOp *op) {
   return op->step && op->step->kind < AS_COLLECTIVE_COUNT;
 }
 
-// Collectives can share a launch if these are equal.
+// Whether a collective cannot share a launch: an all-to-all, or one with an owner at either end.
+bool as_listed_travels_alone(const AsListedOp *op);
+// Other collectives can share a launch if these are equal.
 int as_listed_bucket_key(const AsListedOp *op);

@@ -250,6 +250,11 @@ bool as_order_move(AsOrder *order, const int *members, int count, int start_gap,
   return false;
 }
 
+void as_order_reserve(AsOrder *order, int64_t bytes) {
+  order->limit_bytes -= bytes;
+  as_profile_clip(&order->profile, order->limit_bytes);
+}
+
 AsIndices as_order_tasks(AsOrder *order) {
   order->moved.count = 0;
   for (int op = 0; op < order->listing->op_count; op++) {

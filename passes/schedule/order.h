@@ -59,7 +59,7 @@ typedef struct {
 } AsOrder;
 
 // The incoming order, with the forward pass first and each collective a blocking launch of its own.
-// It must fit in `limit_bytes`, which leaves out the optimizer's state.
+// It must fit in `limit_bytes`, which leaves out the figures' `fixed_bytes`.
 void as_order_init(AsOrder *order, const AsListing *listing, int64_t limit_bytes, AsArena *arena);
 
 static inline int as_order_wait_task(const AsOrder *order, int launch) {
@@ -84,6 +84,9 @@ int as_order_latest(AsOrder *order, int launch);
 // They are either one launch already, or a launch each; the array must outlive the order. Changes
 // nothing and returns false if the program's dependences or the limit do not allow it.
 bool as_order_move(AsOrder *order, const int *members, int count, int start_gap, int wait_gap);
+
+// Lowers the limit for later moves. Where the order is above it already, they may only not add.
+void as_order_reserve(AsOrder *order, int64_t bytes);
 
 // Every task, in the order to run them.
 AsIndices as_order_tasks(AsOrder *order);

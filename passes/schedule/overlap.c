@@ -1,6 +1,7 @@
 // Greedy, in order of worth, so that scarce memory goes where it gains most: the gathers of each
-// unit become one launch; gradient reductions become buckets and are waited for late; parameter
-// gathers are prefetched; and the other collectives take what slack there is around them.
+// unit become one launch, and so do its reduce-scatters; other gradient reductions become buckets
+// and are waited for late; parameter gathers are prefetched; and the other collectives take what
+// slack there is around them.
 //
 // A bucket that does not fit is halved, and a move that does not fit is shortened. Only a few
 // launches of a sort are ever in flight: links carry one at a time, so more would just hold memory.
@@ -11,6 +12,9 @@
 
 enum {
   DEFAULT_BUCKET_BYTES = 25 << 20,
+  // Overlap leaves this part of the limit to what no one can predict, such as a kernel's workspace.
+  RESERVE_DIVISOR = 16,
+  MOST_RESERVE_BYTES = 256 << 20,
   // How many launches may be in flight.
   UNIT_DEPTH = 1,
   TENSOR_DEPTH = 4,
@@ -44,7 +48,9 @@ static bool is_reduction(const Overlap *o, int op) {
 static const void *find_unit(const Overlap *o, int op) {
   const AsTraits *traits = &o->order->traits[op];
   int kind = o->listing->ops[op].step->kind;
-  if (kind == AS_ALL_GATHER && !traits->relayed)
+  if (as_listed_travels_alone(&o->listing->ops[op]))
+    return NULL;
+  if (kind == AS_ALL_GATHER)
     return unit_of(o, traits->state);
   return kind == AS_REDUCE_SCATTER ? unit_of(o, traits->gradient) : NULL;
 }
@@ -55,7 +61,7 @@ static Groups group_alike(Overlap *o, AsIndices ops, bool by_unit) {
   AsMap numbers = {0};
   for (int i = 0; i < ops.count; i++) {
     const AsListedOp *op = &o->listing->ops[ops.items[i]];
-    intptr_t key[] = {as_listed_bucket_key(op), op->backward,
+    intptr_t key[] = {as_listed_bucket_key(op), op->backward, o->order->traits[ops.items[i]].hops,
                       by_unit ? (intptr_t)find_unit(o, ops.items[i]) : 0};
     bool added;
     AsMapEntry *entry = as_map_insert(&numbers, o->arena, key, sizeof key, &added);
@@ -108,10 +114,25 @@ static void merge(Overlap *o, const int *members, int count) {
   }
 }
 
-static void merge_units(Overlap *o, AsIndices *ops) {
-  Groups units = group_alike(o, *ops, true);
-  for (int i = 0; i < units.count; i++)
-    merge(o, units.items[i].items, units.items[i].count);
+// Returns the first member of the first unit that had to be split, or AS_NONE.
+static int merge_units(Overlap *o, AsIndices ops) {
+  Groups units = group_alike(o, ops, true);
+  int split = AS_NONE;
+  for (int i = 0; i < units.count; i++) {
+    const int *members = units.items[i].items, count = units.items[i].count;
+    merge(o, members, count);
+    if (split == AS_NONE && o->order->buckets[members[0]].launch.tensor_count < count)
+      split = members[0];
+  }
+  return split;
+}
+
+static void warn_of_split(const Overlap *o, int gather, AsDiag *diag) {
+  MlirAttribute unit = {find_unit(o, gather)};
+  as_diag_warning(diag, as_op_place(o->listing->ops[gather].op, o->arena),
+                  "the memory limit leaves no room to gather the unit '%s' in one collective",
+                  mlirAttributeIsAString(unit) ? as_attribute_string(unit, o->arena) : "");
+  as_diag_hint(diag, "it is gathered in parts; tag smaller modules, or raise --memory-limit");
 }
 
 // By default, a gradient that takes longer to copy than to launch travels alone.
@@ -132,7 +153,7 @@ static void merge_buckets(Overlap *o, const AsIndices *ops) {
   for (int i = 0; i < ops->count && capacity > 0; i++) {
     int index = ops->items[i];
     const AsListedOp *op = &o->listing->ops[index];
-    if (!is_worth_packing(o, op))
+    if (as_listed_travels_alone(op) || !is_worth_packing(o, op))
       continue;
     if (bytes + op->step->bytes > capacity || as_order_earliest(o->order, index) > deadline) {
       merge(o, open.items, open.count);
@@ -194,9 +215,7 @@ static void arrange_reductions(Overlap *o, AsIndices ops, bool in_units) {
   Groups sorts = group_alike(o, ops, false);
   for (AsIndices *sort = sorts.items; sort && sort < sorts.items + sorts.count; sort++) {
     keep_launches(o, sort);
-    if (in_units)
-      merge_units(o, sort);
-    else
+    if (!in_units)
       merge_buckets(o, sort);
     keep_launches(o, sort);
     for (int i = 0; i < sort->count; i++)
@@ -254,7 +273,7 @@ static void sum_work(Overlap *o) {
   }
 }
 
-void as_overlap_arrange(AsOrder *order, int64_t bucket_bytes) {
+void as_overlap_arrange(AsOrder *order, int64_t bucket_bytes, AsPass *pass) {
   Overlap o = {order, order->listing, order->arena, bucket_bytes};
   sum_work(&o);
   AsIndices gathers = {0}, unit_gathers = {0}, reductions = {0}, unit_reductions = {0};
@@ -270,7 +289,11 @@ void as_overlap_arrange(AsOrder *order, int64_t bucket_bytes) {
       *AS_PUSH(o.arena, &unit_gathers) = op;
     *AS_PUSH(o.arena, list) = op;
   }
-  merge_units(&o, &unit_gathers);
+  int split = merge_units(&o, unit_gathers);
+  if (split != AS_NONE)
+    warn_of_split(&o, split, pass->diag);
+  merge_units(&o, unit_reductions);
+  as_order_reserve(order, AS_MIN(pass->limit_bytes / RESERVE_DIVISOR, MOST_RESERVE_BYTES));
   arrange_reductions(&o, unit_reductions, true);
   arrange_reductions(&o, reductions, false);
   prefetch(&o, gathers);

@@ -38,6 +38,22 @@ void as_profile_add(AsProfile *profile, int first, int last, int64_t bytes) {
   }
 }
 
+static void clip_node(AsProfile *profile, int node, int64_t ceiling) {
+  if (profile->peaks[node] <= ceiling)
+    return;
+  if (node >= profile->leaf_count) {
+    add_to_node(profile, node, ceiling - profile->peaks[node]);
+    return;
+  }
+  clip_node(profile, 2 * node, ceiling - profile->added[node]);
+  clip_node(profile, 2 * node + 1, ceiling - profile->added[node]);
+  update_node(profile, node);
+}
+
+void as_profile_clip(AsProfile *profile, int64_t ceiling) {
+  clip_node(profile, 1, ceiling);
+}
+
 int64_t as_profile_peak(const AsProfile *profile) {
   return profile->peaks[1];
 }

@@ -48,9 +48,8 @@ static bool schedule_function(AsPass *pass, MlirOperation function, int64_t buck
   if (figures.listing.scheduled)
     return true;
   AsOrder order;
-  as_order_init(&order, &figures.listing,
-                pass->limit_bytes - figures.memory.bytes[AS_MEMORY_OPTIMIZER], &pass->arena);
-  as_overlap_arrange(&order, bucket_bytes);
+  as_order_init(&order, &figures.listing, pass->limit_bytes - figures.fixed_bytes, &pass->arena);
+  as_overlap_arrange(&order, bucket_bytes, pass);
   as_buckets_write(&order, pass);
   return true;
 }

@@ -49,8 +49,8 @@ static void follow_state(const AsListing *listing, AsTraits *traits, int index) 
   if (state == AS_NONE || !(t->light || op->step))
     return;
   t->state = state;
-  t->relayed = producer != AS_NONE &&
-               (traits[producer].relayed || as_listed_is_collective(&listing->ops[producer]));
+  if (producer != AS_NONE)
+    t->hops = traits[producer].hops + as_listed_is_collective(&listing->ops[producer]);
 }
 
 enum { UNUSED = AS_NONE - 1 };

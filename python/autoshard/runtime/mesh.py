@@ -1,9 +1,10 @@
 """A mesh of ranks, and the collectives that change how a tensor is placed on it.
 
 A shape has one entry per dimension: its size, or a tuple of its factors. `S(d)` counts the
-flattened factors, so every rank holds a box of them, and a collective copies the intersections of
-boxes. Beside its operand and its result it holds at most one send and one receive buffer;
-passes/schedule/launch.c counts them, and must change with this file.
+flattened factors, and `O(k:d)` gives all of factor d to coordinate k. So every rank holds a box of
+factors, and a collective copies the intersections of boxes. Beside its operand and its result it
+holds at most one send and one receive buffer; passes/schedule/launch.c counts them, and must
+change with this file.
 """
 
 import functools
@@ -158,6 +159,17 @@ def _fill(flat: torch.Tensor, xs: Sequence[torch.Tensor], boxes: Sequence[_Box])
     return flat
 
 
+def _spell_in_bytes(member: Member) -> Member:
+    """Adds a last dimension, of each element's bytes."""
+    x, shape, source, target = member
+    spelt = _flatten(x).view(torch.uint8).view(*x.shape, x.itemsize)
+    return spelt, (*shape, x.itemsize), source, target
+
+
+def _join_bytes(spelt: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return _flatten(spelt).view(dtype).view(spelt.shape[:-1])
+
+
 def _as_reducible(x: torch.Tensor) -> torch.Tensor:
     """Neither gloo nor NCCL reduces int16."""
     return x.int() if x.dtype == torch.int16 else x
@@ -171,6 +183,10 @@ def _find_box(sizes: tuple[int, ...], at: Coordinates, shape: Shape, placement: 
             factor = int(entry[2:-1])
             chunk = -(-len(ranges[factor]) // parts)
             ranges[factor] = ranges[factor][part * chunk : (part + 1) * chunk]
+        elif entry.startswith("O("):
+            owner, factor = map(int, entry[2:-1].split(":"))
+            if part != owner:
+                ranges[factor] = ranges[factor][len(ranges[factor]) :]
         elif entry not in ("R", "P(sum)", "P(avg)", "P(max)", "P(min)"):
             raise ValueError(f"'{entry}' in '{placement}' is not a placement")
     return _Box(shape, ranges)
@@ -192,8 +208,9 @@ class Mesh:
     and the placements before and after. It returns a new contiguous tensor. Meshes that are given
     the same `groups` dict share their process groups.
 
-    The `_start` form of a collective takes the axes and then any number of members of one dtype,
-    which travel in one flat buffer. The results of a reduction are then views of one tensor.
+    The `_start` form of a collective takes the axes and then any number of members, which travel
+    in one flat buffer. Only those of an all-gather may differ in dtype. The results of a reduction
+    are views of one tensor.
     """
 
     def __init__(self, axes: Mapping[str, int], groups: GroupCache | None = None) -> None:
@@ -251,6 +268,10 @@ class Mesh:
         return self.all_to_all_start(axes, (x, shape, source, target)).wait()[0]
 
     def all_gather_start(self, axes: str, *members: Member) -> Pending:
+        dtypes = [member[0].dtype for member in members]
+        if len(set(dtypes)) > 1:
+            pending = self.all_gather_start(axes, *map(_spell_in_bytes, members))
+            return Pending(lambda: list(map(_join_bytes, pending.wait(), dtypes)))
         xs, shapes, sources, targets, boxes = self._check(members)
         transport = self._transport(axes, xs[0].is_cpu)
         bucket = self._bucket(axes, shapes, targets, sources)
@@ -319,8 +340,8 @@ class Mesh:
 
     def shard(self, whole: torch.Tensor, shape: Shape, placement: str) -> torch.Tensor:
         """Copies this rank's part of a tensor that every rank has, onto this rank's device."""
-        sharded, replicated = self._replicate(placement, "P"), self._replicate(placement, "PS")
-        local = self.slice(whole, self._axes(placement, "S"), shape, replicated, sharded)
+        sharded, replicated = self._replicate(placement, "P"), self._replicate(placement, "PSO")
+        local = self.slice(whole, self._axes(placement, "SO"), shape, replicated, sharded)
         if sharded != placement:
             local = self.partial(local, self._axes(placement, "P"), shape, sharded, placement)
         return local.to(self.device)
@@ -332,8 +353,8 @@ class Mesh:
             if entries[axis].startswith("P"):
                 source, entries[axis] = ",".join(entries), "R"
                 local = self.all_reduce(local, self._names[axis], shape, source, ",".join(entries))
-        if axes := self._axes(placement, "S"):
-            replicated = self._replicate(placement, "PS")
+        if axes := self._axes(placement, "SO"):
+            replicated = self._replicate(placement, "PSO")
             local = self.all_gather(local, axes, shape, ",".join(entries), replicated)
         return local
 
@@ -341,9 +362,9 @@ class Mesh:
     def _replicate(placement: str, kinds: str) -> str:
         return ",".join("R" if entry[0] in kinds else entry for entry in placement.split(","))
 
-    def _axes(self, placement: str, kind: str) -> str:
+    def _axes(self, placement: str, kinds: str) -> str:
         entries = zip(self._names, placement.split(","), strict=True)
-        return ",".join(name for name, entry in entries if entry[0] == kind)
+        return ",".join(name for name, entry in entries if entry[0] in kinds)
 
     def _indices(self, axes: str) -> tuple[int, ...]:
         return tuple(map(self._names.index, axes.split(",")))
@@ -366,7 +387,9 @@ class Mesh:
     ) -> _Bucket:
         peers = _find_peers(self._sizes, self._at, self._indices(axes))
         members = [
-            _Pieces(self._box(shape, here), [_find_box(self._sizes, p, shape, there) for p in peers])
+            _Pieces(
+                self._box(shape, here), [_find_box(self._sizes, p, shape, there) for p in peers]
+            )
             for shape, here, there in zip(shapes, mine, theirs, strict=True)
         ]
         return _Bucket(members)

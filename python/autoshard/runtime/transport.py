@@ -18,12 +18,17 @@ _REDUCE_OPS = {"sum": dist.ReduceOp.SUM, "max": dist.ReduceOp.MAX, "min": dist.R
 _COMBINERS = {"sum": torch.add, "max": torch.maximum, "min": torch.minimum}
 # Tags that a user's own sends are unlikely to have.
 _TAGS = range(1 << 29, 1 << 30)
-_CHUNK_BYTES = 1 << 20
 
 
 def _as_bytes(flat: torch.Tensor) -> torch.Tensor:
     """Backends know only some dtypes, and moving data needs none."""
     return flat.view(torch.uint8)
+
+
+def _split_in_chunks(flat: torch.Tensor) -> Sequence[torch.Tensor]:
+    """A chunk is small beside its tensor, since the compiler counts no memory for one."""
+    chunk_bytes = min(max(flat.nbytes // 8, 16 << 10), 1 << 20)
+    return flat.split(chunk_bytes // flat.itemsize)
 
 
 def _wait_for(*works: Any) -> Wait:
@@ -147,13 +152,15 @@ class GlooTransport(Transport):
         if not self._peers:
             result.copy_(own)
             return _wait_for()
-        combine, chunk = _COMBINERS[reduction], _CHUNK_BYTES // own.element_size()
+        combine = _COMBINERS[reduction]
         first = group.recv([result], self._peers[0], tag) if own.numel() else None
         sends = [
             group.send([part], peer, tag)
             for peer in self._peers
             if pieces[peer].numel()
-            for part in ([pieces[peer]] if peer == self._peers[-1] else pieces[peer].split(chunk))
+            for part in (
+                [pieces[peer]] if peer == self._peers[-1] else _split_in_chunks(pieces[peer])
+            )
         ]
 
         def wait() -> None:
@@ -162,8 +169,9 @@ class GlooTransport(Transport):
                 # Of two ranks, both take the operands in one order, and so get the same bits.
                 combine(*((own, result) if self.rank == 0 else (result, own)), out=result)
             if first is not None and self.size > 2:
-                scratch = own.new_empty(min(chunk, own.numel()))
-                for peer, total in itertools.product(self._peers[1:], result.split(chunk)):
+                chunks = _split_in_chunks(result)
+                scratch = torch.empty_like(chunks[0])
+                for peer, total in itertools.product(self._peers[1:], chunks):
                     term = scratch[: total.numel()]
                     group.recv([term], peer, tag).wait()
                     combine(total, term, out=total)
