@@ -2,6 +2,7 @@
 // identifiers or as quoted strings, so no text from a model can become code.
 
 #include "dialect/aten/op.h"
+#include "dialect/kernels.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -106,29 +107,6 @@ static bool write_value(Writer *w, MlirAttribute value) {
 }
 
 static bool write_function(Writer *w, const AsAtenRow *row) {
-  static const char *const kernels[] = {"embedding_rows",
-                                        "embedding_rows_backward",
-                                        "nll_loss_classes",
-                                        "nll_loss_classes_backward",
-                                        "line_sum",
-                                        "line_max",
-                                        "line_nans",
-                                        "spread_nans",
-                                        "line_exp_sum",
-                                        "log_softmax_part",
-                                        "log_softmax_part_backward",
-                                        "target_weight",
-                                        "divide_by_weight",
-                                        "cross_entropy_classes",
-                                        "line_square_sum",
-                                        "line_product_sum",
-                                        "batch_norm_part",
-                                        "batch_norm_part_backward",
-                                        "bags",
-                                        "bags_backward",
-                                        "bags_weights_backward",
-                                        "bags_max",
-                                        "bags_first_max"};
   AsText *text = w->s->text;
   const char *name = as_ref_copy(as_op_name(w->op), w->s->arena);
   if (row && row->kernel) {
@@ -138,7 +116,7 @@ static bool write_function(Writer *w, const AsAtenRow *row) {
   if (as_ref_starts(as_ref(name), AS_ATEN_LOCAL)) {
     name += strlen(AS_ATEN_LOCAL);
     as_text_put(text, name);
-    return is_one_of(as_ref(name), kernels, AS_COUNT(kernels));
+    return as_kernel_exists(name);
   }
   if (as_ref_starts(as_ref(name), AS_ATEN_DYNAMIC))
     name += strlen("torch.");
