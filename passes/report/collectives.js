@@ -41,13 +41,16 @@
     const worst = group.reduce((best, c) => (c[order] > best[order] ? c : best));
     const what = worst.tensor ? foldNames(group.map((c) => c.tensor.title)) : "activation";
     const others = worst.members > 1 ? ` and ${worst.members - 1} more` : "";
-    const note = (text) => element("div", { className: "note" }, text);
+    const note = (...parts) => element("div", { className: "note" }, ...parts);
+    // The end of a path is enough to recognise it, and the rest shows on hover.
+    const shortSource = worst.source.split("/").slice(-2).join("/");
+    const source = shortSource && element("span", { title: worst.source }, ` · ${shortSource}`);
     const link = (text, onclick) => element("button", { className: "link", onclick }, text);
     return element("tr", {},
       element("td", {}, swatch(worst.kind), `${worst.kind} on ${worst.axes}`,
         note(`${what} [${worst.from.shape.join(", ")}]${others}`)),
       element("td", {}, span("name", foldNames(group.map((c) => moduleName(c.module)))),
-        note([worst.op, worst.backward ? "backward" : "forward", worst.source].filter(Boolean).join(" · "))),
+        note(`${worst.op}, ${worst.backward ? "backward" : "forward"}`, source)),
       numberCell("Launches", `${group.length}`),
       numberCell("Bytes", formatBytes(bytes)),
       numberCell("Time", formatSeconds(duration)),
@@ -65,7 +68,7 @@
     byId("collective-more").hidden = shown.length === rows.length;
     byId("collective-note").textContent = rows.length
       ? `These rows total ${sum(shown, (row) => row.group.length)} of ${plan.collectives.length} launches. ` +
-        "Exposed time is what compute spends waiting."
+        "Exposed time is what compute spends waiting, also while the links finish earlier launches."
       : "This plan needs no communication.";
   }
 

@@ -159,6 +159,10 @@ static void write_tensors(Writer *w) {
   as_text_put(w->text, "],\n");
 }
 
+static bool is_backward(const AsListedOp *op) {
+  return op->backward || !mlirAttributeIsNull(as_op_get(op->op, AS_ATTR_BACKWARD));
+}
+
 // Ops in a row that share a module and a pass are one span. Reshards between them leave a gap.
 static void write_compute(Writer *w) {
   const AsOpSpan *spans = w->figures->timeline.ops;
@@ -172,14 +176,14 @@ static void write_compute(Writer *w) {
     for (; next < w->listing->op_count; next++) {
       const AsListedOp *other = &w->listing->ops[spans[next].op];
       if (spans[next].end_seconds > spans[next].start_seconds &&
-          (other->step || other->is_wait || other->backward != op->backward ||
+          (other->step || other->is_wait || is_backward(other) != is_backward(op) ||
            w->modules[spans[next].op] != module))
         break;
     }
     double start = nanoseconds(spans[first].start_seconds);
     begin_row(w);
     as_text_print(w->text, "%.0f,%.0f,%d,%d]", start,
-                  nanoseconds(spans[next - 1].end_seconds) - start, module, op->backward);
+                  nanoseconds(spans[next - 1].end_seconds) - start, module, is_backward(op));
   }
   as_text_put(w->text, "],\n");
 }
@@ -219,6 +223,23 @@ static int tensor_of(const Writer *w, const AsListedOp *op) {
              : w->listing->signature.counts[AS_ARGUMENT] + result;
 }
 
+// The line that the op comes from, or else the name of its node in the archive.
+static const char *source_of(MlirOperation op, AsArena *arena) {
+  MlirLocation outer = mlirOperationGetLocation(op), inner = outer;
+  while (mlirLocationIsAName(inner))
+    inner = mlirLocationNameGetChildLoc(inner);
+  if (mlirLocationIsAFileLineColRange(inner))
+    return as_arena_format(
+        arena, "%s:%d",
+        as_ref_copy(mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(inner)), arena),
+        mlirLocationFileLineColRangeGetStartLine(inner));
+  const char *place = as_location_text(inner, arena);
+  if (place || !mlirLocationIsAName(outer))
+    return place;
+  return as_arena_format(arena, "node %s",
+                         as_ref_copy(mlirIdentifierStr(mlirLocationNameGetName(outer)), arena));
+}
+
 // A bucket is described by its first member.
 static void write_collective(Writer *w, const AsLaunch *launch, const AsLaunchSpan *span) {
   AsCatalog *catalog = &w->catalog;
@@ -230,12 +251,12 @@ static void write_collective(Writer *w, const AsLaunch *launch, const AsLaunchSp
   as_text_print(
       w->text, ",%d,%" PRId64 ",%d,%d,%d",
       as_catalog_string(catalog, as_axes_format(&w->pass->machine->mesh, launch->axes, w->arena)),
-      launch->bytes, launch->tensor_count, span->crosses_network, op->backward);
+      launch->bytes, launch->tensor_count, span->crosses_network, is_backward(&w->listing->ops[served]));
   as_text_print(w->text, ",%.0f,%.0f,%.0f", nanoseconds(span->start_seconds),
                 nanoseconds(launch->seconds), nanoseconds(span->exposed_seconds));
   as_text_print(w->text, ",%d,%d", w->modules[served],
                 as_catalog_string(catalog, as_ref_copy(as_op_name(cause), w->arena)));
-  as_text_print(w->text, ",%d,%d", as_catalog_string(catalog, as_op_place(cause, w->arena)),
+  as_text_print(w->text, ",%d,%d", as_catalog_string(catalog, source_of(cause, w->arena)),
                 tensor_of(w, op));
   as_text_print(w->text, ",%d", as_catalog_layout(catalog, op->layouts, op->step->from));
   as_text_print(w->text, ",%d]", as_catalog_layout(catalog, op->layouts, op->step->to));

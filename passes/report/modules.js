@@ -136,13 +136,14 @@ const moduleTree = (() => {
     byId("tree").replaceChildren(...rowsOf([top], openDepth(top)));
     const order = plan.axes.map(({ name }) => name).join();
     byId("tree-note").textContent = byId("tree").firstChild
-      ? `${counted(top.tensorCount, "tensor")}, placed on ${order}. Times are compute + exposed communication.`
+      ? `${counted(top.tensorCount, "tensor")}, placed on ${order}.`
       : "Nothing matches. In a search, * stands for any text.";
   }
 
-  // The page opens on the largest tensor that is sharded, or else the largest.
+  // The page opens on the largest of the parameters that are cut along the most dimensions.
   const allLeaves = (node) => [...node.leaves, ...[...node.children.values()].flatMap(allLeaves)];
-  const interest = ({ tensor: { layout } }) => layout.bytes * (layout.cuts.length ? 2 ** 60 : 1);
+  const interest = ({ tensor: { layout, role } }) =>
+    (role === "parameter" ? 100 : 0) + new Set(layout.cuts.map(({ dim }) => dim)).size + Math.log2(layout.bytes + 1) / 64;
   const leaves = allLeaves(root);
   byId("tensor").hidden = leaves.length === 0;
   if (leaves.length > 0) choose(leaves.reduce((best, leaf) => (interest(leaf) > interest(best) ? leaf : best)));

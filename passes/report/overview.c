@@ -60,8 +60,8 @@ static const char *name_strategy(MlirAttribute uses, AsArena *arena) {
     return words;
   if (gathered >= whole_share)
     return as_arena_format(arena, "%s, with FSDP", words);
-  return as_arena_format(arena, "%s (%s%.0f%% of parameters)", words,
-                         said ? "sharding " : "FSDP on ", 100 * gathered);
+  return as_arena_format(arena, "%s; %s%.0f%% of parameters", words,
+                         said ? "shards " : "FSDP on ", 100 * gathered);
 }
 
 static AsAxisOverview read_axis(AsPass *pass, const AsFigures *figures, int axis) {

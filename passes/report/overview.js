@@ -58,10 +58,11 @@
   byId("card-memory").append(
     peak, ...meter(memoryParts, Math.max(plan.limitBytes, plan.peakBytes), formatBytes));
 
-  const gap = Number((100 * Math.max(0, plan.costSeconds / plan.boundSeconds - 1)).toFixed(2));
+  const ratio = Math.max(1, plan.costSeconds / plan.boundSeconds);
+  const gap = ratio < 2 ? `${Number((100 * (ratio - 1)).toFixed(2))}% above` : `${Number(ratio.toPrecision(3))}×`;
   byId("card-search").hidden = plan.costSeconds === null;
   byId("card-search").append(
-    headline(formatSeconds(plan.costSeconds ?? 0), plan.boundSeconds > 0 && `${gap}% above the lower bound`),
+    headline(formatSeconds(plan.costSeconds ?? 0), plan.boundSeconds > 0 && `${gap} the lower bound`),
     facts(plan.baselines.map(describeBaseline)));
 
   const unsharded = plan.unshardedOps.map(([name, count]) => `${name} (${count})`).join(", ");

@@ -72,7 +72,7 @@ static void write_axes(Summary *s) {
     const AsAxisOverview *use = &s->overview.axes[axis];
     const char *line = as_arena_format(s->arena, "%-*s  %s", width, names[axis], use->strategy);
     const char *traffic =
-        as_arena_format(s->arena, "; %d collective%s, %s", use->launch_count,
+        as_arena_format(s->arena, " (%d collective%s, %s)", use->launch_count,
                         plural(use->launch_count), format_seconds(s, use->seconds));
     bool fits = strlen(line) + strlen(traffic) <= SCREEN_WIDTH - LABEL_WIDTH;
     write_line(s, "", "%s%s", line, use->launch_count && fits ? traffic : "");
@@ -117,9 +117,11 @@ static void write_memory(Summary *s) {
 
 static void write_search(Summary *s) {
   double cost = s->overview.cost_seconds, bound = s->overview.bound_seconds;
+  double ratio = fmax(1, cost / bound);
   if (isfinite(cost) && bound > 0)
-    write_line(s, "Search", "cost %s, %s%% above the lower bound of %s", format_seconds(s, cost),
-               format_number(s, 100 * fmax(0, cost / bound - 1)), format_seconds(s, bound));
+    write_line(s, "Search", "cost %s, %s%s the lower bound of %s", format_seconds(s, cost),
+               format_number(s, ratio < 2 ? 100 * (ratio - 1) : ratio), ratio < 2 ? "% above" : "x",
+               format_seconds(s, bound));
   else if (isfinite(cost))
     write_line(s, "Search", "cost %s", format_seconds(s, cost));
 

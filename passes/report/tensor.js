@@ -2,7 +2,7 @@
 // colours. catalog.c describes the cuts that this reads.
 const tensorView = (() => {
   const MAX_RANKS = 1 << 14; // that are drawn
-  const LEFT = 52, TOP = 18; // pixels for the labels
+  const LEFT = 52, TOP = 18, MAX_CELL = 56; // pixels, for the labels and for a rank
   const tensorPicture = byId("tensor-picture"), meshPicture = byId("mesh-picture");
   let sides = []; // one layout, or those before and after a collective
   let layout = null;
@@ -59,11 +59,14 @@ const tensorView = (() => {
 
   const indexAt = (dim, share) => Math.floor(clamp(share, 0, 1 - 1e-9) * (layout.shape[dim] ?? 1));
 
-  // Splits `pixels` along `dim` into runs that lie in one shard.
+  // Splits `pixels` along `dim` into runs that lie in one shard. However thin the chosen rank's
+  // shard is, it gets a pixel.
   function runsAlong(dim, pixels) {
-    const runs = [];
+    const runs = [], coordinates = coordinatesOf(rank);
+    const first = sum(cutsOf(dim), (cut) => cut.parts[partOf(cut, coordinates)][0] * innerOf(cut));
+    const firstPixel = holdsNothing(coordinates) ? -1 : Math.ceil((first / layout.shape[dim]) * (pixels - 1));
     for (let pixel = 0; pixel < pixels; pixel++) {
-      const index = indexAt(dim, (pixel + 0.5) / pixels);
+      const index = pixel === firstPixel ? first : indexAt(dim, (pixel + 0.5) / pixels);
       const holder = rankOf(moveToIndex(coordinatesOf(rank), dim, index));
       if (runs.at(-1)?.holder === holder) runs.at(-1).length++;
       else runs.push({ start: pixel, length: 1, index, holder });
@@ -130,7 +133,7 @@ const tensorView = (() => {
 
   function cellSize() {
     const [width, height] = plotSize(meshPicture);
-    return [Math.min(width / grid.columns, 64), Math.min(height / grid.rows, 64)];
+    return [Math.min(width / grid.columns, MAX_CELL), height / grid.rows];
   }
 
   function drawMesh() {
@@ -247,6 +250,7 @@ const tensorView = (() => {
     chooseRank(rankOf(holder));
     byId("rank").value = rank;
   };
+  meshPicture.style.maxHeight = `${TOP + grid.rows * MAX_CELL}px`;
   byId("rank").max = plan.rankCount - 1;
   byId("rank").oninput = ({ target }) => chooseRank(target.valueAsNumber);
   byId("tensor-sides").onchange = ({ target }) => chooseSide(Number(target.value));
