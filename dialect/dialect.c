@@ -17,6 +17,7 @@ bool as_dialect_load(MlirContext context) {
   mlirContextAppendDialectRegistry(context, registry);
   mlirDialectRegistryDestroy(registry);
   mlirContextGetOrLoadDialect(context, as_ref("func"));
+  mlirContextGetOrLoadDialect(context, as_ref("tensor")); // which loads arith
 
   MlirModule definition = mlirModuleCreateParse(context, as_ref(as_dialect_irdl));
   if (mlirModuleIsNull(definition))

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dialect/ir.h"
+#include "dialect/inputs.h"
 #include "lib/reshard.h"
 
 #define AS_PREFIX "autoshard."
@@ -37,7 +37,8 @@
 #define AS_ATTR_BUCKET "autoshard.bucket"
 #define AS_ATTR_NO_RULE "autoshard.no_rule"
 
-// Loads the dialect and `func`, and allows the unregistered ops of vocabularies.
+// Loads the dialect and those that local forms use, and allows the unregistered ops of
+// vocabularies.
 bool as_dialect_load(MlirContext context);
 
 // Reads a placement attribute. Errors name `subject`, at `location`.

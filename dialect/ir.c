@@ -30,6 +30,18 @@ bool as_op_is(MlirOperation op, const char *name) {
   return as_ref_is(as_op_name(op), name);
 }
 
+MlirOperation as_value_op(MlirValue value) {
+  return mlirValueIsAOpResult(value) ? mlirOpResultGetOwner(value) : (MlirOperation){NULL};
+}
+
+int as_value_use_count(MlirValue value, int most) {
+  int count = 0;
+  for (MlirOpOperand use = mlirValueGetFirstUse(value); count < most && !mlirOpOperandIsNull(use);
+       use = mlirOpOperandGetNextUse(use))
+    count++;
+  return count;
+}
+
 MlirBlock as_op_body(MlirOperation op) {
   return mlirRegionGetFirstBlock(mlirOperationGetRegion(op, 0));
 }
@@ -131,6 +143,10 @@ bool as_type_dtype(MlirType element, AsDtype *dtype) {
     *dtype = mlirTypeIsAF32(element) ? AS_F32 : AS_BF16;
     return true;
   }
+  if (mlirTypeIsAIndex(element)) {
+    *dtype = AS_I64;
+    return true;
+  }
   TypeName name = {0};
   mlirTypePrint(element, append_to_name, &name);
   for (int each = 0; each < AS_DTYPE_COUNT; each++)
@@ -141,9 +157,23 @@ bool as_type_dtype(MlirType element, AsDtype *dtype) {
   return false;
 }
 
+bool as_type_is_scalar(MlirType type) {
+  return mlirTypeIsAInteger(type) || mlirTypeIsAIndex(type) || mlirTypeIsAFloat(type) ||
+         mlirTypeIsAComplex(type);
+}
+
+const char *as_type_text(MlirType type, AsArena *arena) {
+  AsText text = {0};
+  mlirTypePrint(type, as_ref_append, &text);
+  const char *copy = as_arena_string(arena, text.data, text.length);
+  as_text_release(&text);
+  return copy;
+}
+
 bool as_type_shape(MlirType type, AsShape *shape) {
   *shape = (AsShape){0};
   if (!mlirTypeIsARankedTensor(type) || mlirShapedTypeGetRank(type) > AS_MAX_DIMS ||
+      !mlirAttributeIsNull(mlirRankedTensorTypeGetEncoding(type)) ||
       !as_type_dtype(mlirShapedTypeGetElementType(type), &shape->dtype))
     return false;
   shape->rank = (int)mlirShapedTypeGetRank(type);
@@ -168,7 +198,16 @@ MlirType as_type_resized(MlirType like, const AsShape *shape) {
 static const char *const side_names[] = {[AS_ARGUMENT] = "arg_attrs", [AS_RESULT] = "res_attrs"};
 
 bool as_op_is_function(MlirOperation op) {
-  return as_op_is(op, "func.func") && !mlirBlockIsNull(as_op_body(op));
+  return as_op_is(op, "func.func") && !mlirBlockIsNull(as_op_body(op)) &&
+         mlirAttributeIsNull(as_op_get(op, AS_ATTR_CALLEE));
+}
+
+bool as_function_is_straight(MlirOperation function) {
+  MlirBlock body = as_op_body(function);
+  if (mlirBlockIsNull(body) || !mlirBlockIsNull(mlirBlockGetNextInRegion(body)))
+    return false;
+  MlirOperation terminator = mlirBlockGetTerminator(body);
+  return !mlirOperationIsNull(terminator) && as_op_is(terminator, "func.return");
 }
 
 MlirType as_function_type(MlirOperation function) {
@@ -237,6 +276,11 @@ void as_function_replace_body(MlirOperation function, MlirBlock body) {
   mlirRegionAppendOwnedBlock(mlirOperationGetRegion(function, 0), body);
 }
 
+AsBuilder as_builder_before(MlirOperation op, AsArena *arena) {
+  return (AsBuilder){mlirOperationGetContext(op), mlirOperationGetBlock(op),
+                     mlirOperationGetLocation(op), arena, op};
+}
+
 MlirNamedAttribute as_named(MlirContext context, const char *name, MlirAttribute attribute) {
   return mlirNamedAttributeGet(mlirIdentifierGet(context, as_ref(name)), attribute);
 }
@@ -252,14 +296,12 @@ MlirOperation as_builder_add(AsBuilder *builder, const char *name, int operand_c
   if (attribute_count)
     mlirOperationStateAddAttributes(&state, attribute_count, attributes);
   MlirOperation op = mlirOperationCreate(&state);
-  mlirBlockAppendOwnedOperation(builder->block, op);
+  mlirBlockInsertOwnedOperationBefore(builder->block, builder->before, op);
   return op;
 }
 
-MlirOperation as_builder_clone(AsBuilder *builder, MlirOperation op, const MlirValue *operands) {
-  MlirOperation copy = mlirOperationClone(op);
-  for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++)
-    mlirOperationSetOperand(copy, i, operands[i]);
-  mlirBlockAppendOwnedOperation(builder->block, copy);
-  return copy;
+MlirValue as_builder_value(AsBuilder *builder, const char *name, int operand_count,
+                           const MlirValue *operands, MlirType type) {
+  return mlirOperationGetResult(
+      as_builder_add(builder, name, operand_count, operands, 1, &type, 0, NULL), 0);
 }

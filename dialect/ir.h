@@ -26,6 +26,9 @@ void as_ref_append(MlirStringRef ref, void *text);
 
 MlirStringRef as_op_name(MlirOperation op);
 bool as_op_is(MlirOperation op, const char *name);
+// The op that a value is a result of, or null.
+MlirOperation as_value_op(MlirValue value);
+int as_value_use_count(MlirValue value, int most); // stops counting at `most`
 // The first block of the op's first region.
 MlirBlock as_op_body(MlirOperation op);
 MlirAttribute as_op_get(MlirOperation op, const char *name);
@@ -48,13 +51,20 @@ int as_attribute_count(MlirAttribute array);
 // Fails unless the type is a ranked tensor of static shape and known element type, within the
 // stated limits.
 bool as_type_shape(MlirType type, AsShape *shape);
-bool as_type_dtype(MlirType element, AsDtype *dtype);
+bool as_type_dtype(MlirType element, AsDtype *dtype); // `index` counts as i64
+bool as_type_is_scalar(MlirType type);                // an integer, index, float or complex
+const char *as_type_text(MlirType type, AsArena *arena);
 // A tensor type with the element type of `like`. Negative sizes are dynamic.
 MlirType as_type_resized(MlirType like, const AsShape *shape);
 
 typedef enum { AS_ARGUMENT, AS_RESULT } AsSide;
 
-bool as_op_is_function(MlirOperation op); // a func.func with a body
+// On a function that others call. It is no model, so the passes leave it alone.
+#define AS_ATTR_CALLEE "autoshard.callee"
+
+bool as_op_is_function(MlirOperation op); // a func.func with a body, and no callee
+// Whether the body is one block that ends in a return.
+bool as_function_is_straight(MlirOperation function);
 MlirType as_function_type(MlirOperation function);
 int as_function_count(MlirOperation function, AsSide side);
 MlirAttribute as_function_get(MlirOperation function, AsSide side, int index, const char *name);
@@ -64,17 +74,22 @@ void as_function_set(MlirOperation function, AsSide side, const char *name,
 // Makes `body`, which ends in a return, the function's only block, and updates its type.
 void as_function_replace_body(MlirOperation function, MlirBlock body);
 
-// Appends ops to a block.
+// Adds ops to a block.
 typedef struct {
   MlirContext context;
   MlirBlock block;
   MlirLocation location;
   AsArena *arena;
+  MlirOperation before; // null for the end of the block
 } AsBuilder;
+
+// A builder of ops just before `op`, with its location.
+AsBuilder as_builder_before(MlirOperation op, AsArena *arena);
 
 MlirNamedAttribute as_named(MlirContext context, const char *name, MlirAttribute attribute);
 MlirOperation as_builder_add(AsBuilder *builder, const char *name, int operand_count,
                              const MlirValue *operands, int result_count, const MlirType *types,
                              int attribute_count, const MlirNamedAttribute *attributes);
-// Appends a copy of `op` that takes other operands.
-MlirOperation as_builder_clone(AsBuilder *builder, MlirOperation op, const MlirValue *operands);
+// Adds an op with no attributes, and returns its one result.
+MlirValue as_builder_value(AsBuilder *builder, const char *name, int operand_count,
+                           const MlirValue *operands, MlirType type);

@@ -101,6 +101,17 @@ AsExtent as_local_factor_size(AsLocal *local, int factor) {
                                     .size};
 }
 
+AsExtent as_local_factor_offset(AsLocal *local, int factor) {
+  AsRankProgram *program = local->program;
+  const AsPlacement *splits = &local->strategy.splits;
+  int64_t size = local->strategy.rule->factors[factor].size;
+  if (!program->coordinates && as_placement_dim_axes(splits, factor))
+    return find_extent(program, true, splits, factor, size);
+  return (AsExtent){.constant = as_placement_range(splits, &program->machine->mesh, factor, size,
+                                                   program->coordinates)
+                                    .offset};
+}
+
 AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims) {
   AsAxes axes = 0;
   for (int dim = 0; dim < as_rule_shape(local->strategy.rule, tensor)->rank; dim++)
@@ -118,6 +129,17 @@ MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, int s
                             as_layouts_number(layouts, &local->placements[tensor]));
 }
 
+MlirOperation as_local_clone(AsLocal *local) {
+  MlirOperation op = as_builder_clone(&local->program->builder, local->op, local->operands);
+  as_op_set(op, AS_ATTR_PLACEMENT, AS_NO_ATTRIBUTE);
+  for (int i = 0; i < local->strategy.rule->result_count; i++) {
+    local->results[i] = mlirOperationGetResult(op, i);
+    mlirValueSetType(local->results[i], local->result_types[i]);
+  }
+  as_local_describe(local, op, local->strategy.rule->operand_count);
+  return op;
+}
+
 void as_local_describe(const AsLocal *local, MlirOperation op, int first) {
   const AsBuilder *builder = &local->program->builder;
   const AsRule *rule = local->strategy.rule;
@@ -133,9 +155,12 @@ void as_local_describe(const AsLocal *local, MlirOperation op, int first) {
                                                       &local->program->machine->mesh,
                                                       as_rule_shape(rule, first + i), NULL);
     bytes[i] = as_shape_bytes(&largest);
-    in_types &= as_type_shape(mlirValueGetType(mlirOperationGetResult(op, i)), &typed) &&
-                as_shape_bytes(&typed) == bytes[i];
+    MlirType type = mlirValueGetType(mlirOperationGetResult(op, i));
+    in_types &= !mlirTypeIsAShaped(type) ||
+                (as_type_shape(type, &typed) && as_shape_bytes(&typed) == bytes[i]);
   }
-  if (!in_types)
+  // Whoever made a value of unknown size may have given a bound.
+  if (!in_types && (as_placement_axes(&local->strategy.splits, AS_SHARD) ||
+                    mlirAttributeIsNull(as_op_get(op, AS_ATTR_LARGEST))))
     as_op_set(op, AS_ATTR_LARGEST, mlirDenseI64ArrayGet(builder->context, count, bytes));
 }

@@ -32,7 +32,7 @@ typedef struct {
   MlirOperation op; // of the whole program
   AsStrategy strategy;
   const AsPlacement *placements; // of each tensor of the rule
-  const MlirValue *operands;     // local
+  const MlirValue *operands;     // local: every input, captured ones too
   const MlirType *result_types;  // local
   MlirValue *results;            // for the vocabulary to fill in
 } AsLocal;
@@ -43,9 +43,12 @@ bool as_local_may_be_empty(const AsLocal *local, int tensor, int dim);
 AsExtent as_local_size(AsLocal *local, int tensor, int dim);
 AsExtent as_local_offset(AsLocal *local, int tensor, int dim);
 AsExtent as_local_factor_size(AsLocal *local, int factor);
+AsExtent as_local_factor_offset(AsLocal *local, int factor);
 // The axes that split any of `dims`, a set with bit i for dimension i.
 AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims);
 // Sums a local `value` of `tensor` over the axes that split dimension `dim` of tensor `split`.
 MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, int split, int dim);
+// Appends a copy of the op on local inputs and types, and makes its results the op's.
+MlirOperation as_local_clone(AsLocal *local);
 // Notes on an op of the local form that its results have the sizes of the rule's, from `first` on.
 void as_local_describe(const AsLocal *local, MlirOperation op, int first);

@@ -26,7 +26,16 @@ typedef struct {
   void (*localize)(AsLocal *local);
   // Writes an op of the per-rank program, without indentation or line end. NULL if it cannot.
   bool (*write_python)(MlirOperation op, AsPythonStatement *statement);
+  // Rewrites a module into the form that shards best. It changes no result, and a second run
+  // changes nothing. May be NULL.
+  bool (*prepare)(MlirOperation module, AsDiag *diag);
+  // Its ops may have scalars among their inputs and results, which a rule sees as 0-D tensors.
+  bool takes_scalars;
+  // A rule may depend on the ops that make the inputs, so ops that look alike may differ.
+  bool looks_around;
 } AsVocabulary;
 
 // Returns NULL if no vocabulary has the op.
 const AsVocabulary *as_vocabulary_find(MlirOperation op);
+// Lets each vocabulary prepare the module.
+bool as_vocabularies_prepare(MlirOperation module, AsDiag *diag);

@@ -1,18 +1,19 @@
 #include "passes/function.h"
 
-// What ops with the same name, arguments and types have in common.
+#include "passes/kinds.h"
+
 typedef struct {
-  const AsRule *rule;
-  const AsVocabulary *vocabulary;
-} Kind;
+  AsLayouts *layouts;
+  bool opaque;
+} TypeInfo;
 
 typedef struct {
   AsPass *pass;
   AsArena *arena;
   AsFunction *function;
   AsMap numbers; // of values
-  AsMap kinds, types, scopes;
-  AS_LIST(const void *) key;
+  AsMap types, scopes;
+  AsKinds kinds;
 } Reader;
 
 static bool add_value(Reader *r, MlirValue value, int op) {
@@ -20,13 +21,17 @@ static bool add_value(Reader *r, MlirValue value, int op) {
   MlirType type = mlirValueGetType(value);
   AsMapEntry *known =
       as_map_insert(&r->types, r->arena, (const void *)&type.ptr, sizeof type, NULL);
-  AsLayouts *layouts = known->pointer;
-  if (!layouts && !as_pass_read_type(r->pass, type, mlirValueGetLocation(value), &layouts))
-    return false;
-  known->pointer = layouts;
+  TypeInfo *info = known->pointer;
+  if (!info) {
+    info = known->pointer = AS_NEW(r->arena, TypeInfo, 1);
+    if (!as_pass_read_type(r->pass, type, mlirValueGetLocation(value), &info->layouts,
+                           &info->opaque))
+      return false;
+  }
   int number = graph->value_count++;
-  graph->values[number] = (AsValue){layouts, op, AS_NONE};
+  graph->values[number] = (AsValue){info->layouts, op, info->opaque ? 0 : AS_NONE};
   r->function->values[number] = value;
+  r->function->opaque[number] = info->opaque;
   as_map_insert(&r->numbers, r->arena, (const void *)&value.ptr, sizeof value, NULL)->integer =
       number;
   return true;
@@ -36,58 +41,6 @@ static bool add_value(Reader *r, MlirValue value, int op) {
 static int number_of(const Reader *r, MlirValue value) {
   AsMapEntry *entry = as_map_find(&r->numbers, (const void *)&value.ptr, sizeof value);
   return entry ? (int)entry->integer : AS_NONE;
-}
-
-static AsRule *create_rule(Reader *r, MlirOperation source, const AsOp *op) {
-  int operand_count = (int)mlirOperationGetNumOperands(source);
-  AsRule *rule = as_rule_create(operand_count, (int)mlirOperationGetNumResults(source), r->arena);
-  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
-    int value =
-        tensor < operand_count ? op->operands[tensor] : op->first_result + tensor - operand_count;
-    rule->tensors[tensor].shape = r->function->graph.values[value].layouts->shape;
-  }
-  return rule;
-}
-
-static const Kind *describe(Reader *r, MlirOperation source, const AsOp *op) {
-  AsRule *rule = create_rule(r, source, op);
-  Kind *kind = AS_NEW(r->arena, Kind, 1);
-  *kind = (Kind){rule, as_vocabulary_find(source)};
-  if (as_op_is(source, AS_OP_RESHARD)) {
-    rule->effect = AS_REARRANGES;
-    rule->tensors[0].linear = true;
-    as_rule_reshape(rule);
-    return kind;
-  }
-  AsVerdict verdict =
-      kind->vocabulary ? kind->vocabulary->describe(source, rule, r->pass->diag) : AS_HAS_NO_RULE;
-  if (verdict == AS_HAS_NO_RULE)
-    *kind = (Kind){create_rule(r, source, op)};
-  return verdict == AS_CANNOT_RUN ? NULL : kind;
-}
-
-// Names, attributes and types are unique in their context, so their addresses make a key.
-static const Kind *find_kind(Reader *r, MlirOperation source, const AsOp *op) {
-  r->key.count = 0;
-  *AS_PUSH(r->arena, &r->key) = mlirOperationGetName(source).ptr;
-  *AS_PUSH(r->arena, &r->key) = mlirOperationGetNumRegions(source) ? source.ptr : NULL;
-  for (intptr_t i = 0; i < mlirOperationGetNumOperands(source); i++)
-    *AS_PUSH(r->arena, &r->key) = r->function->graph.values[op->operands[i]].layouts;
-  *AS_PUSH(r->arena, &r->key) = NULL;
-  for (intptr_t i = 0; i < mlirOperationGetNumResults(source); i++)
-    *AS_PUSH(r->arena, &r->key) = r->function->graph.values[op->first_result + i].layouts;
-  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(source); i++) {
-    MlirNamedAttribute attribute = mlirOperationGetAttribute(source, i);
-    if (as_ref_starts(mlirIdentifierStr(attribute.name), AS_PREFIX))
-      continue;
-    *AS_PUSH(r->arena, &r->key) = attribute.name.ptr;
-    *AS_PUSH(r->arena, &r->key) = attribute.attribute.ptr;
-  }
-  AsMapEntry *entry = as_map_insert(&r->kinds, r->arena, (const void *)r->key.items,
-                                    r->key.count * sizeof *r->key.items, NULL);
-  if (!entry->pointer)
-    entry->pointer = (void *)describe(r, source, op);
-  return entry->pointer;
 }
 
 // An op with one result has a placement, and one with several has a list of them.
@@ -105,6 +58,11 @@ static bool read_placements(Reader *r, MlirOperation source, const AsOp *op) {
     if (!as_dialect_read_layout(
             &value->pin, is_list ? mlirArrayAttrGetElement(attribute, i) : attribute,
             value->layouts, "the result", mlirOperationGetLocation(source), r->pass->diag))
+      return false;
+    if (r->function->opaque[op->first_result + i] &&
+        !as_pass_check_whole(r->pass, value->pin,
+                             mlirValueGetType(mlirOperationGetResult(source, i)),
+                             mlirOperationGetLocation(source)))
       return false;
   }
   return true;
@@ -137,37 +95,26 @@ static int number_scope(Reader *r, MlirAttribute scope) {
   return (int)entry->integer;
 }
 
-typedef struct {
-  const Reader *reader;
-  MlirOperation outer;
-  const char *fault;
-} Check;
-
-static MlirWalkResult check_nested(MlirOperation op, void *data) {
-  Check *check = data;
-  if (as_op_is(op, "func.call"))
-    check->fault = "calls a function; inline it first";
-  if (as_dialect_step_kind(op) >= 0)
-    check->fault = "belongs in a per-rank program";
-  for (intptr_t i = 0; op.ptr != check->outer.ptr && i < mlirOperationGetNumOperands(op); i++)
-    if (number_of(check->reader, mlirOperationGetOperand(op, i)) != AS_NONE)
-      check->fault = "has a region that uses a tensor from outside; pass it as an operand";
-  return check->fault ? MlirWalkResultInterrupt : MlirWalkResultAdvance;
+static MlirWalkResult find_step(MlirOperation op, void *found) {
+  *(bool *)found |= as_dialect_step_kind(op) >= 0;
+  return MlirWalkResultAdvance;
 }
 
 static bool read_op(Reader *r, MlirOperation source) {
   AsGraph *graph = &r->function->graph;
-  Check check = {r, source};
-  mlirOperationWalk(source, check_nested, &check, MlirWalkPreOrder);
-  int *operands = AS_NEW(r->arena, int, mlirOperationGetNumOperands(source));
-  for (intptr_t i = 0; i < mlirOperationGetNumOperands(source); i++) {
-    operands[i] = number_of(r, mlirOperationGetOperand(source, i));
+  bool has_step = false;
+  mlirOperationWalk(source, find_step, &has_step, MlirWalkPreOrder);
+  const char *fault = has_step ? "belongs in a per-rank program" : NULL;
+  AsValues inputs = as_op_inputs(source, r->arena);
+  int *operands = AS_NEW(r->arena, int, inputs.count);
+  for (int i = 0; i < inputs.count; i++) {
+    operands[i] = number_of(r, inputs.items[i]);
     if (operands[i] == AS_NONE)
-      check.fault = "uses a value that is not defined before it";
+      fault = "uses a value that is not defined before it";
   }
-  if (check.fault)
+  if (fault)
     return as_diag_error(r->pass->diag, as_op_place(source, r->arena), "'%s' %s",
-                         as_ref_copy(as_op_name(source), r->arena), check.fault);
+                         as_ref_copy(as_op_name(source), r->arena), fault);
 
   int index = graph->op_count++;
   AsOp *op = &graph->ops[index];
@@ -177,7 +124,7 @@ static bool read_op(Reader *r, MlirOperation source) {
   for (intptr_t i = 0; i < mlirOperationGetNumResults(source); i++)
     if (!add_value(r, mlirOperationGetResult(source, i), index))
       return false;
-  const Kind *kind = find_kind(r, source, op);
+  const AsKind *kind = as_kinds_find(&r->kinds, source, op, inputs.count);
   if (!kind)
     return false;
   op->rule = kind->rule;
@@ -206,6 +153,7 @@ static bool allocate_graph(Reader *r, MlirBlock body) {
   graph->values = AS_NEW(r->arena, AsValue, values);
   graph->ops = AS_NEW(r->arena, AsOp, ops);
   function->values = AS_NEW(r->arena, MlirValue, values);
+  function->opaque = AS_NEW(r->arena, bool, values);
   function->ops = AS_NEW(r->arena, AsSourceOp, ops);
   return true;
 }
@@ -225,7 +173,8 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
   *function = (AsFunction){op};
   Reader r = {pass, &pass->arena, function};
   MlirBlock body = as_op_body(op);
-  if (!as_signature_read(&function->signature, pass, op) || !allocate_graph(&r, body))
+  if (!as_kinds_begin(&r.kinds, pass, function) ||
+      !as_signature_read(&function->signature, pass, op) || !allocate_graph(&r, body))
     return false;
 
   AsGraph *graph = &function->graph;
@@ -233,7 +182,7 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
     const AsSlot *slot = &function->signature.slots[AS_ARGUMENT][i];
     if (!add_value(&r, mlirBlockGetArgument(body, i), AS_NONE))
       return false;
-    graph->values[i].pin = slot->layout;
+    graph->values[i].pin = slot->opaque ? 0 : slot->layout;
     graph->arguments[i] =
         (AsArgument){slot->role, slot->optimizers,
                      .scope = number_scope(&r, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_SCOPE))};
@@ -249,7 +198,7 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
   for (int i = 0; i < graph->output_count; i++) {
     const AsSlot *slot = &function->signature.slots[AS_RESULT][i];
     graph->outputs[i] = (AsOutput){number_of(&r, mlirOperationGetOperand(terminator, i)),
-                                   slot->role, slot->of, slot->layout};
+                                   slot->role, slot->of, slot->opaque ? 0 : slot->layout};
   }
   return check_total_bytes(&r);
 }

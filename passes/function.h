@@ -18,6 +18,7 @@ typedef struct {
   AsGraph graph;
   AsSourceOp *ops;   // by op of the graph
   MlirValue *values; // by value of the graph
+  bool *opaque;      // by value: see `as_pass_read_type`
 } AsFunction;
 
 // Reads a tag attribute, which may be null.

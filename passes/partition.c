@@ -7,6 +7,7 @@
 
 #include "passes/function.h"
 #include "passes/passes.h"
+#include "passes/report/census.h"
 
 #include <assert.h>
 #include <math.h>
@@ -25,6 +26,7 @@ typedef struct {
   AsFunction function;
   AsRankProgram program;
   MlirValue *values; // local, by value of the graph
+  AsCensus *census;
   AsMap choices, resharded;
 } Partition;
 
@@ -134,24 +136,24 @@ static void note_work(Partition *p, MlirOperation before, const AsWork *work) {
        op = mlirOperationGetNextInBlock(op))
     if (!as_ref_starts(as_op_name(op), AS_PREFIX) && count++ == 0)
       first = op;
-  if (work->kernel_seconds > 0)
+  if (count > 0 && work->kernel_seconds > 0)
     as_op_set(first, AS_ATTR_SECONDS, as_real_attribute(p->pass->context, work->kernel_seconds));
   if (count == 1 && work->form_bytes > 0)
     as_op_set(first, AS_ATTR_SCRATCH, as_integer_attribute(p->pass->context, work->form_bytes));
 }
 
-static void run_replicated(Partition *p, AsLocal *local) {
-  MlirOperation op = as_builder_clone(&p->program.builder, local->op, local->operands);
-  as_op_set(op, AS_ATTR_PLACEMENT, AS_NO_ATTRIBUTE);
-  as_op_set(op, AS_ATTR_NO_RULE, mlirUnitAttrGet(p->pass->context));
-  for (int i = 0; i < local->strategy.rule->result_count; i++)
-    local->results[i] = mlirOperationGetResult(op, i);
+static MlirType local_type(const Partition *p, int value, int layout) {
+  MlirType whole = mlirValueGetType(p->function.values[value]);
+  return p->function.opaque[value]
+             ? whole
+             : as_program_type(&p->program, whole, p->function.graph.values[value].layouts, layout);
 }
 
 static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source) {
   const AsValue *values = p->function.graph.values;
   const AsRule *rule = op->rule;
   const Choice *choice = choose(p, op);
+  as_census_count(p->census, op, choice->placements);
   MlirValue *operands = AS_NEW(p->arena, MlirValue, rule->operand_count);
   for (int i = 0; i < rule->operand_count; i++)
     operands[i] = value_in(p, op->operands[i], choice->layouts[i], op->backward);
@@ -161,18 +163,16 @@ static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source)
   const int *result_layouts = choice->layouts + rule->operand_count;
   MlirType *types = AS_NEW(p->arena, MlirType, rule->result_count);
   for (int i = 0, value = op->first_result; i < rule->result_count; i++, value++)
-    types[i] = as_program_type(&p->program, mlirValueGetType(p->function.values[value]),
-                               values[value].layouts, result_layouts[i]);
+    types[i] = local_type(p, value, result_layouts[i]);
 
   MlirValue *results = &p->values[op->first_result];
   AsLocal local = {&p->program, source->op, choice->strategy, choice->placements,
                    operands,    types,      results};
-  MlirOperation marker =
-      as_builder_add(&p->program.builder, "func.return", 0, NULL, 0, NULL, 0, NULL);
+  MlirOperation marker = as_builder_add(&p->program.builder, AS_OP_WAIT, 0, NULL, 0, NULL, 0, NULL);
   if (source->vocabulary)
     source->vocabulary->localize(&local);
   else
-    run_replicated(p, &local);
+    as_op_set(as_local_clone(&local), AS_ATTR_NO_RULE, mlirUnitAttrGet(p->pass->context));
   note_work(p, marker, &choice->work);
   mlirOperationDestroy(marker);
   for (int i = 0, value = op->first_result; i < rule->result_count; i++, value++)
@@ -199,23 +199,25 @@ static bool partition_function(AsPass *pass, MlirOperation function, const int *
   const AsGraph *graph = &p.function.graph;
   MlirType *types = AS_NEW(p.arena, MlirType, graph->argument_count);
   for (int i = 0; i < graph->argument_count; i++)
-    types[i] = as_program_type(&p.program, mlirValueGetType(p.function.values[i]),
-                               graph->values[i].layouts, graph->values[i].pin);
+    types[i] = local_type(&p, i, graph->values[i].pin);
   p.program.builder = as_function_begin_body(&p.function, pass, types);
   p.values = AS_NEW(p.arena, MlirValue, graph->value_count);
   for (int i = 0; i < graph->argument_count; i++)
     p.values[i] = mlirBlockGetArgument(p.program.builder.block, i);
 
+  p.census = as_census_create(graph, p.arena);
   for (int i = 0; i < graph->op_count; i++) {
     const AsOp *op = &graph->ops[i];
     const AsValue *result = &graph->values[op->first_result];
     p.program.builder.location = mlirOperationGetLocation(p.function.ops[i].op);
-    if (p.function.ops[i].is_reshard)
+    if (p.function.ops[i].is_reshard) {
+      as_census_count(p.census, op, NULL);
       p.values[op->first_result] =
           as_program_reshard(&p.program, p.values[op->operands[0]], result->layouts,
                              graph->values[op->operands[0]].pin, result->pin);
-    else
+    } else {
       partition_op(&p, op, &p.function.ops[i]);
+    }
   }
   MlirValue *results = AS_NEW(p.arena, MlirValue, graph->output_count);
   for (int i = 0; i < graph->output_count; i++)
@@ -225,6 +227,7 @@ static bool partition_function(AsPass *pass, MlirOperation function, const int *
   note_whole_types(&p, AS_ARGUMENT);
   note_whole_types(&p, AS_RESULT);
   as_function_end_body(&p.function, &p.program.builder, results);
+  as_census_write(p.census, function);
   as_op_set(function, AS_ATTR_PER_RANK, mlirUnitAttrGet(pass->context));
   return true;
 }

@@ -1,5 +1,7 @@
 #include "passes/settings.h"
 
+#include "dialect/vocabulary.h"
+
 #include <string.h>
 
 MlirAttribute as_document_attribute(MlirContext context, const AsDocument *document) {
@@ -58,7 +60,7 @@ bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host) {
       mlirAttributeIsNull(limit) ? cluster.memory_bytes : as_attribute_integer(limit, 0);
   if (pass->limit_bytes < 1)
     return as_diag_error(pass->diag, place, AS_SETTING_MEMORY_LIMIT " must be a count of bytes");
-  return true;
+  return as_vocabularies_prepare(module, pass->diag);
 }
 
 void as_pass_end(AsPass *pass) {

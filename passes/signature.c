@@ -15,20 +15,39 @@ static const char *const role_names[2][AS_ARGUMENT_ROLES] = {
 };
 _Static_assert((int)AS_ARGUMENT_ROLES >= (int)AS_RESULT_ROLES, "role_names is wide enough");
 
-bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLayouts **layouts) {
-  AsShape shape;
-  if (as_type_shape(type, &shape)) {
-    *layouts = as_machine_layouts(pass->machine, &shape);
-    return true;
-  }
-  AsText text = {0};
-  mlirTypePrint(type, as_ref_append, &text);
+static bool refuse_type(AsPass *pass, MlirType type, MlirLocation location) {
   as_diag_error(pass->diag, as_location_text(location, &pass->arena),
-                "cannot shard a value of type %s", text.data);
-  as_diag_hint(pass->diag, "values must be tensors of static shape, at most %d-D and 1 PiB",
-               AS_MAX_DIMS);
-  as_text_release(&text);
+                "cannot shard a value of type %s", as_type_text(type, &pass->arena));
+  as_diag_hint(pass->diag, "tensors must be of static shape, at most %d-D and 1 PiB", AS_MAX_DIMS);
   return false;
+}
+
+static bool is_static_tensor(MlirType type) {
+  return mlirTypeIsARankedTensor(type) && mlirShapedTypeHasStaticShape(type);
+}
+
+bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLayouts **layouts,
+                       bool *opaque) {
+  AsShape shape;
+  AsDtype dtype = AS_U8;
+  *opaque = !as_type_shape(type, &shape);
+  if (*opaque) {
+    bool known =
+        as_type_dtype(mlirTypeIsAShaped(type) ? mlirShapedTypeGetElementType(type) : type, &dtype);
+    if (known && is_static_tensor(type) &&
+        mlirAttributeIsNull(mlirRankedTensorTypeGetEncoding(type)))
+      return refuse_type(pass, type, location); // it is past the limits
+    shape = (AsShape){dtype};
+  }
+  *layouts = as_machine_layouts(pass->machine, &shape);
+  return true;
+}
+
+bool as_pass_check_whole(AsPass *pass, int layout, MlirType type, MlirLocation location) {
+  return layout == AS_NONE || layout == 0 ||
+         as_diag_error(pass->diag, as_location_text(location, &pass->arena),
+                       "a value of type %s can only be replicated",
+                       as_type_text(type, &pass->arena));
 }
 
 static void read_names(AsSlot *slot, AsArena *arena, MlirOperation function, AsSide side, int i) {
@@ -68,11 +87,14 @@ static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide
   bool is_local = !mlirAttributeIsNull(whole) && mlirAttributeIsAType(whole);
   MlirAttribute placement = as_function_get(function, side, i, AS_ATTR_PLACEMENT);
   bool per_rank = !mlirAttributeIsNull(as_op_get(function, AS_ATTR_PER_RANK));
-  return as_pass_read_type(pass, is_local ? mlirTypeAttrGetValue(whole) : mlirValueGetType(value),
-                           slot->location, &slot->layouts) &&
+  MlirType type = is_local ? mlirTypeAttrGetValue(whole) : mlirValueGetType(value);
+  if (side == AS_ARGUMENT && mlirTypeIsATensor(type) && !is_static_tensor(type))
+    return refuse_type(pass, type, slot->location);
+  return as_pass_read_type(pass, type, slot->location, &slot->layouts, &slot->opaque) &&
          ((mlirAttributeIsNull(placement) && !per_rank) ||
           as_dialect_read_layout(&slot->layout, placement, slot->layouts, subject, slot->location,
-                                 pass->diag));
+                                 pass->diag)) &&
+         (!slot->opaque || as_pass_check_whole(pass, slot->layout, type, slot->location));
 }
 
 static bool link_result(AsSignature *signature, AsPass *pass, MlirOperation function, int i) {
@@ -97,10 +119,7 @@ static bool link_result(AsSignature *signature, AsPass *pass, MlirOperation func
 }
 
 bool as_signature_read(AsSignature *signature, AsPass *pass, MlirOperation function) {
-  MlirBlock body = as_op_body(function);
-  MlirOperation terminator = mlirBlockGetTerminator(body);
-  if (!mlirBlockIsNull(mlirBlockGetNextInRegion(body)) || mlirOperationIsNull(terminator) ||
-      !as_op_is(terminator, "func.return"))
+  if (!as_function_is_straight(function))
     return as_diag_error(pass->diag, as_op_place(function, &pass->arena),
                          "a function must be one block that ends in a return");
   for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++) {

@@ -15,8 +15,9 @@ typedef struct {
   AS_LIST(const char *) names; // a tied parameter has several
   MlirLocation location;
   AsLayouts *layouts;
-  int layout; // AS_NONE if it has no placement yet
-  int role;   // an AsArgumentRole or an AsResultRole
+  bool opaque; // see `as_pass_read_type`
+  int layout;  // AS_NONE if it has no placement yet
+  int role;    // an AsArgumentRole or an AsResultRole
   const char *role_name;
   int of;                  // a result's argument: its tangent, or whose gradient or update it is
   bool trained;            // an argument that has a gradient
@@ -30,5 +31,9 @@ typedef struct {
 
 bool as_signature_read(AsSignature *signature, AsPass *pass, MlirOperation function);
 
-// The layouts of a value's type. Fails on a type that is no tensor of static shape.
-bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLayouts **layouts);
+// The layouts of a value's type. Fails on a tensor past the limits. Anything but a tensor of static
+// shape and known element type is *opaque*: it has the layouts of a 0-D tensor, and is replicated.
+bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLayouts **layouts,
+                       bool *opaque);
+// Fails unless an opaque value's layout is the replicated one, or AS_NONE.
+bool as_pass_check_whole(AsPass *pass, int layout, MlirType type, MlirLocation location);

@@ -1,0 +1,7 @@
+// Upstream MLIR's ops on tensors: linalg, tensor, arith, math and calls. See docs/linalg.md.
+
+#pragma once
+
+#include "dialect/vocabulary.h"
+
+extern const AsVocabulary as_linalg_vocabulary;
