@@ -1,5 +1,6 @@
 #include "passes/report/overview.h"
 
+#include "passes/prepare.h"
 #include "passes/report/census.h"
 
 #include <math.h>
@@ -60,8 +61,8 @@ static const char *name_strategy(MlirAttribute uses, AsArena *arena) {
     return words;
   if (gathered >= whole_share)
     return as_arena_format(arena, "%s, with FSDP", words);
-  return as_arena_format(arena, "%s; %s%.0f%% of parameters", words,
-                         said ? "shards " : "FSDP on ", 100 * gathered);
+  return as_arena_format(arena, "%s; %s%.0f%% of parameters", words, said ? "shards " : "FSDP on ",
+                         100 * gathered);
 }
 
 static AsAxisOverview read_axis(AsPass *pass, const AsFigures *figures, int axis) {
@@ -100,7 +101,7 @@ AsOverview as_overview_read(AsPass *pass, const AsFigures *figures) {
   };
   for (int axis = 0; axis < mesh->axis_count; axis++)
     overview.axes[axis] = read_axis(pass, figures, axis);
-  read_baseline(&overview, pass, as_op_get(function, "autoshard.data_parallel"), "data parallel");
-  read_baseline(&overview, pass, as_op_get(function, "autoshard.fsdp"), "FSDP");
+  read_baseline(&overview, pass, as_op_get(function, AS_ATTR_DATA_PARALLEL), "data parallel");
+  read_baseline(&overview, pass, as_op_get(function, AS_ATTR_FSDP), "FSDP");
   return overview;
 }

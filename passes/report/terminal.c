@@ -34,7 +34,7 @@ static int shown_bytes(const char *text) {
   return code >= least_codes[bytes] && code <= 0x10ffff ? bytes : 0;
 }
 
-int as_terminal_width(const char *text) {
+static int count_characters(const char *text) {
   int width = 0;
   for (; *text; text++)
     width += !is_continuation(*text);
@@ -58,7 +58,7 @@ const char *as_terminal_text(const char *text, int width, AsArena *arena) {
       as_text_print(&safe, "\\x%02x", (unsigned char)*text);
     text += AS_MAX(bytes, 1);
   }
-  int excess = as_terminal_width(safe.data) - width;
+  int excess = count_characters(safe.data) - width;
   const char *cut = skip_characters(safe.data, (width - 3) / 2);
   const char *result = excess <= 0 ? as_arena_string(arena, safe.data, safe.length)
                                    : as_arena_format(arena, "%.*s...%s", (int)(cut - safe.data),
