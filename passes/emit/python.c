@@ -4,6 +4,7 @@
 //
 // Every variable ends in a number of its own, so none can hide a name that the program calls.
 
+#include "dialect/kernels.h"
 #include "dialect/vocabulary.h"
 #include "lib/placement_text.h"
 #include "passes/emit/emit.h"
@@ -13,8 +14,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-extern const char as_runtime_transport[], as_runtime_mesh[], as_runtime_kernels[],
-    as_runtime_launch[];
+extern const char as_runtime_transport[], as_runtime_mesh[], as_runtime_launch[];
 
 typedef struct {
   AsPass *pass;
@@ -395,9 +395,12 @@ bool as_emit_python(AsPass *pass, AsText *text) {
   write_table(&e, AS_RESULT);
   if (!write_program(&e))
     return false;
+  const char *kernels[AS_MAX_KERNEL_FILES];
+  int kernel_count = as_kernels_used(text->data, kernels);
   write_runtime(text, as_runtime_transport);
   write_runtime(text, as_runtime_mesh);
-  write_runtime(text, as_runtime_kernels);
+  for (int i = 0; i < kernel_count; i++)
+    write_runtime(text, kernels[i]);
   write_runtime(text, as_runtime_launch);
   // A program for one rank has that rank's sizes built in, so it cannot be launched on them all.
   int64_t rank = as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANK), AS_NONE);

@@ -32,15 +32,14 @@ AsLaunch as_launch_describe(const AsListing *listing, const int *members, int co
   launch.seconds = rate.latency_seconds + launch.bytes * rate.seconds_per_byte;
 
   bool alone = count == 1;
-  bool packs = (step->kind == AS_REDUCE_SCATTER || step->kind == AS_ALL_TO_ALL) &&
+  // An all-reduce works in place on a copy, except that two ranks swap their operands.
+  bool swaps = step->kind == AS_ALL_REDUCE && as_mesh_group_size(&machine->mesh, step->axes) == 2;
+  bool packs = (step->kind == AS_REDUCE_SCATTER || step->kind == AS_ALL_TO_ALL || swaps) &&
                !(alone && is_in_order(first, step->to, step->from));
   launch.late_results = (step->kind == AS_ALL_GATHER || step->kind == AS_ALL_TO_ALL) &&
                         !(alone && is_in_order(first, step->from, step->to));
   launch.staging_bytes = (packs ? sent_bytes : 0) + (launch.late_results ? received_bytes : 0);
-  // An all-reduce works on a copy, except that two ranks may just swap their operands.
-  launch.holds_operands =
-      alone && !packs &&
-      (step->kind != AS_ALL_REDUCE || as_mesh_group_size(&machine->mesh, step->axes) == 2);
+  launch.holds_operands = alone && !packs && (step->kind != AS_ALL_REDUCE || swaps);
   if (!alone || launch.staging_bytes)
     launch.copy_seconds = (sent_bytes + received_bytes) * machine->copy_seconds_per_byte;
   return launch;

@@ -17,8 +17,10 @@ static MlirType type_of(const AsListing *listing, int value) {
   return mlirValueGetType(listing->values[value].value);
 }
 
+// An op with no rule may have side effects, so it must pass for nothing that can move.
 static bool keeps_shape(const AsListing *listing, const AsListedOp *op) {
-  if (op->result_count != 1 || op->operand_count == 0)
+  if (op->result_count != 1 || op->operand_count == 0 ||
+      !mlirAttributeIsNull(as_op_get(op->op, AS_ATTR_NO_RULE)))
     return false;
   for (int i = 0; i < op->operand_count; i++)
     if (!have_same_shape(type_of(listing, op->operands[i]), type_of(listing, op->first_result)))

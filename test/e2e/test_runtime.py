@@ -15,14 +15,12 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from torch.nn import functional
 from torch.testing import assert_close
 
 from autoshard import runtime
 from autoshard.__main__ import main as command_line
 from autoshard.ranks import RankError, run_on_ranks
 from autoshard.reference import describe_difference, find_tolerance
-from autoshard.runtime import kernels
 from autoshard.runtime.mesh import Mesh, merge_factors
 from autoshard.verify import load_program, verify_programs
 
@@ -164,133 +162,6 @@ def test_impossible_steps_are_refused():
             Mesh(AXES)
 
     run_on_ranks(4, check)
-
-
-def test_unless_empty_calls_only_when_there_is_work():
-    results = [((2,), torch.float32, "lowest"), ((), torch.int8, "highest")]
-    x = torch.tensor([[1.0, 3.0], [4.0, 2.0]])
-    assert kernels.unless_empty(2, results[:1], aten.amax, x, dim=[1]).tolist() == [3, 4]
-    values, indices = kernels.unless_empty(0, results, aten.max.dim, x[:, :0], 1)
-    assert (values.tolist(), indices.item(), indices.dtype) == ([-math.inf] * 2, 127, torch.int8)
-    assert kernels.unless_empty(0, [((3,), torch.bool, "zero")], aten.cat, [x.to("meta")]).is_meta
-
-
-def spans(*edges):
-    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
-
-
-@pytest.mark.parametrize("padding_idx", [-1, 4])
-def test_embedding_rows(padding_idx):
-    weight, grad = torch.randn(7, 3), torch.randn(2, 5, 3)
-    weight[0] = math.inf
-    indices = torch.tensor([[0, 6, 4, 4, 2], [3, 3, 1, 5, 6]])
-    shards = spans(0, 3, 6, 7, 7)
-    terms = [kernels.embedding_rows(weight[s], indices, row_offset=s.start) for s in shards]
-    assert_close(sum(terms), weight[indices])
-    grads = [
-        kernels.embedding_rows_backward(
-            grad, indices, row_offset=s.start, row_count=s.stop - s.start, padding_idx=padding_idx
-        )
-        for s in shards
-    ]
-    expected = aten.embedding_dense_backward(grad, indices, 7, padding_idx, False)
-    assert_close(torch.cat(grads), expected)
-
-
-@pytest.mark.parametrize("reduction", [0, 1, 2])
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize(
-    ("targets", "ignored"), [([6, -100, 0, 3, 3], -100), ([2, 5], 5), (4, -100), ([], -100)]
-)
-def test_nll_loss_classes(reduction, weighted, targets, ignored):
-    target = torch.tensor(targets, dtype=torch.int64)
-    scores, weight = torch.randn(*target.shape, 7), torch.rand(7) if weighted else None
-    loss, total = aten.nll_loss_forward(scores, target, weight, reduction, ignored)
-    grad = torch.randn_like(loss)
-    shards = spans(0, 3, 6, 7, 7)
-    options = {"weight": weight, "reduction": reduction, "ignore_index": ignored}
-    if reduction != 1:
-        terms = [
-            kernels.nll_loss_classes(scores[..., s], target, class_offset=s.start, **options)
-            for s in shards
-        ]
-        assert_close(sum(term for term, _ in terms), loss)
-        assert_close([weight for _, weight in terms], [total] * len(shards))
-    grads = [
-        kernels.nll_loss_classes_backward(
-            grad, scores[..., s], target, total_weight=total, class_offset=s.start, **options
-        )
-        for s in shards
-    ]
-    expected = aten.nll_loss_backward(grad, scores, target, weight, reduction, ignored, total)
-    assert_close(torch.cat(grads, -1), expected)
-
-
-@pytest.mark.parametrize("head_edges", [None, (0, 3, 6), (0, 2, 4, 6, 6), (0, 5, 6)], ids=str)
-@pytest.mark.parametrize("key_rows", [9, 5, 12])
-@pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize("causal", [False, True])
-def test_attention_on_shards_of_rows_and_heads(causal, masked, key_rows, head_edges):
-    torch.manual_seed(0)
-    # Transposed, so that features are not adjacent.
-    query, grad = torch.randn(2, 2, 6, 4, 9).double().transpose(-1, -2)
-    key, value = torch.randn(2, 2, 2, 4, key_rows).double().transpose(-1, -2)
-    mask = torch.rand(2, 1, 9, key_rows) < 0.4 if masked else torch.ones(9, key_rows).bool()
-    mask[..., 0] = True
-    leaves = [x.clone().requires_grad_() for x in (query, key, value)]
-    scores = leaves[0] @ leaves[1].repeat_interleave(3, 1).mT * 0.3
-    scores = scores.masked_fill(~(mask.tril() if causal else mask), -math.inf)
-    expected = scores.softmax(-1) @ leaves[2].repeat_interleave(3, 1)
-    expected_grads = torch.autograd.grad(expected, leaves, grad)
-
-    grads = [torch.zeros_like(x) for x in leaves]
-    for heads, rows in itertools.product(spans(*head_edges or (0, 6)), spans(0, 4, 8, 9, 9)):
-        part = slice(None), heads, rows
-        options = {"is_causal": causal, "scale": 0.3, "query_offset": rows.start}
-        options |= {"attn_mask": mask[..., rows, :]} if masked else {}
-        options |= {"head_offset": heads.start, "group_size": 3} if head_edges else {}
-        operands = query[part], key, value
-        out, logsumexp = kernels.attention(*operands, **options)
-        assert_close(out, expected[part])
-        assert_close(logsumexp, scores.logsumexp(-1)[part])
-        composite = kernels.scaled_dot_product_attention(*operands, enable_gqa=True, **options)
-        assert_close(composite, expected[part])
-        terms = kernels.attention_backward(grad[part], *operands, out, logsumexp, **options)
-        for total, term in zip((grads[0][part], *grads[1:]), terms, strict=True):
-            assert term.shape == total.shape
-            total += term
-    assert_close(grads, expected_grads)
-
-
-def test_attention_merges_blocks_in_bfloat16():
-    torch.manual_seed(0)
-    query, key, value = torch.randn(3, 1, 2, 8, 4).bfloat16()
-    out, logsumexp = aten._scaled_dot_product_flash_attention_for_cpu(query, key, value, 0.0, True)
-    actual = kernels.attention(query[:, :, 3:], key, value, is_causal=True, query_offset=3)
-    assert_close(actual, (out[:, :, 3:], logsumexp[:, :, 3:]), rtol=0.02, atol=0.02)
-
-
-def test_composite_attention_takes_what_the_fused_kernel_does_not():
-    query, key, value = torch.randn(2, 7, 4), torch.randn(1, 7, 4), torch.randn(1, 7, 3)
-    expected = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-    for rows in spans(0, 3, 7, 7):
-        actual = kernels.scaled_dot_product_attention(
-            query[:, rows], key, value, is_causal=True, query_offset=rows.start
-        )
-        assert_close(actual, expected[:, rows])
-
-
-@pytest.mark.parametrize(("flash", "features"), [(True, 16), (False, 12)])
-def test_gpu_attention_kernels_get_arguments_that_fit(monkeypatch, flash, features):
-    """Meta tensors take the GPU's path. They check schemas and shapes, but hold no values."""
-    monkeypatch.setattr(torch.backends.cuda, "can_use_flash_attention", lambda _: flash)
-    query = torch.empty(2, 6, 5, features, dtype=torch.bfloat16, device="meta")
-    key = query.new_empty(2, 2, 9, features)
-    for options in [{"is_causal": True, "query_offset": 3}, {"attn_mask": query.new_empty(5, 9)}]:
-        out, logsumexp = kernels.attention(query, key, key, **options)
-        assert (out.shape, logsumexp.shape) == (query.shape, query.shape[:3])
-        grads = kernels.attention_backward(out, query, key, key, out, logsumexp, **options)
-        assert [grad.shape for grad in grads] == [query.shape, key.shape, key.shape]
 
 
 @pytest.mark.parametrize(

@@ -289,8 +289,10 @@ class Mesh:
         xs = [_as_reducible(x) for x in xs]
         total = xs[0].new_empty(sum(box.count for box in boxes))
         transport = self._transport(axes, total.is_cpu)
-        swaps = len(xs) == 1 and transport.size == 2
-        sent = _flatten(xs[0]) if swaps else _fill(total, xs, boxes)
+        if len(xs) == 1 and transport.size == 2:
+            sent = _flatten(xs[0])
+        else:
+            sent = _fill(torch.empty_like(total) if transport.swaps else total, xs, boxes)
         wait = transport.all_reduce(total, sent, reduction)
         return _then(wait, lambda: _carve(finish(total), boxes))
 

@@ -51,6 +51,7 @@ class Transport:
         self.group = group
         self.rank: int = group.rank()
         self.size: int = group.size()
+        self.swaps = False  # Whether `all_reduce` needs `sent` to lie apart from `result`.
 
     def all_gather(self, received: torch.Tensor, sent: torch.Tensor, counts: list[int]) -> Wait:
         """`sent` may be this rank's own stretch of `received`."""
@@ -74,7 +75,7 @@ class Transport:
         return _wait_for(*dist.batch_isend_irecv(transfers))
 
     def all_reduce(self, result: torch.Tensor, sent: torch.Tensor, reduction: str) -> Wait:
-        """`sent` may be `result`."""
+        """`sent` may be `result`, unless the transport `swaps`."""
         if not result.numel():
             return _wait_for()
         _copy_unless_same(result, sent)
@@ -114,6 +115,7 @@ class GlooTransport(Transport):
 
     def __init__(self, group: Any) -> None:
         super().__init__(group)
+        self.swaps = self.size == 2
         self._launches = itertools.count()
         self._peers = [(self.rank + step) % self.size for step in range(1, self.size)]
 
@@ -121,8 +123,8 @@ class GlooTransport(Transport):
         return self._exchange(received.split_with_sizes(counts), [sent] * self.size)
 
     def all_reduce(self, result: torch.Tensor, sent: torch.Tensor, reduction: str) -> Wait:
-        """Two ranks swap their operands. Whether they can must not depend on the rank."""
-        if self.size != 2 or result is sent:
+        """Two ranks swap their operands, and each reduces both."""
+        if not self.swaps:
             return super().all_reduce(result, sent, reduction)
         return self._reduce(result, [sent, sent], reduction)
 
