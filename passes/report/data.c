@@ -81,8 +81,9 @@ static void trace_slots(Writer *w) {
   w->results = AS_NEW(w->arena, int, listing->value_count);
   for (int value = 0; value < listing->value_count; value++) {
     int producer = listing->values[value].producer;
-    const AsListedOp *op = producer == AS_NONE ? NULL : &listing->ops[producer];
-    w->arguments[value] = !op ? value : only_moves_data(op) ? w->arguments[*op->operands] : AS_NONE;
+    w->arguments[value] = producer == AS_NONE ? value : AS_NONE;
+    if (producer != AS_NONE && only_moves_data(&listing->ops[producer]))
+      w->arguments[value] = w->arguments[*listing->ops[producer].operands];
     w->results[value] = AS_NONE;
   }
   for (int i = 0; i < listing->signature.counts[AS_RESULT]; i++)
@@ -251,7 +252,8 @@ static void write_collective(Writer *w, const AsLaunch *launch, const AsLaunchSp
   as_text_print(
       w->text, ",%d,%" PRId64 ",%d,%d,%d",
       as_catalog_string(catalog, as_axes_format(&w->pass->machine->mesh, launch->axes, w->arena)),
-      launch->bytes, launch->tensor_count, span->crosses_network, is_backward(&w->listing->ops[served]));
+      launch->bytes, launch->tensor_count, span->crosses_network,
+      is_backward(&w->listing->ops[served]));
   as_text_print(w->text, ",%.0f,%.0f,%.0f", nanoseconds(span->start_seconds),
                 nanoseconds(launch->seconds), nanoseconds(span->exposed_seconds));
   as_text_print(w->text, ",%d,%d", w->modules[served],

@@ -12,10 +12,10 @@ static void check_fold(const char *input, int width, const char *expected) {
   AsArena arena = {0};
   AS_LIST(AsFoldRow) rows = {0};
   char *rest = as_arena_string(&arena, input, strlen(input));
-  while (rest) {
+  do {
     const char *name = strsep(&rest, "="), *label = strsep(&rest, " ");
     *AS_PUSH(&arena, &rows) = (AsFoldRow){name, label, 1};
-  }
+  } while (rest);
   int count = as_fold_numbers(rows.items, rows.count, &arena), name_count = 0;
   if (width)
     count = as_fold_parts(rows.items, count, width, &arena);
