@@ -1,7 +1,6 @@
 #include "passes/pins.h"
 
 #include "lib/support/glob.h"
-#include "passes/signature.h"
 
 #include <limits.h>
 #include <string.h>
@@ -146,4 +145,9 @@ bool as_pass_apply_pins(AsPass *pass) {
   for (const Change *c = p.changes.items; c && c < p.changes.items + p.changes.count; c++)
     as_function_set(c->function, c->side, c->name, c->attributes);
   return true;
+}
+
+bool as_pass_is_placed(AsPass *pass, const AsSlot *slot) {
+  Setting pins = {"--place", AS_ATTR_PLACEMENT};
+  return read_setting(pass, &pins, AS_SETTING_PINS, NULL) && choose(&(Pinning){pass}, &pins, slot);
 }

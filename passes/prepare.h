@@ -13,7 +13,7 @@
 #define AS_ATTR_FSDP "autoshard.fsdp"
 
 // Takes the settings that a plan file stores, and chooses a mesh for a count of devices. Call it
-// once the options are on the module, before the first pass.
+// with the options on the module, before the first pass. Calling it again does nothing.
 bool as_module_prepare(MlirOperation module, const AsHost *host);
 
 // Writes the plan file that propagation has left on the module.

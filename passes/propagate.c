@@ -2,10 +2,10 @@
 // pins. Afterwards each op gets its operands in the placements that it computes with: reshards are
 // ops of their own, and views are repeated where they are used.
 
-#include "lib/plan/plan.h"
-#include "passes/function.h"
+#include "passes/explain/explain.h"
 #include "passes/passes.h"
 #include "passes/pins.h"
+#include "passes/plan/file.h"
 #include "passes/prepare.h"
 
 static bool has(MlirOperation op, const char *attribute) {
@@ -48,6 +48,7 @@ static AsPlanOptions read_options(const AsPass *pass) {
       .random = has(pass->module, AS_SETTING_RANDOM_PLAN),
       .seed = (uint64_t)as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANDOM_PLAN), 0),
       .wants_baselines = true,
+      .wants_outline = has(pass->module, AS_SETTING_SAVE_PLAN),
       .progress = pass->host->progress,
       .progress_context = pass->host->progress_context,
   };
@@ -176,23 +177,59 @@ static bool report_conflict(AsPass *pass, const AsFunction *function, const AsPl
   return false;
 }
 
-static bool propagate_function(AsPass *pass, MlirOperation op, AsMap *warned) {
+typedef struct {
+  AsPass *pass;
+  AsXml file; // the saved plan; its root is NULL if there is none
+  AsExplaining explaining;
+  AsMap warned;
+} Propagation;
+
+static bool propagate_function(Propagation *p, MlirOperation op) {
+  AsPass *pass = p->pass;
   AsFunction function;
   if (!as_function_read(&function, pass, op))
     return false;
   if (is_planned(&function) && !asks_for_a_new_plan(pass->module))
     return true;
-  warn_of_missing_rules(pass, &function, warned);
+  warn_of_missing_rules(pass, &function, &p->warned);
   AsPlanOptions options = read_options(pass);
-  AsPlan plan = as_plan_search(&function.graph, &options, &pass->arena);
+  AsPlan plan;
+  bool saved = p->file.root != NULL;
+  if (!saved)
+    plan = as_plan_search(&function.graph, &options, &pass->arena);
+  else if (!as_plan_file_apply(&plan, &p->file, pass, &function, options))
+    return false;
   if (!plan.legal)
     return report_conflict(pass, &function, &plan);
-  if (plan.fits)
-    write_plan(pass, &function, &plan);
-  else
-    as_pass_report_no_fit(pass, op, options.random ? "the random plan" : "the smallest plan found",
+  if (!plan.fits) {
+    as_pass_report_no_fit(pass, op,
+                          saved            ? "the given plan"
+                          : options.random ? "the random plan"
+                                           : "the smallest plan found",
                           &plan.memory);
-  return plan.fits;
+    return false;
+  }
+  as_explaining_answer(&p->explaining, pass, &function, &plan, &options, saved);
+  if (options.wants_outline)
+    as_plan_file_add(pass, &function, &plan);
+  write_plan(pass, &function, &plan);
+  return true;
+}
+
+static bool propagate_functions(Propagation *p) {
+  AsPass *pass = p->pass;
+  if (has(pass->module, AS_SETTING_PLAN) &&
+      !(as_plan_file_open(&p->file, pass->module, pass->diag) &&
+        as_plan_file_take_mesh(&p->file, pass->module)))
+    return false;
+  // Layouts are numbered as they are met, and the numbers break ties in the search. Starting anew
+  // makes a plan depend on the pins alone, and not on how they were given.
+  pass->machine = as_machine_create(&pass->machine->mesh, &pass->machine->cluster, &pass->arena);
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    if (as_op_is_function(op) && !has(op, AS_ATTR_PER_RANK) && !propagate_function(p, op))
+      return false;
+  }
+  return as_explaining_end(&p->explaining, pass);
 }
 
 static bool check_tagged(AsPass *pass) {
@@ -203,14 +240,14 @@ static bool check_tagged(AsPass *pass) {
 bool as_pass_propagate(AsPass *pass) {
   if (!check_tagged(pass) || !as_pass_apply_pins(pass))
     return false;
-  AsMap warned = {0};
-  AS_EACH_OP(op, as_op_body(pass->module)) {
-    if (as_op_is_function(op) && !has(op, AS_ATTR_PER_RANK) &&
-        !propagate_function(pass, op, &warned))
-      return false;
-  }
-  const char *used_up[] = {AS_SETTING_PINS, AS_SETTING_OPTIMIZERS, AS_SETTING_RANDOM_PLAN,
-                           AS_SETTING_TIME_LIMIT};
+  Propagation p = {pass, .explaining = as_explaining_begin(pass)};
+  bool ok = propagate_functions(&p);
+  as_xml_release(&p.file);
+  if (!ok)
+    return false;
+  const char *used_up[] = {AS_SETTING_PINS,       AS_SETTING_OPTIMIZERS, AS_SETTING_RANDOM_PLAN,
+                           AS_SETTING_TIME_LIMIT, AS_SETTING_PLAN,       AS_SETTING_PLAN_TAKEN,
+                           AS_SETTING_EXPLAIN};
   for (int i = 0; i < AS_COUNT(used_up); i++)
     as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
   return true;

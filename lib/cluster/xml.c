@@ -90,7 +90,8 @@ bool as_xml_validate(AsXml *xml, const char *schema_text) {
   xmlSchemaFreeValidCtxt(validator);
   xmlSchemaFree(schema);
   xmlSchemaFreeParserCtxt(parser);
-  return end_capture(&capture, valid, "not a valid cluster");
+  return end_capture(&capture, valid,
+                     as_arena_format(&xml->arena, "not a valid %s", (const char *)xml->root->name));
 }
 
 void as_xml_release(AsXml *xml) {

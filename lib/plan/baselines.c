@@ -110,7 +110,7 @@ static int find_full_shard(const AsModel *model, int argument) {
   return best;
 }
 
-static AsBaseline price(const AsSpace *space, const int32_t *choice) {
+AsBaseline as_space_price(const AsSpace *space, const int32_t *choice) {
   AsArena arena = {0};
   AsPlan plan = as_model_realize(space->model, choice, &arena);
   AsBaseline baseline = {as_problem_cost(&space->problem, choice) * AS_SECONDS_PER_COST,
@@ -167,11 +167,11 @@ void as_space_price_baselines(const AsSpace *space, AsBaseline baselines[AS_BASE
   problem.usage_count = 0;
   problem.limit_bytes = AS_NO_LIMIT;
   int32_t *choice = as_solve(&problem, &(AsSolveOptions){.gap = GAP}, &d.arena).choice;
-  baselines[AS_DATA_PARALLEL] = price(&open, choice);
+  baselines[AS_DATA_PARALLEL] = as_space_price(&open, choice);
 
   for (int i = 0; i < graph->argument_count; i++)
     if (graph->arguments[i].role == AS_PARAMETER)
       choice[as_model_made(open.model, i).node] = find_full_shard(open.model, i);
-  baselines[AS_FSDP] = price(&open, choice);
+  baselines[AS_FSDP] = as_space_price(&open, choice);
   as_arena_release(&d.arena);
 }

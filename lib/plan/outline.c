@@ -46,6 +46,11 @@ static int held(const AsModel *model, int holder, const int32_t *choice) {
   return as_port_layout(model->holders.items[holder].port, choice);
 }
 
+// Whether the use is an output that is not placed like an argument.
+static bool has_own_node(const AsModel *model, const AsUse *use) {
+  return use->output != AS_NONE && use->wanted.node >= model->graph->argument_count;
+}
+
 static bool agrees(int stated, int layout) {
   return stated == AS_NONE || stated == layout;
 }
@@ -178,7 +183,7 @@ AsOutline as_model_outline(const AsModel *model, const int32_t *choice, AsArena 
     if (model->strategies[i])
       outline_op(&outline, model, uses[i], i, choice, arena);
   for (const AsUse *use = model->uses.items; use < model->uses.items + model->uses.count; use++)
-    if (use->output != AS_NONE && use->wanted.node >= graph->argument_count)
+    if (has_own_node(model, use))
       outline.outputs[use->output] = as_port_layout(use->wanted, choice);
   outline.digest = digest_choice(model, choice);
   return outline;
@@ -256,7 +261,7 @@ const int32_t *as_model_derive(const AsModel *model, const AsOutline *outline, A
   }
   for (int u = 0; ok && u < model->uses.count; u++) {
     const AsUse *use = &model->uses.items[u];
-    if (use->output == AS_NONE || use->wanted.node < graph->argument_count)
+    if (!has_own_node(model, use))
       continue;
     int layout = outline->outputs[use->output];
     ok = pick(model, choice, use->wanted, layout, use->wanted, layout);
@@ -311,6 +316,11 @@ const bool *as_model_restrict(AsModel *model, const AsOutline *outline, AsArena 
     most = AS_MAX(most, model->nodes.items[n].strategy_count);
   int64_t *costs = AS_NEW(arena, int64_t, most);
   bool *dropped = AS_NEW(arena, bool, graph->value_count);
+  for (int i = 0; i < graph->argument_count; i++)
+    restrict_port(model, as_model_made(model, i), outline->made[i], costs);
+  for (const AsUse *use = model->uses.items; use < model->uses.items + model->uses.count; use++)
+    if (has_own_node(model, use))
+      restrict_port(model, use->wanted, outline->outputs[use->output], costs);
   for (int i = 0; i < graph->op_count; i++)
     if (model->strategies[i] && !restrict_op(model, outline, i, costs) &&
         graph->ops[i].rule->result_count > 0)
@@ -319,4 +329,27 @@ const bool *as_model_restrict(AsModel *model, const AsOutline *outline, AsArena 
     dropped[value] |= model->roots[value] == value ? !restrict_copies(model, outline, value, costs)
                                                    : speaks_of_view(model, outline, value);
   return dropped;
+}
+
+static bool is_listed(const AsModel *model, AsPort port, int layout) {
+  bool listed = layout == AS_NONE;
+  for (int s = 0; s < as_model_strategy_count(model, port); s++)
+    listed |= port.layouts[s] == layout && model->nodes.items[port.node].costs[s] < AS_FORBIDDEN;
+  return listed;
+}
+
+const bool *as_outline_find_unlisted(const AsOutline *outline, const AsGraph *graph,
+                                     AsArena *arena) {
+  AsArena scratch = {0};
+  const AsModel *model = as_model_create(graph, &scratch);
+  bool *unlisted = AS_NEW(arena, bool, graph->argument_count + graph->output_count);
+  for (int i = 0; i < graph->argument_count; i++)
+    unlisted[i] = !is_listed(model, as_model_made(model, i), outline->made[i]);
+  for (const AsUse *use = model->uses.items; use < model->uses.items + model->uses.count; use++)
+    if (use->output != AS_NONE && outline->outputs[use->output] != AS_NONE)
+      unlisted[graph->argument_count + use->output] =
+          !has_own_node(model, use) ||
+          !is_listed(model, use->wanted, outline->outputs[use->output]);
+  as_arena_release(&scratch);
+  return unlisted;
 }

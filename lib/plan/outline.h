@@ -23,6 +23,11 @@ typedef struct {
 
 AsOutline as_outline_create(const AsGraph *graph, AsArena *arena);
 
+// For each argument and then each output, whether the search lists the outline's layout for it only
+// under a pin, or a tag forbids it.
+const bool *as_outline_find_unlisted(const AsOutline *outline, const AsGraph *graph,
+                                     AsArena *arena);
+
 // FNV-1a. Digests are stored in files, so this never changes. Start from AS_DIGEST_SEED.
 #define AS_DIGEST_SEED UINT64_C(0xcbf29ce484222325)
 uint64_t as_digest_bytes(uint64_t digest, const char *data, size_t length);

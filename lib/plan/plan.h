@@ -55,7 +55,7 @@ typedef struct {
   double time_limit_seconds; // 0 for none
   bool random;               // take a random legal plan, and do not search
   uint64_t seed;
-  const AsOutline *outline; // if not NULL, what it says of ops and copies holds
+  const AsOutline *outline; // if not NULL, what it says holds
   bool wants_baselines, wants_outline;
   void (*progress)(void *context, const AsSolveProgress *progress); // costs are seconds
   void *progress_context;

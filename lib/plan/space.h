@@ -26,6 +26,7 @@ static inline AsPort as_model_made(const AsModel *model, int root) {
   return model->holders.items[model->made[root]].port;
 }
 
+AsBaseline as_space_price(const AsSpace *space, const int32_t *choice);
 // `space` is reused if its graph has no pin and no tag.
 void as_space_price_baselines(const AsSpace *space, AsBaseline baselines[AS_BASELINE_COUNT]);
 

@@ -83,7 +83,8 @@ static void tag_argument(Tagging *t, int argument) {
           (Filter){.layouts = layouts,
                    kept.layouts,
                    stored.layouts,
-                   .axes = tag->fully_sharded | tag->manual,
+                   .axes =
+                       tag->fully_sharded ? as_mesh_all_axes(&layouts->machine->mesh) : tag->manual,
                    AS_STORED});
 }
 
