@@ -119,9 +119,9 @@ static void next_step(Replay *r, int time) {
   *AS_PUSH(r->trace.arena, &r->times) = time;
 }
 
-static int64_t copy_bytes(const Replay *r, int index) {
+static const AsLayout *copy_layout(const Replay *r, int index) {
   AsCopy copy = r->plan->copies.items[index];
-  return as_layouts_get(r->graph->values[copy.value].layouts, copy.layout)->bytes;
+  return as_layouts_get(r->graph->values[copy.value].layouts, copy.layout);
 }
 
 static void replay_reshard(Replay *r, const AsInstruction *instruction) {
@@ -153,7 +153,7 @@ static void replay_op(Replay *r, const AsInstruction *instruction) {
     int copy = instruction->first_result + i;
     r->buffers[copy] =
         rule->effect == AS_COMPUTES
-            ? as_trace_allocate(&r->trace, copy_bytes(r, copy), AS_MEMORY_ACTIVATIONS)
+            ? as_trace_allocate(&r->trace, copy_layout(r, copy)->bytes, AS_MEMORY_ACTIVATIONS)
             : r->buffers[r->plan->operands.items[first]];
   }
 }
@@ -164,7 +164,7 @@ AsMemoryUse as_plan_measure(const AsPlan *plan, const AsGraph *graph, int64_t *b
   next_step(&r, 0);
   for (int i = 0; i < graph->argument_count; i++)
     r.buffers[i] = as_trace_add_argument(
-        &r.trace, copy_bytes(&r, i), as_role_is_state(graph->arguments[i].role),
+        &r.trace, copy_layout(&r, i)->bytes, as_role_is_state(graph->arguments[i].role),
         as_graph_optimizer_bytes(graph, i, plan->copies.items[i].layout));
   int time = 0;
   for (int i = 0; i < plan->instructions.count; i++) {
@@ -182,6 +182,12 @@ AsMemoryUse as_plan_measure(const AsPlan *plan, const AsGraph *graph, int64_t *b
   for (int i = 0; i < graph->output_count; i++)
     as_trace_add_output(&r.trace, r.buffers[plan->outputs[i]],
                         graph->outputs[i].role == AS_GRADIENT);
+  for (int i = 0; i < graph->argument_count; i++)
+    as_trace_own(&r.trace, r.buffers[i], &copy_layout(&r, i)->placement);
+  for (int i = 0; i < graph->output_count; i++)
+    as_trace_own(&r.trace, r.buffers[plan->outputs[i]],
+                 &copy_layout(&r, plan->outputs[i])->placement);
+  as_trace_settle_owners(&r.trace);
 
   if (bytes_by_time) {
     const int64_t *profile = as_trace_profile(&r.trace);
