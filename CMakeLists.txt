@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.20)
-project(autoshard VERSION 0.1.0 LANGUAGES C)
+project(autoshard VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "A compiler pass that shards a tensor program over a device mesh")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -11,13 +12,18 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 option(AUTOSHARD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(AUTOSHARD_FUZZ "Link the fuzz targets with libFuzzer; scripts/fuzz sets this" OFF)
+option(AUTOSHARD_STANDALONE "Build only the tools of the wheel, which need no LLVM to run" OFF)
 option(AUTOSHARD_WERROR "Treat compiler warnings as errors" OFF)
 set(AUTOSHARD_LLVM_ROOT /usr/lib/llvm-22 CACHE PATH "Where LLVM and MLIR 22 are installed")
 
 add_compile_definitions(_GNU_SOURCE AUTOSHARD_VERSION="${PROJECT_VERSION}")
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
+                    $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes>)
 if(AUTOSHARD_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -32,13 +38,14 @@ find_package(LibXml2 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(YAJL REQUIRED IMPORTED_TARGET yajl)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
+include(GNUInstallDirs)
 include(cmake/Embed.cmake)
 include(cmake/Mlir.cmake)
 
 # The core, which knows neither MLIR nor any op.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS lib/*.c)
 add_library(autoshard_core STATIC ${core_sources})
-target_include_directories(autoshard_core PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(autoshard_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(autoshard_core PUBLIC PkgConfig::YAJL LibXml2::LibXml2 Threads::Threads m)
 file(GLOB schemas CONFIGURE_DEPENDS schemas/*.xsd)
 foreach(file ${schemas}) # cluster-1.xsd is as_cluster_schema
@@ -73,11 +80,18 @@ add_executable(autoshard-opt ${opt_sources})
 target_link_libraries(autoshard-opt PRIVATE autoshard_driver)
 add_executable(autoshard-solve tools/autoshard-solve/main.c)
 target_link_libraries(autoshard-solve PRIVATE autoshard_core)
+
+if(AUTOSHARD_STANDALONE)
+  include(cmake/Standalone.cmake)
+  return()
+endif()
+
+add_subdirectory(api)
 if(EXISTS ${PROJECT_SOURCE_DIR}/tools/autoshard-run/CMakeLists.txt)
   add_subdirectory(tools/autoshard-run)
 endif()
-
 add_subdirectory(bench)
+include(cmake/Install.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

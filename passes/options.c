@@ -1,7 +1,9 @@
 #include "passes/options.h"
 
+#include "lib/rule_file.h"
+#include "lib/support/encoding.h"
 #include "lib/support/units.h"
-#include "passes/settings.h"
+#include "passes/prepare.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -9,28 +11,32 @@
 
 enum { MAX_DOCUMENT_BYTES = 256 << 20 };
 
-typedef enum { TEXT, MESH, CLUSTER, BYTES, COUNT, SECONDS, DOCUMENT } Kind;
+typedef enum { TEXT, MESH, CLUSTER, BYTES, COUNT, SECONDS, SWITCH, DOCUMENT, RULES } Kind;
 
 typedef struct {
   const char *name, *setting;
   Kind kind;
-  bool repeats;      // the setting is an array of every value given
-  bool for_planning; // a module that is already planned has no use for it
+  AsStage last_stage; // that reads it
+  bool repeats;       // the setting is an array of every value given
+  int least;          // of a count
 } Option;
 
 static const Option table[] = {
-    {"mesh", AS_SETTING_MESH, MESH},
-    {"cluster", AS_SETTING_CLUSTER, CLUSTER},
-    {"memory-limit", AS_SETTING_MEMORY_LIMIT, BYTES},
-    {"bucket-size", AS_SETTING_BUCKET_BYTES, BYTES},
-    {"rank", AS_SETTING_RANK, COUNT},
-    {"time-limit", AS_SETTING_TIME_LIMIT, SECONDS},
-    {"rules", AS_SETTING_RULES, DOCUMENT, .repeats = true},
-    {"tag", AS_SETTING_TAGS, TEXT, .repeats = true, .for_planning = true},
-    {"place", AS_SETTING_PINS, TEXT, .repeats = true, .for_planning = true},
-    {"optimizer", AS_SETTING_OPTIMIZERS, TEXT, .repeats = true, .for_planning = true},
-    {"random-plan", AS_SETTING_RANDOM_PLAN, COUNT, .for_planning = true},
-    {"plan", AS_SETTING_PLAN, DOCUMENT, .for_planning = true},
+    {"mesh", AS_SETTING_MESH, MESH, AS_STAGE_SCHEDULE},
+    {"cluster", AS_SETTING_CLUSTER, CLUSTER, AS_STAGE_SCHEDULE},
+    {"memory-limit", AS_SETTING_MEMORY_LIMIT, BYTES, AS_STAGE_SCHEDULE},
+    {"bucket-size", AS_SETTING_BUCKET_BYTES, BYTES, AS_STAGE_SCHEDULE},
+    {"rank", AS_SETTING_RANK, COUNT, AS_STAGE_SCHEDULE},
+    {"rules", AS_SETTING_RULES, RULES, AS_STAGE_SCHEDULE, .repeats = true},
+    {"tag", AS_SETTING_TAGS, TEXT, AS_STAGE_TAG, .repeats = true},
+    {"place", AS_SETTING_PINS, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
+    {"optimizer", AS_SETTING_OPTIMIZERS, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
+    {"random-plan", AS_SETTING_RANDOM_PLAN, COUNT, AS_STAGE_PROPAGATE},
+    {"time-limit", AS_SETTING_TIME_LIMIT, SECONDS, AS_STAGE_PROPAGATE},
+    {"plan", AS_SETTING_PLAN, DOCUMENT, AS_STAGE_PROPAGATE},
+    {"devices", AS_SETTING_DEVICES, COUNT, AS_STAGE_PROPAGATE, .least = 1},
+    {"explain", AS_SETTING_EXPLAIN, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
+    {"record-plan", AS_SETTING_SAVE_PLAN, SWITCH, AS_STAGE_PROPAGATE},
 };
 
 typedef struct AsOptionValue {
@@ -45,6 +51,13 @@ typedef struct AsOptionValue {
 
 const char *as_option_name(int index) {
   return index < AS_COUNT(table) ? table[index].name : NULL;
+}
+
+static const Option *find_option(const char *name) {
+  for (const Option *option = table; option < table + AS_COUNT(table); option++)
+    if (strcmp(name, option->name) == 0)
+      return option;
+  return NULL;
 }
 
 static bool read_document(AsDocument *document, const char *path, AsArena *arena, AsDiag *diag) {
@@ -65,6 +78,15 @@ static bool read_document(AsDocument *document, const char *path, AsArena *arena
                              as_arena_string(arena, text.data, text.length), text.length};
   fclose(stream);
   as_text_release(&text);
+  return ok;
+}
+
+static bool check_rules(const AsDocument *document, AsDiag *diag) {
+  AsArena arena = {0};
+  AsUserRules rules = {0};
+  bool ok =
+      as_user_rules_parse(&rules, document->text, document->bytes, document->file, &arena, diag);
+  as_arena_release(&arena);
   return ok;
 }
 
@@ -95,32 +117,110 @@ static bool parse_value(Value *value, const char *text, AsArena *arena, AsDiag *
     char *end;
     errno = 0;
     value->integer = strtoll(text, &end, 10);
-    return (end != text && !*end && errno == 0 && value->integer >= 0) ||
-           as_diag_error(diag, flag, "expected a whole number, 0 or more, not '%s'", text);
+    return (end != text && !*end && errno == 0 && value->integer >= value->option->least) ||
+           as_diag_error(diag, flag, "expected a whole number, %d or more, not '%s'",
+                         value->option->least, text);
   }
   case SECONDS: {
     const char *end = as_number_parse(text, &value->seconds);
     return (end && !*end && value->seconds > 0) ||
            as_diag_error(diag, flag, "expected seconds, more than 0, not '%s'", text);
   }
+  case SWITCH:
+    return !*text || strcmp(text, "true") == 0 ||
+           as_diag_error(diag, flag, "expected true, not '%s'", text);
   case DOCUMENT:
     return read_document(&value->document, text, arena, diag);
+  case RULES:
+    return read_document(&value->document, text, arena, diag) &&
+           as_encoding_normalize(&value->document.text, &value->document.bytes, text, arena,
+                                 diag) &&
+           check_rules(&value->document, diag);
   }
   return false;
 }
 
+static bool is_set(const AsOptions *options, const char *name) {
+  for (int i = 0; i < options->values.count; i++)
+    if (strcmp(options->values.items[i].option->name, name) == 0)
+      return true;
+  return false;
+}
+
+static bool check_exclusion(const AsOptions *options, const char *name, AsDiag *diag) {
+  static const char *const pairs[][2] = {
+      {"mesh", "devices"}, {"plan", "devices"}, {"plan", "random-plan"}};
+  for (int i = 0; i < AS_COUNT(pairs); i++)
+    for (int side = 0; side < 2; side++)
+      if (strcmp(name, pairs[i][side]) == 0 && is_set(options, pairs[i][!side]))
+        return as_diag_error(diag, NULL, "give --%s or --%s, not both", pairs[i][0], pairs[i][1]);
+  return true;
+}
+
 bool as_options_set(AsOptions *options, const char *name, const char *value, AsDiag *diag) {
-  Value parsed = {0};
-  for (const Option *option = table; option < table + AS_COUNT(table); option++)
-    if (strcmp(name, option->name) == 0)
-      parsed.option = option;
-  bool ok = parsed.option ? parse_value(&parsed, value, &options->arena, diag)
-                          : as_diag_error(diag, NULL, "unknown option '%s'", name);
-  if (ok)
-    *AS_PUSH(&options->arena, &options->values) = parsed;
-  else if (!parsed.option || (parsed.option->kind != CLUSTER && parsed.option->kind != DOCUMENT))
+  Value parsed = {find_option(name)};
+  if (!parsed.option) {
+    as_diag_error(diag, NULL, "unknown option '%s'", name);
+    as_diag_hint(diag, "the options are %s", as_names_join(as_option_name, &diag->arena));
+  }
+  if (!parsed.option || !check_exclusion(options, name, diag)) {
     diag->status = AS_BAD_USAGE;
-  return ok;
+    return false;
+  }
+  if (!parse_value(&parsed, value, &options->arena, diag)) {
+    Kind kind = parsed.option->kind;
+    if (kind != CLUSTER && kind != DOCUMENT && kind != RULES)
+      diag->status = AS_BAD_USAGE;
+    return false;
+  }
+  *AS_PUSH(&options->arena, &options->values) = parsed;
+  return true;
+}
+
+bool as_options_add_rule(AsOptions *options, const char *op_name, const char *rule, AsDiag *diag) {
+  AsArena *arena = &options->arena;
+  const char *place = as_arena_format(arena, "the rule for '%s'", op_name);
+  if (!*op_name || strpbrk(op_name, AS_BLANKS "=#") || strpbrk(rule, "\r\n"))
+    return as_diag_error(diag, place, "expected the name of one op, and a rule on one line");
+  const char *text = as_arena_format(arena, "version 1\n%s = %s\n", op_name, rule);
+  Value value = {find_option("rules"), .document = {place, text, strlen(text)}};
+  if (!check_rules(&value.document, diag))
+    return false;
+  *AS_PUSH(arena, &options->values) = value;
+  return true;
+}
+
+const char *as_options_find_separator(const char *start, const char *end, const char *separators) {
+  int depth = 0;
+  char quote = 0;
+  for (; start < end; start++) {
+    if (quote)
+      quote = *start == quote ? 0 : quote;
+    else if (*start == '\'' || *start == '"')
+      quote = *start;
+    else if (depth == 0 && strchr(separators, *start))
+      break;
+    else
+      depth += (*start == '(' || *start == '{') - (*start == ')' || *start == '}');
+  }
+  return start;
+}
+
+bool as_options_parse(AsOptions *options, const char *arguments, AsDiag *diag) {
+  const char *end = arguments + strlen(arguments);
+  for (const char *at = arguments; *(at += strspn(at, AS_BLANKS));) {
+    const char *stop = as_options_find_separator(at, end, AS_BLANKS);
+    const char *equals = as_options_find_separator(at, stop, "=");
+    const char *value = equals + (equals < stop);
+    bool enclosed =
+        stop - value >= 2 && strchr("'\"{", *value) && stop[-1] == (*value == '{' ? '}' : *value);
+    if (!as_options_set(
+            options, as_arena_string(&diag->arena, at, equals - at),
+            as_arena_string(&diag->arena, value + enclosed, stop - value - 2 * enclosed), diag))
+      return false;
+    at = stop;
+  }
+  return true;
 }
 
 void as_options_release(AsOptions *options) {
@@ -135,32 +235,32 @@ static MlirAttribute make_attribute(MlirContext context, const Value *value) {
     return as_integer_attribute(context, value->integer);
   case SECONDS:
     return as_real_attribute(context, value->seconds);
+  case SWITCH:
+    return mlirUnitAttrGet(context);
   case DOCUMENT:
+  case RULES:
     return as_document_attribute(context, &value->document);
   default:
     return as_string_attribute(context, value->text);
   }
 }
 
-// The setting that the option's values make, or null if it has none. A list goes on from `old`.
+// The setting that the option's values make, or null if it has none. A list goes on from `old`,
+// unless that already ends with them: the same options may reach a module at several stages.
 static MlirAttribute make_setting(const AsOptions *options, const Option *option, MlirAttribute old,
                                   MlirContext context, AsArena *arena) {
   AS_LIST(MlirAttribute) items = {0};
   for (int i = 0; option->repeats && i < as_attribute_count(old); i++)
     *AS_PUSH(arena, &items) = mlirArrayAttrGetElement(old, i);
   int kept = items.count;
-  for (int i = 0; i < options->values.count; i++) {
-    if (options->values.items[i].option != option)
-      continue;
-    // A document stays on the module, and the same command line must carry on from there.
-    MlirAttribute item = make_attribute(context, &options->values.items[i]);
-    bool known = false;
-    for (int k = 0; option->kind == DOCUMENT && k < kept; k++)
-      known |= mlirAttributeEqual(items.items[k], item);
-    if (!known)
-      *AS_PUSH(arena, &items) = item;
-  }
-  if (items.count == kept)
+  for (int i = 0; i < options->values.count; i++)
+    if (options->values.items[i].option == option)
+      *AS_PUSH(arena, &items) = make_attribute(context, &options->values.items[i]);
+  int added = items.count - kept;
+  bool known = added <= kept;
+  for (int i = kept; known && i < items.count; i++)
+    known = mlirAttributeEqual(items.items[i - added], items.items[i]);
+  if (known)
     return AS_NO_ATTRIBUTE;
   return option->repeats ? mlirArrayAttrGet(context, items.count, items.items)
                          : items.items[items.count - 1];
@@ -192,8 +292,8 @@ static bool check_stage(const Option *option, MlirAttribute setting, MlirOperati
   return true;
 }
 
-bool as_options_apply(const AsOptions *options, MlirOperation module, const char *place,
-                      AsDiag *diag) {
+bool as_options_apply(const AsOptions *options, MlirOperation module, AsStage stage,
+                      const char *place, AsDiag *diag) {
   AsArena arena = {0};
   MlirAttribute settings[AS_COUNT(table)];
   bool ok = true;
@@ -204,9 +304,9 @@ bool as_options_apply(const AsOptions *options, MlirOperation module, const char
          check_stage(&table[i], settings[i], module, place, &arena, diag);
   }
   for (int i = 0; ok && i < AS_COUNT(table); i++) {
-    if (mlirAttributeIsNull(settings[i]))
+    if (mlirAttributeIsNull(settings[i]) || table[i].last_stage < stage)
       continue;
-    if (table[i].for_planning && is_planned(module))
+    if (table[i].last_stage <= AS_STAGE_PROPAGATE && is_planned(module))
       as_diag_warning(diag, place, "it is already planned, so --%s is unused", table[i].name);
     else
       as_op_set(module, table[i].setting, settings[i]);

@@ -6,8 +6,6 @@
 #include "lib/solver/problem.h"
 #include "passes/settings.h"
 
-#include <mlir-c/Pass.h>
-
 // Tags the ops and parameters of modules, and clones what is to be recomputed.
 bool as_pass_tag(AsPass *pass);
 // Chooses a placement for every value, and makes every reshard an op.
@@ -23,10 +21,3 @@ bool as_pass_state_problem(AsPass *pass, AsProblem *problem);
 // Reports a peak that is over the limit, with what fills it and what would help.
 void as_pass_report_no_fit(AsPass *pass, MlirOperation function, const char *whose,
                            const AsMemoryUse *memory);
-
-// The names of the passes in the order that they run, as "autoshard-propagate"; NULL past the last.
-const char *as_pipeline_pass_name(int index);
-// Adds a pass by name. `host` must outlive the manager. Fails if there is no such pass.
-bool as_pipeline_add(MlirPassManager manager, MlirStringRef name, const AsHost *host);
-// Adds the passes of a textual pipeline, in which ours and upstream ones may mix.
-bool as_pipeline_parse(MlirPassManager manager, const char *text, const AsHost *host);

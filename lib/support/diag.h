@@ -7,7 +7,10 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-typedef enum { AS_ERROR, AS_WARNING, AS_NOTE } AsSeverity;
+typedef enum { AS_ERROR, AS_WARNING, AS_NOTE, AS_REMARK } AsSeverity;
+
+// The words for them, as "error".
+extern const char *const as_severity_names[AS_REMARK + 1];
 
 // Why a run failed. The values are the tools' exit statuses.
 typedef enum { AS_OK, AS_BAD_INPUT, AS_BAD_USAGE, AS_NO_FIT } AsStatus;
@@ -42,6 +45,23 @@ static inline bool as_diag_failed(void) {
 
 // Adds a line of advice to the last message.
 void as_diag_hint(AsDiag *diag, const char *format, ...) AS_PRINTF(2);
+
+// The names that `name` gives from index 0 until it gives NULL, as "a, b and c", for a hint.
+const char *as_names_join(const char *(*name)(int index), AsArena *arena);
+
+// Copies the messages of `other`, and its status if that is the first failure.
+void as_diag_append(AsDiag *diag, const AsDiag *other);
+
+// What follows a message's text when it is printed: each hint on a new, indented line.
+const char *as_message_hints(const AsMessage *message, AsArena *arena);
+
+typedef struct {
+  const char *file;
+  int line, column;
+} AsPosition;
+
+// Fails unless the place is "file:line:column".
+bool as_place_position(const char *place, AsPosition *position, AsArena *arena);
 
 // Writes and forgets the messages so far. `program` stands in for a missing place.
 void as_diag_flush(AsDiag *diag, const char *program, FILE *stream);

@@ -1,4 +1,4 @@
-// RUN: autoshard-opt %s --mesh tp=8 --autoshard-propagate 2>%t.err \
+// RUN: autoshard-opt %s --mesh tp=8 --autoshard-propagate --allow-unregistered-dialect 2>%t.err \
 // RUN:   | FileCheck %s --implicit-check-not=autoshard.reshard
 // RUN: FileCheck %s --check-prefix=WARN --implicit-check-not=warning < %t.err
 

@@ -1,127 +1,121 @@
 // autoshard-opt: reads a model, runs the passes and writes the result.
 
-#include "lib/solver/iopddl.h"
-#include "passes/emit/emit.h"
-#include "passes/passes.h"
-#include "tools/driver/driver.h"
-#include "tools/driver/files.h"
+#include "tools/autoshard-opt/expectations.h"
+#include "tools/autoshard-opt/output.h"
+#include "tools/autoshard-opt/usage.h"
+#include "tools/driver/source.h"
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
-
-static const char usage[] =
-    "usage: autoshard-opt INPUT --mesh dp=2,tp=4 [options] [-o FILE]\n"
-    "\n"
-    "Shards a model written for one device. INPUT is a torch.export archive (.pt2), an MLIR\n"
-    "file, or - for standard input.\n"
-    "\n"
-    "  --mesh NAME=N,...        mesh axes, outermost first\n"
-    "  --cluster FILE|PRESET    an XML description, or h100 (the default), a100 or cpu\n"
-    "  --memory-limit SIZE      per rank, as in 40GiB; the default is the device's memory\n"
-    "  --optimizer [GLOB=]NAME  repeatable; join several with +; the default is adam\n"
-    "  --place GLOB=PLACEMENT   repeatable; pins parameters, inputs and outputs (out0, ...)\n"
-    "  --tag KIND=class:NAME    repeatable, or KIND=path:GLOB; KIND is fully_shard, replicate,\n"
-    "                           manual or recompute, with @AXIS to name mesh axes\n"
-    "  --bucket-size SIZE       of gradients reduced together; the default is 25MiB\n"
-    "  --random-plan SEED       a random legal plan, for testing\n"
-    "  --time-limit SECONDS     for the search; without it, the output is reproducible\n"
-    "  --plan FILE              apply a saved plan and skip the search\n"
-    "  --rules FILE             repeatable; sharding rules for your own ops\n"
-    "  --quiet                  print no summary and no progress\n"
-    "  --rank N                 specialise the program to one rank\n"
-    "  --emit=FORM              mlir (the default), python, json or problem\n"
-    "  -o FILE                  where to write; the default is standard output\n"
-    "\n"
-    "Every pass runs, unless some are named:\n"
-    "  --autoshard-tag  --autoshard-propagate  --autoshard-partition  --autoshard-schedule\n"
-    "  --pass-pipeline=TEXT     as in 'builtin.module(cse,autoshard-propagate)'\n"
-    "  --mlir-print-debuginfo  --mlir-print-ir-after-all  --mlir-timing\n"
-    "\n"
-    "Examples:\n"
-    "  autoshard-opt model.pt2 --mesh dp=2,tp=2 --emit=python -o ranks.py\n"
-    "  autoshard-opt model.pt2 --mesh dp=8,tp=8 --place '*.wq.weight=R,S(0)' --emit=json\n"
-    "\n"
-    "Exit status: 0 done, 1 bad input, 2 bad usage, 3 no plan fits.\n";
-
-typedef enum { EMIT_MLIR, EMIT_PYTHON, EMIT_JSON, EMIT_PROBLEM } Emit;
 
 typedef struct {
   Driver driver;
-  const char *output;
-  Emit emit;
-  bool print_locations;
+  Output output;
+  bool split, verify;
+  const char *split_marker, *verify_mode;
 } Tool;
 
-static bool parse_emit(Tool *tool, const char *text) {
-  static const char *const forms[] = {[EMIT_MLIR] = "mlir",
-                                      [EMIT_PYTHON] = "python",
-                                      [EMIT_JSON] = "json",
-                                      [EMIT_PROBLEM] = "problem"};
-  for (tool->emit = 0; (int)tool->emit < AS_COUNT(forms); tool->emit++)
-    if (strcmp(text, forms[tool->emit]) == 0)
-      return true;
-  tool->driver.diag.status = AS_BAD_USAGE;
-  return as_diag_error(&tool->driver.diag, "--emit",
-                       "expected mlir, python, json or problem, not '%s'", text);
+static bool compile(Tool *tool, const Input *input) {
+  Driver *driver = &tool->driver;
+  bool needs_passes = driver->pipelines.count > 0 || !output_precedes_passes(&tool->output);
+  return driver_load(driver, input) && (!needs_passes || driver_run_passes(driver)) &&
+         output_emit(&tool->output, driver);
 }
 
-static void write_ref(MlirStringRef part, void *stream) {
-  fwrite_unlocked(part.data, 1, part.length, stream);
-}
-
-static void write_mlir(FILE *stream, void *context) {
-  const Tool *tool = context;
-  MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
-  mlirOpPrintingFlagsAssumeVerified(flags);
-  mlirOpPrintingFlagsEnableDebugInfo(flags, tool->print_locations, false);
-  mlirOperationPrintWithFlags(tool->driver.module, flags, write_ref, stream);
-  mlirOpPrintingFlagsDestroy(flags);
-}
-
-static void write_text(FILE *stream, void *text) {
-  write_ref(mlirStringRefCreate(((AsText *)text)->data, ((AsText *)text)->length), stream);
-}
-
-static void write_problem(FILE *stream, void *problem) {
-  as_iopddl_write(problem, "autoshard", stream);
-}
-
-static bool emit(Tool *tool) {
-  const char *path = tool->output;
-  Emit form = tool->emit;
-  if (form == EMIT_MLIR)
-    return output_write(path, write_mlir, tool, &tool->driver.diag);
-
-  AsPass pass;
-  AsText text = {0};
-  AsProblem problem;
-  bool ok = as_pass_begin(&pass, tool->driver.module, &tool->driver.host);
-  if (form == EMIT_PROBLEM)
-    ok = ok && as_pass_state_problem(&pass, &problem) &&
-         output_write(path, write_problem, &problem, &tool->driver.diag);
-  else
-    ok = ok && (form == EMIT_JSON ? as_emit_json : as_emit_python)(&pass, &text) &&
-         output_write(path, write_text, &text, &tool->driver.diag);
-  as_text_release(&text);
-  as_pass_end(&pass);
+// With --verify-diagnostics, failing as expected is success.
+static bool compile_and_verify(Tool *tool, const Input *input) {
+  if (!tool->verify)
+    return compile(tool, input);
+  AsDiag *diag = &tool->driver.diag, earlier = *diag;
+  *diag = (AsDiag){0};
+  compile(tool, input);
+  AsDiag got = *diag;
+  *diag = earlier;
+  bool ok = expectations_check(input, &got, strcmp(tool->verify_mode, "all") != 0, diag);
+  as_diag_release(&got);
   return ok;
 }
 
-static bool compile(Tool *tool) {
+// Each part is given empty lines in place of the text before it, so that it keeps its line numbers.
+static bool compile_parts(Tool *tool, const Input *input) {
+  const char *marker = tool->split_marker, *end = input->data + input->bytes;
+  AsText text = {0};
+  bool ok = true;
+  for (const char *start = input->data;;) {
+    const char *stop = memmem(start, (size_t)(end - start), marker, strlen(marker));
+    as_text_append(&text, start, (size_t)((stop ? stop : end) - start));
+    ok &= compile_and_verify(tool, &(Input){input->name, text.data, text.length});
+    if (!stop)
+      break;
+    fprintf(tool->output.held, "%s\n", marker);
+    size_t lines = 0;
+    for (size_t i = 0; i < text.length; i++)
+      lines += text.data[i] == '\n';
+    memset(text.data, '\n', text.length = lines);
+    start = stop + strlen(marker);
+    while (start < end && *start == '-') // a longer rule is a marker too
+      start++;
+  }
+  as_text_release(&text);
+  return ok;
+}
+
+// The outputs are held until the verdict is known. A file is written only on success. Standard
+// output gets the parts that did compile, which is what a FileCheck test expects.
+static bool compile_tests(Tool *tool, const Input *input) {
+  Output *output = &tool->output;
+  AsDiag *diag = &tool->driver.diag;
+  char *text = NULL;
+  size_t bytes = 0;
+  output->held = open_memstream(&text, &bytes);
+  if (!output->held)
+    return as_diag_error(diag, NULL, "cannot hold the output: %s", strerror(errno));
+  bool ok = tool->split && *tool->split_marker && source_is_text(input)
+                ? compile_parts(tool, input)
+                : compile_and_verify(tool, input);
+  if (fclose(output->held) != 0)
+    ok = as_diag_error(diag, NULL, "cannot hold the output: %s", strerror(errno));
+  output->held = NULL;
+  if (ok || file_is_stdout(output->path))
+    ok &= output_emit_text(output, text, bytes, diag);
+  free(text);
+  return ok;
+}
+
+static bool run(Tool *tool) {
+  if (strcmp(tool->verify_mode, "all") != 0 && strcmp(tool->verify_mode, "only-expected") != 0)
+    return driver_fail_usage(&tool->driver, "--verify-diagnostics takes all or only-expected");
   Driver *driver = &tool->driver;
-  bool needs_passes = tool->emit != EMIT_PROBLEM || driver->pipelines.count > 0;
-  return driver_read(driver) && (!needs_passes || driver_run_passes(driver)) && emit(tool);
+  tool->output.summary = !driver->quiet && driver->pipelines.count == 0 && !tool->verify;
+  if (output_needs_plan_record(&tool->output))
+    as_options_set(&driver->options, "record-plan", "true", &driver->diag);
+  Input input = {0};
+  bool ok = output_check(&tool->output, &driver->diag) && driver_open(driver, &input) &&
+            (tool->split || tool->verify ? compile_tests(tool, &input) : compile(tool, &input));
+  input_close(&input);
+  return ok;
 }
 
 int main(int argc, char **argv) {
-  Tool tool = {.driver = {.program = "autoshard-opt", .usage = usage}};
-  const char *form = "mlir";
+  Tool tool = {.driver = {.program = "autoshard-opt", .usage = usage},
+               .output = {.path = "-", .form = "mlir"},
+               .split_marker = "// -----",
+               .verify_mode = "all"};
+  bool bytecode = false;
   const Flag flags[] = {
-      {"-o", .value = &tool.output},
-      {"--emit", .value = &form},
-      {"--mlir-print-debuginfo", .on = &tool.print_locations},
+      {"-o", .value = &tool.output.path},
+      {"--emit", .value = &tool.output.form},
+      {"--emit-bytecode", .on = &bytecode},
+      {"--mlir-print-debuginfo", .on = &tool.output.locations},
+      {"--mlir-print-op-generic", .on = &tool.output.generic},
+      {"--mlir-print-local-scope", .on = &tool.output.local_scope},
+      {"--split-input-file", .on = &tool.split, .value = &tool.split_marker},
+      {"--verify-diagnostics", .on = &tool.verify, .value = &tool.verify_mode},
       {NULL},
   };
-  bool ok = driver_parse(&tool.driver, argc, argv, flags) &&
-            (tool.driver.answered || (parse_emit(&tool, form) && compile(&tool)));
-  return driver_finish(&tool.driver, ok);
+  bool ok = driver_parse(&tool.driver, argc, argv, flags);
+  if (bytecode)
+    tool.output.form = "bytecode";
+  return driver_finish(&tool.driver, ok && (tool.driver.answered || run(&tool)));
 }

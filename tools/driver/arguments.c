@@ -1,15 +1,18 @@
 // Reads the command line. As in LLVM's tools, a long option may have one dash or two, and its
 // value follows an equals sign or is the next word.
 
-#include "passes/passes.h"
 #include "tools/driver/driver.h"
 
+#include <mlir-c/Pass.h>
+#include <mlir-c/RegisterEverything.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct {
   Driver *driver;
   const Flag *shared_flags, *own_flags;
   char **next, **end;
+  bool options_ended; // by "--"
 } Parser;
 
 static const char *without_dashes(const char *word) {
@@ -30,69 +33,106 @@ static bool is_listed(const char *(*list)(int), const char *name) {
   return false;
 }
 
-// Adds advice to the error just recorded, and fails.
-static bool fail_usage(AsDiag *diag, const char *advice) {
-  as_diag_hint(diag, "%.*s", (int)strcspn(advice, "\n"), advice);
-  diag->status = AS_BAD_USAGE;
+// The C API has no look-up in the registry of passes, so this tries to parse the name.
+static bool is_upstream_pass(const char *name) {
+  if (!*name || name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-")])
+    return false;
+  mlirRegisterAllPasses();
+  MlirContext context = mlirContextCreateWithThreading(false);
+  MlirPassManager manager = mlirPassManagerCreate(context);
+  AsText fault = {0};
+  bool found = mlirLogicalResultIsSuccess(mlirOpPassManagerAddPipeline(
+      mlirPassManagerGetAsOpPassManager(manager), as_ref(name), as_ref_append, &fault));
+  as_text_release(&fault);
+  mlirPassManagerDestroy(manager);
+  mlirContextDestroy(context);
+  return found;
+}
+
+static bool is_pass(const char *name) {
+  return is_listed(as_pipeline_pass_name, name) || strcmp(name, AS_WHOLE_PIPELINE) == 0 ||
+         is_upstream_pass(name);
+}
+
+bool driver_fail_usage(Driver *driver, const char *cause) {
+  as_diag_error(&driver->diag, NULL, "%s", cause);
+  as_diag_hint(&driver->diag, "%.*s", (int)strcspn(driver->usage, "\n"), driver->usage);
+  as_diag_hint(&driver->diag, "--help lists the options");
+  driver->diag.status = AS_BAD_USAGE;
   return false;
 }
 
+static bool set_flag(Driver *driver, const Flag *flag, const char *value) {
+  AsArena *arena = &driver->diag.arena;
+  if (flag->on && !flag->value && value) {
+    *flag->on = strcmp(value, "true") == 0 || strcmp(value, "1") == 0;
+    return *flag->on || strcmp(value, "false") == 0 || strcmp(value, "0") == 0 ||
+           driver_fail_usage(driver, as_arena_format(arena, "%s takes no value", flag->name));
+  }
+  if (flag->on)
+    *flag->on = true;
+  if (flag->value && value)
+    *flag->value = value;
+  if (flag->values)
+    *AS_PUSH(arena, flag->values) = value;
+  return true;
+}
+
 static bool parse_option(Parser *parser, const char *word) {
-  static const char advice[] = "--help lists the options";
   Driver *driver = parser->driver;
-  AsDiag *diag = &driver->diag;
+  AsArena *arena = &driver->diag.arena;
   size_t length = strcspn(word, "=");
-  const char *spelling = as_arena_string(&diag->arena, word, length);
-  const char *name = without_dashes(spelling), *value = word[length] ? word + length + 1 : NULL;
+  const char *name = without_dashes(as_arena_string(arena, word, length));
+  const char *value = word[length] ? word + length + 1 : NULL;
   const Flag *flag = find_flag(parser->own_flags, name);
   if (!flag)
     flag = find_flag(parser->shared_flags, name);
-  bool is_pass = is_listed(as_pipeline_pass_name, name);
-  if (!flag && !is_pass && !is_listed(as_option_name, name))
-    return as_diag_error(diag, NULL, "unknown option '%s'", word) || fail_usage(diag, advice);
-
-  bool takes_value = flag ? !flag->on : !is_pass;
-  if (takes_value && !value && parser->next < parser->end)
+  if (!flag && !is_listed(as_option_name, name)) {
+    if (!is_pass(name))
+      return driver_fail_usage(driver, as_arena_format(arena, "unknown option '%s'", word));
+    *AS_PUSH(arena, &driver->pipelines) =
+        value ? as_arena_format(arena, "%s{%s}", name, value) : name;
+    return true;
+  }
+  if (!value && !(flag && flag->on)) {
+    if (parser->next == parser->end)
+      return driver_fail_usage(driver, as_arena_format(arena, "%s needs a value", word));
     value = *parser->next++;
-  if (takes_value != (value != NULL))
-    return as_diag_error(diag, spelling, "expected %s value", takes_value ? "a" : "no") ||
-           fail_usage(diag, advice);
-
-  if (is_pass)
-    *AS_PUSH(&diag->arena, &driver->pipelines) = name;
-  else if (!flag)
-    return as_options_set(&driver->options, name, value, diag);
-  else if (flag->on)
-    *flag->on = true;
-  else if (flag->value)
-    *flag->value = value;
-  else
-    *AS_PUSH(&diag->arena, flag->values) = value;
-  return true;
+  }
+  return flag ? set_flag(driver, flag, value)
+              : as_options_set(&driver->options, name, value, &driver->diag);
 }
 
 static bool parse_word(Parser *parser) {
   Driver *driver = parser->driver;
   const char *word = *parser->next++;
-  if (word[0] == '-' && word[1] != '\0')
+  if (!parser->options_ended && strcmp(word, "--") == 0)
+    parser->options_ended = true;
+  else if (!parser->options_ended && word[0] == '-' && word[1] != '\0')
     return parse_option(parser, word);
-  if (driver->input)
-    return as_diag_error(&driver->diag, NULL, "two inputs: '%s' and '%s'", driver->input, word) ||
-           fail_usage(&driver->diag, driver->usage);
-  driver->input = word;
+  else if (driver->input)
+    return driver_fail_usage(
+        driver,
+        as_arena_format(&driver->diag.arena, "two inputs: '%s' and '%s'", driver->input, word));
+  else
+    driver->input = word;
   return true;
 }
 
 bool driver_parse(Driver *driver, int argc, char **argv, const Flag *flags) {
-  bool help = false, version = false;
+  bool help = false, version = false, single_threaded = false;
   const Flag shared_flags[] = {
       {"--help", .on = &help},
       {"-h", .on = &help},
       {"--version", .on = &version},
       {"--quiet", .on = &driver->quiet},
+      {"-q", .on = &driver->quiet},
       {"--pass-pipeline", .values = &driver->pipelines},
+      {"--allow-unregistered-dialect", .on = &driver->allow_unregistered},
+      {"--mlir-print-ir-before-all", .on = &driver->print_before_all},
       {"--mlir-print-ir-after-all", .on = &driver->print_after_all},
       {"--mlir-timing", .on = &driver->timing},
+      {"--mlir-disable-threading", .on = &single_threaded}, // it always is
       {NULL},
   };
   Parser parser = {driver, shared_flags, flags, argv + 1, argv + argc};
@@ -105,7 +145,6 @@ bool driver_parse(Driver *driver, int argc, char **argv, const Flag *flags) {
   else if (version)
     printf("%s " AUTOSHARD_VERSION "\n", driver->program);
   driver->answered = help || version;
-  return driver->answered || driver->input ||
-         as_diag_error(&driver->diag, NULL, "no input is given") ||
-         fail_usage(&driver->diag, driver->usage);
+  return driver->answered || driver->input || (argc > 1 && !isatty(STDIN_FILENO)) ||
+         driver_fail_usage(driver, "no input is given");
 }

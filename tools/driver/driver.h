@@ -9,10 +9,11 @@
 
 #include "passes/options.h"
 #include "passes/settings.h"
+#include "tools/driver/files.h"
 
 typedef AS_LIST(const char *) Strings;
 
-// An option of one tool. It sets one of the three.
+// An option of one tool. It sets one of the three, or `on` and `value` if its value is optional.
 typedef struct {
   const char *name;   // with its dashes
   bool *on;           // it takes no value
@@ -24,10 +25,10 @@ typedef struct {
   const char *program, *usage; // the tool sets these, and zeroes the rest
 
   // Set by `driver_parse`.
-  const char *input;
+  const char *input; // NULL if standard input is implied
   AsOptions options;
   Strings pipelines; // pass names and textual pipelines, in order; none means every pass
-  bool quiet, print_after_all, timing;
+  bool quiet, allow_unregistered, print_before_all, print_after_all, timing;
   bool answered; // --help or --version has been printed, so there is nothing more to do
 
   // Set by `driver_read`.
@@ -36,7 +37,6 @@ typedef struct {
   AsHost host;
 
   AsDiag diag;
-  const char *input_name, *alias; // of an input that is not a regular file
   bool progress_shown;
 } Driver;
 
@@ -44,7 +44,12 @@ typedef struct {
 bool driver_parse(Driver *driver, int argc, char **argv, const Flag *flags);
 // Reads the input as `module`, and writes the options on it as settings.
 bool driver_read(Driver *driver);
+// The two halves of that. After the first, call `input_close`. The second drops an earlier module.
+bool driver_open(Driver *driver, Input *input);
+bool driver_load(Driver *driver, const Input *input);
 // Runs the passes that the command line names on `module`.
 bool driver_run_passes(Driver *driver);
+// Records a misuse of the command line, and returns false.
+bool driver_fail_usage(Driver *driver, const char *cause);
 // Prints the messages, releases everything and returns the exit status.
 int driver_finish(Driver *driver, bool ok);

@@ -1,0 +1,118 @@
+#include "tools/autoshard-opt/output.h"
+
+#include "lib/solver/iopddl.h"
+#include "passes/forms.h"
+#include "passes/passes.h"
+#include "passes/prepare.h"
+
+#include <string.h>
+
+// These are streamed, since they can be far larger than the forms that are built as text.
+static const char *const streamed_forms[] = {"mlir", "bytecode", "problem"};
+
+static const char *form_name(int index) {
+  return index < AS_COUNT(streamed_forms) ? streamed_forms[index]
+                                          : as_form_name(index - AS_COUNT(streamed_forms));
+}
+
+static bool is_form(const Output *output, const char *name) {
+  return strcasecmp(output->form, name) == 0;
+}
+
+bool output_check(const Output *output, AsDiag *diag) {
+  for (int i = 0; form_name(i); i++)
+    if (is_form(output, form_name(i)))
+      return file_check_writable(output->path, diag);
+  as_diag_error(diag, "--emit", "unknown form '%s'", output->form);
+  as_diag_hint(diag, "the forms are %s", as_names_join(form_name, &diag->arena));
+  diag->status = AS_BAD_USAGE;
+  return false;
+}
+
+bool output_needs_plan_record(const Output *output) {
+  return is_form(output, "plan");
+}
+
+bool output_precedes_passes(const Output *output) {
+  return is_form(output, "problem");
+}
+
+static bool deliver(const Output *output, Writer writer, void *context, AsDiag *diag) {
+  if (!output->held)
+    return file_write(output->path, writer, context, diag);
+  writer(output->held, context);
+  return true;
+}
+
+static void write_part(MlirStringRef part, void *stream) {
+  if (!ferror_unlocked(stream))
+    fwrite_unlocked(part.data, 1, part.length, stream);
+}
+
+static void write_text(FILE *stream, void *text) {
+  write_part(*(MlirStringRef *)text, stream);
+}
+
+bool output_emit_text(const Output *output, const char *text, size_t bytes, AsDiag *diag) {
+  MlirStringRef all = mlirStringRefCreate(text, bytes);
+  return deliver(output, write_text, &all, diag);
+}
+
+typedef struct {
+  const Output *output;
+  MlirOperation module;
+} Printing;
+
+static void write_module(FILE *stream, void *context) {
+  const Printing *printing = context;
+  const Output *output = printing->output;
+  if (is_form(output, "bytecode")) {
+    mlirOperationWriteBytecode(printing->module, write_part, stream);
+    return;
+  }
+  MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
+  mlirOpPrintingFlagsAssumeVerified(flags);
+  mlirOpPrintingFlagsEnableDebugInfo(flags, output->locations, false);
+  if (output->generic)
+    mlirOpPrintingFlagsPrintGenericOpForm(flags);
+  if (output->local_scope)
+    mlirOpPrintingFlagsUseLocalScope(flags);
+  mlirOperationPrintWithFlags(printing->module, flags, write_part, stream);
+  mlirOpPrintingFlagsDestroy(flags);
+  if (output->local_scope) // MLIR then leaves out the last line end
+    fputc('\n', stream);
+}
+
+static void write_problem(FILE *stream, void *problem) {
+  as_iopddl_write(problem, "autoshard", stream);
+}
+
+static bool emit_problem(const Output *output, Driver *driver) {
+  AsPass pass = {0};
+  AsProblem problem;
+  bool ok = as_module_prepare(driver->module, &driver->host) &&
+            as_pass_begin(&pass, driver->module, &driver->host) &&
+            as_pass_state_problem(&pass, &problem) &&
+            deliver(output, write_problem, &problem, &driver->diag);
+  as_pass_end(&pass);
+  return ok;
+}
+
+bool output_emit(const Output *output, Driver *driver) {
+  if (is_form(output, "problem"))
+    return emit_problem(output, driver);
+  bool is_ir = is_form(output, "mlir") || is_form(output, "bytecode");
+  AsText text = {0}, summary = {0};
+  bool ok =
+      as_form_write(is_ir ? NULL : output->form, driver->module, &driver->host, &text,
+                    output->summary ? &summary : NULL) &&
+      (is_ir ? deliver(output, write_module, &(Printing){output, driver->module}, &driver->diag)
+             : output_emit_text(output, text.data, text.length, &driver->diag));
+  if (ok && summary.data) {
+    as_diag_flush(&driver->diag, driver->program, stderr);
+    fputs(summary.data, stderr);
+  }
+  as_text_release(&text);
+  as_text_release(&summary);
+  return ok;
+}

@@ -1,0 +1,5 @@
+// The text of --help.
+
+#pragma once
+
+extern const char usage[];
