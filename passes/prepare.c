@@ -8,11 +8,9 @@ static bool has(MlirOperation module, const char *setting) {
 }
 
 static bool take_plan(MlirOperation module, AsDiag *diag) {
-  if (has(module, AS_SETTING_RANDOM_PLAN)) {
-    as_diag_error(diag, "--plan", "a saved plan and --random-plan exclude each other");
-    diag->status = AS_BAD_USAGE;
-    return false;
-  }
+  if (has(module, AS_SETTING_RANDOM_PLAN))
+    as_diag_warning(diag, "--plan", "a saved plan is given, so --random-plan is unused");
+  as_op_set(module, AS_SETTING_RANDOM_PLAN, AS_NO_ATTRIBUTE);
   AsXml xml;
   bool ok = as_plan_file_open(&xml, module, diag) && as_plan_file_take_settings(&xml, module);
   as_xml_release(&xml);

@@ -207,6 +207,8 @@ static bool propagate_function(Propagation *p, MlirOperation op) {
                           : options.random ? "the random plan"
                                            : "the smallest plan found",
                           &plan.memory);
+    if (saved)
+      as_diag_hint(pass->diag, "delete lines of the plan to let the search place them anew");
     return false;
   }
   as_explaining_answer(&p->explaining, pass, &function, &plan, &options, saved);

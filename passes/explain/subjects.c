@@ -242,6 +242,8 @@ static void write_next_best(const Subjects *s, const AsSubject *subject) {
   as_text_print(&q->text, "\n             %d of %d alternatives planned", subject->tried, count);
   if (subject->unfit)
     as_text_print(&q->text, ", and %d did not fit", subject->unfit);
+  if (subject->pinned_count < subject->members.count)
+    as_text_put(&q->text, "; the price is for the first of these alone");
   if (subject->is_op)
     as_text_put(&q->text, "\n             pin it with " AS_ATTR_PLACEMENT " in the IR");
   else
