@@ -16,27 +16,45 @@ from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
 T = TypeVar("T")
 
+_PART_OF = "_autoshard_part_of"  # On the mesh of a tensor's owners: the whole mesh, and the owners.
 
-def parse_placement(name: str, text: str, mesh: DeviceMesh, rank: int) -> tuple[Placement, ...]:
+
+@dataclass(frozen=True)
+class Owner:
+    """The placement O(k). It cuts the last dimension so that coordinate k gets all of it."""
+
+    coordinate: int
+    dim = -1
+
+
+Entry = Placement | Owner
+
+
+def parse_placement(name: str, text: str, mesh: DeviceMesh, rank: int) -> tuple[Entry, ...]:
     """Reads a placement such as "S(0),R" for a tensor of `rank` dimensions."""
     prefix = f"cannot place '{name}' as {text}"
-    placements: list[Placement] = []
-    for entry in text.replace(" ", "").split(","):
+    entries = text.replace(" ", "").split(",")
+    if len(entries) != mesh.ndim:
+        raise ValueError(f"{prefix}: the mesh is {mesh.ndim}-D")
+    placements: list[Entry] = []
+    for entry, size in zip(entries, mesh.shape, strict=True):
         if entry == "R":
             placements.append(Replicate())
-        elif not (match := re.fullmatch(r"S\((\d+)\)", entry)):
-            raise ValueError(f"{prefix}: a parameter is stored as R or S(d)")
-        elif int(match[1]) >= rank:
+        elif not (match := re.fullmatch(r"S\((\d+)\)|O\((\d+)(:\d+)?\)", entry)):
+            raise ValueError(f"{prefix}: a parameter is stored as R, S(d) or O(k)")
+        elif int(match[1] or 0) >= rank:
             raise ValueError(f"{prefix}: it is a {rank}-D tensor")
+        elif int(match[2] or 0) >= size:
+            raise ValueError(f"{prefix}: the axis has {size} ranks")
         else:
-            placements.append(Shard(int(match[1])))
-    if len(placements) != mesh.ndim:
-        raise ValueError(f"{prefix}: the mesh is {mesh.ndim}-D")
+            placements.append(Shard(int(match[1])) if match[1] else Owner(int(match[2])))
     return tuple(placements)
 
 
-def _chunk(whole: slice, parts: int, part: int) -> slice:
-    """Splits a range as torch.chunk does, with empty parts at the end."""
+def _cut(placement: Shard | Owner, whole: slice, parts: int, part: int) -> slice:
+    """A shard splits a range as torch.chunk does, with empty parts at the end."""
+    if isinstance(placement, Owner):
+        return whole if part == placement.coordinate else slice(whole.start, whole.start)
     size = -(-(whole.stop - whole.start) // parts)
     start = min(whole.start + part * size, whole.stop)
     return slice(start, min(start + size, whole.stop))
@@ -47,16 +65,17 @@ class Layout:
     """How a tensor of some shape lies on a mesh."""
 
     mesh: DeviceMesh
-    placements: tuple[Placement, ...]
+    placements: tuple[Entry, ...]
     shape: torch.Size
 
     @classmethod
     def of(cls, x: DTensor) -> "Layout":
         if any(type(placement) not in (Replicate, Shard) for placement in x.placements):
             raise ValueError(f"expected a DTensor placed by R and S(d), got {x.placements}")
-        if x.device_mesh.get_coordinate() is None:
+        mesh, placements = find_whole_mesh(x)
+        if mesh.get_coordinate() is None:
             raise ValueError("this rank is outside the mesh of a DTensor")
-        return cls(x.device_mesh, tuple(x.placements), x.shape)
+        return cls(mesh, placements, x.shape)
 
     @classmethod
     def replicated(cls, mesh: DeviceMesh, shape: torch.Size) -> "Layout":
@@ -66,9 +85,9 @@ class Layout:
         """Returns this rank's part of the whole, once the first `axes` mesh axes have split it."""
         index = [slice(0, size) for size in self.shape]
         for axis, placement in enumerate(self.placements[:axes]):
-            if isinstance(placement, Shard):
+            if isinstance(placement, Shard | Owner):
                 parts, part = self.mesh.size(axis), self.mesh.get_local_rank(axis)
-                index[placement.dim] = _chunk(index[placement.dim], parts, part)
+                index[placement.dim] = _cut(placement, index[placement.dim], parts, part)
         return tuple(index)
 
     def empty(self, dtype: torch.dtype) -> torch.Tensor:
@@ -79,23 +98,63 @@ class Layout:
         """Returns a copy of this rank's shard, on the mesh's device."""
         return self.empty(whole.dtype).copy_(whole.detach()[self.index()])
 
+    def holding_mesh(self) -> DeviceMesh:
+        """Returns the mesh cut down to the owners. Every rank must make the first such call."""
+        owners = tuple(p if isinstance(p, Owner) else None for p in self.placements)
+        if not any(owners):
+            return self.mesh
+        known: dict[Any, DeviceMesh] = vars(self.mesh).setdefault("_autoshard_parts", {})
+        if owners not in known:
+            index = [slice(p.coordinate, p.coordinate + 1) if p else slice(None) for p in owners]
+            known[owners] = DeviceMesh(
+                self.mesh.device_type,
+                self.mesh.mesh[tuple(index)],
+                mesh_dim_names=self.mesh.mesh_dim_names,
+            )
+            vars(known[owners])[_PART_OF] = self.mesh, owners
+        return known[owners]
+
     def wrap(self, local: torch.Tensor) -> DTensor:
         stride = torch.empty(self.shape, device="meta").stride()
+        placements = [Replicate() if isinstance(p, Owner) else p for p in self.placements]
         return DTensor.from_local(
-            local, self.mesh, self.placements, run_check=False, shape=self.shape, stride=stride
+            local, self.holding_mesh(), placements, run_check=False, shape=self.shape, stride=stride
         )
 
     def gather(self, local: torch.Tensor, whole: torch.Tensor) -> None:
         """Fills `whole` from every rank's shard. Each part is sent at its own size."""
-        whole[self.index()] = local
+        if local.numel():
+            whole[self.index()] = local
         for axis, placement in reversed(list(enumerate(self.placements))):
-            if not isinstance(placement, Shard):
+            if not isinstance(placement, Shard | Owner):
                 continue
             index, parts = list(self.index(axis)), self.mesh.size(axis)
             span = index[placement.dim]
             for part in range(parts):
-                index[placement.dim] = _chunk(span, parts, part)
+                index[placement.dim] = _cut(placement, span, parts, part)
                 _broadcast(whole[tuple(index)], self.mesh, axis, part)
+
+
+def has_owner(x: DTensor) -> bool:
+    return _PART_OF in vars(x.device_mesh)
+
+
+def holds_part(x: torch.Tensor) -> bool:
+    """Is false on the ranks that do not own `x`, where its local tensor is an empty vector."""
+    return not isinstance(x, DTensor) or x.device_mesh.get_coordinate() is not None
+
+
+def find_whole_mesh(x: DTensor) -> tuple[DeviceMesh, tuple[Entry, ...]]:
+    """Returns the mesh and the placements of `x`, with the ranks that do not own it."""
+    mesh, owners = vars(x.device_mesh).get(_PART_OF, (x.device_mesh, [None] * len(x.placements)))
+    return mesh, tuple(owner or p for owner, p in zip(owners, x.placements, strict=True))
+
+
+def gather_whole(x: DTensor) -> torch.Tensor:
+    x = reduce_partial(x)
+    whole = torch.empty(x.shape, dtype=x.dtype, device=x.device)
+    Layout.of(x).gather(x.to_local(), whole)
+    return whole
 
 
 def reduce_partial(x: DTensor) -> DTensor:

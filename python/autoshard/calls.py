@@ -38,6 +38,7 @@ class Call:
     inputs: dict[int, Input]  # By position among the leaves.
     grad_enabled: bool
     autocast: torch.dtype | None
+    seed: int = 0  # For the numbers that the call draws. It is the same on every rank.
 
     def numbers(self) -> dict[int, str]:
         """Returns the arguments that a program could take as tensors."""
@@ -112,7 +113,7 @@ class CallReader:
         try:
             call, batch = self._describe(args, dict(sorted(kwargs.items())))
         except Exception:
-            self._grid.gather([-1] * 5)  # The other ranks are waiting there.
+            self._grid.gather([-1] * 6)  # The other ranks are waiting there.
             raise
         whole = [i for i, row in call.inputs.items() if row.placement is None]
         size = len(call.leaves[batch[0]]) if batch else 0
@@ -120,7 +121,9 @@ class CallReader:
         replicas = any(size > 1 for a, size in self._grid.axes.items() if a != self._batch_axis)
         compared = [[], []] if example else [whole, batch if replicas else []]
         sums = [checksum(call.leaves[i] for i in part) for part in compared]
-        table = self._grid.gather([model_digest, digest(call.key(())), *sums, size])
+        seed = checksum([torch.get_rng_state()])
+        table = self._grid.gather([model_digest, digest(call.key(())), *sums, size, seed])
+        call.seed = int(table.flatten(0, -2)[0, -1])
         self._check(table, call, whole)
         if batch:
             self._set_batch_size(call, batch, self._find_batch_size(table))
@@ -191,7 +194,7 @@ class CallReader:
 
     def _find_batch_size(self, table: torch.Tensor) -> int:
         axis = list(self._grid.axes).index(str(self._batch_axis))
-        parts = table[..., 3:].movedim(axis, 0).reshape(table.shape[axis], -1, 2)
+        parts = table[..., 3:5].movedim(axis, 0).reshape(table.shape[axis], -1, 2)
         if not (parts == parts[:, :1]).all():
             raise ValueError(
                 f"ranks at the same place on '{self._batch_axis}' passed different batches: give "

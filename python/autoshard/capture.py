@@ -12,6 +12,7 @@ from torch import fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
+from .branches import Branches, Path, trace_path
 from .calls import Call, plain_attributes
 from .joint import export_with_tangents, is_backward
 from .structure import Structure, take_apart
@@ -25,6 +26,8 @@ class Outputs(NamedTuple):
     assigned: list[int]  # The tensors in that dict.
     differentiable: list[int]
     with_tangent: list[int]
+    conditions: list[int]  # The tensors that the model branched on.
+    path: Path  # The values that were assumed for them.
 
 
 class Capture(NamedTuple):
@@ -34,21 +37,40 @@ class Capture(NamedTuple):
 
 
 def capture(
-    model: nn.Module, forward: Callable[..., Any], call: Call, tangents: Collection[int] | None
+    model: nn.Module,
+    forward: Callable[..., Any],
+    call: Call,
+    tangents: Collection[int] | None = None,
+    path: Path = (),
 ) -> Capture:
     """Traces `forward`, with tangents for the given outputs, or else for the likeliest ones."""
+    return trace_path(path, functools.partial(_capture, model, forward, call, tangents))
+
+
+def _capture(
+    model: nn.Module,
+    forward: Callable[..., Any],
+    call: Call,
+    tangents: Collection[int] | None,
+    branches: Branches,
+) -> Capture:
     mode = make_fake_mode()
     found: list[Outputs] = []
 
     def flat_forward(*tensors: torch.Tensor) -> list[torch.Tensor]:
         leaves = {**dict(enumerate(call.leaves)), **dict(zip(call.inputs, tensors, strict=True))}
         args, kwargs = pytree.tree_unflatten(leaves.values(), call.tree)
-        output, assigned = _run_and_undo(model, lambda: forward(*args, **kwargs))
+        with branches.answering():
+            output, assigned = _run_and_undo(model, lambda: forward(*args, **kwargs))
         structure, results = take_apart((output, assigned))
         differentiable = [i for i, x in enumerate(results) if x.requires_grad and call.grad_enabled]
         chosen = _guess_tangents(output, results, differentiable) if tangents is None else tangents
         kept = [i for i, x in enumerate(results) if any(x is y for y in assigned.values())]
-        found.append(Outputs(structure, kept, differentiable, sorted(chosen)))
+        conditions = list(range(len(results), len(results) + len(branches.conditions)))
+        results += branches.conditions
+        found.append(
+            Outputs(structure, kept, differentiable, sorted(chosen), conditions, branches.path)
+        )
         return [(x if i in chosen else x.detach()).clone() for i, x in enumerate(results)]
 
     with (
@@ -147,7 +169,7 @@ def _outline(graph: fx.Graph) -> list[Any]:
     for node in graph.nodes:
         value = node.meta.get("val")
         if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-            rows.append(node)  # The value of a tensor was read, which no program can do.
+            rows.append(node.target)  # The value of a tensor was read.
         elif node.op == "output":
             rows += [(x.meta["val"].shape, x.meta["val"].dtype) for x in node.all_input_nodes]
         elif isinstance(value, torch.Tensor) and value.ndim and not is_backward(node):

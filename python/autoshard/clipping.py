@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate
 
-from ._shards import reduce_partial
+from ._shards import find_whole_mesh, reduce_partial
 
 
 def clip_grad_norm_(
@@ -60,7 +60,7 @@ def _total_norm(gradients: Sequence[torch.Tensor], order: float) -> torch.Tensor
     norms = []
     for gradient in gradients:
         if isinstance(gradient, DTensor):
-            by_mesh.setdefault(gradient.device_mesh, []).append(gradient)
+            by_mesh.setdefault(find_whole_mesh(gradient)[0], []).append(gradient)
         else:
             norms.append(_local_norm(gradient, order).view(1))
     norms += [_whole_norms(tensors, mesh, order) for mesh, tensors in by_mesh.items()]
@@ -81,8 +81,9 @@ def _local_norm(x: torch.Tensor, order: float) -> torch.Tensor:
 def _whole_norms(tensors: Sequence[DTensor], mesh: DeviceMesh, order: float) -> torch.Tensor:
     """Returns the norm of each tensor. Unlike gloo's maximum, a gather cannot lose a NaN."""
     norms = torch.stack([_local_norm(reduce_partial(x).to_local(), order) for x in tensors])
+    placements = [find_whole_mesh(x)[1] for x in tensors]
     for axis in range(mesh.ndim):
-        split = [not isinstance(x.placements[axis], Replicate | Partial) for x in tensors]
+        split = [not isinstance(entries[axis], Replicate | Partial) for entries in placements]
         if not any(split):
             continue
         gathered = norms.new_empty(mesh.size(axis), len(tensors))

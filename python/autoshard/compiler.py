@@ -1,5 +1,6 @@
 """Finds and runs autoshard-opt."""
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -16,13 +17,13 @@ class CompilerError(Exception):
 
 
 def find_compiler() -> str:
-    """Looks at $AUTOSHARD_OPT, then in this checkout's build/bin, then on the PATH."""
+    """Looks at $AUTOSHARD_OPT, this checkout's build/bin, the installed package and the PATH."""
     if chosen := os.environ.get("AUTOSHARD_OPT"):
         if found := shutil.which(chosen):
             return found
         raise CompilerError(f"error: AUTOSHARD_OPT is '{chosen}', which is not a program")
     built = Path(__file__).resolve().parents[2] / "build" / "bin" / "autoshard-opt"
-    if found := shutil.which(built) or shutil.which("autoshard-opt"):
+    if found := shutil.which(built) or _find_installed() or shutil.which("autoshard-opt"):
         return found
     raise CompilerError(
         "error: cannot find autoshard-opt\n"
@@ -31,9 +32,18 @@ def find_compiler() -> str:
     )
 
 
+def _find_installed() -> str | None:
+    """The wheel's scripts are not on the PATH unless its environment has been activated."""
+    try:
+        files = importlib.metadata.files("autoshard") or []
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    return next((shutil.which(str(f.locate())) for f in files if f.name == "autoshard-opt"), None)
+
+
 def run_compiler(archive: Path | str, options: Sequence[str]) -> tuple[str, str]:
     """Returns what autoshard-opt writes, and its warnings."""
-    command = [find_compiler(), str(archive), *options]
+    command = [find_compiler(), str(archive), "--quiet", *options]
     done = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
     )

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
+from . import _shards
 from .runtime.mesh import GroupCache, Mesh
 
 T = TypeVar("T")
@@ -44,11 +45,15 @@ class Grid:
         return every.cpu().view(*self.axes.values(), -1)
 
     def placement_of(self, tensor: DTensor, name: str) -> str:
-        if tensor.device_mesh != self.device_mesh:
+        mesh, placements = _shards.find_whole_mesh(tensor)
+        if mesh != self.device_mesh:
             raise ValueError(f"'{name}' is a DTensor on another mesh than the model's")
-        return ",".join(_format(entry, tensor.ndim, name) for entry in tensor.placements)
+        return ",".join(_format(entry, tensor.ndim, name) for entry in placements)
 
     def wrap(self, local: torch.Tensor, shape: Sequence[int], placement: str) -> DTensor:
+        if "O" in placement:
+            entries = _shards.parse_placement("a result", placement, self.device_mesh, len(shape))
+            return _shards.Layout(self.device_mesh, entries, torch.Size(shape)).wrap(local)
         stride = torch.empty(shape, device="meta").stride()
         placements = parse_placement(placement)
         return DTensor.from_local(
@@ -66,7 +71,9 @@ def _parse(entry: str) -> Placement:
     return Shard(int(entry[2:-1])) if entry[0] == "S" else Partial(entry[2:-1])
 
 
-def _format(entry: Placement, rank: int, name: str) -> str:
+def _format(entry: _shards.Entry, rank: int, name: str) -> str:
+    if type(entry) is _shards.Owner:
+        return f"O({entry.coordinate})"
     if type(entry) is Replicate:
         return "R"
     if type(entry) is Shard:

@@ -50,7 +50,10 @@ def materialize(
             tensors = [stored for stored in everything if ignored.isdisjoint(stored.names)]
             for stored in tensors:
                 stored.layout = _find_layout(stored, device_mesh, placements)
-        for stored in _agree_on_real(tensors, device_mesh):
+        real = _agree_on_real(tensors, device_mesh)
+        for layout in (stored.layout for stored in tensors if stored.layout):
+            layout.holding_mesh()  # Here, where no rank can have failed alone.
+        for stored in real:
             _shard_real(stored, device_mesh)
         with failing_together(device_mesh):
             if checkpoint is not None:

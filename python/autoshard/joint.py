@@ -196,7 +196,10 @@ class _Builder:
             custom = node.meta.get("custom", {})
             self._classes.update(custom.get("classes", {}))
             paths = custom.get("modules", [])
-            copy.meta = self._describe(node.meta.get("val"), paths, backward)
+            value = node.meta.get("val")
+            if isinstance(node.target, torch._ops.HigherOrderOperator) and isinstance(value, list):
+                value = tuple(value)  # The archive's writer takes no other form.
+            copy.meta = self._describe(value, paths, backward)
             if copy.target is torch.ops.aten.detach.default:  # No gradient is left to stop.
                 copy.target = torch.ops.aten.alias.default
 

@@ -15,6 +15,7 @@ from .exported import ExportedModule
 from .grid import Grid
 from .initialize import Ignored, find_ignored, materialize
 from .planning import Settings
+from .rules import Rules
 from .runner import Runner
 
 _ADDED_ATTRIBUTES = "plan", "no_sync"
@@ -35,7 +36,7 @@ def parallelize(
     checkpoint: str | os.PathLike[str] | None = None,
     ignore: Ignored | Iterable[Ignored] | None = None,
     plan: str | os.PathLike[str] | None = None,
-    rules: Any = None,
+    rules: Rules | None = None,
 ) -> nn.Module:
     """Plans `model(*example_args, **kwargs)` for the mesh, and shards the model in place.
 
@@ -45,9 +46,6 @@ def parallelize(
     """
     if not isinstance(example_args, tuple | list):
         raise TypeError(f"example_args must be a tuple, not {type(example_args).__name__}")
-    for name, value in ("plan", plan), ("rules", rules):
-        if value is not None:
-            raise NotImplementedError(f"{name}= is not supported: autoshard-opt has no --{name}")
     module = ExportedModule(model) if isinstance(model, ExportedProgram) else model
     if not isinstance(module, nn.Module):
         raise TypeError(f"model must be a Module or an ExportedProgram, not {type(model).__name__}")
@@ -57,9 +55,11 @@ def parallelize(
     if ignore is not None and not isinstance(ignore, str | nn.Module | torch.Tensor):
         ignore = list(ignore)
 
-    settings = Settings(place or {}, tags or {}, optimizer, memory_limit, cluster, random_plan)
+    settings = Settings(
+        place or {}, tags or {}, optimizer, memory_limit, cluster, random_plan, plan, rules
+    )
     runner = Runner(module, Grid(mesh), settings, batch_axis)
-    report = runner.plan(
+    program = runner.plan(
         module,
         tuple(example_args),
         kwargs or {},
@@ -74,7 +74,13 @@ def parallelize(
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         return run(self, args, kwargs)
 
+    def extra_repr(self: nn.Module) -> str:
+        return f"{program.report['summary']}\n{type(self).extra_repr(self)}".strip("\n")
+
     vars(module).update(
-        forward=types.MethodType(forward, module), plan=report, no_sync=runner.no_sync
+        forward=types.MethodType(forward, module),
+        extra_repr=types.MethodType(extra_repr, module),
+        plan=program.report,
+        no_sync=runner.no_sync,
     )
     return module

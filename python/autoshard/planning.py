@@ -19,6 +19,7 @@ from .calls import Call
 from .capture import Capture, Outputs, list_gradients, list_inputs
 from .compiler import run_compiler
 from .grid import Grid, is_portable
+from .rules import Rules, find_rule_file
 
 
 @dataclasses.dataclass
@@ -31,6 +32,8 @@ class Settings:
     memory_limit: int | float | str | None
     cluster: str | os.PathLike[str] | None
     random_plan: int | None
+    plan: str | os.PathLike[str] | None
+    rules: Rules | None
 
 
 class Compiled(NamedTuple):
@@ -62,9 +65,14 @@ def compile_call(
         start = time.perf_counter()
         torch.export.save(traced.program, archive)
         saved = time.perf_counter()
+        if settings.rules is not None:
+            options += ["--rules", find_rule_file(settings.rules, Path(folder))]
+        if settings.plan is not None and request.first:
+            options += ["--plan", os.fspath(settings.plan)]
         _, notes = run_compiler(archive, [*options, "-o", str(planned)])
         text, _ = run_compiler(planned, ["--emit=python"])
         report = json.loads(run_compiler(planned, ["--emit=json"])[0])
+        notes = notes.replace(f"{archive}: ", "")
     report["setup_seconds"] = {"save": saved - start, "compile": time.perf_counter() - saved}
     if notes:
         warnings.warn(notes.rstrip(), stacklevel=1)
@@ -109,7 +117,8 @@ def _list_pins(
     pins += request.stored.items()
     whole = list_inputs(program, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
     pins += [(name, grid.replicated) for name in whole]
-    pins += [(f"out{index}", grid.replicated) for index in traced.outputs.assigned]
+    read = [*traced.outputs.assigned, *traced.outputs.conditions]
+    pins += [(f"out{index}", grid.replicated) for index in read]
     given = zip(inputs, request.call.inputs.values(), strict=False)
     pins += [(name, row.placement) for name, row in given if row.placement]
     for index, (name, _) in enumerate(list_gradients(program), output_count):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from ._shards import Layout, gather_whole, has_owner, holds_part
 from .calls import Call
 from .capture import Outputs
 from .grid import Grid, local_part, parse_placement
@@ -55,23 +56,25 @@ class Program:
         return [x.clone() if i in self._updates else x for i, x in enumerate(arguments)]
 
     def forward(
-        self, arguments: Sequence[torch.Tensor], written: Sequence[torch.Tensor] | None
-    ) -> tuple[list[torch.Tensor], list[Any]]:
-        """Returns the outputs and what `backward` needs. Updates go into `written`, if given."""
+        self, arguments: Sequence[torch.Tensor]
+    ) -> tuple[list[torch.Tensor], Sequence[torch.Tensor], list[Any]]:
+        """Returns the outputs, what `write` needs and what `backward` needs."""
         shards = [self._to_shard(index, tensor) for index, tensor in enumerate(arguments)]
         if self._tangents:
             results, saved = self._code["forward"](self._mesh, *shards)
         else:
             results, saved = self._code["program"](self._mesh, *shards), []
         count = len(self._returned)
-        for (index, row), new in zip(self._updates.items(), results[count:], strict=True):
-            if written is not None and index is not None:
-                local_part(written[index]).copy_(self._from_shard(index, new, row))
         outputs = [
             x.detach() if row.placement == self._grid.replicated else self._wrap(x, row)
             for row, x in zip(self._returned, _separate(results[:count], shards), strict=True)
         ]
-        return outputs, saved
+        return outputs, results[count:], saved
+
+    def write(self, arguments: Sequence[torch.Tensor], updates: Sequence[torch.Tensor]) -> None:
+        for (index, row), new in zip(self._updates.items(), updates, strict=True):
+            if index is not None and holds_part(arguments[index]):
+                local_part(arguments[index]).copy_(self._from_shard(index, new, row))
 
     def backward(
         self,
@@ -93,7 +96,11 @@ class Program:
             argument = arguments[index]
             if not isinstance(argument, DTensor):
                 gradients[index] = self._from_shard(index, local, row).to(argument.device)
-            elif row.placement == self._arguments[index].placement and argument.is_contiguous():
+            elif (
+                row.placement == self._arguments[index].placement
+                and argument.is_contiguous()
+                and holds_part(argument)
+            ):
                 gradients[index] = DTensor(local, argument._spec, requires_grad=False)
             else:
                 gradients[index] = self._wrap(local, row)
@@ -105,6 +112,8 @@ class Program:
             raise ValueError(f"the {row.role} '{row.name}' is on 'meta', so it has no values")
         if index in self._cut:
             return self._grid.mesh.shard(local, row.shape, row.placement)
+        if isinstance(tensor, DTensor) and not holds_part(tensor):
+            return Layout.of(tensor).empty(tensor.dtype)
         return local.to(self._grid.device)
 
     def _from_shard(self, index: int, local: torch.Tensor, row: Result) -> torch.Tensor:
@@ -117,6 +126,8 @@ class Program:
         return self._wrap(local, row).redistribute(placements=parse_placement(wanted)).to_local()
 
     def _shard_tangent(self, tangent: torch.Tensor | None, row: Argument) -> torch.Tensor:
+        if isinstance(tangent, DTensor) and has_owner(tangent):
+            tangent = gather_whole(tangent)
         if isinstance(tangent, DTensor):
             return tangent.redistribute(placements=parse_placement(row.placement)).to_local()
         if tangent is None:

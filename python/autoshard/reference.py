@@ -5,7 +5,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
+from torch import fx
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from .runtime.launch import Archive, Argument, LaunchError, Result
 
@@ -53,7 +55,19 @@ class Reference:
         if not 0 <= result.output_index < len(self._outputs):
             return None
         first, *others = (self._outputs[index] for index in self._terms[result.output_index])
+        if type(first) in (bool, int, float) and self.depends_on_data(result):
+            return torch.tensor(first, dtype=result.dtype)
         return sum(others, first).detach() if isinstance(first, torch.Tensor) else None
+
+    def depends_on_data(self, result: Result) -> bool:
+        """The program declares such a result as 0-D, whatever its size."""
+        if result.output_index is None:
+            return False
+        node = self._archive.exported.graph.output_node().args[0][result.output_index]  # type: ignore[index]
+        value = node.meta.get("val") if isinstance(node, fx.Node) else None
+        if isinstance(value, torch.Tensor):
+            return any(map(has_free_unbacked_symbols, (*value.shape, *value.stride())))
+        return value is not None and has_free_unbacked_symbols(value)
 
     def list_missing(self, results: Sequence[Result], arguments: Sequence[Argument]) -> list[str]:
         """Describes each output and each write of the archive that no result stands for."""

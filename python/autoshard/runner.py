@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Replicate
 
 from . import accumulation
+from ._shards import has_owner
+from .branches import Path, WrongPath
 from .calls import Call, CallReader, ModelState, Namer, digest
 from .capture import capture, take_same_path
 from .exported import ExportedModule
@@ -51,10 +53,10 @@ class Runner:
         self._grid = grid
         self._settings = settings
         self._reader = CallReader(_find_namer(model), grid, batch_axis)
-        self._random = RandomStream(digest(from_first_rank(torch.initial_seed)), grid.device)
         self._states: dict[Hashable, tuple[int, int]] = {}  # A serial number and a digest.
         self._numbers: dict[Hashable, _Numbers] = {}
-        self._programs: dict[Hashable, Program] = {}
+        self._programs: dict[Hashable, dict[Path, Program]] = {}  # The latest path comes last.
+        self._compile_count = 0
         self._syncing = True
 
     def plan(
@@ -64,18 +66,18 @@ class Runner:
         kwargs: Mapping[str, Any],
         whole: Collection[str],
         place_parameters: Callable[[Mapping[str, str]], None],
-    ) -> dict[str, Any]:
-        """Compiles the first program, which places the parameters. Returns its report."""
+    ) -> Program:
+        """Compiles the first program, which places the parameters."""
         call = self._reader.read(args, kwargs, digest(ModelState(model).layout), example=True)
         stored = dict.fromkeys(whole, self._grid.replicated)
-        program = self._compile(model, Request(call, stored, (), first=True), None)
+        program = self._compile(model, Request(call, stored, (), first=True), None, ())
         start = time.perf_counter()
         place_parameters(program.report["placements"])
         program.report["setup_seconds"]["initialize"] = time.perf_counter() - start
         serial, _ = self._identify(ModelState(model))
         self._numbers[serial, call.key(call.numbers())] = _Numbers(call.numbers())
-        self._programs[serial, call.key(()), False] = program
-        return program.report
+        self._programs[serial, call.key(()), False] = {program.outputs.path: program}
+        return program
 
     def run(self, model: nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         state = ModelState(model)
@@ -90,21 +92,20 @@ class Runner:
         )
         call = self._vary_numbers(model, state, serial, call)
         deferred = self._list_deferrable(parameters) if defer else {}
-        key = serial, call.key(()), bool(deferred)
+        programs = self._programs.setdefault((serial, call.key(()), bool(deferred)), {})
 
-        def build(tangents: Collection[int] | None) -> Program:
+        def build(tangents: Collection[int] | None, path: Path) -> Program:
             stored = {name: self._placement_of(x, name) for name, x in parameters.items()}
             request = Request(call, stored, deferred, first=False)
-            self._programs[key] = self._compile(model, request, tangents)
-            return self._programs[key]
+            return self._compile(model, request, tangents, path)
 
-        def add_tangents(wanted: Collection[int]) -> Program:
-            latest = self._programs[key]
-            if set(wanted) <= set(latest.outputs.with_tangent):
-                return latest
-            if ModelState(model).key != state.key:
-                raise RuntimeError("the model changed between its forward and backward passes")
-            return build({*wanted, *latest.outputs.with_tangent})
+        def add_tangents(path: Path, wanted: Collection[int]) -> Program:
+            known = programs[path].outputs.with_tangent
+            if not set(wanted) <= set(known):
+                if ModelState(model).key != state.key:
+                    raise RuntimeError("the model changed between its forward and backward passes")
+                programs[path] = build({*wanted, *known}, path)
+            return programs[path]
 
         def before_backward() -> None:
             unique = {id(x): x for x in parameters.values()}.values()
@@ -116,13 +117,23 @@ class Runner:
                 engine = torch.autograd.Variable._execution_engine
                 engine.queue_callback(lambda: accumulation.reduce_pending(unique, self._grid))
 
-        program = self._programs.get(key) or build(None)
-        step = Step(program, self._grid, self._random, add_tangents, before_backward)
-        results = StepFunction.apply(step, *program.find_arguments(state.tensors, call))
+        settled: Path = ()
+        while True:
+            fits = [path for path in programs if path[: len(settled)] == settled]
+            program = programs.pop(fits[-1]) if fits else build(None, settled)
+            programs[program.outputs.path] = program
+            random = RandomStream(call.seed, self._grid.device)
+            extend = functools.partial(add_tangents, program.outputs.path)
+            step = Step(program, len(settled), self._grid, random, extend, before_backward)
+            try:
+                results = StepFunction.apply(step, *program.find_arguments(state.tensors, call))
+                break
+            except WrongPath as wrong:
+                settled = wrong.path
         output, assigned = program.outputs.structure.fill(results)
         for name, tensor in assigned.items():
-            path, _, attribute = name.rpartition(".")
-            setattr(model.get_submodule(path), attribute, tensor)
+            owner, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, tensor)
         return output
 
     @contextlib.contextmanager
@@ -154,7 +165,7 @@ class Runner:
         return {
             name: x
             for name, x in parameters.items()
-            if isinstance(x, DTensor) and any(p.is_replicate() for p in x.placements)
+            if isinstance(x, DTensor) and Replicate() in x.placements and not has_owner(x)
         }
 
     def _vary_numbers(self, model: nn.Module, state: ModelState, serial: int, call: Call) -> Call:
@@ -168,10 +179,10 @@ class Runner:
 
         def can_vary(index: int) -> bool:
             forward = self._forward_of(model)
-            exact = capture(model, forward, call, None)
+            exact = capture(model, forward, call)
             try:
                 varied = call.with_tensors_for({*known.varying, index}, real)
-                return take_same_path(exact, capture(model, forward, varied, None))
+                return take_same_path(exact, capture(model, forward, varied))
             except Exception:  # The model needs the value, for a branch or a size.
                 return False
 
@@ -182,13 +193,13 @@ class Runner:
         return call.with_tensors_for(known.varying, real)
 
     def _compile(
-        self, model: nn.Module, request: Request, tangents: Collection[int] | None
+        self, model: nn.Module, request: Request, tangents: Collection[int] | None, path: Path
     ) -> Program:
         forward = self._forward_of(model)
 
         def trace_and_compile() -> Compiled:
             start = time.perf_counter()
-            traced = capture(model, forward, request.call, tangents)
+            traced = capture(model, forward, request.call, tangents, path)
             seconds = time.perf_counter() - start
             compiled = compile_call(model, traced, request, self._settings, self._grid)
             compiled.report["setup_seconds"] = {
@@ -198,11 +209,12 @@ class Runner:
             return compiled
 
         compiled = from_first_rank(trace_and_compile)
-        outputs = compiled.outputs or capture(model, forward, request.call, tangents).outputs
-        if len(self._programs) == _MANY_PROGRAMS:
+        outputs = compiled.outputs or capture(model, forward, request.call, tangents, path).outputs
+        self._compile_count += 1
+        if self._compile_count == _MANY_PROGRAMS:
             warnings.warn(
                 f"the model has been compiled {_MANY_PROGRAMS} times: each new shape, each new "
-                "value of a module's attribute, and each number that it tests needs a program",
+                "value of a module's attribute, and each way through its branches needs a program",
                 stacklevel=1,
             )
         return Program(compiled, outputs, request.call, self._grid)

@@ -16,7 +16,7 @@ from torch.distributed.tensor import DTensor
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_map
 
-from ._shards import Layout, failing_together, list_names, reduce_partial
+from ._shards import Layout, failing_together, find_whole_mesh, gather_whole, holds_part, list_names
 
 StateDict = dict[str, Any]
 
@@ -60,7 +60,7 @@ def load_full_state_dict(
     Every rank must call it with the same values. The dicts may come from `full_state_dict`, or from
     the plain model and optimizer. If they do not fit, every rank raises and nothing is changed.
     """
-    meshes = [p.device_mesh for p in sharded.parameters() if isinstance(p, DTensor)]
+    meshes = [find_whole_mesh(p)[0] for p in sharded.parameters() if isinstance(p, DTensor)]
     targets = sharded.state_dict(keep_vars=True)
     with failing_together(meshes[0]) if meshes else nullcontext():
         if (optimizer is None) != (optimizer_state is None):
@@ -70,9 +70,10 @@ def load_full_state_dict(
             optimizer_state = _shard_optimizer_state(sharded, optimizer, optimizer_state)
     for name, target in targets.items():
         if isinstance(target, DTensor):
-            layout = Layout.of(target)
-            with torch.no_grad():
-                target.to_local().copy_(values.pop(name)[layout.index()])
+            part = values.pop(name)[Layout.of(target).index()]
+            if holds_part(target):
+                with torch.no_grad():
+                    target.to_local().copy_(part)
     sharded.load_state_dict(values, strict=False)
     if optimizer is not None and optimizer_state is not None:
         optimizer.load_state_dict(dict(optimizer_state))
@@ -84,10 +85,7 @@ def _gather(value: Any) -> Any:
     if not isinstance(value, DTensor):
         return value.detach() if value.is_meta else value.detach().to("cpu", copy=True)
     with torch.no_grad():
-        value = reduce_partial(value)
-        whole = torch.empty(value.shape, dtype=value.dtype, device=value.device)
-        Layout.of(value).gather(value.to_local(), whole)
-    return whole.cpu()
+        return gather_whole(value).cpu()
 
 
 def _name_parameters(model: nn.Module, optimizer: Optimizer) -> list[list[str]]:

@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from .branches import WrongPath
+from .capture import Outputs
 from .grid import Grid, checksum, local_part
 from .program import Program
 
 
 class RandomStream:
-    """The numbers that programs draw: the same on every rank, and apart from the user's own."""
+    """The numbers that one call draws. They are the same on every rank, whatever its own seed."""
 
     def __init__(self, seed: int, device: torch.device) -> None:
         self._generators = [torch.default_generator]
@@ -47,6 +49,7 @@ class Step:
     """One run of a program."""
 
     program: Program
+    settled: int  # How many of the model's conditions an earlier run of this call has answered.
     grid: Grid
     random: RandomStream
     add_tangents: Callable[[Collection[int]], Program]  # Compiles the call again, with these too.
@@ -65,7 +68,11 @@ class StepFunction(torch.autograd.Function):
         program = step.program
         originals = program.copy_written(arguments)
         with step.running():
-            outputs, ctx.saved = program.forward(originals, arguments)
+            outputs, updates, ctx.saved = program.forward(originals)
+        _check_path(program.outputs, outputs, step.settled)
+        program.write(arguments, updates)
+        if step.random.drew:
+            torch.rand((), device="cpu")  # The next call's seed comes from this generator.
         ctx.step, ctx.drew, ctx.count = step, step.random.drew, len(arguments)
         ctx.set_materialize_grads(False)
         differentiable = program.outputs.differentiable
@@ -95,10 +102,16 @@ class StepFunction(torch.autograd.Function):
             saved.clear()
             program = step.add_tangents(tangents)
             with step.running():
-                saved = program.forward(arguments, None)[1]
+                saved = program.forward(arguments)[2]
         step.before_backward()
         with step.running():
             return None, *program.backward(arguments, saved, tangents)
+
+
+def _check_path(traced: Outputs, outputs: list[torch.Tensor], settled: int) -> None:
+    for i, assumed in list(enumerate(traced.path))[settled:]:
+        if bool(outputs[traced.conditions[i]]) != assumed:
+            raise WrongPath((*traced.path[:i], not assumed))
 
 
 def _storage(tensor: torch.Tensor) -> int:

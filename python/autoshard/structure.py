@@ -11,6 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+# What `item()` gives in a trace. Such a number leaves the graph as a tensor.
+_NUMBER_TYPES = {
+    torch.SymInt: torch.int64,
+    torch.SymFloat: torch.float64,
+    torch.SymBool: torch.bool,
+}
+
 
 class Structure(NamedTuple):
     """An object with holes where its tensors were."""
@@ -40,7 +47,10 @@ class _Extractor(pickle.Pickler):
         self.definitions: list[Any] = []
         self._indices: dict[int, int] = {}
 
-    def persistent_id(self, value: Any) -> tuple[bool, int] | None:
+    def persistent_id(self, value: Any) -> tuple[str, int] | None:
+        if dtype := _NUMBER_TYPES.get(type(value)):
+            self.tensors.append(torch.scalar_tensor(value, dtype=dtype))
+            return "number", len(self.tensors) - 1
         is_tensor = isinstance(value, torch.Tensor)
         if not is_tensor and not isinstance(value, type | types.FunctionType):
             return None
@@ -48,13 +58,16 @@ class _Extractor(pickle.Pickler):
         if id(value) not in self._indices:
             self._indices[id(value)] = len(table)
             table.append(value)
-        return is_tensor, self._indices[id(value)]
+        return "tensor" if is_tensor else "definition", self._indices[id(value)]
 
 
 class _Filler(pickle.Unpickler):
     def __init__(self, structure: Structure, tensors: Sequence[torch.Tensor]) -> None:
         super().__init__(io.BytesIO(structure.pickled))
-        self._tables = structure.definitions, tensors
+        self._definitions, self._tensors = structure.definitions, tensors
 
-    def persistent_load(self, key: tuple[bool, int]) -> Any:
-        return self._tables[key[0]][key[1]]
+    def persistent_load(self, key: tuple[str, int]) -> Any:
+        kind, index = key
+        if kind == "definition":
+            return self._definitions[index]
+        return self._tensors[index].item() if kind == "number" else self._tensors[index]

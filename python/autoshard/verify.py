@@ -86,7 +86,9 @@ class _Check:
             whole, shape = reference.expect(result, self._arguments), merge_factors(result.shape)
             if whole is None:
                 self.faults.append(f"{self._label(result)} is no output of the archive")
-            elif (whole.dtype, whole.shape) != (result.dtype, shape):
+            elif whole.dtype != result.dtype or not (
+                whole.shape == shape or reference.depends_on_data(result)
+            ):
                 self.faults.append(
                     f"{self._label(result)} is declared {result.dtype} {list(shape)}, "
                     f"not {whole.dtype} {list(whole.shape)}"
@@ -107,7 +109,7 @@ class _Check:
             if any(entry.startswith("P") for entry in entries):
                 # A term means nothing alone. Replicas of the reduced value are still compared.
                 shard = mesh.unshard(shard, result.shape, result.placement)
-            else:
+            elif set(entries) != {"R"}:
                 whole = mesh.shard(whole, result.shape, result.placement)
             if difference := describe_difference(shard, whole, tolerance):
                 faults[self._label(result)] = difference

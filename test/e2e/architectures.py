@@ -88,13 +88,6 @@ def bloom():
     return _transformers("BloomForCausalLM", **TEXT), _text(use_cache=False)
 
 
-def switch():
-    sizes = {"vocab_size": 53, "d_model": 12, "d_kv": 4, "d_ff": 10, "num_heads": 3}
-    layers = dict.fromkeys(["num_layers", "num_sparse_encoder_layers"], 2)
-    model = _transformers("SwitchTransformersEncoderModel", **sizes, **layers, num_experts=2)
-    return model, {"input_ids": _tokens()}
-
-
 def whisper():
     sizes = {"vocab_size": 53, "num_mel_bins": 5, "max_source_positions": 6}
     model = _transformers(

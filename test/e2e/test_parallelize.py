@@ -8,80 +8,25 @@ import models
 import pytest
 import torch
 import torch.distributed as dist
+from sharding import (
+    assert_same_gradients,
+    assert_same_step,
+    count_calls,
+    count_compiles,
+    on_mesh,
+    shard,
+    whole,
+)
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.nn import functional
 from torch.testing import assert_close
 
 import autoshard
 from autoshard.compiler import CompilerError
-from autoshard.ranks import run_on_ranks
+from autoshard.runtime import transport
 
 SPLIT = {"layers.0.weight": "S(0)", "layers.2.weight": "S(1)", "layers.4.*": "R"}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _import_once():
-    """Tracing imports much of PyTorch, which the forked ranks then need not."""
-    assert autoshard.parallelize
-    autoshard.trace(*models.build("mlp.train"))
-
-
-def on_mesh(**axes):
-    """Makes a test of a function that every rank runs."""
-
-    def decorate(function):
-        def rank():
-            torch.manual_seed(0)
-            function(init_device_mesh("cpu", tuple(axes.values()), mesh_dim_names=tuple(axes)))
-
-        def test():
-            run_on_ranks(torch.Size(axes.values()).numel(), rank)
-
-        return test
-
-    return decorate
-
-
-def shard(model, args, mesh, **options):
-    return autoshard.parallelize(copy.deepcopy(model), args, mesh, **options)
-
-
-def whole(tensor):
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-
-
-def assert_same_gradients(sharded, model, **tolerances):
-    actual = {name: whole(p.grad) for name, p in sharded.named_parameters()}
-    assert_close(actual, {name: p.grad for name, p in model.named_parameters()}, **tolerances)
-
-
-def assert_same_step(sharded, model, *args, **kwargs):
-    losses = [m(*args, **kwargs) for m in (sharded, model)]
-    assert_close(*losses)
-    for loss in losses:
-        loss.backward()
-    assert_same_gradients(sharded, model)
-
-
-def count_calls(owner, name):
-    """Returns a list that grows with each call. The change ends with the rank."""
-    calls, original = [], getattr(owner, name)
-    setattr(owner, name, lambda *args, **kwargs: calls.append(args) or original(*args, **kwargs))
-    return calls
-
-
-def count_compiles():
-    """Returns a function that gives the number so far, on every rank."""
-    saves = count_calls(torch.export, "save")
-
-    def count():
-        total = torch.tensor(len(saves))
-        dist.all_reduce(total)
-        return int(total)
-
-    return count
 
 
 @dataclasses.dataclass
@@ -252,8 +197,8 @@ def test_planning_errors_reach_every_rank(mesh):
         autoshard.parallelize(model, (args[1], args[1]), mesh)
     with pytest.raises(ValueError, match="batch_axis is 'data'"):
         autoshard.parallelize(model, args, mesh, batch_axis="data")
-    with pytest.raises(NotImplementedError, match="rules="):
-        autoshard.parallelize(model, args, mesh, rules={})
+    with pytest.raises(CompilerError, match=r"absent\.rules"):
+        autoshard.parallelize(model, args, mesh, rules="absent.rules")
     sharded = autoshard.parallelize(model, args, mesh)
     with pytest.raises(ValueError, match="parallelized before"):
         autoshard.parallelize(sharded, args, mesh)
@@ -264,7 +209,7 @@ def test_accumulation_reduces_once(mesh):
     model, (x, y) = models.build("mlp.train")
     x, y, rank = torch.randn(4, 2, 64, 14), torch.randn(4, 2, 64, 5), dist.get_rank()
     sharded = shard(model, (x[0, rank], y[0, rank]), mesh, place={"layers.*": "R"}, batch_axis="dp")
-    reductions = count_calls(dist, "all_reduce")
+    reductions = count_calls(transport.GlooTransport, "all_reduce")
     for set_to_none in False, True, True:
         for i in range(4):
             reductions.clear()
@@ -315,22 +260,33 @@ def test_autocast_keeps_float32_weights_and_gradients(mesh):
     assert_close(sharded(*args), model(*args))
 
 
+@on_mesh(dp=2, tp=2)
+def test_dropout_is_equal_on_replicas_and_differs_between_shards(mesh):
+    x = distribute_tensor(torch.ones(4, 256), mesh, [Shard(0), Replicate()])
+    for plan in None, 1:
+        torch.manual_seed(dist.get_rank())
+        sharded = shard(nn.Dropout(0.5), (x,), mesh, place={"out0": "S(0),R"}, random_plan=plan)
+        masks = [None] * 4
+        dist.all_gather_object(masks, sharded(x).to_local().tolist())
+        assert masks[0] == masks[1] != masks[2] == masks[3]
+        assert 0.9 < torch.tensor(masks).mean() < 1.1
+
+
 @on_mesh(dp=2)
-def test_dropout_has_its_own_shared_stream(mesh):
+def test_dropout_follows_the_first_ranks_seed(mesh):
     model = nn.Sequential(nn.Linear(4, 256), nn.Dropout(0.5))
     x = torch.ones(4, 4)
+    sharded = shard(model, (x,), mesh, place={"0.*": "R", "out0": "R"}, tags={"": "recompute"})
     torch.manual_seed(dist.get_rank())
-    sharded = shard(model, (x,), mesh, place={"0.*": "R", "out0": "R"})
-    state = torch.get_rng_state()
     first, second = sharded(x), sharded(x)
     second.sum().backward()
-    assert torch.equal(torch.get_rng_state(), state)
     assert not torch.equal(first, second)
     assert_close(whole(sharded[0].bias.grad), 2.0 * (second != 0).sum(0))
-    theirs = second.detach().clone()
-    dist.broadcast(theirs, 0)
-    assert torch.equal(second, theirs)
+    torch.manual_seed(0)
+    assert torch.equal(sharded(x), first)
+    state = torch.get_rng_state()
     assert_close(sharded.eval()(x), model.eval()(x))
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 class Summed(nn.Module):

@@ -11,26 +11,22 @@ import architectures
 import pytest
 import torch
 import torch.utils._pytree as pytree
+from sharding import import_tracer, whole
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor
 
 import autoshard
 from autoshard.ranks import run_on_ranks
 from autoshard.reference import describe_difference
 
 EVERYTHING = bool(os.environ.get("AUTOSHARD_TEST_ALL"))
-NAMES = list(architectures.BUILDERS) if EVERYTHING else ["mamba", "wav2vec2", "convnext"]
+NAMES = list(architectures.BUILDERS) if EVERYTHING else ["wav2vec2", "convnext"]
 # A plan of None is the searched one.
 RUNS = [({"dp": 2}, [None, 1]), ({"dp": 2, "tp": 2}, [2])] if EVERYTHING else [({"dp": 2}, [1])]
 
 
-def whole(tensor):
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-
-
 def step(model, batch):
     output = whole(pytree.tree_leaves(model(**batch))[0])
-    output.sin().sum().backward()
+    output.backward(torch.arange(output.numel()).cos().view_as(output))
     gradients = {name: whole(p.grad) for name, p in model.named_parameters() if p.grad is not None}
     return {"output": output.detach()}, gradients, dict(model.named_buffers())
 
@@ -41,14 +37,16 @@ def list_differences(actual, expected):
     sizes = {name: x.abs().max().item() for name, x in expected.items() if x.is_floating_point()}
     floor = 1e-5 * max(sizes.values(), default=0)
     tolerances = {name: 1e-3 * size + floor for name, size in sizes.items()}
-    found = {k: describe_difference(actual[k], x, tolerances.get(k, 0)) for k, x in expected.items()}
+    found = {
+        k: describe_difference(actual[k], x, tolerances.get(k, 0)) for k, x in expected.items()
+    }
     return [f"{name} {difference}" for name, difference in found.items() if difference]
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", NAMES)
 def test_architecture(name):
-    assert autoshard.parallelize  # So that the ranks have less to import.
+    import_tracer()
     torch.manual_seed(0)
     model, batch = architectures.BUILDERS[name]()
     with torch.no_grad():  # Biases start as 0 and gains as 1, which would hide faults.

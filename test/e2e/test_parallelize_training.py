@@ -12,8 +12,8 @@ import os
 import models
 import pytest
 import torch
+from sharding import import_tracer, whole
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor
 from torch.testing import assert_close
 
 import autoshard
@@ -50,8 +50,7 @@ def train(model, batches):
 
 @functools.cache
 def expected_losses(name):
-    autoshard.trace(*models.build("mlp.train"))  # So that the ranks have nothing left to import.
-    assert autoshard.parallelize
+    import_tracer()
     return train(*build(name))
 
 
@@ -89,9 +88,6 @@ def test_output_object_of_a_padded_batch():
     model, batches = build("gpt2")
     batch = {**batches[0], "attention_mask": (torch.arange(8) < torch.arange(3, 9)[:, None]).long()}
     expected = model(**batch)
-
-    def whole(tensor):
-        return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
     def rank():
         mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("dp",))

@@ -35,6 +35,9 @@ void as_pt2_alias_add(AsPt2Program *p, AsPt2Tensor *result, AsPt2Tensor *base, A
     return;
   if (kind == AS_VIEW_SAME && (result->dtype != base->dtype || !as_pt2_same_shape(result, base)))
     kind = AS_VIEW_UNSURE;
+  // These are inverted with the base's sizes.
+  if (kind == AS_VIEW_RESHAPE && base->dynamic)
+    kind = AS_VIEW_UNSURE;
   Alias *parent = alias_of(p, base);
   *alias_of(p, result) = (Alias){.base = parent,
                                  .owner = parent->owner,
@@ -100,17 +103,6 @@ AsPt2Tensor *as_pt2_alias_read(AsPt2Program *p, AsPt2Tensor *tensor) {
   return refresh(p, tensor->alias, 0) ? tensor->alias->value : NULL;
 }
 
-static AsPt2Tensor *append_with_list(AsPt2Program *p, const char *op, AsPt2Origin origin,
-                                     const AsPt2Tensor *like, AsPt2Tensor *value, const char *name,
-                                     const int64_t *list) {
-  AsPt2Arg *items = AS_NEW(&p->arena, AsPt2Arg, like->rank);
-  for (int d = 0; d < like->rank; d++)
-    items[d] = as_pt2_int_arg(NULL, list[d]);
-  AsPt2Arg args[] = {as_pt2_tensor_arg("self", value),
-                     {.name = name, .kind = AS_PT2_LIST, .items = items, .count = like->rank}};
-  return as_pt2_append(p, op, origin, like, args, AS_COUNT(args));
-}
-
 static AsPt2Tensor *unpermute(AsPt2Program *p, const AsPt2Node *view, AsPt2Origin origin,
                               const AsPt2Tensor *base, AsPt2Tensor *value) {
   const AsPt2Arg *dims = as_pt2_node_arg(view, "dims");
@@ -124,7 +116,7 @@ static AsPt2Tensor *unpermute(AsPt2Program *p, const AsPt2Node *view, AsPt2Origi
       return NULL;
     inverse[(dim->integer + rank) % rank] = d;
   }
-  return append_with_list(p, "aten.permute", origin, base, value, "dims", inverse);
+  return as_pt2_append_with_list(p, "aten.permute", origin, base, value, "dims", inverse);
 }
 
 static AsPt2Tensor *move_back(AsPt2Program *p, const AsPt2Node *view, AsPt2Origin origin,
@@ -146,7 +138,7 @@ static AsPt2Tensor *invert(AsPt2Program *p, const Alias *alias, AsPt2Tensor *val
   case AS_VIEW_SAME:
     return value;
   case AS_VIEW_RESHAPE:
-    return append_with_list(p, "aten.reshape", origin, base, value, "shape", base->sizes);
+    return as_pt2_append_with_list(p, "aten.reshape", origin, base, value, "shape", base->sizes);
   case AS_VIEW_SWAP:
     return append_like_view(p, view->op, view, origin, base, value, NULL);
   case AS_VIEW_PERMUTE:
@@ -154,7 +146,7 @@ static AsPt2Tensor *invert(AsPt2Program *p, const Alias *alias, AsPt2Tensor *val
   case AS_VIEW_MOVE:
     return move_back(p, view, origin, base, value);
   case AS_VIEW_SLICE:
-    if (as_pt2_same_shape(base, value))
+    if (!base->dynamic && as_pt2_same_shape(base, value))
       return value;
     return append_like_view(p, "aten.slice_scatter", view, origin, base, base, value);
   case AS_VIEW_SELECT:

@@ -28,13 +28,14 @@ static MlirStringRef ref(const char *text) {
 }
 
 static MlirType tensor_type(Builder *b, const AsPt2Tensor *tensor) {
+  int rank = tensor->dynamic ? 0 : tensor->rank;
   int64_t key[1 + AS_MAX_DIMS] = {tensor->dtype};
-  memcpy(key + 1, tensor->sizes, tensor->rank * sizeof *key);
-  AsMapEntry *entry =
-      as_map_insert(&b->types, b->arena, key, (1 + tensor->rank) * sizeof *key, NULL);
+  for (int d = 0; d < rank; d++)
+    key[1 + d] = tensor->sizes[d];
+  AsMapEntry *entry = as_map_insert(&b->types, b->arena, key, (1 + rank) * sizeof *key, NULL);
   if (!entry->pointer)
-    entry->pointer = (void *)mlirRankedTensorTypeGet(tensor->rank, tensor->sizes,
-                                                     b->dtypes[tensor->dtype], (MlirAttribute){0})
+    entry->pointer = (void *)mlirRankedTensorTypeGet(rank, tensor->sizes, b->dtypes[tensor->dtype],
+                                                     (MlirAttribute){0})
                          .ptr;
   return (MlirType){entry->pointer};
 }

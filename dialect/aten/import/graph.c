@@ -1,15 +1,13 @@
-// Reads the graph's nodes, in order, into one flat list. Nested graphs that only wrap their ops are
-// inlined. Asserts and the nodes that compute sizes are left out, and control flow is refused.
+// Reads the graph's nodes, in order, into one flat list. Asserts are left out, and so are the nodes
+// that compute sizes which the example inputs fix.
 
-#include "dialect/aten/import/values.h"
+#include "dialect/aten/import/graph.h"
 
 #include "lib/input_limits.h"
 
 #include <string.h>
 
 enum { MAX_ARGS = 256, KEYWORD_KIND = 2 };
-
-static bool read_nodes(AsPt2Scope *scope, const AsJson *graph);
 
 static const char *after(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
@@ -64,13 +62,15 @@ static bool is_check(const char *target) {
   return false;
 }
 
-// Whether the node only computes scalars. Their users read the recorded values instead.
-static bool gives_only_scalars(const char *target, const AsJson *outputs) {
+// Whether the node only computes scalars whose values are recorded. Their users read those instead.
+static bool gives_known_scalars(const AsPt2Scope *scope, const char *target,
+                                const AsJson *outputs) {
   if (after(target, "torch.ops.") && !after(target, "torch.ops.aten."))
     return false; // it may also write
   for (int i = 0; i < outputs->count; i++) {
     const AsJson *output = &outputs->items[i];
-    if (output->type != AS_JSON_OBJECT || output->count != 1)
+    if (output->type != AS_JSON_OBJECT || output->count != 1 ||
+        as_pt2_scope_is_dynamic(scope, output))
       return false;
     const char *tag = output->items->key;
     if (!after(tag, "as_sym_") && !after(tag, "as_int") && !after(tag, "as_bool") &&
@@ -80,7 +80,7 @@ static bool gives_only_scalars(const char *target, const AsJson *outputs) {
   return outputs->count > 0;
 }
 
-static bool is_keyword(const AsJson *input) {
+bool as_pt2_is_keyword(const AsJson *input) {
   const AsJson *kind = as_json_get(input, "kind");
   return as_json_is(kind, AS_JSON_INTEGER) && kind->integer == KEYWORD_KIND;
 }
@@ -100,7 +100,7 @@ static bool read_args(AsPt2Scope *scope, const AsJson *inputs, AsPt2Node *node) 
     if (as_pt2_node_arg(node, name))
       return as_pt2_error(p, "the argument '%s' is given twice", name);
     AsPt2Arg *arg = &node->args[node->arg_count++];
-    *arg = (AsPt2Arg){.name = name, .by_keyword = is_keyword(input)};
+    *arg = (AsPt2Arg){.name = name, .by_keyword = as_pt2_is_keyword(input)};
     if (!as_pt2_scope_read(scope, as_pt2_field(p, input, "arg", AS_JSON_OBJECT), arg))
       return false;
   }
@@ -114,10 +114,9 @@ static bool read_results(AsPt2Scope *scope, const AsJson *outputs, AsPt2Node *no
     AsPt2Arg output;
     if (!as_pt2_scope_define(scope, &outputs->items[i], &output))
       return false;
-    const char *tag = outputs->items[i].items->key;
-    if (strcmp(tag, "as_tensor") == 0)
+    if (output.kind == AS_PT2_TENSOR)
       *AS_PUSH(&p->arena, &results) = output.tensor;
-    else if (strcmp(tag, "as_tensors") == 0)
+    else if (as_json_get(&outputs->items[i], "as_tensors"))
       for (int j = 0; j < output.count; j++)
         *AS_PUSH(&p->arena, &results) = output.items[j].tensor;
   }
@@ -126,79 +125,12 @@ static bool read_results(AsPt2Scope *scope, const AsJson *outputs, AsPt2Node *no
   return true;
 }
 
-// Passes the values `from` of one scope to the names `to` of another. Scalars need no passing, as
-// each graph records its own.
-static bool pass_value(AsPt2Scope *source, const AsJson *from, AsPt2Scope *target,
-                       const AsJson *to) {
-  if (!as_json_get(to, "as_tensor") && !as_json_get(to, "as_tensors"))
-    return true;
-  AsPt2Arg value;
-  return as_pt2_scope_read(source, from, &value) && as_pt2_scope_bind(target, to, &value);
-}
-
-static bool inline_graph(AsPt2Scope *outer, const AsJson *graph, const AsJson *operands,
-                         int operand_count, const AsJson *results) {
-  AsPt2Program *p = outer->p;
-  const char *name = p->subject;
-  const AsJson *inputs = as_pt2_field(p, graph, "inputs", AS_JSON_ARRAY);
-  const AsJson *outputs = as_pt2_field(p, graph, "outputs", AS_JSON_ARRAY);
-  AsPt2Scope inner;
-  if (!inputs || !outputs || !as_pt2_scope_open(&inner, p, graph))
-    return false;
-  if (inputs->count != operand_count)
-    return as_pt2_error(p, "it passes %d values to a graph of %d inputs", operand_count,
-                        inputs->count);
-  for (int i = 0; i < operand_count; i++)
-    if (!pass_value(outer, as_json_get(&operands[i], "arg"), &inner, &inputs->items[i]))
-      return false;
-  if (!read_nodes(&inner, graph))
-    return false;
-  as_pt2_set_subject(p, "node", name);
-  for (int i = 0; i < results->count; i++) {
-    const AsJson *output = i < outputs->count ? &outputs->items[i] : NULL;
-    if (!output && !as_json_get(&results->items[i], "as_none"))
-      return as_pt2_error(p, "it takes %d values from a graph of %d outputs", results->count,
-                          outputs->count);
-    if (!pass_value(&inner, output, outer, &results->items[i]))
-      return false;
-  }
-  return true;
-}
-
-static const AsJson *input_value(const AsJson *inputs, int index, const char *tag) {
-  return index < inputs->count ? as_json_get(as_json_get(&inputs->items[index], "arg"), tag) : NULL;
-}
-
-static bool read_higher_order(AsPt2Scope *scope, const char *op, const AsJson *inputs,
-                              const AsJson *outputs) {
-  static const struct {
-    const char *op;
-    int graph, first_operand; // positions among the arguments
-  } wrappers[] = {
-      {"wrap_with_set_grad_enabled", 1, 2}, {"wrap_with_autocast", 4, 5}, {"wrap", 0, 1},
-      {"tag_activation_checkpoint", 0, 1},  {"invoke_subgraph", 0, 2},
-  };
-  AsPt2Program *p = scope->p;
-  if (strcmp(op, "wrap_with_autocast") == 0) {
-    const AsJson *enabled = input_value(inputs, 2, "as_bool");
-    if (!as_json_is(enabled, AS_JSON_BOOL) || enabled->boolean)
-      return as_pt2_refuse(p, "make them explicit with program.run_decompositions({})",
-                           "the casts of an autocast region are not in the graph");
-  }
-  for (int i = 0; i < AS_COUNT(wrappers); i++) {
-    if (strcmp(op, wrappers[i].op) != 0)
-      continue;
-    const AsJson *graph = as_pt2_field(p, input_value(inputs, wrappers[i].graph, "as_graph"),
-                                       "graph", AS_JSON_OBJECT);
-    int first = AS_MIN(wrappers[i].first_operand, inputs->count), end = first;
-    while (end < inputs->count && !is_keyword(&inputs->items[end]))
-      end++;
-    return graph && inline_graph(scope, graph, inputs->items + first, end - first, outputs);
-  }
-  if (strcmp(op, "cond") == 0 || after(op, "while_loop") || !strcmp(op, "scan") || after(op, "map"))
-    return as_pt2_refuse(p, "select with torch.where, or use a Python loop of fixed length",
-                         "control flow (%s) is not supported", op);
-  return as_pt2_error(p, "the higher-order op '%s' is not supported", op);
+static void call_by_name(AsPt2Program *p, AsPt2Node *node, const char *function) {
+  AsPt2Arg args[] = {
+      {.name = "name", .kind = AS_PT2_STRING, .string = function},
+      {.name = "numbers", .kind = AS_PT2_LIST, .items = node->args, .count = node->arg_count}};
+  node->arg_count = AS_COUNT(args);
+  node->args = as_arena_copy(&p->arena, args, AS_COUNT(args), sizeof *args);
 }
 
 // Older archives name a node only through its results.
@@ -218,22 +150,31 @@ static bool read_node(AsPt2Scope *scope, const AsJson *json, int index) {
   const AsJson *outputs = as_pt2_field(p, json, "outputs", AS_JSON_ARRAY);
   if (!target || !inputs || !outputs)
     return false;
+  AsPt2Origin origin = as_pt2_read_origin(p, name, as_json_get(json, "metadata"));
   const char *higher_order = after(target, "torch.ops.higher_order.");
   if (higher_order)
-    return read_higher_order(scope, higher_order, inputs, outputs);
-  if (is_check(target) || gives_only_scalars(target, outputs))
+    return as_pt2_read_higher_order(scope, higher_order, origin, inputs, outputs);
+  if (is_check(target) || gives_known_scalars(scope, target, outputs))
     return true;
 
   if (p->nodes.count >= AS_MAX_OPS)
     return as_pt2_error(p, "the graph is over the limit of %d ops", AS_MAX_OPS);
   AsPt2Node *node = AS_NEW(&p->arena, AsPt2Node, 1);
   *AS_PUSH(&p->arena, &p->nodes) = node;
-  node->op = op_name(p, target);
-  node->origin = as_pt2_read_origin(p, name, as_json_get(json, "metadata"));
-  return node->op && read_args(scope, inputs, node) && read_results(scope, outputs, node);
+  bool is_python = !after(target, "torch.ops.") && outputs->count == 1 &&
+                   as_pt2_scope_is_dynamic(scope, outputs->items);
+  node->op = is_python ? AS_PT2_NUMBER_OP : op_name(p, target);
+  node->origin = origin;
+  if (!node->op || !read_args(scope, inputs, node) || !read_results(scope, outputs, node))
+    return false;
+  if (is_python)
+    call_by_name(p, node, target);
+  if (node->arg_count > 0 && as_pt2_is_tensor(node->args))
+    node->traced_self = node->args[0].tensor;
+  return true;
 }
 
-static bool read_nodes(AsPt2Scope *scope, const AsJson *graph) {
+bool as_pt2_read_nodes(AsPt2Scope *scope, const AsJson *graph) {
   const AsJson *nodes = as_pt2_field(scope->p, graph, "nodes", AS_JSON_ARRAY);
   for (int i = 0; nodes && i < nodes->count; i++)
     if (!read_node(scope, &nodes->items[i], i))
@@ -259,7 +200,7 @@ bool as_pt2_read_graph(AsPt2Program *p) {
     if (!as_pt2_scope_define(&scope, &inputs->items[i], &p->graph_inputs[i]))
       return false;
 
-  if (!read_nodes(&scope, graph))
+  if (!as_pt2_read_nodes(&scope, graph))
     return false;
 
   p->graph_output_count = outputs->count;

@@ -10,9 +10,11 @@ MlirModule as_aten_import(MlirContext context, const void *archive, size_t bytes
   AsPt2Program p = {.diag = diag, .path = path};
   MlirModule module = {NULL};
 
-  if (as_pt2_read_archive(&p, archive, bytes) && as_pt2_read_graph(&p) &&
-      as_pt2_read_signature(&p) && as_pt2_remove_writes(&p)) {
+  bool ok = as_pt2_read_archive(&p, archive, bytes) && as_pt2_read_graph(&p) &&
+            as_pt2_read_signature(&p) && as_pt2_remove_writes(&p);
+  if (ok)
     as_pt2_remove_dead_nodes(&p);
+  if (ok && as_pt2_remove_strided_views(&p) && as_pt2_mark_dynamic_nodes(&p)) {
     module = as_pt2_build_module(&p, context);
     if (p.used_hints)
       as_diag_note(diag, path,

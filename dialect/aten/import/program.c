@@ -64,7 +64,8 @@ AsPt2Arg *as_pt2_node_arg(const AsPt2Node *node, const char *name) {
 
 AsPt2Tensor *as_pt2_tensor_like(AsPt2Program *p, const AsPt2Tensor *like) {
   AsPt2Tensor *tensor = AS_NEW(&p->arena, AsPt2Tensor, 1);
-  *tensor = (AsPt2Tensor){.dtype = like->dtype, .rank = like->rank, .sizes = like->sizes};
+  *tensor = (AsPt2Tensor){
+      .dtype = like->dtype, .rank = like->rank, .sizes = like->sizes, .dynamic = like->dynamic};
   return tensor;
 }
 
@@ -79,8 +80,46 @@ AsPt2Tensor *as_pt2_append(AsPt2Program *p, const char *op, AsPt2Origin origin,
   return node->results[0];
 }
 
+AsPt2Tensor *as_pt2_append_with_list(AsPt2Program *p, const char *op, AsPt2Origin origin,
+                                     const AsPt2Tensor *like, AsPt2Tensor *self, const char *name,
+                                     const int64_t *list) {
+  AsPt2Arg *items = AS_NEW(&p->arena, AsPt2Arg, like->rank);
+  for (int d = 0; d < like->rank; d++)
+    items[d] = as_pt2_int_arg(NULL, list[d]);
+  AsPt2Arg args[] = {as_pt2_tensor_arg("self", self),
+                     {.name = name, .kind = AS_PT2_LIST, .items = items, .count = like->rank}};
+  return as_pt2_append(p, op, origin, like, args, AS_COUNT(args));
+}
+
+AsPt2Tensor *as_pt2_append_cast(AsPt2Program *p, AsPt2Tensor *value, AsDtype dtype,
+                                AsPt2Origin origin) {
+  if (value->dtype == dtype)
+    return value;
+  AsPt2Arg args[] = {as_pt2_tensor_arg("self", value),
+                     {.name = "dtype", .kind = AS_PT2_DTYPE, .dtype = dtype}};
+  AsPt2Tensor *cast = as_pt2_append(p, "aten._to_copy", origin, value, args, AS_COUNT(args));
+  cast->dtype = dtype;
+  return cast;
+}
+
+AsPt2Tensor *as_pt2_append_number(AsPt2Program *p, AsPt2Tensor *number, AsPt2Origin origin) {
+  AsPt2Arg args[] = {as_pt2_tensor_arg("s", number),
+                     {.name = "dtype", .kind = AS_PT2_DTYPE, .dtype = number->dtype},
+                     {.name = "device", .kind = AS_PT2_SYMBOL, .string = "device"}};
+  return as_pt2_append(p, "aten.scalar_tensor", origin, &(AsPt2Tensor){.dtype = number->dtype},
+                       args, AS_COUNT(args));
+}
+
 bool as_pt2_same_shape(const AsPt2Tensor *a, const AsPt2Tensor *b) {
-  return a->rank == b->rank && memcmp(a->sizes, b->sizes, a->rank * sizeof *a->sizes) == 0;
+  return a->rank == b->rank && a->dynamic == b->dynamic &&
+         (a->rank == 0 || memcmp(a->sizes, b->sizes, a->rank * sizeof *a->sizes) == 0);
+}
+
+int64_t as_pt2_element_count(const AsPt2Tensor *tensor) {
+  int64_t count = 1;
+  for (int d = 0; d < tensor->rank; d++)
+    count *= tensor->sizes[d];
+  return count;
 }
 
 bool as_pt2_visit_tensors(AsPt2Arg *args, int count, AsPt2Visit *visit, void *context) {

@@ -15,9 +15,12 @@ typedef struct AsPt2Tensor {
   int rank;
   const int64_t *sizes;
   const int64_t *strides;      // as traced; NULL for a tensor that the importer made
+  int64_t offset;              // into its storage, as traced
   const AsJson *device;        // as traced
   struct AsPt2Tensor *tied_to; // the argument that stands for this one
   struct AsPt2Alias *alias;    // what it shares memory with, while writes are being removed
+  bool dynamic;   // a size, here 1, depends on data; or it stands for a number that does
+  bool read_only; // it is an operand of a branch, which may not be the one that is taken
   bool used;
   MlirValue value;
 } AsPt2Tensor;
@@ -77,6 +80,7 @@ typedef struct {
   AsPt2Arg *args;
   AsPt2Tensor **results;
   int arg_count, result_count;
+  const AsPt2Tensor *traced_self; // the first argument as the archive gave it, or NULL
 } AsPt2Node;
 
 typedef AS_LIST(AsPt2Node *) AsPt2Nodes;
@@ -131,6 +135,8 @@ bool as_pt2_read_graph(AsPt2Program *p);
 bool as_pt2_read_signature(AsPt2Program *p);
 bool as_pt2_remove_writes(AsPt2Program *p);
 void as_pt2_remove_dead_nodes(AsPt2Program *p);
+bool as_pt2_remove_strided_views(AsPt2Program *p);
+bool as_pt2_mark_dynamic_nodes(AsPt2Program *p);
 MlirModule as_pt2_build_module(AsPt2Program *p, MlirContext context);
 
 // Merges the inputs that are one tensor. Returns the new index of each old input.
@@ -157,8 +163,17 @@ AsPt2Arg *as_pt2_node_arg(const AsPt2Node *node, const char *name);
 // Appends a node with one result, shaped and typed as `like`, and returns that result.
 AsPt2Tensor *as_pt2_append(AsPt2Program *p, const char *op, AsPt2Origin origin,
                            const AsPt2Tensor *like, const AsPt2Arg *args, int arg_count);
+// As above, for an op of a tensor and a list of `like->rank` integers.
+AsPt2Tensor *as_pt2_append_with_list(AsPt2Program *p, const char *op, AsPt2Origin origin,
+                                     const AsPt2Tensor *like, AsPt2Tensor *self, const char *name,
+                                     const int64_t *list);
+AsPt2Tensor *as_pt2_append_cast(AsPt2Program *p, AsPt2Tensor *value, AsDtype dtype,
+                                AsPt2Origin origin);
+// Returns a 0-D tensor that holds a number which depends on data.
+AsPt2Tensor *as_pt2_append_number(AsPt2Program *p, AsPt2Tensor *number, AsPt2Origin origin);
 AsPt2Tensor *as_pt2_tensor_like(AsPt2Program *p, const AsPt2Tensor *like);
 bool as_pt2_same_shape(const AsPt2Tensor *a, const AsPt2Tensor *b);
+int64_t as_pt2_element_count(const AsPt2Tensor *tensor);
 
 // Calls `visit` on each tensor among the arguments, until it returns false.
 typedef bool AsPt2Visit(void *context, AsPt2Tensor **tensor);
@@ -167,6 +182,9 @@ bool as_pt2_visit_tensors(AsPt2Arg *args, int count, AsPt2Visit *visit, void *co
 // Whether `op` is an ATen op named in `list`, which is separated by spaces. "add.Tensor" there is
 // one overload, "add" is all of them, and "index*" is every op that starts so.
 bool as_pt2_op_in(const char *op, const char *list);
+
+// Python's arithmetic on numbers that depend on data.
+#define AS_PT2_NUMBER_OP "aten.local.number_op"
 
 static inline bool as_pt2_is_tensor(const AsPt2Arg *arg) {
   return arg && arg->kind == AS_PT2_TENSOR;

@@ -151,9 +151,11 @@ static bool read_outputs(Signature *s, const AsJson *specs, const AsJson *in_gra
       return as_pt2_error(p, "output %d should be one tensor", i);
     if (value->kind != AS_PT2_TENSOR)
       continue;
-    if (!tensor_name(p, entry, &in_graph->items[i]))
-      return false;
     AsPt2Output output = {.role = spec->role, .tensor = value->tensor, .of = -1, .output_index = i};
+    if (!as_json_get(&in_graph->items[i], "as_tensor"))
+      output.tensor = as_pt2_append_number(p, value->tensor, (AsPt2Origin){.name = "output"});
+    else if (!tensor_name(p, entry, &in_graph->items[i]))
+      return false;
     if (output.tensor->tied_to)
       output.tensor = output.tensor->tied_to;
     if (!spec->name_key) {

@@ -1,6 +1,6 @@
 // Turns the archive's tagged values into arguments, and its tensor descriptions into tensors. A
 // symbolic scalar or size is replaced by its hint, the value it had for the example inputs, so the
-// nodes that compute it need not run. One that depends on data has no hint, and is refused.
+// nodes that compute it need not run. One that depends on data has no hint: see dynamic.c.
 
 #include "dialect/aten/import/values.h"
 
@@ -75,28 +75,23 @@ static bool read_real(AsPt2Program *p, const AsJson *json, double *real) {
 }
 
 // PyTorch names the symbols that depend on data u0, u1... and zuf0, zuf1...
-static const AsJson *read_hint(AsPt2Program *p, const AsJson *expression, const char *name) {
-  const char *text = as_pt2_string_field(p, expression, "expr_str");
-  const AsJson *hint = as_json_get(expression, "hint");
-  if (!text)
-    return NULL;
-  if (!hint || hint->type == AS_JSON_NULL || strstr(text, "Symbol('u") ||
-      strstr(text, "Symbol('zuf")) {
-    as_pt2_report(p,
-                  "keep shapes fixed: use torch.where or a padded top-k in place of boolean "
-                  "indexing, nonzero() and item()",
-                  "the size or value of '%s' depends on tensor data, which is not supported", name);
-    return NULL;
-  }
-  p->used_hints = true;
-  return as_pt2_variant(p, hint);
+static bool depends_on_data(const AsJson *scalar) {
+  const AsJson *expression = as_json_get(scalar, "as_expr");
+  const AsJson *text = as_json_get(expression, "expr_str"), *hint = as_json_get(expression, "hint");
+  return as_json_is(text, AS_JSON_STRING) &&
+         (!hint || hint->type == AS_JSON_NULL || strstr(text->string, "Symbol('u") ||
+          strstr(text->string, "Symbol('zuf"));
 }
 
 // Reads a literal or a symbolic expression. `name` is what it belongs to.
 static bool read_scalar(AsPt2Program *p, const AsJson *json, const char *name, AsPt2Arg *arg) {
   const AsJson *v = as_pt2_variant(p, json);
-  if (v && is(v, "as_expr"))
-    v = read_hint(p, v, name);
+  if (depends_on_data(json))
+    return as_pt2_error(p, "'%s' depends on data, but no node computes it", name);
+  if (v && is(v, "as_expr")) {
+    p->used_hints = true;
+    v = as_pt2_variant(p, as_json_get(v, "hint"));
+  }
   if (!v)
     return false;
   if (is(v, "as_int") && v->type == AS_JSON_INTEGER) {
@@ -114,11 +109,14 @@ static bool read_scalar(AsPt2Program *p, const AsJson *json, const char *name, A
   return true;
 }
 
-static const int64_t *read_extents(AsPt2Program *p, const AsJson *list, const char *name) {
+static const int64_t *read_extents(AsPt2Program *p, const AsJson *list, const char *name,
+                                   bool *dynamic) {
   int64_t *extents = AS_NEW(&p->arena, int64_t, list->count);
   for (int i = 0; i < list->count; i++) {
-    AsPt2Arg extent;
-    if (!read_scalar(p, &list->items[i], name, &extent))
+    AsPt2Arg extent = as_pt2_int_arg(NULL, 1);
+    if (depends_on_data(&list->items[i]))
+      *dynamic = true;
+    else if (!read_scalar(p, &list->items[i], name, &extent))
       return NULL;
     if (extent.kind != AS_PT2_INT || extent.integer < 0) {
       as_pt2_report(p, NULL, "the %s of '%s' must be integers, and not negative", list->key, name);
@@ -127,6 +125,15 @@ static const int64_t *read_extents(AsPt2Program *p, const AsJson *list, const ch
     extents[i] = extent.integer;
   }
   return extents;
+}
+
+// Returns -1 if the offset is unknown.
+static int64_t read_offset(const AsJson *json) {
+  if (!json)
+    return 0;
+  const AsJson *hint = as_json_get(as_json_get(json, "as_expr"), "hint");
+  const AsJson *offset = as_json_get(hint ? hint : json, "as_int");
+  return as_json_is(offset, AS_JSON_INTEGER) && !depends_on_data(json) ? offset->integer : -1;
 }
 
 // Empty dimensions count as 1, so that no product of some of the sizes can overflow later.
@@ -154,8 +161,9 @@ static bool read_tensor(AsPt2Program *p, const AsJson *json, AsPt2Tensor *tensor
   if (strides->count != sizes->count)
     return as_pt2_error(p, "'%s' has %d sizes but %d strides", name, sizes->count, strides->count);
   tensor->rank = sizes->count;
-  tensor->sizes = read_extents(p, sizes, name);
-  tensor->strides = read_extents(p, strides, name);
+  tensor->sizes = read_extents(p, sizes, name, &tensor->dynamic);
+  tensor->strides = read_extents(p, strides, name, &tensor->dynamic);
+  tensor->offset = read_offset(as_json_get(json, "storage_offset"));
   tensor->device = as_json_get(json, "device");
   return tensor->sizes && tensor->strides && check_bytes(p, tensor, name);
 }
@@ -202,6 +210,11 @@ static bool use_scalar(AsPt2Scope *scope, const AsJson *json, AsPt2Arg *arg) {
   if (!as_json_get(json, "as_name"))
     return read_scalar(scope->p, json, "an argument", arg);
   const Name *name = find_name(scope, json, "as_name");
+  if (name && name->tensor) {
+    arg->kind = AS_PT2_TENSOR;
+    arg->tensor = name->tensor;
+    return true;
+  }
   return name && read_scalar(scope->p, name->description, name->description->key, arg);
 }
 
@@ -323,12 +336,33 @@ static bool define_tensor(AsPt2Scope *scope, const AsJson *json, const AsPt2Arg 
   return true;
 }
 
+static const char *const number_tags[AS_DTYPE_COUNT] = {
+    [AS_I64] = "as_sym_int", [AS_F64] = "as_sym_float", [AS_BOOL] = "as_sym_bool"};
+
+// A number that depends on data is defined as a tensor is. The others are read from their hints.
+static bool define_number(AsPt2Scope *scope, const AsJson *json, AsDtype dtype,
+                          const AsPt2Arg *value) {
+  if (!as_json_get(json, "as_name"))
+    return true;
+  Name *name = find_name(scope, json, "as_name");
+  if (!name || !depends_on_data(name->description))
+    return name != NULL;
+  if (value)
+    name->tensor = as_pt2_is_tensor(value) ? value->tensor : NULL;
+  else
+    name->tensor = as_pt2_tensor_like(scope->p, &(AsPt2Tensor){.dtype = dtype, .dynamic = true});
+  return true;
+}
+
 bool as_pt2_scope_bind(AsPt2Scope *scope, const AsJson *json, const AsPt2Arg *value) {
   const AsJson *v = as_pt2_variant(scope->p, json);
   if (!v)
     return false;
   if (is(v, "as_tensor"))
     return define_tensor(scope, v, value);
+  for (AsDtype dtype = 0; dtype < AS_DTYPE_COUNT; dtype++)
+    if (number_tags[dtype] && is(v, number_tags[dtype]))
+      return define_number(scope, v, dtype, value);
   if (!is(v, "as_tensors"))
     return true;
   if (!expect(scope->p, v, AS_JSON_ARRAY))
@@ -345,5 +379,15 @@ bool as_pt2_scope_define(AsPt2Scope *scope, const AsJson *json, AsPt2Arg *arg) {
   if (!as_pt2_scope_bind(scope, json, NULL))
     return false;
   arg->kind = AS_PT2_NONE;
-  return strncmp(json->items->key, "as_sym_", 7) == 0 || as_pt2_scope_read(scope, json, arg);
+  return (strncmp(json->items->key, "as_sym_", 7) == 0 && !as_pt2_scope_is_dynamic(scope, json)) ||
+         as_pt2_scope_read(scope, json, arg);
+}
+
+bool as_pt2_scope_is_dynamic(const AsPt2Scope *scope, const AsJson *json) {
+  bool is_variant = as_json_is(json, AS_JSON_OBJECT) && json->count == 1;
+  const AsJson *name = is_variant ? as_json_get(json->items, "as_name") : NULL;
+  const AsMapEntry *entry = as_json_is(name, AS_JSON_STRING)
+                                ? as_map_find(&scope->names, name->string, name->count)
+                                : NULL;
+  return entry && depends_on_data(((const Name *)entry->pointer)->description);
 }

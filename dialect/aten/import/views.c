@@ -7,13 +7,6 @@
 
 #include <string.h>
 
-static int64_t element_count(const AsPt2Tensor *tensor) {
-  int64_t count = 1;
-  for (int d = 0; d < tensor->rank; d++)
-    count *= tensor->sizes[d];
-  return count;
-}
-
 // Drops dimensions of size 1, and merges neighbours that step through memory as one dimension.
 // Writes the size and the stride of each run, innermost first, and returns how many numbers that
 // is.
@@ -98,11 +91,17 @@ static AsViewKind view_kind(const AsPt2Node *node, const AsPt2Tensor *base,
        "linalg_diagonal slice_inverse to_dense _autocast_to* _fw_primal _make_dual"},
   };
   const char *op = node->op;
+  if (result->read_only)
+    return AS_VIEW_READ_ONLY;
   if (strncmp(op, "torch.prims.", strlen("torch.prims.")) == 0)
     return AS_VIEW_UNSURE;
   for (int i = 0; i < AS_COUNT(views); i++)
     if (as_pt2_op_in(op, views[i].ops))
       return views[i].kind;
+  if ((base->dynamic || result->dynamic) &&
+      as_pt2_op_in(op, "reshape* flatten ravel contiguous to type_as expand* broadcast_to "
+                       "sum_to_size"))
+    return base->dtype == result->dtype ? AS_VIEW_UNSURE : AS_VIEW_NONE;
   bool is_complex = base->dtype == AS_C64 || base->dtype == AS_C128;
   if (as_pt2_op_in(op, "reshape reshape_as flatten ravel"))
     return same_walk(base, result) ? AS_VIEW_RESHAPE : AS_VIEW_NONE;
@@ -113,7 +112,8 @@ static AsViewKind view_kind(const AsPt2Node *node, const AsPt2Tensor *base,
   if (as_pt2_op_in(op, "dropout feature_dropout alpha_dropout feature_alpha_dropout"))
     return dropout_kind(node);
   if (as_pt2_op_in(op, "expand expand_as broadcast_to"))
-    return element_count(base) == element_count(result) ? AS_VIEW_RESHAPE : AS_VIEW_READ_ONLY;
+    return as_pt2_element_count(base) == as_pt2_element_count(result) ? AS_VIEW_RESHAPE
+                                                                      : AS_VIEW_READ_ONLY;
   if (as_pt2_op_in(op, "real conj"))
     return is_complex ? AS_VIEW_READ_ONLY : AS_VIEW_SAME;
   if (as_pt2_op_in(op, "mH adjoint matrix_H"))
@@ -151,10 +151,11 @@ static const AsPt2Node *piece_node(AsPt2Program *p, const AsPt2Node *node, int d
 static void record_pieces(AsPt2Program *p, const AsPt2Node *node, AsPt2Tensor *base) {
   bool is_select = as_pt2_op_in(node->op, "unbind");
   int dim = cut_dimension(node, base->rank);
-  bool sure = dim >= 0;
+  bool sure = dim >= 0 && !base->dynamic;
   int64_t start = 0, length = 0;
   for (int r = 0; sure && r < node->result_count; r++) {
-    sure = node->results[r]->rank == base->rank - is_select && length <= base->sizes[dim];
+    sure = node->results[r]->rank == base->rank - is_select && !node->results[r]->dynamic &&
+           length <= base->sizes[dim];
     length += !sure || is_select ? 1 : node->results[r]->sizes[dim];
   }
   const AsPt2Arg *first = as_pt2_node_arg(node, "start");

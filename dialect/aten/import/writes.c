@@ -22,15 +22,6 @@ static bool may_write(const AsPt2Node *node) {
          as_pt2_writes_state(node);
 }
 
-static AsPt2Tensor *cast(AsPt2Program *p, AsPt2Tensor *value, const AsPt2Tensor *like,
-                         AsPt2Origin origin) {
-  if (value->dtype == like->dtype)
-    return value;
-  AsPt2Arg args[] = {as_pt2_tensor_arg("self", value),
-                     {.name = "dtype", .kind = AS_PT2_DTYPE, .dtype = like->dtype}};
-  return as_pt2_append(p, "aten._to_copy", origin, like, args, AS_COUNT(args));
-}
-
 static void keep(AsPt2Program *p, AsPt2Node *node) {
   *AS_PUSH(&p->arena, &p->nodes) = node;
 }
@@ -65,10 +56,11 @@ static bool rewrite_in_place(AsPt2Program *p, AsPt2Node *node, const AsPt2Arg *t
     node->arg_count = AS_COUNT(args);
     node->args = as_arena_copy(&p->arena, args, AS_COUNT(args), sizeof *args);
   }
-  AsPt2Tensor type = {
-      .dtype = as_pt2_pure_dtype(op, node), .rank = target->rank, .sizes = target->sizes};
+  AsPt2Tensor type = *target;
+  type.dtype = as_pt2_pure_dtype(op, node);
   AsPt2Tensor *value = as_pt2_append(p, op, node->origin, &type, node->args, node->arg_count);
-  return as_pt2_alias_write(p, target, cast(p, value, target, node->origin), node->origin);
+  return as_pt2_alias_write(p, target, as_pt2_append_cast(p, value, target->dtype, node->origin),
+                            node->origin);
 }
 
 static bool rewrite_destination(AsPt2Program *p, AsPt2Node *node, const AsPt2Arg *traced) {
@@ -86,7 +78,8 @@ static bool rewrite_destination(AsPt2Program *p, AsPt2Node *node, const AsPt2Arg
     return refuse_write(p, node);
   as_pt2_alias_join(p, result, target);
   AsPt2Tensor *value = as_pt2_append(p, op, node->origin, &type, node->args, last);
-  return as_pt2_alias_write(p, target, cast(p, value, target, node->origin), node->origin);
+  return as_pt2_alias_write(p, target, as_pt2_append_cast(p, value, target->dtype, node->origin),
+                            node->origin);
 }
 
 // The functional form returns the output, the batch's two statistics and the two running ones.
@@ -141,10 +134,6 @@ static bool rewrite_node(AsPt2Program *p, AsPt2Node *node) {
     return as_pt2_refuse(p, functional_hint,
                          "%s returns no tensor, so it must have an effect that is not supported",
                          node->op);
-  // The pure value need not lie in memory as the written tensor did.
-  if (as_pt2_op_in(node->op, "as_strided*") && node->arg_count > 0 && as_pt2_is_tensor(traced) &&
-      as_pt2_alias_was_written(traced[0].tensor))
-    return as_pt2_error(p, "%s of a tensor that was written to is not supported", node->op);
   keep(p, node);
   as_pt2_alias_record(p, node, traced);
   return true;
