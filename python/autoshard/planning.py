@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import re
 import tempfile
@@ -17,9 +18,13 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from .calls import Call
 from .capture import Capture, Outputs, list_gradients, list_inputs
-from .compiler import run_compiler
+from .compiler import CompilerError, run_compiler
 from .grid import Grid, is_portable
 from .rules import Rules, find_rule_file
+
+_NO_PLAN_FITS = 3
+# Kernels were measured to hold up to this much beyond what a plan counts: a share, and a constant.
+_SCRATCH_SHARE, _SCRATCH_BYTES = 16, 16 << 10
 
 
 @dataclasses.dataclass
@@ -69,16 +74,63 @@ def compile_call(
             options += ["--rules", find_rule_file(settings.rules, Path(folder))]
         if settings.plan is not None and request.first:
             options += ["--plan", os.fspath(settings.plan)]
-        _, notes = run_compiler(archive, [*options, "-o", str(planned)])
-        text, _ = run_compiler(planned, ["--emit=python"])
-        report = json.loads(run_compiler(planned, ["--emit=json"])[0])
-        notes = notes.replace(f"{archive}: ", "")
+        result = _compile_with_room(archive, options, _list_whole_inputs(traced, request.call))
+    report = result.report
     report["setup_seconds"] = {"save": saved - start, "compile": time.perf_counter() - saved}
-    if notes:
-        warnings.warn(notes.rstrip(), stacklevel=1)
+    if result.notes:
+        warnings.warn(result.notes.replace(f"{archive}: ", "").rstrip(), stacklevel=1)
     outputs = traced.outputs if is_portable(traced.outputs) else None
     sources = [outputs for _, outputs in list_gradients(traced.program)]
-    return Compiled(text, report, outputs, traced.constants, sources)
+    return Compiled(result.text, report, outputs, traced.constants, sources)
+
+
+class _Result(NamedTuple):
+    text: str
+    report: dict[str, Any]
+    notes: str
+
+
+def _compile_with_room(archive: Path, options: list[str], whole: Mapping[str, int]) -> _Result:
+    """Leaves room under the limit for the caller's whole inputs, and for kernels' scratch space."""
+    result = _compile(archive, options, whole)
+    limit = result.report["limit_bytes"]
+    for room in limit // _SCRATCH_SHARE + _SCRATCH_BYTES, 0:
+        lower = limit - room - sum(whole.values())
+        if result.report["peak_bytes"] + room <= limit or "--plan" in options:
+            break
+        try:
+            result = _compile(archive, [*options, "--memory-limit", str(max(lower, 1))], whole)
+        except CompilerError as error:
+            if error.status != _NO_PLAN_FITS:
+                raise
+    result.report["limit_bytes"] = limit
+    if result.report["peak_bytes"] > limit:
+        warnings.warn(
+            "the plan is over the memory limit once the whole batch on each rank is counted: "
+            "pass each rank its own part, with batch_axis",
+            stacklevel=1,
+        )
+    return result
+
+
+def _compile(archive: Path, options: list[str], whole: Mapping[str, int]) -> _Result:
+    planned = archive.with_name("planned.mlir")
+    _, notes = run_compiler(archive, [*options, "-o", str(planned)])
+    text, _ = run_compiler(planned, ["--emit=python"])
+    report = json.loads(run_compiler(planned, ["--emit=json"])[0])
+    # The compiler counts an input's shard, but the caller holds all of it too.
+    held = sum(n for name, n in whole.items() if set(report["placements"][name]) - set("R,"))
+    report["peak_bytes"] += held
+    report["memory"]["activations"] += held
+    return _Result(text, report, notes)
+
+
+def _list_whole_inputs(traced: Capture, call: Call) -> dict[str, int]:
+    """Returns the bytes of each input that every rank has whole."""
+    rows = zip(
+        list_inputs(traced.program, InputKind.USER_INPUT), call.inputs.values(), strict=False
+    )
+    return {name: math.prod(x.shape) * x.dtype.itemsize for name, x in rows if not x.placement}
 
 
 def matches(glob: str, names: Iterable[str]) -> list[str]:

@@ -216,7 +216,7 @@ def test_accumulation_reduces_once(mesh):
             with sharded.no_sync() if i < 3 else contextlib.nullcontext():
                 sharded(x[i, rank], y[i, rank]).backward()
             model(x[i].flatten(0, 1), y[i].flatten(0, 1)).backward()
-            assert any(call[0].numel() > 1 for call in reductions) == (i == 3)
+            assert any(call[1].numel() > 1 for call in reductions) == (i == 3)
             if i % 2:
                 assert_same_gradients(sharded, model)
         assert all(p.grad.placements == p.placements for p in sharded.parameters())
