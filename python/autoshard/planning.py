@@ -66,7 +66,7 @@ def compile_call(
     for glob, placement in _list_pins(traced, request, settings, grid):
         options += ["--place", f"{glob}={placement}"]
     with tempfile.TemporaryDirectory(prefix="autoshard-") as folder:
-        archive, planned = Path(folder, "model.pt2"), Path(folder, "planned.mlir")
+        archive = Path(folder, "model.pt2")
         start = time.perf_counter()
         torch.export.save(traced.program, archive)
         saved = time.perf_counter()

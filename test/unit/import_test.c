@@ -268,6 +268,29 @@ static void graphs_become_ir(void) {
   check_cases(cases, AS_COUNT(cases));
 }
 
+#define COND "input c:@12; input x:; y: = .higher_order.cond "
+#define BRANCHES " =" NESTED " =" NESTED " ={'as_tensors':[{'name':'x'}]}; user_output y"
+
+static void data_decides_sizes_and_branches(void) {
+  static const Case cases[] = {
+      {"input x:9; y:7 = masked_select self=%x mask=%x; v:7 = view self=%y size=[-1]; "
+       "s: = sum self=%v; z: = neg self=%s; user_output z",
+       "warning: sizes or numbers that depend on data leave 3 ops replicated..."
+       "'torch.dynamic.aten.masked_select.default'...-> tensor<f32>..."
+       "'torch.dynamic.aten.reshape.default'(%0) {shape = [-1]}...'torch.dynamic.aten.sum.default'"
+       "...'aten.neg'",
+       "{'as_int':7}],'strides':[{'as_int':1}]},'v':{'dtype':7,'sizes':[{'as_int':7}",
+       "{'as_expr':{'expr_str':'u0'}}],'strides':[{'as_int':1}]},"
+       "'v':{'dtype':7,'sizes':[{'as_expr':{'expr_str':'u0'}}"},
+      {COND "=%c" BRANCHES, "%1 = 'aten.sin'...%2 = 'aten.sin'...'aten.where.self'(%arg0, %1, %2)"},
+      {COND "={'as_bool':true}" BRANCHES, "%0 = 'aten.sin'...return %0", .absent = "where"},
+      {COND "=%c" BRANCHES, "a write through 'y' (aten.alias)", "aten.sin.", "aten.sin_."},
+      {"input x:2x3/1,2; y:6 = as_strided self=%x size=[6] stride=[1]; user_output y",
+       "'aten.permute'(%arg0) {dims = [1, 0]}...{shape = [6]}", .absent = "index"},
+  };
+  check_cases(cases, AS_COUNT(cases));
+}
+
 #define STORED(name, file, offset)                                                                 \
   "'" name "':{'path_name':'" file "','tensor_meta':{'storage_offset':{'as_int':" offset "}}}"
 #define TWO                                                                                        \
@@ -352,7 +375,8 @@ static void bad_graphs_are_refused(void) {
       {RELU, "bad JSON at byte", ":8", ":"},
       {RELU, "'nodes' is an integer, but should be an array", "'nodes':", "'nodes':1,'':"},
       {RELU, "element type 9 ", "'dtype':7", "'dtype':9"},
-      {RELU, "'x' depends on tensor data", "{'as_int':2}", "{'as_expr':{'expr_str':'u0'}}"},
+      {RELU, "input 'x': it has a size for which the archive records no example", "{'as_int':2}",
+       "{'as_expr':{'expr_str':'u0'}}"},
       {RELU, "which take tokens", "user_input", "token"},
       {RELU, "is not an op of the form", "relu", "re lu"},
       {RELU, "the argument name 'a?b' is not an identifier", "self", "a\\nb"},
@@ -367,7 +391,12 @@ static void bad_graphs_are_refused(void) {
       {"input {'as_custom_obj':{}}", "custom objects are not supported"},
       {"input x:2; gradient_to_parameter x w", "the gradient of 'w', which is no input"},
       {"parameter w:3; input x:2; gradient_to_parameter x w", "has another shape"},
-      {"input x:; y: = .higher_order.cond =%x", "node 'y': control flow (cond)"},
+      {"input x:; y: = .higher_order.while_loop =%x", "node 'y': loops (while_loop)"},
+      {"input x:; y: = .higher_order.cond =%x =1 =1 =1", "a cond takes a condition, two graphs"},
+      {"input x:4; y:2 = as_strided self=%x size=[2] stride=[4]; user_output y",
+       "must stay within"},
+      {"input x:4/2; y:2 = as_strided self=%x size=[2] stride=[1]; user_output y", "no gaps"},
+      {"y:2 = as_strided size=[2]; user_output y", "malformed"},
       {"y: = .higher_order.wrap_with_autocast =1 =1 ={'as_bool':true}", "autocast region"},
   };
   check_cases(cases, AS_COUNT(cases));
@@ -413,5 +442,6 @@ static void damaged_archives_are_refused(void) {
   as_arena_release(&arena);
 }
 
-SUITE(CASE(graphs_become_ir), CASE(parameters_are_tied_only_on_evidence), CASE(writes_become_pure),
+SUITE(CASE(graphs_become_ir), CASE(data_decides_sizes_and_branches),
+      CASE(parameters_are_tied_only_on_evidence), CASE(writes_become_pure),
       CASE(bad_graphs_are_refused), CASE(other_files_are_named), CASE(damaged_archives_are_refused))
