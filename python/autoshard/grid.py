@@ -40,8 +40,8 @@ class Grid:
     def gather(self, numbers: Sequence[int]) -> torch.Tensor:
         """Returns every rank's numbers, shaped as the mesh with one more dimension."""
         mine = torch.tensor(numbers, dtype=torch.int64, device=self.device)
-        every = mine.new_empty(dist.get_world_size() * len(numbers))
-        dist.all_gather_single(every, mine)
+        shape, cut = (dist.get_world_size() * len(numbers),), self.replicated.replace("R", "S(0)")
+        every = self.mesh.all_gather(mine, ",".join(self.axes), shape, cut, self.replicated)
         return every.cpu().view(*self.axes.values(), -1)
 
     def placement_of(self, tensor: DTensor, name: str) -> str:

@@ -4,16 +4,19 @@ A tensor's values come from the first of these that has them: the tensor itself,
 the modules' initialisers. The model changes only once every rank has all of its shards.
 """
 
+import functools
 import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ._checkpoint_files import match_keys, open_checkpoint
 from ._initializers import run_initializers
@@ -22,6 +25,7 @@ from ._shards import (
     broadcast_from_first,
     failing_together,
     gather_objects,
+    has_owner,
     list_names,
     parse_placement,
 )
@@ -172,4 +176,22 @@ def _finish(stored: Stored) -> torch.Tensor:
     local = stored.layout.empty(stored.original.dtype) if stored.local is None else stored.local
     if not stored.is_parameter:
         return local
-    return nn.Parameter(stored.layout.wrap(local), stored.original.requires_grad)
+    sharded = stored.layout.wrap(local)
+    if has_owner(sharded):
+        _watch_optimizers()
+    return nn.Parameter(sharded, stored.original.requires_grad)
+
+
+@functools.cache
+def _watch_optimizers() -> None:
+    """Makes optimizers update owned parameters one by one.
+
+    A rank skips a whole `foreach` or fused op on DTensors if it does not own the first of them.
+    """
+
+    def before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+        for group in optimizer.param_groups:
+            if any(isinstance(p, DTensor) and has_owner(p) for p in group["params"]):
+                group.update({key: False for key in ("foreach", "fused") if key in group})
+
+    register_optimizer_step_pre_hook(before_step)

@@ -11,7 +11,9 @@ from torch.distributed.tensor import DTensor
 from torch.testing import assert_close
 
 import autoshard
+from autoshard.program import Program
 from autoshard.ranks import run_on_ranks
+from autoshard.runtime.transport import GlooTransport
 
 
 @functools.cache
@@ -64,6 +66,23 @@ def count_calls(owner, name):
     calls, original = [], getattr(owner, name)
     setattr(owner, name, lambda *args, **kwargs: calls.append(args) or original(*args, **kwargs))
     return calls
+
+
+def count_collectives(name):
+    """Returns a list of what is sent by each such collective of the programs compiled from now."""
+    sent, make_program = [], Program.__init__
+
+    def watch(transport):
+        start = getattr(transport, name)
+        setattr(transport, name, lambda *args: sent.append(args[2]) or start(*args))
+
+    def make_watched(program, *args):
+        make_program(program, *args)
+        watch(program._code["GlooTransport"])  # Each program has its own copy of the runtime.
+
+    Program.__init__ = make_watched
+    watch(GlooTransport)
+    return sent
 
 
 def count_compiles():

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from sharding import (
     assert_same_gradients,
     assert_same_step,
-    count_calls,
+    count_collectives,
     count_compiles,
     on_mesh,
     shard,
@@ -24,7 +24,6 @@ from torch.testing import assert_close
 
 import autoshard
 from autoshard.compiler import CompilerError
-from autoshard.runtime import transport
 
 SPLIT = {"layers.0.weight": "S(0)", "layers.2.weight": "S(1)", "layers.4.*": "R"}
 
@@ -208,15 +207,15 @@ def test_planning_errors_reach_every_rank(mesh):
 def test_accumulation_reduces_once(mesh):
     model, (x, y) = models.build("mlp.train")
     x, y, rank = torch.randn(4, 2, 64, 14), torch.randn(4, 2, 64, 5), dist.get_rank()
+    reductions = count_collectives("all_reduce")
     sharded = shard(model, (x[0, rank], y[0, rank]), mesh, place={"layers.*": "R"}, batch_axis="dp")
-    reductions = count_calls(transport.GlooTransport, "all_reduce")
     for set_to_none in False, True, True:
         for i in range(4):
             reductions.clear()
             with sharded.no_sync() if i < 3 else contextlib.nullcontext():
                 sharded(x[i, rank], y[i, rank]).backward()
             model(x[i].flatten(0, 1), y[i].flatten(0, 1)).backward()
-            assert any(call[1].numel() > 1 for call in reductions) == (i == 3)
+            assert any(sent.numel() > 1 for sent in reductions) == (i == 3)
             if i % 2:
                 assert_same_gradients(sharded, model)
         assert all(p.grad.placements == p.placements for p in sharded.parameters())

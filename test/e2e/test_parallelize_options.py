@@ -2,6 +2,7 @@
 
 import copy
 import tempfile
+import warnings
 from pathlib import Path
 
 import models
@@ -9,14 +10,13 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from sharding import assert_same_step, count_calls, on_mesh, shard
+from sharding import assert_same_step, count_collectives, on_mesh, shard
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.testing import assert_close
 
 import autoshard
 from autoshard.compiler import CompilerError
-from autoshard.runtime.transport import GlooTransport
 
 
 def shared_folder():
@@ -31,15 +31,16 @@ def shared_folder():
 def test_fully_shard_gathers_each_block_once_and_in_bfloat16(mesh):
     model = nn.Sequential(*(models.CausalBlock(20) for _ in range(3)))
     x, tags = torch.randn(4, 5, 20), {models.CausalBlock: "fully_shard"}
+    gathers, scatters = count_collectives("all_gather"), count_collectives("reduce_scatter")
     with torch.autocast("cpu", torch.bfloat16):
         sharded = shard(model, (x,), mesh, tags=tags, batch_axis="dp", place={"out0": "S(0)"})
-        gathers = count_calls(GlooTransport, "all_gather")
-        scatters = count_calls(GlooTransport, "reduce_scatter")
+        gathers.clear()
         output = sharded(x)
+    gathers = [sent for sent in gathers if sent.dtype != torch.int64]  # Less the ranks' checksums.
     assert len(gathers) == 3
-    assert sum(call[1].nbytes for call in gathers) < 0.6 * sum(p.nbytes for p in model.parameters())
+    assert 2 * sum(x.nbytes for x in gathers) < 0.6 * sum(p.nbytes for p in model.parameters())
     output.sum().backward()
-    assert [call[1].dtype for call in scatters] == [torch.float32] * 3
+    assert [sent.dtype for sent in scatters] == [torch.float32] * 3
     assert {p.grad.dtype for p in sharded.parameters()} == {torch.float32}
 
 
@@ -72,8 +73,9 @@ class Scaling(nn.Module):
 @on_mesh(dp=2)
 def test_rules_for_an_op_of_the_users(mesh):
     x, place = torch.rand(6, 4), {"x": "S(0)", "out0": "S(0)"}
-    with pytest.warns(UserWarning, match="no sharding rule"):
+    with warnings.catch_warnings(record=True, action="always") as caught:
         assert shard(Scaling(), (x,), mesh, place=place).plan["collectives"]
+    assert ["no sharding rule" in str(w.message) for w in caught] == [True][dist.get_rank() :]
     with tempfile.NamedTemporaryFile("w") as file:
         print("version 1\nautoshard_test::scale_rows = r _ -> r _", file=file, flush=True)
         op = torch.ops.autoshard_test.scale_rows
