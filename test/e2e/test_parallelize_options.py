@@ -30,10 +30,10 @@ def shared_folder():
 @on_mesh(dp=2)
 def test_fully_shard_gathers_each_block_once_and_in_bfloat16(mesh):
     model = nn.Sequential(*(models.CausalBlock(20) for _ in range(3)))
-    x, tags = torch.randn(4, 5, 20), {models.CausalBlock: "fully_shard"}
+    x, tags = torch.randn(64, 32, 20), {models.CausalBlock: "fully_shard"}
     gathers, scatters = count_collectives("all_gather"), count_collectives("reduce_scatter")
     with torch.autocast("cpu", torch.bfloat16):
-        sharded = shard(model, (x,), mesh, tags=tags, batch_axis="dp", place={"out0": "S(0)"})
+        sharded = shard(model, (x,), mesh, tags=tags, batch_axis="dp", cluster="cpu")
         gathers.clear()
         output = sharded(x)
     gathers = [sent for sent in gathers if sent.dtype != torch.int64]  # Less the ranks' checksums.
