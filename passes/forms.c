@@ -16,6 +16,7 @@ typedef struct {
 
 static const Form forms[] = {
     {"python", .write = as_emit_python},
+    {"plan", .write = as_emit_plan},
     {"json", .compute = as_figures_compute, .report = as_report_json},
     {"html", .compute = as_figures_compute_timeline, .report = as_report_html},
     {"summary", .compute = as_figures_compute, .report = as_report_summary},

@@ -36,7 +36,7 @@ static const Option table[] = {
     {"plan", AS_SETTING_PLAN, DOCUMENT, AS_STAGE_PROPAGATE},
     {"devices", AS_SETTING_DEVICES, COUNT, AS_STAGE_PROPAGATE, .least = 1},
     {"explain", AS_SETTING_EXPLAIN, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
-    {"record-plan", AS_SETTING_SAVE_PLAN, SWITCH, AS_STAGE_PROPAGATE},
+    {"keep-plan", AS_SETTING_SAVE_PLAN, SWITCH, AS_STAGE_PROPAGATE},
 };
 
 typedef struct AsOptionValue {
@@ -58,6 +58,11 @@ static const Option *find_option(const char *name) {
     if (strcmp(name, option->name) == 0)
       return option;
   return NULL;
+}
+
+bool as_option_is_switch(const char *name) {
+  const Option *option = find_option(name);
+  return option && option->kind == SWITCH;
 }
 
 static bool read_document(AsDocument *document, const char *path, AsArena *arena, AsDiag *diag) {
@@ -249,6 +254,8 @@ static MlirAttribute make_attribute(MlirContext context, const Value *value) {
 // unless that already ends with them: the same options may reach a module at several stages.
 static MlirAttribute make_setting(const AsOptions *options, const Option *option, MlirAttribute old,
                                   MlirContext context, AsArena *arena) {
+  if (option->kind == SWITCH && !mlirAttributeIsNull(old)) // a pass may have put its answer there
+    return AS_NO_ATTRIBUTE;
   AS_LIST(MlirAttribute) items = {0};
   for (int i = 0; option->repeats && i < as_attribute_count(old); i++)
     *AS_PUSH(arena, &items) = mlirArrayAttrGetElement(old, i);

@@ -18,6 +18,8 @@ typedef struct {
 
 // The name of an option, as "memory-limit"; NULL past the last.
 const char *as_option_name(int index);
+// Whether the option needs no value but "" or "true".
+bool as_option_is_switch(const char *name);
 
 // Checks the value, and reads the file if it names one. Fails with AS_BAD_USAGE for an unknown name
 // or a malformed value, and with AS_BAD_INPUT for a bad file.

@@ -74,7 +74,8 @@ bool as_pipeline_run_pass(AsStage stage, const char *arguments, MlirOperation mo
   AsHost host = {&diag, client->progress, client->context};
   AsPass pass = {0};
   bool ok = write_settings(stage, arguments, module, client->options, &diag) &&
-            as_pass_begin(&pass, module, &host) && passes[stage].run(&pass);
+            as_module_prepare(module, &host) && as_pass_begin(&pass, module, &host) &&
+            passes[stage].run(&pass);
   as_pass_end(&pass);
   client->receive(client->context, &diag);
   as_diag_release(&diag);

@@ -88,8 +88,8 @@ static bool run(Tool *tool) {
     return driver_fail_usage(&tool->driver, "--verify-diagnostics takes all or only-expected");
   Driver *driver = &tool->driver;
   tool->output.summary = !driver->quiet && driver->pipelines.count == 0 && !tool->verify;
-  if (output_needs_plan_record(&tool->output))
-    as_options_set(&driver->options, "record-plan", "true", &driver->diag);
+  if (output_needs_kept_plan(&tool->output))
+    as_options_set(&driver->options, "keep-plan", "true", &driver->diag);
   Input input = {0};
   bool ok = output_check(&tool->output, &driver->diag) && driver_open(driver, &input) &&
             (tool->split || tool->verify ? compile_tests(tool, &input) : compile(tool, &input));

@@ -29,7 +29,7 @@ bool output_check(const Output *output, AsDiag *diag) {
   return false;
 }
 
-bool output_needs_plan_record(const Output *output) {
+bool output_needs_kept_plan(const Output *output) {
   return is_form(output, "plan");
 }
 
@@ -90,7 +90,8 @@ static void write_problem(FILE *stream, void *problem) {
 static bool emit_problem(const Output *output, Driver *driver) {
   AsPass pass = {0};
   AsProblem problem;
-  bool ok = as_pass_begin(&pass, driver->module, &driver->host) &&
+  bool ok = as_module_prepare(driver->module, &driver->host) &&
+            as_pass_begin(&pass, driver->module, &driver->host) &&
             as_pass_state_problem(&pass, &problem) &&
             deliver(output, write_problem, &problem, &driver->diag);
   as_pass_end(&pass);

@@ -13,8 +13,8 @@ typedef struct {
 
 // Refuses an unknown form or a path that cannot be written, before any work is done.
 bool output_check(const Output *output, AsDiag *diag);
-// Whether the form needs the option "record-plan".
-bool output_needs_plan_record(const Output *output);
+// Whether the form needs the option "keep-plan".
+bool output_needs_kept_plan(const Output *output);
 // Whether the form is written from the module as it is read.
 bool output_precedes_passes(const Output *output);
 bool output_emit(const Output *output, Driver *driver);

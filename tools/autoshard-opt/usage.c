@@ -21,6 +21,7 @@ const char usage[] =
     "  --bucket-size SIZE       of gradients reduced together; the default is 25MiB\n"
     "  --time-limit SECONDS     for the search; without it, the output is reproducible\n"
     "  --plan FILE              apply a saved plan, and skip the search\n"
+    "  --keep-plan              keep the plan in the MLIR output, for a later --emit=plan\n"
     "  --random-plan SEED       a random legal plan, for testing\n"
     "\n"
     "The output:\n"

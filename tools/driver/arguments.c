@@ -94,6 +94,8 @@ static bool parse_option(Parser *parser, const char *word) {
         value ? as_arena_format(arena, "%s{%s}", name, value) : name;
     return true;
   }
+  if (!value && as_option_is_switch(name))
+    value = "";
   if (!value && !(flag && flag->on)) {
     if (parser->next == parser->end)
       return driver_fail_usage(driver, as_arena_format(arena, "%s needs a value", word));
