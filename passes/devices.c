@@ -5,7 +5,7 @@
 
 #include "lib/support/units.h"
 #include "passes/figures.h"
-#include "passes/passes.h"
+#include "passes/pipeline.h"
 #include "passes/prepare.h"
 
 #include <stdlib.h>
@@ -30,14 +30,10 @@ typedef struct {
 } Choosing;
 
 static bool run_passes(MlirOperation module, const AsHost *host) {
-  MlirPassManager manager =
-      mlirPassManagerCreateOnOperation(mlirOperationGetContext(module), as_ref("builtin.module"));
-  mlirPassManagerEnableVerifier(manager, false); // the chosen mesh runs again, with it
-  for (int i = 0; as_pipeline_pass_name(i); i++)
-    as_pipeline_add(manager, as_ref(as_pipeline_pass_name(i)), host);
-  bool ok = mlirLogicalResultIsSuccess(mlirPassManagerRunOnOp(manager, module));
-  mlirPassManagerDestroy(manager);
-  return ok;
+  for (AsStage stage = 0; stage < AS_STAGE_COUNT; stage++)
+    if (!as_pipeline_run_stage(stage, module, host))
+      return false;
+  return true;
 }
 
 // The functions of a module run one after another.

@@ -68,15 +68,20 @@ static bool write_settings(AsStage stage, const char *arguments, MlirOperation m
   return ok;
 }
 
+bool as_pipeline_run_stage(AsStage stage, MlirOperation module, const AsHost *host) {
+  AsPass pass = {0};
+  bool ok = as_module_prepare(module, host) && as_pass_begin(&pass, module, host) &&
+            passes[stage].run(&pass);
+  as_pass_end(&pass);
+  return ok;
+}
+
 bool as_pipeline_run_pass(AsStage stage, const char *arguments, MlirOperation module,
                           const AsClient *client) {
   AsDiag diag = {0};
-  AsHost host = {&diag, client->progress, client->context};
-  AsPass pass = {0};
-  bool ok = write_settings(stage, arguments, module, client->options, &diag) &&
-            as_module_prepare(module, &host) && as_pass_begin(&pass, module, &host) &&
-            passes[stage].run(&pass);
-  as_pass_end(&pass);
+  bool ok =
+      write_settings(stage, arguments, module, client->options, &diag) &&
+      as_pipeline_run_stage(stage, module, &(AsHost){&diag, client->progress, client->context});
   client->receive(client->context, &diag);
   as_diag_release(&diag);
   return ok;

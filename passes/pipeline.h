@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "lib/solver/solver.h"
 #include "passes/options.h"
+#include "passes/settings.h"
 
 #include <mlir-c/Pass.h>
 
@@ -16,7 +16,9 @@ typedef struct {
   void *context;
 } AsClient;
 
-// Runs one pass now. `arguments` are its own options, as "mesh=dp=2,tp=2 rank=0".
+// Runs one pass now, with the settings that the module has.
+bool as_pipeline_run_stage(AsStage stage, MlirOperation module, const AsHost *host);
+// The same for a client. `arguments` are the pass's own options, as "mesh=dp=2,tp=2 rank=0".
 bool as_pipeline_run_pass(AsStage stage, const char *arguments, MlirOperation module,
                           const AsClient *client);
 
