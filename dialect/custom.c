@@ -43,14 +43,12 @@ static int *find_terms(const AsUserRule *user, MlirOperation op, const AsRule *r
 // The op learns its local sizes from its operands, so it cannot split what they all broadcast.
 static void keep_unsized_factors_whole(AsRule *rule) {
   uint32_t sized = 0;
-  int kept = 0;
   for (int i = 0; i < rule->occurrences.count; i++)
     if (rule->occurrences.items[i].tensor < rule->operand_count)
       sized |= 1u << rule->occurrences.items[i].factor;
-  for (int i = 0; i < rule->occurrences.count; i++)
-    if (sized >> rule->occurrences.items[i].factor & 1)
-      rule->occurrences.items[kept++] = rule->occurrences.items[i];
-  rule->occurrences.count = kept;
+  for (int f = 0; f < rule->factor_count; f++)
+    if (!(sized >> f & 1))
+      as_rule_keep_whole(rule, f);
 }
 
 static bool apply(const AsUserRule *user, MlirOperation op, AsRule *rule) {

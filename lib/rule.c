@@ -45,6 +45,14 @@ bool as_rule_bind(AsRule *rule, int factor, int tensor, int dim) {
   return shape->sizes[dim] == rule->factors[factor].size || shape->sizes[dim] == 1;
 }
 
+void as_rule_keep_whole(AsRule *rule, int factor) {
+  int kept = 0;
+  for (int i = 0; i < rule->occurrences.count; i++)
+    if (rule->occurrences.items[i].factor != factor)
+      rule->occurrences.items[kept++] = rule->occurrences.items[i];
+  rule->occurrences.count = kept;
+}
+
 bool as_rule_broadcast(AsRule *rule, const AsShape *shape, unsigned whole_dims) {
   for (int dim = 0; dim < shape->rank; dim++) {
     if (whole_dims >> dim & 1)

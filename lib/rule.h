@@ -84,6 +84,9 @@ void as_rule_place(AsRule *rule, int factor, int tensor, int dim, int64_t outer)
 // negative or has size 1. Fails on any other size.
 bool as_rule_bind(AsRule *rule, int factor, int tensor, int dim);
 
+// Takes a factor out of every tensor, so that it is never split.
+void as_rule_keep_whole(AsRule *rule, int factor);
+
 // Binds every tensor, aligned at its last dimension, to a factor for each dimension of `shape`
 // that is not in `whole_dims`. Fails if they do not broadcast.
 bool as_rule_broadcast(AsRule *rule, const AsShape *shape, unsigned whole_dims);

@@ -14,7 +14,7 @@ AsAtenCall as_aten_call_of(AsLocal *local, const AsAtenRow *row) {
   AsArena *arena = local->program->builder.arena;
   const AsRule *rule = local->strategy.rule;
   AsAtenCall call = {local, row, as_ref_copy(as_op_name(local->op), arena),
-                     .result_count = rule->result_count};
+                     .guarded = !row->takes_empty, .result_count = rule->result_count};
   for (int i = 0; i < rule->operand_count; i++)
     *AS_PUSH(arena, &call.operands) = local->operands[i];
   for (intptr_t i = 0; i < mlirOperationGetNumAttributes(local->op); i++) {
@@ -26,8 +26,8 @@ AsAtenCall as_aten_call_of(AsLocal *local, const AsAtenRow *row) {
 }
 
 AsAtenCall as_aten_call_on(const AsAtenCall *call, const char *name, MlirValue operand) {
-  static const AsAtenRow pointwise = {.takes_empty = true};
-  AsAtenCall other = as_aten_call_of(call->local, &pointwise);
+  AsAtenCall other = as_aten_call_of(call->local, call->row);
+  other.guarded = false;
   as_aten_call_become(&other, name, 0);
   *AS_PUSH(builder_of(call)->arena, &other.operands) = operand;
   other.result_count = 1;
@@ -153,11 +153,15 @@ static void add_guard(AsAtenCall *call) {
                    mlirArrayAttrGet(builder->context, call->result_count, results));
 }
 
-// Replicas have the same offsets, and no two shards that hold anything do.
+// Replicas have the same offsets, and no two shards that hold anything do. A local form may have
+// chosen a position of its own.
 static void add_shard_position(AsAtenCall *call) {
   const AsRule *rule = call->local->strategy.rule;
   MlirAttribute offsets[AS_MAX_DIMS];
   int result = rule->operand_count, count = 0;
+  for (int i = 0; i < call->attributes.count; i++)
+    if (as_ref_is(mlirIdentifierStr(call->attributes.items[i].name), AS_ATEN_SEEDED))
+      return;
   for (int dim = 0; dim < as_rule_shape(rule, result)->rank; dim++)
     if (as_local_is_split(call->local, result, dim))
       offsets[count++] = as_aten_call_extent(call, as_local_offset(call->local, result, dim));
@@ -168,7 +172,7 @@ static void add_shard_position(AsAtenCall *call) {
 void as_aten_call_finish(AsAtenCall *call) {
   AsLocal *local = call->local;
   const AsRule *rule = local->strategy.rule;
-  if (rule->effect == AS_COMPUTES && !call->row->takes_empty)
+  if (rule->effect == AS_COMPUTES && call->guarded)
     add_guard(call);
   if (rule->random)
     add_shard_position(call);

@@ -7,7 +7,8 @@
 #include <string.h>
 
 const AsAtenTable as_aten_tables[] = {
-    {"Views and copies", as_aten_shape_rows},
+    {"Views", as_aten_shape_rows},
+    {"Slices and joins", as_aten_piece_rows},
     {"Products", as_aten_matmul_rows},
     {"Pointwise", as_aten_pointwise_rows},
     {"Padding and repeats", as_aten_tiling_rows},
@@ -22,6 +23,8 @@ const AsAtenTable as_aten_tables[] = {
     {"Random", as_aten_random_rows},
     {"Constructors", as_aten_constructor_rows},
     {"Attention", as_aten_attention_rows},
+    {"Recurrent layers", as_aten_recurrent_rows},
+    {"Transforms and factorisations", as_aten_algebra_rows},
     {0},
 };
 
@@ -99,6 +102,12 @@ int as_aten_dim(MlirOperation op, const char *name, int fallback, int rank) {
   return dim < -rank || dim >= rank ? -1 : (int)(dim < 0 ? dim + rank : dim);
 }
 
+int as_aten_dim_at(MlirAttribute dims, int index, int rank) {
+  bool listed = index < as_attribute_count(dims);
+  int64_t dim = as_attribute_integer(listed ? mlirArrayAttrGetElement(dims, index) : dims, rank);
+  return dim < -rank || dim >= rank ? -1 : (int)(dim + rank) % rank;
+}
+
 unsigned as_aten_dims(MlirOperation op, const char *name, int rank) {
   MlirAttribute dims = as_op_get(op, name);
   int one = as_aten_dim(op, name, rank, rank);
@@ -150,6 +159,8 @@ bool as_aten_align(AsAtenOp *op, const AsShape *shape, unsigned whole_dims, unsi
     int factor = as_rule_add_factor(rule, shape->sizes[dim]);
     for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
       int rank = as_rule_shape(rule, tensor)->rank, at = dim;
+      if (rank == 1 && as_rule_shape(rule, tensor)->sizes[0] == 0)
+        continue; // `cat` skips such a tensor, whatever the rank of the others
       if (rank == shape->rank - __builtin_popcount(lacked))
         at = lacked >> dim & 1 ? -1 : dim - __builtin_popcount(lacked & ((1u << dim) - 1));
       else if (rank != shape->rank)
@@ -238,6 +249,11 @@ static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
 
 static void localize(AsLocal *local) {
   AsAtenCall call = as_aten_call_of(local, as_aten_find_row(as_op_name(local->op)));
+  // Nothing writes to a tensor, so a view serves where a copy of one is asked for.
+  const char *copy = strstr(call.name, "_copy");
+  if (copy && local->strategy.rule->effect != AS_COMPUTES)
+    call.name = as_arena_format(local->program->builder.arena, "%.*s%s", (int)(copy - call.name),
+                                call.name, copy + strlen("_copy"));
   if (call.row->localize)
     call.row->localize(&call);
   if (mlirValueIsNull(local->results[0]))

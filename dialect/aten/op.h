@@ -21,6 +21,7 @@ typedef struct {
   const char *name;
   AS_LIST(MlirValue) operands;
   AS_LIST(MlirNamedAttribute) attributes;
+  bool guarded;                   // ranks with an empty shard skip it
   int first_result, result_count; // which results of the op its own are shaped like
 } AsAtenCall;
 
@@ -30,6 +31,8 @@ typedef struct AsAtenRow {
   // fails, the op has no rule.
   const char *notation;
   bool (*describe)(AsAtenOp *op);
+  const char *whole;     // if there is neither: why the op is never split
+  const char *arguments; // the names that its schema starts with, for a function that needs them
   // Sets of operands, as their positions among the op's tensor arguments: "01". "*" is all.
   const char *linear, *once, *unread;
   bool additive;
@@ -52,7 +55,8 @@ extern const AsAtenRow as_aten_pointwise_rows[], as_aten_shape_rows[], as_aten_m
     as_aten_reduction_rows[], as_aten_loss_rows[], as_aten_index_rows[], as_aten_constructor_rows[],
     as_aten_attention_rows[], as_aten_random_rows[], as_aten_convolution_rows[],
     as_aten_normalization_rows[], as_aten_scatter_rows[], as_aten_bag_rows[],
-    as_aten_grouped_rows[], as_aten_tiling_rows[];
+    as_aten_grouped_rows[], as_aten_tiling_rows[], as_aten_piece_rows[], as_aten_algebra_rows[],
+    as_aten_recurrent_rows[];
 
 typedef struct {
   const char *title;
@@ -72,6 +76,8 @@ int as_aten_result_position(MlirOperation op, int index);
 int64_t as_aten_integer(MlirOperation op, const char *name, int64_t fallback);
 // The attribute `name` as a dimension of a tensor of `rank`, or -1 if it is out of range.
 int as_aten_dim(MlirOperation op, const char *name, int fallback, int rank);
+// Item `index` of a list of dimensions, or the one dimension; -1 if it is out of range.
+int as_aten_dim_at(MlirAttribute dims, int index, int rank);
 // The attribute `name`, one dimension or a list, as a set with bit i for dimension i.
 unsigned as_aten_dims(MlirOperation op, const char *name, int rank);
 // The operand that the attribute `name` refers to, or -1.
@@ -86,8 +92,13 @@ bool as_aten_align(AsAtenOp *op, const AsShape *shape, unsigned whole_dims, unsi
 // Gives the op a factor for each dimension of its first result, with the operands broadcast.
 bool as_aten_pointwise(AsAtenOp *op);
 // Adds the factors of indexing operand 0 by the list `indices`. Tensor `values` holds the elements
-// that are picked: it is the result, or an operand that broadcasts. Indexed dimensions stay whole.
-bool as_aten_bind_indices(AsAtenOp *op, int values, bool split_indices);
+// that are picked: it is the result, or an operand that broadcasts. The indices and the dimensions
+// that they point into split only if the op reads or adds.
+bool as_aten_bind_indices(AsAtenOp *op, int values, bool reads_or_adds);
+// Lets a dimension of operand 0 that an index points into split, along with the result unless that
+// is `values`. A rank then serves the indices that fall in its part. Since every rank handles all
+// the values, they must be fewer than the elements that would be gathered otherwise.
+void as_aten_split_indexed(AsAtenOp *op, int dim, int values);
 // The factor of a letter in the notation that was read.
 AsFactor *as_aten_factor(const AsAtenOp *op, char letter);
 
@@ -124,6 +135,10 @@ MlirAttribute as_aten_call_sizes(AsAtenCall *call, int tensor);
 void as_aten_call_finish(AsAtenCall *call);
 // Divides the op's first result, once the call is finished.
 void as_aten_call_divide(const AsAtenCall *call, int64_t divisor);
+// If the op's `dim` is split in operand 0, calls a kernel that takes the part's `offset` instead.
+void as_aten_call_offset_index(AsAtenCall *call, const char *kernel);
+// The same for an op with a list of `indices`.
+void as_aten_call_offset_indices(AsAtenCall *call, const char *kernel);
 // The local form of a backward op that takes its result's shape as `input_sizes`.
 void as_aten_localize_input_sizes(AsAtenCall *call);
 
@@ -149,7 +164,8 @@ MlirValue as_aten_call_combine(AsAtenCall *call, AsAtenStatistic statistic);
 MlirValue as_aten_call_reduce(const AsAtenCall *call, int operand, unsigned dims,
                               AsReduction reduction);
 // Passes `peak` and `total`: the maximum of operand 0 over `dims`, and the sum of exp(x - peak).
-void as_aten_call_set_softmax_statistics(AsAtenCall *call, unsigned dims);
+// With `finite`, 0 stands in for an infinite peak in that sum.
+void as_aten_call_set_softmax_statistics(AsAtenCall *call, unsigned dims, bool finite);
 
 // Calls to the Python runtime's own kernels are named under this prefix.
 #define AS_ATEN_LOCAL "aten.local."

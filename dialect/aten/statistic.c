@@ -73,11 +73,13 @@ MlirValue as_aten_call_reduce(const AsAtenCall *call, int operand, unsigned dims
 }
 
 // If the maximum loses a NaN, the sum still has it.
-void as_aten_call_set_softmax_statistics(AsAtenCall *call, unsigned dims) {
+void as_aten_call_set_softmax_statistics(AsAtenCall *call, unsigned dims, bool finite) {
   MlirValue peak = as_aten_call_reduce(call, 0, dims, AS_REDUCE_MAX);
   AsAtenCall sum = as_aten_call_on(call, AS_ATEN_LOCAL "line_exp_sum", call->local->operands[0]);
   as_aten_call_set_tensor(&sum, "peak", peak);
   as_aten_call_set_dims(&sum, "dims", dims);
+  if (finite)
+    as_aten_call_set_integer(&sum, "finite", true);
   as_aten_call_set_tensor(call, "peak", peak);
   as_aten_call_set_tensor(call, "total",
                           as_aten_call_combine(&sum, (AsAtenStatistic){0, dims, .copies = 1}));

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from autoshard.runtime import kernels
+from autoshard.runtime import kernels, kernels_attention, kernels_indexing, kernels_losses
 
 aten = torch.ops.aten
 
@@ -32,10 +32,10 @@ def test_embedding_rows(padding_idx):
     weight[0] = math.inf
     indices = torch.tensor([[0, 6, 4, 4, 2], [3, 3, 1, 5, 6]])
     shards = spans(0, 3, 6, 7, 7)
-    terms = [kernels.embedding_rows(weight[s], indices, row_offset=s.start) for s in shards]
+    terms = [kernels_indexing.embedding_rows(weight[s], indices, row_offset=s.start) for s in shards]
     assert_close(sum(terms), weight[indices])
     grads = [
-        kernels.embedding_rows_backward(
+        kernels_indexing.embedding_rows_backward(
             grad, indices, row_offset=s.start, row_count=s.stop - s.start, padding_idx=padding_idx
         )
         for s in shards
@@ -58,13 +58,13 @@ def test_nll_loss_classes(reduction, weighted, targets, ignored):
     options = {"weight": weight, "reduction": reduction, "ignore_index": ignored}
     if reduction != 1:
         terms = [
-            kernels.nll_loss_classes(scores[..., s], target, class_offset=s.start, **options)
+            kernels_losses.nll_loss_classes(scores[..., s], target, class_offset=s.start, **options)
             for s in shards
         ]
         assert_close(sum(term for term, _ in terms), loss)
         assert_close([weight for _, weight in terms], [total] * len(shards))
     grads = [
-        kernels.nll_loss_classes_backward(
+        kernels_losses.nll_loss_classes_backward(
             grad, scores[..., s], target, total_weight=total, class_offset=s.start, **options
         )
         for s in shards
@@ -97,12 +97,12 @@ def test_attention_on_shards_of_rows_and_heads(causal, masked, key_rows, head_ed
         options |= {"attn_mask": mask[..., rows, :]} if masked else {}
         options |= {"head_offset": heads.start, "group_size": 3} if head_edges else {}
         operands = query[part], key, value
-        out, logsumexp = kernels.attention(*operands, **options)
+        out, logsumexp = kernels_attention.attention(*operands, **options)
         assert_close(out, expected[part])
         assert_close(logsumexp, scores.logsumexp(-1)[part])
-        composite = kernels.scaled_dot_product_attention(*operands, enable_gqa=True, **options)
+        composite = kernels_attention.scaled_dot_product_attention(*operands, enable_gqa=True, **options)
         assert_close(composite, expected[part])
-        terms = kernels.attention_backward(grad[part], *operands, out, logsumexp, **options)
+        terms = kernels_attention.attention_backward(grad[part], *operands, out, logsumexp, **options)
         for total, term in zip((grads[0][part], *grads[1:]), terms, strict=True):
             assert term.shape == total.shape
             total += term
@@ -113,7 +113,7 @@ def test_attention_merges_blocks_in_bfloat16():
     torch.manual_seed(0)
     query, key, value = torch.randn(3, 1, 2, 8, 4).bfloat16()
     out, logsumexp = aten._scaled_dot_product_flash_attention_for_cpu(query, key, value, 0.0, True)
-    actual = kernels.attention(query[:, :, 3:], key, value, is_causal=True, query_offset=3)
+    actual = kernels_attention.attention(query[:, :, 3:], key, value, is_causal=True, query_offset=3)
     assert_close(actual, (out[:, :, 3:], logsumexp[:, :, 3:]), rtol=0.02, atol=0.02)
 
 
@@ -121,7 +121,7 @@ def test_composite_attention_takes_what_the_fused_kernel_does_not():
     query, key, value = torch.randn(2, 7, 4), torch.randn(1, 7, 4), torch.randn(1, 7, 3)
     expected = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
     for rows in spans(0, 3, 7, 7):
-        actual = kernels.scaled_dot_product_attention(
+        actual = kernels_attention.scaled_dot_product_attention(
             query[:, rows], key, value, is_causal=True, query_offset=rows.start
         )
         assert_close(actual, expected[:, rows])
@@ -134,7 +134,7 @@ def test_gpu_attention_kernels_get_arguments_that_fit(monkeypatch, flash, featur
     query = torch.empty(2, 6, 5, features, dtype=torch.bfloat16, device="meta")
     key = query.new_empty(2, 2, 9, features)
     for options in [{"is_causal": True, "query_offset": 3}, {"attn_mask": query.new_empty(5, 9)}]:
-        out, logsumexp = kernels.attention(query, key, key, **options)
+        out, logsumexp = kernels_attention.attention(query, key, key, **options)
         assert (out.shape, logsumexp.shape) == (query.shape, query.shape[:3])
-        grads = kernels.attention_backward(out, query, key, key, out, logsumexp, **options)
+        grads = kernels_attention.attention_backward(out, query, key, key, out, logsumexp, **options)
         assert [grad.shape for grad in grads] == [query.shape, key.shape, key.shape]

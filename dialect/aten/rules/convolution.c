@@ -101,37 +101,63 @@ static void localize_input_size(AsAtenCall *call) {
                    as_aten_call_sizes(call, call->local->strategy.rule->operand_count));
 }
 
+static bool grid_sampler(AsAtenOp *op) {
+  return as_aten_read(op, as_aten_result_shape(op)->rank == 4
+                              ? "n c _ _, n h w _ -> n c h w"
+                              : "n c _ _ _, n d h w _ -> n c d h w");
+}
+
+// The size is that of the image, whose channels play no part.
+static void localize_affine_grid(AsAtenCall *call) {
+  AsLocal *local = call->local;
+  MlirContext context = local->program->builder.context;
+  MlirAttribute sizes[] = {as_aten_call_extent(call, as_local_size(local, 1, 0)),
+                           as_integer_attribute(context, 1),
+                           as_aten_call_extent(call, as_local_size(local, 1, 1)),
+                           as_aten_call_extent(call, as_local_size(local, 1, 2))};
+  as_aten_call_set(call, "size", mlirArrayAttrGet(context, AS_COUNT(sizes), sizes));
+}
+
 const AsAtenRow as_aten_convolution_rows[] = {
-    {"convolution conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding "
+    {"convolution _convolution conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding "
      "conv_transpose1d conv_transpose2d.input conv_transpose3d.input",
      .describe = convolution, .linear = "01", .localize = localize_convolution},
     {"convolution_backward", .describe = convolution_backward, .linear = "0",
      .localize = localize_convolution, .takes_empty = true, .kernel = "convolution_backward"},
     {"max_pool1d max_pool1d_with_indices avg_pool1d adaptive_avg_pool1d adaptive_max_pool1d "
      "reflection_pad1d reflection_pad1d_backward replication_pad1d replication_pad1d_backward "
-     "upsample_nearest1d upsample_nearest1d.vec upsample_linear1d upsample_linear1d.vec",
+     "upsample_nearest1d upsample_nearest1d.vec upsample_linear1d upsample_linear1d.vec "
+     "_upsample_nearest_exact1d _upsample_nearest_exact1d.vec",
      .describe = windowed, .window_dims = 1},
     {"max_pool2d max_pool2d_with_indices max_pool2d_with_indices_backward avg_pool2d "
      "avg_pool2d_backward adaptive_avg_pool2d _adaptive_avg_pool2d _adaptive_avg_pool2d_backward "
      "adaptive_max_pool2d adaptive_max_pool2d_backward reflection_pad2d reflection_pad2d_backward "
      "replication_pad2d replication_pad2d_backward upsample_nearest2d upsample_nearest2d.vec "
-     "upsample_bilinear2d upsample_bilinear2d.vec upsample_bicubic2d upsample_bicubic2d.vec",
+     "upsample_bilinear2d upsample_bilinear2d.vec upsample_bicubic2d upsample_bicubic2d.vec "
+     "_upsample_nearest_exact2d _upsample_nearest_exact2d.vec _upsample_bilinear2d_aa "
+     "_upsample_bilinear2d_aa.vec _upsample_bicubic2d_aa _upsample_bicubic2d_aa.vec max_unpool2d",
      .describe = windowed, .window_dims = 2},
     {"max_pool3d max_pool3d_with_indices max_pool3d_with_indices_backward avg_pool3d "
      "avg_pool3d_backward adaptive_avg_pool3d _adaptive_avg_pool3d _adaptive_avg_pool3d_backward "
      "reflection_pad3d reflection_pad3d_backward replication_pad3d replication_pad3d_backward "
-     "upsample_nearest3d upsample_nearest3d.vec upsample_trilinear3d upsample_trilinear3d.vec",
+     "upsample_nearest3d upsample_nearest3d.vec upsample_trilinear3d upsample_trilinear3d.vec "
+     "_upsample_nearest_exact3d _upsample_nearest_exact3d.vec adaptive_max_pool3d "
+     "adaptive_max_pool3d_backward max_unpool3d",
      .describe = windowed, .window_dims = 3},
-    {"upsample_nearest1d_backward upsample_linear1d_backward", .describe = windowed,
-     .window_dims = 1, .localize = localize_input_size},
-    {"upsample_nearest2d_backward upsample_bilinear2d_backward upsample_bicubic2d_backward",
+    {"upsample_nearest1d_backward upsample_linear1d_backward _upsample_nearest_exact1d_backward",
+     .describe = windowed, .window_dims = 1, .localize = localize_input_size},
+    {"upsample_nearest2d_backward upsample_bilinear2d_backward upsample_bicubic2d_backward "
+     "_upsample_nearest_exact2d_backward _upsample_bilinear2d_aa_backward "
+     "_upsample_bicubic2d_aa_backward",
      .describe = windowed, .window_dims = 2, .localize = localize_input_size},
-    {"upsample_nearest3d_backward upsample_trilinear3d_backward", .describe = windowed,
-     .window_dims = 3, .localize = localize_input_size},
+    {"upsample_nearest3d_backward upsample_trilinear3d_backward _upsample_nearest_exact3d_backward",
+     .describe = windowed, .window_dims = 3, .localize = localize_input_size},
     {"pixel_shuffle pixel_unshuffle", "... _ _ _ -> ... _ _ _", .linear = "0"},
     {"im2col", "... _ _ _ -> ... _ _", .linear = "0"},
     {"col2im", "... _ _ -> ... _ _ _", .linear = "0"},
-    {"grid_sampler grid_sampler_2d", "n c _ _, n h w _ -> n c h w"},
+    {"grid_sampler grid_sampler_2d grid_sampler_3d", .describe = grid_sampler},
+    {"grid_sampler_3d_backward", "n c d h w, n c _ _ _, n d h w _ -> n c _ _ _, n d h w _"},
+    {"affine_grid_generator", "n _ _ -> n _ _ _", .localize = localize_affine_grid},
     {"grid_sampler_2d_backward", "n c h w, n c _ _, n h w _ -> n c _ _, n h w _"},
     {0},
 };

@@ -21,7 +21,11 @@ static void localize_embedding(AsAtenCall *call) {
 // Scaling by frequency needs counts over the whole batch.
 static bool embedding_backward(AsAtenOp *op) {
   op->rule->factors[op->letters['v' - 'a']].contiguous = true;
-  return op->rule->operand_count == 2 && !as_aten_integer(op->op, "scale_grad_by_freq", false);
+  for (int f = 0;
+       as_aten_integer(op->op, "scale_grad_by_freq", false) && f < op->rule->factor_count; f++)
+    if (f != op->letters['d' - 'a'])
+      as_rule_keep_whole(op->rule, f);
+  return op->rule->operand_count == 2;
 }
 
 static void localize_embedding_backward(AsAtenCall *call) {
@@ -32,6 +36,52 @@ static void localize_embedding_backward(AsAtenCall *call) {
   as_aten_call_set(call, "row_offset", as_aten_call_extent(call, as_local_offset(local, 2, 0)));
   as_aten_call_set(call, "row_count", as_aten_call_extent(call, as_local_size(local, 2, 0)));
   as_aten_call_set_integer(call, "padding_idx", as_aten_integer(local->op, "padding_idx", -1));
+}
+
+void as_aten_split_indexed(AsAtenOp *op, int dim, int values) {
+  AsRule *rule = op->rule;
+  const AsShape *source = as_aten_shape(op, 0);
+  if (as_shape_elements(as_aten_shape(op, values)) >= as_shape_elements(source))
+    return;
+  int factor = as_rule_add_factor(rule, source->sizes[dim]);
+  rule->factors[factor].contiguous = true;
+  rule->factors[factor].scratch = values == rule->operand_count;
+  as_rule_place(rule, factor, 0, dim, 1);
+  if (values != rule->operand_count)
+    as_rule_place(rule, factor, rule->operand_count, dim, 1);
+}
+
+void as_aten_call_offset_index(AsAtenCall *call, const char *kernel) {
+  const AsLocal *local = call->local;
+  int dim = as_aten_dim(local->op, "dim", 0, as_rule_shape(local->strategy.rule, 0)->rank);
+  if (dim < 0 || !as_local_is_split(local, 0, dim))
+    return;
+  call->name = kernel;
+  as_aten_call_set(call, "sparse_grad", AS_NO_ATTRIBUTE);
+  as_aten_call_set_integer(call, "dim", dim);
+  as_aten_call_set_offset(call, "offset", 0, dim);
+}
+
+// Passes `place`: the offset and the whole size of each dimension that `indices` may index.
+void as_aten_call_offset_indices(AsAtenCall *call, const char *kernel) {
+  AsLocal *local = call->local;
+  MlirContext context = local->program->builder.context;
+  MlirAttribute indices = as_op_get(local->op, "indices"), place[AS_MAX_DIMS];
+  unsigned indexed = 0;
+  for (int dim = 0; dim < as_attribute_count(indices); dim++)
+    indexed |= (unsigned)(as_aten_reference(mlirArrayAttrGetElement(indices, dim)) >= 0) << dim;
+  if (!as_local_axes(local, 0, indexed))
+    return;
+  for (int dim = 0; dim < as_attribute_count(indices); dim++) {
+    MlirAttribute pair[] = {
+        as_aten_call_extent(call,
+                            indexed >> dim & 1 ? as_local_offset(local, 0, dim) : (AsExtent){.constant = 0}),
+        as_integer_attribute(context, as_rule_shape(local->strategy.rule, 0)->sizes[dim])};
+    place[dim] = mlirArrayAttrGet(context, AS_COUNT(pair), pair);
+  }
+  call->name = kernel;
+  as_aten_call_set(call, "accumulate", AS_NO_ATTRIBUTE);
+  as_aten_call_set(call, "place", mlirArrayAttrGet(context, as_attribute_count(indices), place));
 }
 
 // Finds the set of indexed dimensions, and the common shape of the indices. Fails on a mask.
@@ -58,7 +108,7 @@ static bool read_indices(const AsAtenOp *op, unsigned *indexed, AsShape *common)
 
 // The indices' common shape takes the place of the indexed dimensions if those are neighbours, and
 // comes first if they are not.
-bool as_aten_bind_indices(AsAtenOp *op, int values, bool split_indices) {
+bool as_aten_bind_indices(AsAtenOp *op, int values, bool reads_or_adds) {
   AsRule *rule = op->rule;
   unsigned indexed = 0;
   AsShape common = {0};
@@ -70,10 +120,13 @@ bool as_aten_bind_indices(AsAtenOp *op, int values, bool split_indices) {
   int rank = source->rank - __builtin_popcount(indexed) + common.rank;
   int missing = rank - as_aten_shape(op, values)->rank;
 
+  if (rank > AS_MAX_DIMS)
+    return false;
+
   bool ok = values != result || missing == 0;
   for (int dim = 0, from = 0; dim < rank; dim++) {
     bool of_indices = dim >= first && dim < first + common.rank;
-    if (of_indices && !split_indices)
+    if (of_indices && !reads_or_adds)
       continue;
     while (!of_indices && (indexed >> from & 1))
       from++;
@@ -89,12 +142,19 @@ bool as_aten_bind_indices(AsAtenOp *op, int values, bool split_indices) {
       from++;
     }
   }
+  for (int dim = 0; ok && reads_or_adds && dim < source->rank; dim++)
+    if (indexed >> dim & 1)
+      as_aten_split_indexed(op, dim, values);
   return ok;
 }
 
 static bool index_tensor(AsAtenOp *op) {
   return as_aten_positional_count(op->op) == 1 &&
          as_aten_bind_indices(op, op->rule->operand_count, true);
+}
+
+static void localize_index_tensor(AsAtenCall *call) {
+  as_aten_call_offset_indices(call, AS_ATEN_LOCAL "index_part");
 }
 
 static bool index_select(AsAtenOp *op) {
@@ -108,7 +168,13 @@ static bool index_select(AsAtenOp *op) {
     ok = dim == along ? as_rule_bind(rule, factor, 1, as_aten_shape(op, 1)->rank - 1)
                       : as_rule_bind(rule, factor, 0, dim);
   }
+  if (ok)
+    as_aten_split_indexed(op, along, 2);
   return ok;
+}
+
+static void localize_index_select(AsAtenCall *call) {
+  as_aten_call_offset_index(call, AS_ATEN_LOCAL "index_select_part");
 }
 
 static bool one_hot(AsAtenOp *op) {
@@ -131,7 +197,45 @@ static bool gather(AsAtenOp *op) {
     for (int tensor = dim == along; tensor < 3; tensor++)
       ok &= as_rule_bind(rule, factor, tensor, dim);
   }
+  as_aten_split_indexed(op, along, 2);
   return ok;
+}
+
+static void localize_gather(AsAtenCall *call) {
+  as_aten_call_offset_index(call, AS_ATEN_LOCAL "gather_part");
+}
+
+// Unlike `gather`, it broadcasts. With no `dim`, it flattens both operands.
+static bool take_along_dim(AsAtenOp *op) {
+  const AsShape *shape = as_aten_result_shape(op);
+  int along = as_aten_dim(op->op, "dim", shape->rank, shape->rank);
+  return along < 0 || as_aten_align(op, shape, 1u << along, 0);
+}
+
+// Operand `table` stays whole, and the other is looked up in it element by element.
+static bool bind_lookup(AsAtenOp *op, int table) {
+  AsRule *rule = op->rule;
+  const AsShape *shape = as_aten_result_shape(op);
+  bool ok = rule->operand_count == 2 && as_aten_shape(op, 1 - table)->rank == shape->rank;
+  for (int dim = 0; ok && dim < shape->rank; dim++) {
+    int factor = as_rule_add_factor(rule, shape->sizes[dim]);
+    ok = as_rule_bind(rule, factor, 1 - table, dim) && as_rule_bind(rule, factor, 2, dim);
+  }
+  return ok;
+}
+
+static bool take(AsAtenOp *op) {
+  return bind_lookup(op, 0);
+}
+
+static bool is_in(AsAtenOp *op) {
+  return bind_lookup(op, 1);
+}
+
+static bool search_sorted(AsAtenOp *op) {
+  return op->rule->operand_count >= 2 &&
+         as_aten_read(op, as_aten_shape(op, 0)->rank == 1 ? "_, ..., sorter: _ -> ..."
+                                                          : "... _, ... n, sorter: ... _ -> ... n");
 }
 
 const AsAtenRow as_aten_index_rows[] = {
@@ -139,9 +243,15 @@ const AsAtenRow as_aten_index_rows[] = {
      .localize = localize_embedding},
     {"embedding_dense_backward", "... d, ... -> v d", embedding_backward, .linear = "0",
      .localize = localize_embedding_backward},
-    {"index.Tensor _unsafe_index.Tensor", .describe = index_tensor, .linear = "0", .unread = "0"},
-    {"gather", .describe = gather, .linear = "0", .unread = "0"},
-    {"index_select", .describe = index_select, .linear = "0", .unread = "0"},
+    {"index.Tensor _unsafe_index.Tensor", .describe = index_tensor, .linear = "0", .unread = "0",
+     .localize = localize_index_tensor},
+    {"gather", .describe = gather, .linear = "0", .unread = "0", .localize = localize_gather},
+    {"index_select", .describe = index_select, .linear = "0", .unread = "0",
+     .localize = localize_index_select},
+    {"take_along_dim", .describe = take_along_dim, .linear = "0", .unread = "0"},
+    {"take", .describe = take, .linear = "0", .unread = "0"},
+    {"isin.Tensor_Tensor", .describe = is_in},
+    {"searchsorted.Tensor", .describe = search_sorted},
     {"one_hot", "... -> ... _", one_hot},
     {"bucketize.Tensor", "..., _ -> ..."},
     {0},

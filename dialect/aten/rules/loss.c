@@ -38,48 +38,81 @@ static void localize_elementwise_loss(AsAtenCall *call) {
   as_aten_call_divide(call, as_shape_elements(as_rule_shape(local->strategy.rule, terms)));
 }
 
-static const char *nll_notation(MlirOperation op, bool reduces) {
-  if (as_op_is(op, "aten.nll_loss2d_forward"))
-    return reduces ? "n _ _ _, n _ _, weight: _ -> , " : "n _ _ _, n _ _, weight: _ -> n _ _, ";
-  return reduces ? "n c, n, weight: _ -> , " : "n _, n, weight: _ -> n, ";
+// The classes are dimension 1, or the only one.
+static int class_dim_of(const AsShape *scores) {
+  return scores->rank > 1;
+}
+
+// Gives each dimension of the scores a factor, with the same number. Targets are classes, and lack
+// that dimension, or probabilities. `loss` has an element for each target, unless it is reduced.
+// Where the classes are split, each rank gives the terms of its own.
+static bool bind_targets(AsAtenOp *op, int scores, int target, int loss, bool split_classes) {
+  AsRule *rule = op->rule;
+  if (as_aten_positional_count(op->op) <= target || as_aten_shape(op, scores)->rank == 0)
+    return false;
+  const AsShape *shape = as_aten_shape(op, scores);
+  int classes = class_dim_of(shape);
+  bool ok = true, probabilities = as_aten_shape(op, target)->rank == shape->rank && classes;
+  bool reduces = reduction_of(op->op) != NO_REDUCTION;
+  for (int dim = 0; dim < shape->rank; dim++) {
+    int factor = as_rule_add_factor(rule, shape->sizes[dim]), at = dim - (dim > classes);
+    if (dim == classes && !split_classes)
+      continue;
+    at = dim == classes ? -1 : at;
+    ok &= as_rule_bind(rule, factor, scores, dim) &&
+          as_rule_bind(rule, factor, target, probabilities ? dim : at) &&
+          as_rule_bind(rule, factor, loss, reduces ? -1 : at) &&
+          (loss != 0 || as_rule_bind(rule, factor, rule->operand_count, dim));
+    rule->factors[factor].scratch = reduces && loss != 0;
+  }
+  rule->factors[classes].contiguous = true;
+  return ok;
+}
+
+// In float16 a sum could overflow where the mean does not.
+static bool may_overflow(const AsAtenOp *op) {
+  return reduction_of(op->op) == MEAN && as_aten_shape(op, 0)->dtype == AS_F16;
 }
 
 // The second result, the total weight of the targets, is made whole at once: a mean needs it.
 static bool nll_loss(AsAtenOp *op) {
   AsRule *rule = op->rule;
-  bool reduces = reduction_of(op->op) != NO_REDUCTION;
-  if (rule->result_count != 2 || !as_aten_read(op, nll_notation(op->op, reduces)))
+  if (rule->result_count != 2 || may_overflow(op))
+    return rule->result_count == 2;
+  if (!bind_targets(op, 0, 1, rule->operand_count, true))
     return false;
   rule->tensors[rule->operand_count + 1].complete = true;
-  if (!reduces)
-    return true;
-  rule->all_reduced_bytes = as_shape_bytes(as_aten_result_shape(op));
-  as_aten_factor(op, 'n')->all_reduces = as_aten_factor(op, 'n')->scratch = 1;
-  if (as_aten_shape(op, 0)->rank == 2) {
-    as_aten_factor(op, 'c')->scratch = 1;
-    as_aten_factor(op, 'c')->contiguous = true;
-  }
+  rule->all_reduced_bytes = as_shape_bytes(as_aten_shape(op, rule->operand_count + 1));
+  for (int f = 0; f < rule->factor_count; f++)
+    rule->factors[f].all_reduces =
+        reduction_of(op->op) != NO_REDUCTION && f != class_dim_of(as_aten_shape(op, 0));
   return true;
 }
 
-static void offset_classes(AsAtenCall *call, int tensor, const char *kernel) {
-  if (!as_local_is_split(call->local, tensor, 1))
+static void offset_classes(AsAtenCall *call, int scores, const char *kernel) {
+  int classes = class_dim_of(as_rule_shape(call->local->strategy.rule, scores));
+  if (!as_local_is_split(call->local, scores, classes))
     return;
   call->name = kernel;
-  as_aten_call_set(call, "class_offset",
-                   as_aten_call_extent(call, as_local_offset(call->local, tensor, 1)));
+  as_aten_call_set_offset(call, "class_offset", scores, classes);
 }
 
+// A rank with no classes still knows the weight of its targets, so then the call has no guard.
 static void localize_nll_loss(AsAtenCall *call) {
   AsLocal *local = call->local;
+  const AsRule *rule = local->strategy.rule;
   int64_t reduction = reduction_of(local->op);
-  if (reduction == NO_REDUCTION || !as_placement_axes(&local->placements[0], AS_SHARD))
-    return;
+  int classes = class_dim_of(as_rule_shape(rule, 0));
   offset_classes(call, 0, AS_ATEN_LOCAL "nll_loss_classes");
+  call->guarded = !as_local_is_split(local, 0, classes);
+  if (reduction == NO_REDUCTION || !as_local_axes(local, 0, ~0u))
+    return;
   as_aten_call_set_integer(call, "reduction", SUM);
   as_aten_call_finish(call);
-  local->results[1] =
-      as_local_all_reduce(local, local->results[1], local->strategy.rule->operand_count + 1, 0, 0);
+  for (int dim = 0; dim < as_rule_shape(rule, 0)->rank; dim++)
+    if (dim != classes)
+      local->results[1] =
+          as_local_all_reduce(local, local->results[1], rule->operand_count + 1, 0, dim);
   if (reduction == MEAN) {
     AsAtenCall divide = as_aten_call_on(call, "aten.div.Tensor", local->results[0]);
     *AS_PUSH(local->program->builder.arena, &divide.operands) = local->results[1];
@@ -88,59 +121,41 @@ static void localize_nll_loss(AsAtenCall *call) {
 }
 
 static bool nll_loss_backward(AsAtenOp *op) {
-  op->rule->factors[op->letters['c' - 'a']].contiguous = true;
-  return true;
+  return op->rule->result_count == 1 && bind_targets(op, 1, 2, 0, true);
 }
 
 static void localize_nll_loss_backward(AsAtenCall *call) {
   offset_classes(call, 1, AS_ATEN_LOCAL "nll_loss_classes_backward");
 }
 
-// The classes are dimension 1, or the only one. Targets are classes, and lack that dimension, or
-// probabilities. Returns the factor of the classes, or -1.
-static int bind_targets(AsAtenOp *op) {
-  AsRule *rule = op->rule;
-  if (as_aten_positional_count(op->op) < 2 || as_aten_shape(op, 0)->rank == 0 ||
-      rule->result_count != 1)
-    return -1;
-  const AsShape *scores = as_aten_shape(op, 0);
-  int class_dim = scores->rank > 1, result = rule->operand_count;
-  bool ok = true, probabilities = as_aten_shape(op, 1)->rank == scores->rank;
-  bool reduces = reduction_of(op->op) != NO_REDUCTION;
-  // In float16 the sum could overflow where the mean does not.
-  bool stays_whole = reduction_of(op->op) == MEAN && scores->dtype == AS_F16;
-  for (int dim = 0; dim < scores->rank; dim++) {
-    int factor = as_rule_add_factor(rule, scores->sizes[dim]), at = dim - (dim > class_dim);
-    if (dim == class_dim || stays_whole)
-      continue;
-    ok &= as_rule_bind(rule, factor, 0, dim) &&
-          as_rule_bind(rule, factor, 1, probabilities ? dim : at) &&
-          as_rule_bind(rule, factor, result, reduces ? -1 : at);
-    rule->factors[factor].scratch = reduces;
-    if (reduction_of(op->op) == MEAN && !probabilities)
-      as_aten_expect_statistics(rule, &rule->factors[factor], 1, 1, ~0u);
-  }
-  return ok ? class_dim : -1;
+static bool has_probabilities(const AsRule *rule) {
+  return as_dtypes[as_rule_shape(rule, 1)->dtype].is_float;
 }
 
 static bool composite_nll_loss(AsAtenOp *op) {
-  return bind_targets(op) >= 0;
+  AsRule *rule = op->rule;
+  if (rule->result_count != 1 || rule->operand_count < 2)
+    return false;
+  // Probabilities of one sample leave nothing worth splitting.
+  if (may_overflow(op) || (has_probabilities(rule) && as_aten_shape(op, 0)->rank == 1))
+    return true;
+  if (!bind_targets(op, 0, 1, rule->operand_count, true))
+    return false;
+  for (int f = 0; f < rule->factor_count; f++)
+    if (reduction_of(op->op) == MEAN && !has_probabilities(rule) &&
+        f != class_dim_of(as_aten_shape(op, 0)))
+      as_aten_expect_statistics(rule, &rule->factors[f], 1, 1, ~0u);
+  return true;
 }
 
-// Each rank gives the terms of the targets among its classes.
 static bool cross_entropy(AsAtenOp *op) {
   AsRule *rule = op->rule;
-  int classes = bind_targets(op);
-  if (classes < 0)
+  if (!composite_nll_loss(op))
     return false;
   const AsShape *scores = as_aten_shape(op, 0);
+  int classes = class_dim_of(scores);
   rule->flops = 4.0 * as_shape_elements(scores);
-  if (as_aten_shape(op, 1)->rank == scores->rank || scores->dtype == AS_F16 ||
-      as_attribute_real(as_op_get(op->op, "label_smoothing"), 0) != 0)
-    return true;
-  as_rule_place(rule, classes, 0, classes, 1);
   as_aten_expect_statistics(rule, &rule->factors[classes], 3, 0, 1u << classes);
-  rule->factors[classes].contiguous = true;
   rule->factors[classes].scratch = as_aten_widening(scores);
   rule->tensors[0].copied = true;
   return true;
@@ -155,22 +170,25 @@ static void set_target_arguments(AsAtenCall *call) {
 static void localize_composite_loss(AsAtenCall *call) {
   AsLocal *local = call->local;
   const AsShape *scores = as_rule_shape(local->strategy.rule, 0);
-  int class_dim = scores->rank > 1;
+  int classes = class_dim_of(scores);
   int64_t reduction = reduction_of(local->op);
   if (!as_local_axes(local, 0, ~0u))
     return;
-  if (as_local_is_split(local, 0, class_dim)) {
-    as_aten_call_become(call, AS_ATEN_LOCAL "cross_entropy_classes", 2);
+  if (as_local_is_split(local, 0, classes)) {
+    as_aten_call_become(call, AS_ATEN_LOCAL "loss_of_classes", 2);
     set_target_arguments(call);
-    as_aten_call_set_softmax_statistics(call, 1u << class_dim);
-    as_aten_call_set_offset(call, "class_offset", 0, class_dim);
+    as_aten_call_set_offset(call, "class_offset", 0, classes);
+    as_aten_call_set_integer(call, "class_count", scores->sizes[classes]);
+    as_aten_call_set(call, "label_smoothing", as_op_get(local->op, "label_smoothing"));
+    if (as_op_is(local->op, "aten.cross_entropy_loss"))
+      as_aten_call_set_softmax_statistics(call, 1u << classes, false);
   }
   as_aten_call_set_integer(call, "reduction", reduction == MEAN ? SUM : reduction);
   as_aten_call_finish(call);
   if (reduction != MEAN)
     return;
-  if (as_rule_shape(local->strategy.rule, 1)->rank == scores->rank) {
-    as_aten_call_divide(call, as_shape_elements(scores) / AS_MAX(scores->sizes[class_dim], 1));
+  if (has_probabilities(local->strategy.rule)) {
+    as_aten_call_divide(call, as_shape_elements(scores) / AS_MAX(scores->sizes[classes], 1));
     return;
   }
   AsAtenCall weigh = as_aten_call_on(call, AS_ATEN_LOCAL "target_weight", local->operands[1]);
@@ -183,17 +201,16 @@ static void localize_composite_loss(AsAtenCall *call) {
 
 const AsAtenRow as_aten_loss_rows[] = {
     {"mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy_with_logits "
-     "binary_cross_entropy binary_cross_entropy_backward soft_margin_loss "
-     "soft_margin_loss_backward "
+     "binary_cross_entropy soft_margin_loss kl_div poisson_nll_loss hinge_embedding_loss "
+     "margin_ranking_loss binary_cross_entropy_backward soft_margin_loss_backward "
      "mse_loss_backward smooth_l1_loss_backward huber_loss_backward",
      .describe = elementwise_loss, .localize = localize_elementwise_loss},
     {"nll_loss_forward nll_loss2d_forward", .describe = nll_loss, .unread = "0",
-     .localize = localize_nll_loss, .takes_empty = true},
-    {"nll_loss_backward", "grad_output: n, n c, n, weight: _, total_weight: -> n c",
-     nll_loss_backward, .unread = "1", .localize = localize_nll_loss_backward},
-    {"nll_loss nll_loss_nd", .describe = composite_nll_loss, .localize = localize_composite_loss},
+     .localize = localize_nll_loss},
+    {"nll_loss_backward nll_loss2d_backward", .describe = nll_loss_backward, .unread = "1",
+     .localize = localize_nll_loss_backward},
+    {"nll_loss nll_loss_nd nll_loss2d", .describe = composite_nll_loss,
+     .localize = localize_composite_loss},
     {"cross_entropy_loss", .describe = cross_entropy, .localize = localize_composite_loss},
-    {"nll_loss2d_backward",
-     "grad_output: n h w, n _ h w, n h w, weight: _, total_weight: -> n _ h w", .unread = "1"},
     {0},
 };

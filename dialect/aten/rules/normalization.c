@@ -1,4 +1,4 @@
-// Normalisations. Log-softmax and batch norm also split the dimensions that they normalise over:
+// Normalisations. Softmax and batch norm also split the dimensions that they normalise over:
 // ranks combine the statistics in two small all-reduces, and each then finishes its own part.
 
 #include "dialect/aten/op.h"
@@ -17,15 +17,19 @@ static bool layer_norm(AsAtenOp *op) {
          as_rule_broadcast(op->rule, shape, ~0u << leading);
 }
 
-static bool log_softmax_with(AsAtenOp *op, int statistics) {
+// `wide` is the side that a conversion may have widened: the result, or the gradient that comes in.
+// Statistics are in float32, so they suit no other conversion.
+static bool bind_softmax(AsAtenOp *op, int statistics, int wide) {
   AsRule *rule = op->rule;
-  const AsShape *shape = as_aten_result_shape(op);
+  const AsShape *shape = as_aten_result_shape(op), *first = as_aten_shape(op, 0);
   for (int i = 0; i < rule->operand_count; i++)
     if (as_aten_shape(op, i)->rank != shape->rank)
       return false;
-  // A conversion that narrows comes before the op, and so would change the statistics.
   int dim = as_aten_dim(op->op, "dim", 0, shape->rank);
-  bool splits = dim >= 0 && as_aten_shape(op, 0)->dtype == shape->dtype;
+  int widening = AS_MAX(as_aten_widening(first), as_aten_widening(shape));
+  bool widens =
+      widening > 1 && as_dtypes[first->dtype].is_float && as_aten_shape(op, wide)->dtype == AS_F32;
+  bool splits = dim >= 0 && (first->dtype == shape->dtype || widens);
   if (!as_rule_broadcast(rule, shape, dim < 0 || splits ? 0 : 1u << dim))
     return false;
   rule->flops = 4.0 * as_shape_elements(shape);
@@ -36,34 +40,52 @@ static bool log_softmax_with(AsAtenOp *op, int statistics) {
   return true;
 }
 
-static bool log_softmax(AsAtenOp *op) {
-  return op->rule->operand_count == 1 && log_softmax_with(op, 2);
+static bool softmax(AsAtenOp *op) {
+  return op->rule->operand_count == 1 && bind_softmax(op, 2, 1);
 }
 
-static bool log_softmax_backward(AsAtenOp *op) {
-  return op->rule->operand_count == 2 && log_softmax_with(op, 1);
+static bool softmax_backward(AsAtenOp *op) {
+  return op->rule->operand_count == 2 && bind_softmax(op, 1, 0);
 }
 
-// The normalised dimension as a set, which is empty unless it is split.
-static unsigned split_line(const AsLocal *local) {
+// If the normalised dimension is split, calls a kernel for a part of it, and returns it as a set.
+static unsigned become_softmax_part(AsAtenCall *call, const char *kernel) {
+  const AsLocal *local = call->local;
   int dim = as_aten_dim(local->op, "dim", 0, as_rule_shape(local->strategy.rule, 0)->rank);
-  return dim >= 0 && as_local_is_split(local, 0, dim) ? 1u << dim : 0;
+  if (dim < 0 || !as_local_is_split(local, 0, dim))
+    return 0;
+  as_aten_call_become(call, kernel, local->strategy.rule->operand_count);
+  as_aten_call_set_dtype(call, "dtype", 0);
+  return 1u << dim;
+}
+
+static void localize_softmax(AsAtenCall *call) {
+  unsigned line = become_softmax_part(call, AS_ATEN_LOCAL "softmax_part");
+  if (line)
+    as_aten_call_set_softmax_statistics(call, line, false);
 }
 
 static void localize_log_softmax(AsAtenCall *call) {
-  unsigned line = split_line(call->local);
+  unsigned line = become_softmax_part(call, AS_ATEN_LOCAL "log_softmax_part");
+  if (line)
+    as_aten_call_set_softmax_statistics(call, line, false);
+}
+
+static void localize_softmax_backward(AsAtenCall *call) {
+  unsigned line = become_softmax_part(call, AS_ATEN_LOCAL "softmax_part_backward");
   if (!line)
     return;
-  as_aten_call_become(call, AS_ATEN_LOCAL "log_softmax_part", 1);
-  as_aten_call_set_softmax_statistics(call, line);
+  AsAtenCall dot = as_aten_call_on(call, AS_ATEN_LOCAL "line_dot", call->local->operands[0]);
+  as_aten_call_pass(&dot, "other", 1);
+  as_aten_call_set_dims(&dot, "dims", line);
+  as_aten_call_set_tensor(call, "total",
+                          as_aten_call_combine(&dot, (AsAtenStatistic){0, line, .copies = 1}));
 }
 
 static void localize_log_softmax_backward(AsAtenCall *call) {
-  unsigned line = split_line(call->local);
-  if (!line)
-    return;
-  as_aten_call_become(call, AS_ATEN_LOCAL "log_softmax_part_backward", 2);
-  as_aten_call_set_tensor(call, "total", as_aten_call_reduce(call, 0, line, AS_REDUCE_SUM));
+  unsigned line = become_softmax_part(call, AS_ATEN_LOCAL "log_softmax_part_backward");
+  if (line)
+    as_aten_call_set_tensor(call, "total", as_aten_call_reduce(call, 0, line, AS_REDUCE_SUM));
 }
 
 // Binds `channel` to the channels of tensors of the input's rank, and to all of each vector. A
@@ -127,12 +149,11 @@ static unsigned sample_dims(const AsLocal *local) {
 
 // Makes the call one to a kernel that takes empty shards, and tells it the whole count of samples.
 static void become_part(AsAtenCall *call, const char *kernel, int operand_count) {
-  static const AsAtenRow unguarded = {.takes_empty = true};
   const AsShape *input = as_rule_shape(call->local->strategy.rule, 0);
   as_aten_call_become(call, kernel, operand_count);
   as_aten_call_set_integer(call, "count",
                            as_shape_elements(input) / AS_MAX(input->sizes[CHANNEL], 1));
-  call->row = &unguarded;
+  call->guarded = false;
 }
 
 // The variance is taken about the mean, in a second pass: a difference of moments would cancel.
@@ -243,12 +264,35 @@ static bool instance_norm(AsAtenOp *op) {
          bind_groups(op, as_aten_shape(op, 0)->sizes[CHANNEL]);
 }
 
+// There is a norm for each index of `dim`.
+static bool weight_norm(AsAtenOp *op) {
+  AsRule *rule = op->rule;
+  int64_t dim = as_aten_integer(op->op, "dim", 0);
+  if (rule->operand_count == 0 || dim < 0 || dim >= as_aten_shape(op, 0)->rank)
+    return dim == -1; // one norm of everything
+  int factor = as_rule_add_factor(rule, as_aten_shape(op, 0)->sizes[dim]);
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
+    if (as_aten_shape(op, tensor)->rank != as_aten_shape(op, 0)->rank ||
+        !as_rule_bind(rule, factor, tensor, (int)dim))
+      return false;
+  return true;
+}
+
 const AsAtenRow as_aten_normalization_rows[] = {
-    {"layer_norm native_layer_norm rms_norm", .describe = layer_norm},
+    {"layer_norm native_layer_norm rms_norm _fused_rms_norm", .describe = layer_norm},
     {"native_layer_norm_backward", .describe = layer_norm, .linear = "0"},
-    {"log_softmax.int _log_softmax", .describe = log_softmax, .localize = localize_log_softmax},
-    {"_log_softmax_backward_data", .describe = log_softmax_backward, .linear = "0",
+    {"_fused_rms_norm_backward", .describe = layer_norm, .linear = "0",
+     .kernel = "rms_norm_backward"},
+    {"softmax.int _softmax special_softmax", .describe = softmax, .localize = localize_softmax},
+    {"_softmax_backward_data", .describe = softmax_backward, .linear = "0",
+     .localize = localize_softmax_backward},
+    {"log_softmax.int _log_softmax special_log_softmax", .describe = softmax,
+     .localize = localize_log_softmax},
+    {"_log_softmax_backward_data", .describe = softmax_backward, .linear = "0",
      .localize = localize_log_softmax_backward},
+    {"_weight_norm", .describe = weight_norm},
+    {"_weight_norm_interface", .describe = weight_norm, .kernel = "weight_norm"},
+    {"_weight_norm_interface_backward", .describe = weight_norm, .kernel = "weight_norm_backward"},
     {"batch_norm native_batch_norm _native_batch_norm_legit_functional "
      "_native_batch_norm_legit.no_stats _native_batch_norm_legit_no_training",
      .describe = batch_norm, .localize = localize_batch_norm},

@@ -90,6 +90,37 @@ static void localize_extremum(AsAtenCall *call) {
   as_aten_call_finish(&spread);
 }
 
+// Ranks agree on the peak and on the sum, and then all have the result.
+static bool log_sum_exp(AsAtenOp *op) {
+  if (op->rule->operand_count != 1)
+    return false;
+  const AsShape *shape = as_aten_shape(op, 0);
+  bool whole = shape->dtype < AS_F16 || shape->dtype > AS_F64;
+  if (!reduce_keeping(op, whole))
+    return false;
+  op->rule->tensors[1].complete = true;
+  unsigned dims = reduced_dims(op->op, shape->rank);
+  for (int dim = 0; !whole && dim < shape->rank; dim++)
+    if (dims >> dim & 1) {
+      as_aten_expect_statistics(op->rule, &op->rule->factors[dim], 2, 0, dims);
+      op->rule->factors[dim].scratch = as_aten_widening(shape);
+    }
+  op->rule->tensors[0].copied = true;
+  return true;
+}
+
+static void localize_log_sum_exp(AsAtenCall *call) {
+  AsLocal *local = call->local;
+  unsigned dims = reduced_dims(local->op, as_rule_shape(local->strategy.rule, 0)->rank);
+  if (!as_local_axes(local, 0, dims))
+    return;
+  as_aten_call_become(call, AS_ATEN_LOCAL "log_of_total", 0);
+  call->guarded = false;
+  as_aten_call_set_softmax_statistics(call, dims, true);
+  as_aten_call_set(call, "shape", as_aten_call_sizes(call, 1));
+  as_aten_call_set_dtype(call, "dtype", 0);
+}
+
 // With equal bounds, the range of the bins comes from the data. Narrow floats cannot count far.
 static bool histogram(AsAtenOp *op) {
   if (op->rule->operand_count != 1)
@@ -113,22 +144,41 @@ static bool along_dim(AsAtenOp *op) {
   return as_aten_align(op, shape, dim < 0 ? 0 : 1u << dim, 0);
 }
 
+// The same, for operands of one rank that broadcast against each other.
+static bool along_dim_of_pair(AsAtenOp *op) {
+  if (op->rule->operand_count != 2 || as_aten_shape(op, 0)->rank != as_aten_shape(op, 1)->rank)
+    return false;
+  AsShape shape = *as_aten_shape(op, 0);
+  for (int dim = 0; dim < shape.rank; dim++)
+    shape.sizes[dim] = shape.sizes[dim] == 1 ? as_aten_shape(op, 1)->sizes[dim] : shape.sizes[dim];
+  int dim = as_aten_dim(op->op, "dim", op->row->default_dim, shape.rank);
+  op->rule->flops = 4.0 * as_shape_elements(&shape);
+  return dim >= 0 && as_aten_align(op, &shape, 1u << dim, 0);
+}
+
 const AsAtenRow as_aten_reduction_rows[] = {
     {"sum sum.dim_IntList", .describe = reduce, .linear = "0"},
+    {"nansum count_nonzero count_nonzero.dim_IntList", .describe = reduce},
+    {"logsumexp special_logsumexp", .describe = log_sum_exp, .localize = localize_log_sum_exp},
     {"mean mean.dim", .describe = mean, .linear = "0", .localize = localize_mean},
     {"any any.dim any.dims", .describe = reduce, .reduction = AS_REDUCE_MAX},
     {"all all.dim all.dims", .describe = reduce, .reduction = AS_REDUCE_MIN},
     {"histc", .describe = histogram},
     {"amax max", .describe = extremum, .localize = localize_extremum, .reduction = AS_REDUCE_MAX},
     {"amin min", .describe = extremum, .localize = localize_extremum, .reduction = AS_REDUCE_MIN},
-    {"argmax argmin max.dim min.dim prod prod.dim_int var.dim std.dim norm.ScalarOpt_dim logsumexp "
-     "var.correction "
-     "std.correction var_mean.correction linalg_vector_norm",
+    {"argmax argmin max.dim min.dim aminmax median.dim nanmedian.dim nanmean prod.dim_int var.dim "
+     "var.correction std.dim std.correction var_mean.dim var_mean.correction std_mean.dim "
+     "std_mean.correction norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype linalg_vector_norm "
+     "linalg_norm",
      .describe = reduce_whole},
-    {"softmax.int _softmax _safe_softmax cumprod cummax cummin logcumsumexp",
-     .describe = along_dim},
-    {"cumsum _softmax_backward_data", .describe = along_dim, .linear = "0"},
-    {"diff sort sort.stable topk argsort argsort.stable kthvalue glu glu_backward",
+    {"prod var std var_mean std_mean median nanmedian norm.Scalar dist",
+     .whole = "it is no sum, maximum or minimum of what each shard gives"},
+    {"_safe_softmax cumprod cummax cummin logcumsumexp msort", .describe = along_dim},
+    {"cumsum", .describe = along_dim, .linear = "0"},
+    {"diff sort sort.stable topk argsort argsort.stable kthvalue mode glu glu_backward",
      .describe = along_dim, .default_dim = -1},
+    {"cosine_similarity", .describe = along_dim_of_pair, .default_dim = 1},
+    {"linalg_vecdot linalg_cross pairwise_distance", .describe = along_dim_of_pair,
+     .default_dim = -1},
     {0},
 };

@@ -1,7 +1,8 @@
 // Ops that write into a copy of their first operand, at places that an index gives.
 //
-// An index may point anywhere along the dimensions that it indexes, so those stay whole. If the
-// writes add, the index itself splits: each rank adds its own entries, and one adds the operand.
+// If the writes add, the index splits: each rank adds its own entries, and one adds the operand. Or
+// the dimensions that it points into split, and a rank adds the entries that fall in its part. If
+// the writes replace, both stay whole, since their order matters.
 
 #include "dialect/aten/op.h"
 
@@ -43,6 +44,12 @@ static bool index_put(AsAtenOp *op) {
   return as_aten_bind_indices(op, values, adds);
 }
 
+static void localize_index_put(AsAtenCall *call) {
+  const AsRule *rule = call->local->strategy.rule;
+  if (rule->tensors[0].once)
+    as_aten_call_offset_indices(call, AS_ATEN_LOCAL "index_put_part");
+}
+
 // Off `dim`, position in the index is position in the other tensors, so they split together only
 // where all have one size.
 static bool bind_scatter(AsAtenOp *op, bool adds) {
@@ -62,6 +69,8 @@ static bool bind_scatter(AsAtenOp *op, bool adds) {
     for (int tensor = first; splits && tensor < end; tensor++)
       as_rule_place(rule, factor, tensor, dim, 1);
   }
+  if (adds && along >= 0 && as_aten_shape(op, 0)->rank == shape->rank)
+    as_aten_split_indexed(op, along, index);
   return along >= 0;
 }
 
@@ -75,6 +84,10 @@ static bool scatter_add(AsAtenOp *op) {
     return false;
   accumulates(op->rule, source);
   return bind_scatter(op, true);
+}
+
+static void localize_scatter_add(AsAtenCall *call) {
+  as_aten_call_offset_index(call, AS_ATEN_LOCAL "scatter_add_part");
 }
 
 // The index is a vector, with an entry for each slice of the source along `dim`.
@@ -96,6 +109,7 @@ static bool bind_slices(AsAtenOp *op, bool adds) {
   if (!ok || !adds || as_aten_shape(op, index)->rank != 1)
     return ok;
   accumulates(rule, source);
+  as_aten_split_indexed(op, along, source);
   int entries = as_rule_add_factor(rule, as_aten_shape(op, index)->sizes[0]);
   return as_rule_bind(rule, entries, index, 0) && as_rule_bind(rule, entries, source, along);
 }
@@ -108,12 +122,18 @@ static bool index_add(AsAtenOp *op) {
   return bind_slices(op, true);
 }
 
+static void localize_index_add(AsAtenCall *call) {
+  as_aten_call_offset_index(call, AS_ATEN_LOCAL "index_add_part");
+}
+
 const AsAtenRow as_aten_scatter_rows[] = {
-    {"index_put _unsafe_index_put", .describe = index_put},
+    {"index_put _unsafe_index_put", .describe = index_put, .localize = localize_index_put},
     {"scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two",
      .describe = scatter},
-    {"scatter_add", .describe = scatter_add},
-    {"index_copy index_fill.int_Scalar index_fill.int_Tensor", .describe = index_copy},
-    {"index_add", .describe = index_add},
+    {"scatter_add", .describe = scatter_add, .localize = localize_scatter_add},
+    {"index_copy index_reduce index_fill.int_Scalar index_fill.int_Tensor", .describe = index_copy},
+    {"index_add", .describe = index_add, .localize = localize_index_add},
+    {"masked_scatter masked_scatter_backward",
+     .whole = "where an element goes depends on the whole mask before it"},
     {0},
 };

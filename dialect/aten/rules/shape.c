@@ -1,4 +1,4 @@
-// Ops that move elements and compute nothing: views, slices and concatenation.
+// Ops that move elements and compute nothing: reshapes, transposes and broadcasts.
 
 #include "dialect/aten/op.h"
 
@@ -59,7 +59,9 @@ static bool transpose(AsAtenOp *op) {
   int rank = as_aten_shape(op, 0)->rank, order[AS_MAX_DIMS] = {0};
   for (int dim = 0; dim < rank; dim++)
     order[dim] = dim;
-  int a = as_aten_dim(op->op, "dim0", 0, rank), b = as_aten_dim(op->op, "dim1", -1, rank);
+  bool axes = as_op_is(op->op, "aten.swapaxes");
+  int a = as_aten_dim(op->op, axes ? "axis0" : "dim0", 0, rank),
+      b = as_aten_dim(op->op, axes ? "axis1" : "dim1", -1, rank);
   if (a >= 0 && b >= 0) {
     order[a] = b;
     order[b] = a;
@@ -72,24 +74,47 @@ static bool permute(AsAtenOp *op) {
   if (!has_one_operand(op) || as_attribute_count(dims) != as_aten_shape(op, 0)->rank)
     return false;
   int rank = as_aten_shape(op, 0)->rank, order[AS_MAX_DIMS] = {0};
-  for (int dim = 0; dim < rank; dim++) {
-    int64_t from = as_attribute_integer(mlirArrayAttrGetElement(dims, dim), rank);
-    order[dim] = from < -rank || from >= rank ? -1 : (int)(from + rank) % rank;
-  }
+  for (int dim = 0; dim < rank; dim++)
+    order[dim] = as_aten_dim_at(dims, dim, rank);
   return reorder(op, order);
 }
 
-static bool move_dim(AsAtenOp *op) {
-  if (!has_one_operand(op))
+static bool reverse(AsAtenOp *op) {
+  int order[AS_MAX_DIMS] = {0}, rank = as_aten_result_shape(op)->rank;
+  for (int dim = 0; dim < rank; dim++)
+    order[dim] = rank - 1 - dim;
+  return has_one_operand(op) && reorder(op, order);
+}
+
+static bool move_dims(AsAtenOp *op) {
+  MlirAttribute sources = as_op_get(op->op, "source"), targets = as_op_get(op->op, "destination");
+  if (!has_one_operand(op) || mlirAttributeIsNull(sources))
     return false;
   int rank = as_aten_shape(op, 0)->rank, order[AS_MAX_DIMS] = {0};
-  int source = as_aten_dim(op->op, "source", rank, rank),
-      target = as_aten_dim(op->op, "destination", rank, rank);
-  for (int dim = 0, from = 0; dim < rank; dim++) {
-    from += dim != target && from == source;
-    order[dim] = dim == target ? source : from++;
+  int count = mlirAttributeIsAArray(sources) ? as_attribute_count(sources) : rank > 0;
+  unsigned moved = 0, filled = 0;
+  for (int i = 0; i < count; i++) {
+    int source = as_aten_dim_at(sources, i, rank), target = as_aten_dim_at(targets, i, rank);
+    if (source < 0 || target < 0 || (moved >> source & 1) || (filled >> target & 1))
+      return false;
+    order[target] = source;
+    moved |= 1u << source;
+    filled |= 1u << target;
   }
-  return source >= 0 && target >= 0 && reorder(op, order);
+  for (int dim = 0; dim < rank; dim++)
+    if (!(filled >> dim & 1)) {
+      order[dim] = __builtin_ctz(~moved);
+      moved |= 1u << order[dim];
+    }
+  return reorder(op, order);
+}
+
+// The bytes of each element stay together only if the two types have one size.
+static bool reinterpret(AsAtenOp *op) {
+  return has_one_operand(op) &&
+         as_dtypes[as_aten_shape(op, 0)->dtype].bytes ==
+             as_dtypes[as_aten_result_shape(op)->dtype].bytes &&
+         as_rule_reshape(op->rule);
 }
 
 static bool expand(AsAtenOp *op) {
@@ -100,109 +125,36 @@ static bool expand(AsAtenOp *op) {
   return as_rule_broadcast(op->rule, as_aten_result_shape(op), 0);
 }
 
-static void localize_expand(AsAtenCall *call) {
+static bool sum_to_size(AsAtenOp *op) {
+  return has_one_operand(op) && as_rule_broadcast(op->rule, as_aten_shape(op, 0), 0);
+}
+
+static void localize_size(AsAtenCall *call) {
   as_aten_call_set(call, "size", as_aten_call_sizes(call, 1));
 }
 
-// Keeps `dim` of `shape` whole, and the rest in place. Returns the dimension, or -1.
-static int align_around_dim(AsAtenOp *op, const AsShape *shape) {
-  int dim = as_aten_dim(op->op, "dim", 0, shape->rank);
-  return dim >= 0 && as_aten_align(op, shape, 1u << dim, 0) ? dim : -1;
-}
-
-static bool part_of_operand(AsAtenOp *op) {
-  return op->rule->operand_count > 0 && align_around_dim(op, as_aten_shape(op, 0)) >= 0;
-}
-
-static bool part_of_result(AsAtenOp *op) {
-  return align_around_dim(op, as_aten_result_shape(op)) >= 0;
-}
-
-static bool takes_everything(const AsRule *rule) {
-  return rule->operand_count == 1 &&
-         memcmp(as_rule_shape(rule, 0), as_rule_shape(rule, 1), sizeof(AsShape)) == 0;
-}
-
-static bool slice(AsAtenOp *op) {
-  if (!takes_everything(op->rule))
-    return part_of_operand(op);
-  op->rule->effect = AS_REARRANGES;
-  return as_rule_reshape(op->rule);
-}
-
-static void localize_slice(AsAtenCall *call) {
-  if (takes_everything(call->local->strategy.rule))
-    as_aten_call_become(call, "aten.alias", 1);
-}
-
-// Tensor `whole` is the others laid end to end. If they have one size, that is a factor: each rank
-// holds the same part of every piece, as it would of a fused query, key and value.
-static bool pieces(AsAtenOp *op, int whole) {
-  AsRule *rule = op->rule;
-  int dim = align_around_dim(op, as_aten_shape(op, whole));
-  if (dim < 0)
-    return false;
-  int count = as_rule_tensor_count(rule) - 1;
-  int64_t total = as_aten_shape(op, whole)->sizes[dim];
-  for (int tensor = 0; tensor <= count; tensor++)
-    if (tensor != whole && as_aten_shape(op, tensor)->sizes[dim] * count != total)
-      return true;
-  int factor = as_rule_add_factor(rule, total / count);
-  // Halves that are joined, as in a rotary embedding, are seldom worth a split of their own.
-  rule->factors[factor].passive = whole != 0;
-  for (int tensor = 0; tensor <= count; tensor++)
-    as_rule_place(rule, factor, tensor, dim, tensor == whole ? count : 1);
-  return true;
-}
-
-static bool split(AsAtenOp *op) {
-  return has_one_operand(op) && pieces(op, 0);
-}
-
-static void localize_split(AsAtenCall *call) {
-  AsLocal *local = call->local;
-  AsBuilder *builder = &local->program->builder;
-  int dim = as_aten_dim(local->op, "dim", 0, as_rule_shape(local->strategy.rule, 0)->rank);
-  as_aten_call_become(call, "aten.split_with_sizes", 1);
-  MlirAttribute *sizes = AS_NEW(builder->arena, MlirAttribute, call->result_count);
-  for (int i = 0; i < call->result_count; i++)
-    sizes[i] = as_aten_call_extent(call, as_local_size(local, 1 + i, dim));
-  as_aten_call_set(call, "split_sizes",
-                   mlirArrayAttrGet(builder->context, call->result_count, sizes));
-  as_aten_call_set_integer(call, "dim", dim);
-}
-
-static bool concatenate(AsAtenOp *op) {
-  return op->rule->operand_count > 0 && op->rule->result_count == 1 &&
-         as_attribute_count(as_op_get(op->op, "tensors")) == op->rule->operand_count &&
-         pieces(op, op->rule->operand_count);
-}
-
 const AsAtenRow as_aten_shape_rows[] = {
-    {"view _unsafe_view reshape flatten.using_ints unflatten.int squeeze squeeze.dim squeeze.dims",
+    {"view _unsafe_view reshape flatten.using_ints unflatten.int squeeze squeeze.dim squeeze.dims "
+     "ravel atleast_1d atleast_2d atleast_3d lift_fresh view_copy squeeze_copy squeeze_copy.dim "
+     "squeeze_copy.dims",
      .describe = reshape, .effect = AS_REARRANGES, .linear = "0", .localize = localize_reshape},
-    {"unsqueeze alias detach", .describe = reshape, .effect = AS_REARRANGES, .linear = "0"},
-    {"t transpose.int", .describe = transpose, .effect = AS_REARRANGES, .linear = "0"},
-    {"permute", .describe = permute, .effect = AS_REARRANGES, .linear = "0"},
-    {"movedim.int", .describe = move_dim, .effect = AS_REARRANGES, .linear = "0"},
+    {"unsqueeze alias detach unsqueeze_copy alias_copy detach_copy", .describe = reshape,
+     .effect = AS_REARRANGES, .linear = "0"},
+    {"t transpose.int swapaxes swapdims t_copy transpose_copy.int", .describe = transpose,
+     .effect = AS_REARRANGES, .linear = "0"},
+    {"permute permute_copy", .describe = permute, .effect = AS_REARRANGES, .linear = "0"},
+    {"movedim.int movedim.intlist moveaxis.int moveaxis.intlist", .describe = move_dims,
+     .effect = AS_REARRANGES, .linear = "0"},
+    {"numpy_T", .describe = reverse, .effect = AS_REARRANGES, .linear = "0"},
     {"mT", "... m n -> ... n m", .effect = AS_REARRANGES, .linear = "0"},
+    {"mH adjoint matrix_H", "... m n -> ... n m", .effect = AS_ALIASES, .linear = "0"},
     {"view_as reshape_as", .describe = reshape_as, .linear = "0", .unread = "1",
      .localize = localize_reshape_as},
+    {"view.dtype", .describe = reinterpret, .effect = AS_ALIASES},
     {"view_as_real", "... -> ... _", .effect = AS_ALIASES},
     {"view_as_complex", "... _ -> ...", .kernel = "view_as_complex"},
-    {"expand broadcast_to", .describe = expand, .effect = AS_ALIASES, .linear = "0",
-     .localize = localize_expand},
-    {"slice.Tensor", .describe = slice, .effect = AS_ALIASES, .linear = "0",
-     .localize = localize_slice},
-    {"select.int narrow", .describe = part_of_operand, .effect = AS_ALIASES, .linear = "0"},
-    {"unbind.int", .describe = part_of_operand, .effect = AS_ALIASES, .linear = "0",
-     .returns_list = true},
-    {"split.Tensor split_with_sizes chunk", .describe = split, .effect = AS_ALIASES, .linear = "0",
-     .localize = localize_split, .returns_list = true},
-    {"slice_backward select_backward", .describe = part_of_result, .linear = "0",
-     .localize = as_aten_localize_input_sizes},
-    {"slice_scatter select_scatter stack", .describe = part_of_result, .linear = "*",
-     .additive = true},
-    {"cat", .describe = concatenate, .linear = "*", .additive = true},
+    {"expand broadcast_to expand_copy", .describe = expand, .effect = AS_ALIASES, .linear = "0",
+     .localize = localize_size},
+    {"sum_to_size", .describe = sum_to_size, .linear = "0", .localize = localize_size},
     {0},
 };
