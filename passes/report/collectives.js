@@ -67,7 +67,7 @@
     byId("collective-table").hidden = rows.length === 0;
     byId("collective-more").hidden = shown.length === rows.length;
     byId("collective-note").textContent = rows.length
-      ? `These rows total ${sum(shown, (row) => row.group.length)} of ${plan.collectives.length} launches. ` +
+      ? `Each row sums its launches, and these have ${sum(shown, (row) => row.group.length)} of ${plan.collectives.length}. ` +
         "Exposed time is what compute spends waiting, also while the links finish earlier launches."
       : "This plan needs no communication.";
   }

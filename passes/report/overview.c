@@ -59,6 +59,8 @@ static const char *name_strategy(MlirAttribute uses, AsArena *arena) {
   bool said = shares[AS_USE_DATA] >= minor_share;
   if (gathered < minor_share || (said && gathered >= whole_share))
     return words;
+  if (gathered >= whole_share && shares[AS_USE_REPLICATED] >= whole_share)
+    return "FSDP, with replicated compute";
   if (gathered >= whole_share)
     return as_arena_format(arena, "%s, with FSDP", words);
   return as_arena_format(arena, "%s; %s%.0f%% of parameters", words, said ? "shards " : "FSDP on ",
