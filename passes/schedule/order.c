@@ -8,6 +8,10 @@
 
 #include <stdlib.h>
 
+// A move drags at most this many tasks each way for each member, which keeps the pass linear even
+// along the sum of the gradients of a weight that thousands of ops share.
+enum { MOST_DRAGGED = 64 };
+
 // A task and where it was.
 typedef struct AsMoved {
   int task;
@@ -92,7 +96,7 @@ static void visit(AsOrder *order, AsIndices *list, int task) {
 // that cannot be pulled, or 1 if there are none.
 static int pull_producers(AsOrder *order, int gap) {
   const AsListing *listing = order->listing;
-  int earliest = 1;
+  int earliest = 1, most = order->pulled.count * MOST_DRAGGED;
   for (int next = 0; next < order->pulled.count; next++) {
     const AsListedOp *op = &listing->ops[order->pulled.items[next]];
     for (int i = 0; i < op->operand_count; i++) {
@@ -102,7 +106,7 @@ static int pull_producers(AsOrder *order, int gap) {
       int task = is_launch(order, producer) ? as_order_wait_task(order, order->leaders[producer])
                                             : producer;
       int point = order->times[task].point;
-      if (point > gap && order->traits[producer].light)
+      if (point > gap && order->traits[producer].light && order->pulled.count < most)
         visit(order, &order->pulled, task);
       else if (point > gap)
         earliest = AS_MAX(earliest, point | 1);
@@ -117,12 +121,12 @@ static bool can_push(const AsOrder *order, int task) {
 }
 
 // Returns 0 if the user is part of the launch that moves, or feeds it.
-static int push_user(AsOrder *order, int user, int gap) {
+static int push_user(AsOrder *order, int user, int gap, int most) {
   int task = is_launch(order, user) ? order->leaders[user] : user;
   int point = order->times[task].point;
   if (order->marks[task] == order->mark - 1)
     return 0;
-  if (point < gap && !can_push(order, task))
+  if (point < gap && !(can_push(order, task) && order->pushed.count < most))
     return as_order_gap(order, task);
   if (point <= gap)
     visit(order, &order->pushed, task);
@@ -131,7 +135,7 @@ static int push_user(AsOrder *order, int user, int gap) {
 
 // Extends `pushed` by the tasks up to `gap` that depend on it. Returns the last gap before those
 // that cannot be pushed.
-static int push_users(AsOrder *order, int gap) {
+static int push_users(AsOrder *order, int gap, int most) {
   const AsUsers *users = &order->users;
   int latest = order->end_gap;
   for (int next = 0; next < order->pushed.count; next++) {
@@ -146,7 +150,7 @@ static int push_users(AsOrder *order, int gap) {
       const AsListedOp *op = &order->listing->ops[*ops];
       int end = users->starts[op->first_result + op->result_count];
       for (int i = users->starts[op->first_result]; i < end; i++) {
-        int bound = push_user(order, users->users[i], gap);
+        int bound = push_user(order, users->users[i], gap, most);
         latest = AS_MIN(latest, bound);
       }
     }
@@ -170,7 +174,7 @@ static int find_pushed(AsOrder *order, const int *members, int count, int gap, i
   for (int i = 0; i < count; i++)
     visit(order, &order->pushed, as_order_wait_task(order, order->leaders[members[i]]));
   *wait_count = order->pushed.count;
-  return push_users(order, gap);
+  return push_users(order, gap, count * MOST_DRAGGED);
 }
 
 int as_order_earliest(AsOrder *order, int launch) {
@@ -183,8 +187,10 @@ int as_order_earliest(AsOrder *order, int launch) {
 int as_order_latest(AsOrder *order, int launch) {
   int last =
       order->is_cut && !order->listing->ops[launch].backward ? order->cut_gap : order->end_gap;
+  const AsBucket *bucket = &order->buckets[launch];
   order->mark++; // nothing is pulled
-  int wait_count, latest = find_pushed(order, &launch, 1, last, &wait_count);
+  int wait_count;
+  int latest = find_pushed(order, bucket->members, bucket->launch.tensor_count, last, &wait_count);
   return AS_MIN(last, latest);
 }
 
