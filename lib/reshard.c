@@ -111,7 +111,14 @@ typedef struct {
 } Memo;
 
 typedef struct {
+  AsLayoutKey key;
+  int number; // 0 in an unused slot, whose key is then that of layout 0
+} Recent;
+
+typedef struct {
   AsLayouts *layouts;
+  int recent_bits;
+  Recent *recents; // a direct-mapped cache in front of the layouts' map
   int target;
   AsArena arena;
   AS_LIST(Memo) memos; // by layout
@@ -127,6 +134,25 @@ static AsAxes unfinished(const AsLayout *layout, const AsLayout *target, int axi
   return axes;
 }
 
+static Router create_router(AsLayouts *layouts, int expected_layouts) {
+  Router router = {layouts, .recent_bits = 3};
+  while (router.recent_bits < 16 && 1 << router.recent_bits < 8 * expected_layouts)
+    router.recent_bits++;
+  router.recents = AS_NEW(&router.arena, Recent, 1 << router.recent_bits);
+  return router;
+}
+
+static int find_layout(Router *router, AsLayoutKey key) {
+  uint64_t words[2];
+  static_assert(sizeof words == sizeof key, "a key is two words");
+  memcpy(words, &key, sizeof key);
+  uint64_t hash = (words[0] + words[1] * 0xC2B2AE3D27D4EB4FU) * 0x9E3779B97F4A7C15U;
+  Recent *recent = &router->recents[hash >> (64 - router->recent_bits)];
+  if (memcmp(&recent->key, &key, sizeof key) != 0)
+    *recent = (Recent){key, as_layouts_number_of_key(router->layouts, key)};
+  return recent->number;
+}
+
 static double cheapest(Router *router, int from);
 
 // Tries giving `axes` the entries of `goal`, which is the target or the replicated layout.
@@ -138,7 +164,7 @@ static void try_step(Router *router, int from, AsAxes axes, int goal, Memo *best
   AsStep step = {.kind = step_kinds[common_kind(source, axes)][goal_kind], axes, from};
   if (step.kind == NO_STEP || (goal != 0 && goal_kind == AS_REPLICATE))
     return;
-  step.to = as_layouts_number_of_key(layouts, blend(source->key, &moved->key, axes));
+  step.to = find_layout(router, blend(source->key, &moved->key, axes));
   const AsLayout *reached = as_layouts_get(layouts, step.to);
   if (goal != 0 && (unfinished(reached, moved, mesh->axis_count) & axes))
     return;
@@ -182,7 +208,8 @@ const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to) {
   if (entry->pointer)
     return entry->pointer;
 
-  Router router = {.layouts = layouts, .target = to};
+  Router router = create_router(layouts, 1);
+  router.target = to;
   AsRoute *route = entry->pointer = AS_NEW(arena, AsRoute, 1);
   route->seconds = cheapest(&router, from);
   assert(isfinite(route->seconds)); // by way of R there is always a route
@@ -195,7 +222,7 @@ const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to) {
 }
 
 void as_reshard_table(AsLayouts *layouts, const int *numbers, int count, double *seconds) {
-  Router router = {.layouts = layouts};
+  Router router = create_router(layouts, count);
   for (int column = 0; column < count; column++) {
     router.target = numbers[column];
     for (int row = 0; row < count; row++)

@@ -213,21 +213,20 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   return work;
 }
 
-void as_placements_combine(const AsMesh *mesh, const AsEntry *choices, int choice_count, int budget,
+void as_placements_combine(const AsMesh *mesh, AsAxes ties, const AsEntry *choices,
+                           int choice_count, int budget,
                            void (*visit)(void *context, AsPlacement placement), void *context) {
   AsAxes wide = as_mesh_wide_axes(mesh);
-  int groups = __builtin_popcount(wide);
-  while (groups > 1 && pow(choice_count, groups) > budget)
-    groups--;
-  int total = (int)lround(pow(choice_count, groups));
+  AsAxes free = wide & (wide - 1) & ~ties; // the inner axes that choose for themselves
+  while (free && pow(choice_count, 1 + __builtin_popcount(free)) > budget)
+    free &= free - 1;
+  int total = wide ? (int)lround(pow(choice_count, 1 + __builtin_popcount(free))) : 1;
   for (int number = 0; number < total; number++) {
     AsPlacement placement = {0};
-    int digits = number, groups_left = groups;
-    for (int axis = mesh->axis_count - 1; axis >= 0; axis--) {
-      if (!(wide >> axis & 1))
-        continue;
-      placement.axes[axis] = choices[digits % choice_count];
-      if (--groups_left > 0)
+    for (int axis = mesh->axis_count - 1, digits = number; axis >= 0; axis--) {
+      if (wide >> axis & 1)
+        placement.axes[axis] = choices[digits % choice_count];
+      if (free >> axis & 1)
         digits /= choice_count;
     }
     visit(context, placement);
@@ -243,6 +242,7 @@ typedef struct {
   AsMachine *machine;
   AsArena arena;
   const AsRule *rule;
+  AsAxes ties;
   AsPlacement owners;  // of factors; they stand in for the splits on their axes
   AsLayouts **layouts; // of each tensor
   AsPlacement *placements;
@@ -294,8 +294,8 @@ static void list_rule(Listing *l, const AsRule *rule, const AsSpans *const *span
         break;
     }
   l->rule = rule;
-  as_placements_combine(&l->machine->mesh, choices.items, choices.count, STRATEGY_BUDGET, consider,
-                        l);
+  as_placements_combine(&l->machine->mesh, l->ties, choices.items, choices.count, STRATEGY_BUDGET,
+                        consider, l);
 }
 
 // Lists the rule again, for the strategies that leave a tensor with its owners.
@@ -314,13 +314,13 @@ static void list_owned(Listing *l, const AsRule *rule, const AsSpans *const *spa
 
 const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const *spans,
                                        AsMachine *machine) {
-  return as_strategies_list_owned(rule, spans, NULL, machine);
+  return as_strategies_list_for(rule, spans, NULL, 0, machine);
 }
 
-const AsStrategies *as_strategies_list_owned(const AsRule *rule, const AsSpans *const *spans,
-                                             const AsOwned *owned, AsMachine *machine) {
+const AsStrategies *as_strategies_list_for(const AsRule *rule, const AsSpans *const *spans,
+                                           const AsOwned *owned, AsAxes ties, AsMachine *machine) {
   int tensor_count = as_rule_tensor_count(rule);
-  Listing l = {.machine = machine};
+  Listing l = {.machine = machine, .ties = ties};
   l.layouts = AS_NEW(&l.arena, AsLayouts *, tensor_count);
   l.placements = AS_NEW(&l.arena, AsPlacement, tensor_count);
   l.numbers = AS_NEW(&l.arena, int32_t, tensor_count);

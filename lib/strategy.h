@@ -53,13 +53,15 @@ typedef struct {
   int64_t tensor;
   AsPlacement placement;
 } AsOwned;
-// Also lists the strategies that leave that tensor with its owners. `owned` may be NULL.
-const AsStrategies *as_strategies_list_owned(const AsRule *rule, const AsSpans *const *spans,
-                                             const AsOwned *owned, AsMachine *machine);
+// Lists only the strategies in which each axis of `ties` splits like the axis outside it. Unless
+// `owned` is NULL, also lists those that leave that tensor with its owners.
+const AsStrategies *as_strategies_list_for(const AsRule *rule, const AsSpans *const *spans,
+                                           const AsOwned *owned, AsAxes ties, AsMachine *machine);
 
-// Calls `visit` with each way to give one of `choices` to every axis of more than one rank. Where
-// that would be over `budget` ways, the outermost axes go together.
-void as_placements_combine(const AsMesh *mesh, const AsEntry *choices, int choice_count, int budget,
+// Calls `visit` with each way to give one of `choices` to every axis of more than one rank. An axis
+// of `ties` goes with the one outside it, and so do the outermost as far as `budget` needs.
+void as_placements_combine(const AsMesh *mesh, AsAxes ties, const AsEntry *choices,
+                           int choice_count, int budget,
                            void (*visit)(void *context, AsPlacement placement), void *context);
 
 // Carries a placement across an op that rearranges, from tensor `from` to the other. A dimension

@@ -57,8 +57,8 @@ AsDomain as_domain_of_edge(AsModelBuilder *b, AsLayouts *layouts, int32_t pin) {
     for (int dim = 0; dim < layouts->shape.rank; dim++)
       choices[dim + 1] = as_entry_plain(&layouts->shape, dim);
     PlainListing listing = {layouts, b->arena};
-    as_placements_combine(&layouts->machine->mesh, choices, layouts->shape.rank + 1, PLAIN_BUDGET,
-                          add_plain, &listing);
+    as_placements_combine(&layouts->machine->mesh, b->ties, choices, layouts->shape.rank + 1,
+                          PLAIN_BUDGET, add_plain, &listing);
     AsDomain domain = as_domain_create(b, listing.numbers.items, listing.numbers.count);
     entry->pointer = as_arena_copy(b->arena, &domain, 1, sizeof domain);
   }

@@ -18,6 +18,7 @@ typedef struct {
   AsArena *arena;
   const AsSpans ***spans;
   AsMap strategies, domains, storages, carried, unions; // caches
+  AsAxes ties;                                          // see `as_graph_tie_axes`
   const int *owned;                                     // see `as_graph_spread_owners`
   int *last_uses;
   bool *stored_apart; // by value: it is pinned to a layout that its op cannot make

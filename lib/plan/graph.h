@@ -83,3 +83,6 @@ const AsSpans ***as_graph_spread_spans(const AsGraph *graph, AsArena *arena);
 // For each value, the layout with owners that a pin asks of it, directly or through views, casts
 // and sums of gradients; else 0. The search gives a tensor an owner only there.
 const int *as_graph_spread_owners(const AsGraph *graph, AsArena *arena);
+
+// The mesh axes that the search splits like the axis outside them. None on up to three axes.
+AsAxes as_graph_tie_axes(const AsGraph *graph);

@@ -46,7 +46,7 @@ static const OpClass *find_op_class(AsModelBuilder *b, int index) {
 
   OpClass *class = entry->pointer = AS_NEW(b->arena, OpClass, 1);
   AsStrategies *list = &class->list;
-  *list = *as_strategies_list_owned(rule, b->spans[index], owned, b->graph->machine);
+  *list = *as_strategies_list_for(rule, b->spans[index], owned, b->ties, b->graph->machine);
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
     list->layouts[tensor] =
         (int32_t *)as_model_share(b->model, list->layouts[tensor], list->count, sizeof(int32_t));
@@ -216,6 +216,7 @@ AsModel *as_model_create(const AsGraph *graph, AsArena *arena) {
                       graph,
                       arena,
                       as_graph_spread_spans(graph, arena),
+                      .ties = as_graph_tie_axes(graph),
                       .owned = as_graph_spread_owners(graph, arena),
                       .last_uses = new_indices(arena, graph->value_count),
                       .stored_apart = AS_NEW(arena, bool, graph->value_count)};

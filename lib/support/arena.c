@@ -11,6 +11,15 @@
 
 enum { FIRST_BLOCK_BYTES = 4 << 10, BLOCK_BYTES = 64 << 10, ALIGNMENT = 16 };
 
+// AddressSanitizer sees only the ends of blocks, so under it every request gets a block of its own.
+#if defined(__has_feature)
+enum { SANITIZED = __has_feature(address_sanitizer) };
+#elif defined(__SANITIZE_ADDRESS__)
+enum { SANITIZED = 1 };
+#else
+enum { SANITIZED = 0 };
+#endif
+
 struct AsArenaBlock {
   struct AsArenaBlock *next;
   _Alignas(ALIGNMENT) char data[];
@@ -29,6 +38,8 @@ void *as_arena_alloc(AsArena *arena, size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
     abort();
+  if (SANITIZED)
+    return add_block(arena, bytes);
   bytes = (AS_MAX(bytes, 1) + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
   if (bytes > arena->left) {
     size_t block_bytes = arena->blocks ? BLOCK_BYTES : FIRST_BLOCK_BYTES;
