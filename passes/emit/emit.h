@@ -4,7 +4,5 @@
 
 #include "passes/settings.h"
 
-// The plan and its predicted time and memory.
-bool as_emit_json(AsPass *pass, AsText *text);
 // A file for torchrun that needs nothing but PyTorch.
 bool as_emit_python(AsPass *pass, AsText *text);

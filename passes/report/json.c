@@ -1,8 +1,8 @@
-// The report, laid out with one placement or collective to a line.
+// The figures for scripts, laid out with one placement or collective to a line.
 
-#include "passes/emit/emit.h"
-#include "passes/report/overview.h"
 #include "passes/report/report.h"
+
+#include "passes/report/overview.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -101,13 +101,4 @@ void as_report_json(AsPass *pass, const AsFigures *figures, AsText *text) {
   as_text_put(text, "},\n");
   write_summary(text, pass, figures);
   as_text_put(text, "}\n");
-}
-
-bool as_emit_json(AsPass *pass, AsText *text) {
-  MlirOperation function;
-  AsFigures figures;
-  if (!as_pass_find_main(pass, &function) || !as_figures_compute(&figures, pass, function))
-    return false;
-  as_report_json(pass, &figures, text);
-  return true;
 }
