@@ -180,6 +180,23 @@ static void try_step(Router *router, int from, AsAxes axes, int goal, Memo *best
   }
 }
 
+static bool are_alike(const AsLayout *layout, int axis) {
+  const AsEntry *outer = &layout->placement.axes[axis - 1], *inner = outer + 1;
+  return outer->kind == inner->kind && outer->dim == inner->dim &&
+         outer->reduction == inner->reduction;
+}
+
+// The axes of `left` that move only with the one outside them. On a mesh of many axes there are too
+// many groupings to try, so neighbours that start and end alike go together.
+static AsAxes find_glued(const AsLayout *from, const AsLayout *target, AsAxes left,
+                         int axis_count) {
+  AsAxes glued = 0;
+  for (AsAxes pairs = axis_count > 3 ? left & left << 1 : 0; pairs; pairs &= pairs - 1)
+    if (are_alike(from, __builtin_ctz(pairs)) && are_alike(target, __builtin_ctz(pairs)))
+      glued |= 1u << __builtin_ctz(pairs);
+  return glued;
+}
+
 static double cheapest(Router *router, int from) {
   if (from == router->target)
     return 0;
@@ -188,11 +205,15 @@ static double cheapest(Router *router, int from) {
   if (router->memos.items[from].target == router->target + 1)
     return router->memos.items[from].seconds;
 
-  const AsLayouts *layouts = router->layouts;
-  AsAxes left = unfinished(as_layouts_get(layouts, from), as_layouts_get(layouts, router->target),
-                           layouts->machine->mesh.axis_count);
+  const AsLayout *source = as_layouts_get(router->layouts, from);
+  const AsLayout *target = as_layouts_get(router->layouts, router->target);
+  int axis_count = router->layouts->machine->mesh.axis_count;
+  AsAxes left = unfinished(source, target, axis_count);
+  AsAxes glued = find_glued(source, target, left, axis_count);
   Memo best = {.target = router->target + 1, .seconds = INFINITY};
   for (AsAxes axes = left; axes; axes = (axes - 1) & left) {
+    if ((axes ^ axes << 1) & glued)
+      continue;
     if (router->target != 0)
       try_step(router, from, axes, router->target, &best);
     try_step(router, from, axes, 0, &best);

@@ -81,6 +81,11 @@ def test_every_pair_of_placements(tmp_path):
     check(tmp_path, (5, 7), [f"{a},{b}" for a, b in pairs if commute(a, b)])
 
 
+def test_every_pair_with_owners(tmp_path):
+    pairs = itertools.product(["R", "S(1)", "P(sum)", "O(1)"], ["R", "S(1)", "O(0)", "O(2:0)"])
+    check(tmp_path, (5, 7), [f"{a},{b}" for a, b in pairs])
+
+
 @pytest.mark.parametrize("outer", [4, 5])
 def test_every_pair_of_factor_shards(tmp_path, outer):
     entries = ["R", f"S(0:[{outer}]x6)", f"S(0:{outer}x[6])", "P(sum)"]

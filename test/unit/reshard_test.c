@@ -1,5 +1,6 @@
 #include "lib/placement_text.h"
 #include "lib/reshard.h"
+#include "lib/strategy.h"
 #include "test/unit/suite.h"
 
 static AsLayouts *layouts_on(const char *mesh_text, AsShape shape, AsDiag *diag) {
@@ -89,5 +90,32 @@ static void the_table_agrees_with_each_route(void) {
   as_diag_release(&diag);
 }
 
-SUITE(CASE(routes_take_the_expected_steps), CASE(bytes_count_as_in_nccl_tests),
-      CASE(the_table_agrees_with_each_route))
+static void add_layout(void *context, AsPlacement placement) {
+  AsLayouts *layouts = context;
+  as_placement_normalize(&placement, &layouts->machine->mesh);
+  as_layouts_number(layouts, &placement);
+}
+
+static void every_pair_on_four_axes_has_a_route(void) {
+  AsDiag diag = {0};
+  AsLayouts *layouts = layouts_on("a=2,b=3,c=2,d=2", (AsShape){AS_F32, 2, {20, 7}}, &diag);
+  AsEntry choices[] = {{0},
+                       as_entry_plain(&layouts->shape, 0),
+                       as_entry_owned(0, 1),
+                       as_entry_partial(AS_REDUCE_SUM)};
+  as_placements_combine(&layouts->machine->mesh, 0, choices, AS_COUNT(choices), 256, add_layout,
+                        layouts);
+  int count = layouts->list.count, *numbers = AS_NEW(&diag.arena, int, count), routed = 0;
+  CU_ASSERT_EQUAL(count, 256);
+  for (int i = 0; i < count; i++)
+    numbers[i] = i;
+  double *seconds = AS_NEW(&diag.arena, double, count *count);
+  as_reshard_table(layouts, numbers, count, seconds);
+  for (int i = 0; i < count * count; i++)
+    routed += seconds[i] < 1;
+  CU_ASSERT_EQUAL(routed, count * count);
+  as_diag_release(&diag);
+}
+
+SUITE(CASE(routes_take_the_expected_steps), CASE(every_pair_on_four_axes_has_a_route),
+      CASE(bytes_count_as_in_nccl_tests), CASE(the_table_agrees_with_each_route))
