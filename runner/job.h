@@ -1,0 +1,30 @@
+// One command of autoshard-run: shards a model, runs it on every rank and checks the results.
+
+#pragma once
+
+#include "passes/settings.h"
+#include "runner/world.h"
+
+typedef enum {
+  AS_PLAN,   // the passes that the user names, or else those that choose placements
+  AS_FINISH, // whichever passes have not run yet
+} AsStage;
+
+typedef struct {
+  AsWorld world;
+  const AsHost *host;
+  MlirOperation model;     // with its settings; only rank 0 needs more of it than its context
+  MlirOperation reference; // on rank 0, what --verify compares with; null for the model itself
+  // Runs passes on a module, and may replace it.
+  bool (*run_passes)(void *context, MlirOperation *module, AsStage stage);
+  void *context;
+
+  const char *const *inputs, *const *outputs; // "FILE" in order, or "NAME=FILE"
+  int input_count, output_count;
+  bool verify, static_shapes;
+  int64_t plans, repeats, seed, opt_level;
+  FILE *log; // for a line on each plan; may be NULL
+} AsJob;
+
+// Every rank calls it, and all return the same.
+bool as_job_run(const AsJob *job);
