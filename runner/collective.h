@@ -17,7 +17,7 @@ typedef struct {
   AsReduction reduction;
   AsShape from, to; // local
   int peer_count;
-  int position;  // of this rank among the peers, which are in the order of their ranks
+  int position; // of this rank among the peers, which are in the order of their ranks
   AsPeer *peers;
 } AsExchange;
 

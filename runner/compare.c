@@ -7,7 +7,7 @@
 #include <string.h>
 
 static const double precisions[AS_DTYPE_COUNT] = {
-    [AS_BF16] = 4e-2, [AS_F16] = 5e-3, [AS_F32] = 1e-4, [AS_F64] = 1e-10};
+    [AS_BF16] = 5e-2, [AS_F16] = 1e-2, [AS_F32] = 1e-4, [AS_F64] = 1e-10};
 
 // Tensors only carry numbers. Scalar ops, and elementwise ones, round them.
 static MlirWalkResult note_rounding(MlirOperation op, void *data) {

@@ -37,8 +37,9 @@ static MlirValue from_buffer(AsBuilder *b, MlirValue buffer, const AsShape *shap
                              bool own) {
   if (!mlirTypeIsAShaped(type))
     return as_builder_value(b, "memref.load", 1, &buffer, type);
-  MlirValue tensor = add_with(b, "bufferization.to_tensor", 1, &buffer,
-                              as_type_resized(type, shape), "restrict", mlirUnitAttrGet(b->context));
+  MlirValue tensor =
+      add_with(b, "bufferization.to_tensor", 1, &buffer, as_type_resized(type, shape), "restrict",
+               mlirUnitAttrGet(b->context));
   if (own)
     as_op_set(as_value_op(tensor), "writable", mlirUnitAttrGet(b->context));
   return as_builder_value(b, "tensor.cast", 1, &tensor, type);
@@ -174,7 +175,8 @@ static bool rewrite_signature(Rewriter *r) {
       return false;
     types[i] = buffer_type(mlirValueGetType(old), shape);
     MlirValue buffer = mlirBlockInsertArgument(body, i, types[i], mlirValueGetLocation(old));
-    mlirValueReplaceAllUsesOfWith(old, from_buffer(&b, buffer, shape, mlirValueGetType(old), false));
+    mlirValueReplaceAllUsesOfWith(old,
+                                  from_buffer(&b, buffer, shape, mlirValueGetType(old), false));
     mlirBlockEraseArgument(body, i + 1);
   }
   types[count] = mlirValueGetType(r->host);

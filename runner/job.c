@@ -105,7 +105,8 @@ static int reduced_layout(const AsSlot *slot) {
 static bool has_nan(const AsProgram *program) {
   bool any = false;
   for (int i = 0; i < program->entry.counts[AS_RESULT]; i++)
-    any |= as_compare_expect(&program->entry.shapes[AS_RESULT][i], program->results[i], 0).nan_count;
+    any |=
+        as_compare_expect(&program->entry.shapes[AS_RESULT][i], program->results[i], 0).nan_count;
   return any;
 }
 
@@ -170,7 +171,8 @@ static bool check_meaningful(const Run *r, const AsSlot *slot, const AsExpected 
   const char *place = as_location_text(slot->location, &r->diag->arena);
   if (expected->nan_count == 0)
     return true;
-  bool some_left = expected->nan_count < as_shape_elements(shape) * as_dtype_real_count(shape->dtype);
+  bool some_left =
+      expected->nan_count < as_shape_elements(shape) * as_dtype_real_count(shape->dtype);
   as_diag_report(r->diag, some_left ? AS_WARNING : AS_ERROR, place,
                  "%s of '%s' is NaN without sharding, so it cannot be checked",
                  some_left ? "part" : "all", slot->names.items[0]);

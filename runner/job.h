@@ -6,17 +6,16 @@
 #include "runner/world.h"
 
 typedef enum {
-  AS_PLAN,   // the passes that the user names, or else those that choose placements
-  AS_FINISH, // whichever passes have not run yet
-} AsStage;
+  AS_JOB_PLAN,   // the passes that the user names, or else those that choose placements
+  AS_JOB_FINISH, // whichever passes have not run yet
+} AsJobStage;
 
 typedef struct {
   AsWorld world;
   const AsHost *host;
   MlirOperation model;     // with its settings; only rank 0 needs more of it than its context
   MlirOperation reference; // on rank 0, what --verify compares with; null for the model itself
-  // Runs passes on a module, and may replace it.
-  bool (*run_passes)(void *context, MlirOperation *module, AsStage stage);
+  bool (*run_passes)(void *context, MlirOperation module, AsJobStage stage);
   void *context;
 
   const char *const *inputs, *const *outputs; // "FILE" in order, or "NAME=FILE"

@@ -58,8 +58,8 @@ static void ignore(MlirStringRef text, void *context) {
 }
 
 static bool run_passes(MlirOperation module, const char *pipeline) {
-  MlirPassManager manager = mlirPassManagerCreateOnOperation(mlirOperationGetContext(module),
-                                                             as_ref("builtin.module"));
+  MlirPassManager manager =
+      mlirPassManagerCreateOnOperation(mlirOperationGetContext(module), as_ref("builtin.module"));
   mlirPassManagerEnableVerifier(manager, false); // it would take a third of the time
   bool ok = mlirLogicalResultIsSuccess(mlirOpPassManagerAddPipeline(
                 mlirPassManagerGetAsOpPassManager(manager), as_ref(pipeline), ignore, NULL)) &&
@@ -69,12 +69,13 @@ static bool run_passes(MlirOperation module, const char *pipeline) {
 }
 
 static bool run_script(MlirOperation module, const char *body, AsArena *arena) {
-  const char *text = as_arena_format(arena,
-                                     "!op = !transform.any_op\n"
-                                     "module attributes {transform.with_named_sequence} {\n"
-                                     "transform.named_sequence @run(%%root: !op {transform.readonly}) {\n"
-                                     "%stransform.yield\n}}",
-                                     body);
+  const char *text =
+      as_arena_format(arena,
+                      "!op = !transform.any_op\n"
+                      "module attributes {transform.with_named_sequence} {\n"
+                      "transform.named_sequence @run(%%root: !op {transform.readonly}) {\n"
+                      "%stransform.yield\n}}",
+                      body);
   MlirOperation script =
       mlirOperationCreateParse(mlirOperationGetContext(module), as_ref(text), as_ref("lowering"));
   if (mlirOperationIsNull(script))

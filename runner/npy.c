@@ -167,7 +167,8 @@ void as_npy_write(FILE *stream, const AsShape *shape, const char *data) {
   const char *header =
       as_arena_format(&arena, "{'descr': '%s', 'fortran_order': False, 'shape': %s, }",
                       descriptions[stored_shape(*shape).dtype], format_sizes(shape, &arena));
-  int length = ((int)strlen(header) + PREFIX_BYTES + ALIGNMENT) / ALIGNMENT * ALIGNMENT - PREFIX_BYTES;
+  int length =
+      ((int)strlen(header) + PREFIX_BYTES + ALIGNMENT) / ALIGNMENT * ALIGNMENT - PREFIX_BYTES;
   fprintf(stream, "%s%c%c%c%c%-*s\n", magic, 1, 0, length & 0xff, length >> 8, length - 1, header);
   as_arena_release(&arena);
 

@@ -45,8 +45,9 @@ static bool make_plan(AsTrial *t, const AsJob *job, int64_t plan) {
     return as_diag_error(job->host->diag, plan > 0 ? "--plans" : "--static-shapes",
                          "the input is a per-rank program already");
   }
-  return job->run_passes(job->context, &t->module, AS_PLAN) &&
-         (job->static_shapes || job->run_passes(job->context, &t->module, AS_FINISH));
+  return job->run_passes(job->context, t->module, AS_JOB_PLAN) &&
+         (job->static_shapes || is_per_rank(t->module) ||
+          job->run_passes(job->context, t->module, AS_JOB_FINISH));
 }
 
 static bool share_plan(AsTrial *t, const AsJob *job) {
@@ -66,7 +67,7 @@ static bool share_plan(AsTrial *t, const AsJob *job) {
   if (mlirOperationIsNull(t->module) || !job->static_shapes)
     return !mlirOperationIsNull(t->module);
   as_op_set(t->module, AS_SETTING_RANK, as_integer_attribute(context, job->world.rank));
-  return job->run_passes(job->context, &t->module, AS_FINISH);
+  return job->run_passes(job->context, t->module, AS_JOB_FINISH);
 }
 
 static bool read_side(AsTrial *t, MlirOperation function, AsSide side) {
@@ -77,8 +78,8 @@ static bool read_side(AsTrial *t, MlirOperation function, AsSide side) {
   entry->shapes[side] = AS_NEW(arena, AsShape, count);
   for (int i = 0; i < count; i++) {
     const AsSlot *slot = &t->signature.slots[side][i];
-    MlirType type = (side == AS_ARGUMENT ? mlirFunctionTypeGetInput
-                                         : mlirFunctionTypeGetResult)(as_function_type(function), i);
+    MlirType type = (side == AS_ARGUMENT ? mlirFunctionTypeGetInput : mlirFunctionTypeGetResult)(
+        as_function_type(function), i);
     AsDtype dtype = slot->layouts->shape.dtype;
     if ((slot->opaque && !as_type_dtype(type, &dtype)) || !as_dtype_is_native(dtype))
       return as_diag_error(t->pass.diag, as_location_text(slot->location, arena),

@@ -4,6 +4,8 @@
 
 #include "lib/support/text.h"
 
+#include <stdint.h>
+
 typedef struct {
   int rank, size;
 } AsWorld;
