@@ -215,6 +215,33 @@ static void warn_of_dropped(Reader *r, const bool *dropped) {
   }
 }
 
+static AsPlan complete(Reader *r, AsPlanOptions options) {
+  const AsGraph *graph = &r->function->graph;
+  const bool *unlisted = as_outline_find_unlisted(&r->outline, graph, r->arena);
+  pin_slots(r, AS_ARGUMENT, unlisted);
+  pin_slots(r, AS_RESULT, unlisted + graph->argument_count);
+  AsPlan plan = as_plan_search(graph, &options, r->arena);
+  as_diag_note(r->xml->diag, r->xml->place,
+               "this is not the plan that was saved, so the search has placed what its lines "
+               "leave open");
+  if (plan.legal) {
+    warn_of_dropped(r, plan.dropped);
+    return plan;
+  }
+
+  // A tag can tie an op to its parameter, so that an edit of the one rules out the other's line.
+  AsOutline slots = as_outline_create(graph, r->arena);
+  memcpy(slots.made, r->outline.made, graph->argument_count * sizeof *slots.made);
+  slots.outputs = r->outline.outputs;
+  options.outline = &slots;
+  plan = as_plan_search(graph, &options, r->arena);
+  if (plan.legal)
+    as_diag_warning(r->xml->diag, r->xml->place,
+                    "the tags do not allow these placements of parameters together with the lines "
+                    "for ops, so the search has placed the ops");
+  return plan;
+}
+
 static xmlNode *find_section(AsXml *xml, const AsFunction *function) {
   const char *name = as_name_escape(
       as_attribute_string(as_op_get(function->op, "sym_name"), &xml->arena), "", &xml->arena);
@@ -253,13 +280,6 @@ bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *func
     return true;
   }
 
-  const bool *unlisted = as_outline_find_unlisted(&r.outline, graph, arena);
-  pin_slots(&r, AS_ARGUMENT, unlisted);
-  pin_slots(&r, AS_RESULT, unlisted + graph->argument_count);
-  *plan = as_plan_search(graph, &options, arena);
-  as_diag_note(xml->diag, xml->place,
-               "this is not the plan that was saved, so the search has placed what its lines "
-               "leave open");
-  warn_of_dropped(&r, plan->dropped);
+  *plan = complete(&r, options);
   return true;
 }
