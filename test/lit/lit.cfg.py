@@ -1,5 +1,7 @@
 """Run as: lit test/lit -Dbuild=DIRECTORY."""
 
+import re
+import subprocess
 from pathlib import Path
 
 import lit.formats
@@ -20,3 +22,12 @@ config.environment["PATH"] = f"{build / 'bin'}:{llvm / 'bin'}:{config.environmen
 # A sanitizer's report must not pass for the exit status of bad input.
 config.environment["ASAN_OPTIONS"] = "abort_on_error=1"
 config.environment["UBSAN_OPTIONS"] = "abort_on_error=1"
+
+# A sanitized plugin needs its runtime to be loaded first. mlir-opt's own leaks are not ours.
+plugin = build / "lib" / "libautoshard-plugin.so"
+libraries = subprocess.run(["ldd", plugin], capture_output=True, text=True).stdout
+runtime = re.search(r"/\S*/libasan\.so\S*", libraries)
+preload = (
+    f"env LD_PRELOAD={runtime[0]} ASAN_OPTIONS=abort_on_error=1:detect_leaks=0 " if runtime else ""
+)
+config.substitutions += [("%plugin", str(plugin)), ("%mlir-opt", f"{preload}mlir-opt")]
