@@ -18,7 +18,7 @@ refuse() {
 }
 
 calls=$(nm -A --undefined-only "$@")
-grep -q ' U malloc$' <<<"$calls"
+grep -q ' U free$' <<<"$calls"
 forbidden='_?_?[eE]xit|std(in|out|err)|(__)?v?printf(_chk)?|puts|putchar|perror|mlir[A-Za-z]*Dump'
 forbidden+='|(set|put|get)env|setlocale|signal|sigaction|chdir|umask|s?rand|strtok|mlirRegisterAllPasses'
 refuse "calls that a library must not make" "$(grep -E " U ($forbidden)\$" <<<"$calls" || true)"

@@ -16,7 +16,13 @@ static const char usage[] =
     "usage: autoshard-solve PROBLEM.json SECONDS\n"
     "\n"
     "Chooses a strategy for each node of a problem in the IOPDDL format, within SECONDS of\n"
-    "starting. The last line of output is the choice, as [0, 3, 1], or [] if none fits.\n";
+    "starting. The last line of output is the choice, as [0, 3, 1], or [] if none fits.\n"
+    "\n"
+    "Example:\n"
+    "  autoshard-opt model.pt2 --mesh dp=2,tp=4 --emit=problem -o problem.json\n"
+    "  autoshard-solve problem.json 10\n"
+    "\n"
+    "Exit status: 0 done, 1 bad input, 2 bad usage.\n";
 
 static void show_progress(void *context, const AsSolveProgress *progress) {
   (void)context;

@@ -94,15 +94,15 @@ static bool parse_option(Parser *parser, const char *word) {
         value ? as_arena_format(arena, "%s{%s}", name, value) : name;
     return true;
   }
-  if (!value && as_option_is_switch(name))
-    value = "";
-  if (!value && !(flag && flag->on)) {
-    if (parser->next == parser->end)
-      return driver_fail_usage(driver, as_arena_format(arena, "%s needs a value", word));
+  bool is_switch = flag ? flag->on != NULL : as_option_is_switch(name);
+  if (!value && !is_switch && parser->next < parser->end)
     value = *parser->next++;
-  }
+  bool may_be_empty = is_switch || (value && flag && flag->values);
+  if (!(value && *value) && !may_be_empty)
+    return driver_fail_usage(driver,
+                             as_arena_format(arena, "%.*s needs a value", (int)length, word));
   return flag ? set_flag(driver, flag, value)
-              : as_options_set(&driver->options, name, value, &driver->diag);
+              : as_options_set(&driver->options, name, value ? value : "", &driver->diag);
 }
 
 static bool parse_word(Parser *parser) {
