@@ -101,7 +101,8 @@ def test_the_exported_problem_has_the_plans_cost(archive, tmp_path):
 def test_names_stay_text():
     name = '"""\nimport os # \\ </script>\u00e9\U0001f600'
     escaped = "".join(f"\\{byte:02X}" for byte in name.encode())
-    text = f"""func.func @main(%x: tensor<4xf32> {{autoshard.name = "{escaped}"}}) -> tensor<4xf32> {{
+    text = f"""func.func @main(%x: tensor<4xf32> {{autoshard.name = "{escaped}"}})
+        -> tensor<4xf32> {{
       %y = "aten.relu"(%x) {{autoshard.module = "{escaped}"}} : (tensor<4xf32>) -> tensor<4xf32>
       return %y : tensor<4xf32>
     }}"""
