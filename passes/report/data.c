@@ -104,6 +104,7 @@ static void write_overview(Writer *w) {
   write_real(w, "stepSeconds", figures->step_seconds);
   write_real(w, "computeSeconds", figures->compute_seconds);
   write_real(w, "exposedSeconds", figures->exposed_seconds);
+  write_real(w, "mostActivationBytes", (double)overview.most_activation_bytes);
   write_real(w, "utilisation", overview.utilisation);
   write_real(w, "costSeconds", overview.cost_seconds);
   write_real(w, "boundSeconds", overview.bound_seconds);

@@ -91,6 +91,13 @@ static void read_baseline(AsOverview *overview, AsPass *pass, MlirAttribute pric
     *AS_PUSH(&pass->arena, &overview->baselines) = baseline;
 }
 
+static int64_t most_activation_bytes(const AsFigures *figures) {
+  int64_t most = 0;
+  for (int i = 0; figures->timeline.ops && i < figures->listing.op_count; i++)
+    most = AS_MAX(most, figures->timeline.ops[i].bytes[AS_MEMORY_ACTIVATIONS]);
+  return most > 1.25 * figures->memory.bytes[AS_MEMORY_ACTIVATIONS] ? most : 0;
+}
+
 AsOverview as_overview_read(AsPass *pass, const AsFigures *figures) {
   const AsMesh *mesh = &pass->machine->mesh;
   MlirOperation function = figures->listing.function;
@@ -100,6 +107,7 @@ AsOverview as_overview_read(AsPass *pass, const AsFigures *figures) {
       .utilisation = device_seconds > 0 ? peak_seconds / device_seconds : NAN,
       .cost_seconds = as_attribute_real(as_op_get(function, AS_ATTR_COST), NAN),
       .bound_seconds = as_attribute_real(as_op_get(function, AS_ATTR_BOUND), NAN),
+      .most_activation_bytes = most_activation_bytes(figures),
   };
   for (int axis = 0; axis < mesh->axis_count; axis++)
     overview.axes[axis] = read_axis(pass, figures, axis);

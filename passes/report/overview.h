@@ -22,6 +22,9 @@ typedef struct {
   AsAxisOverview axes[AS_MAX_AXES];
   double utilisation; // the share of the mesh's peak FLOP/s
   double cost_seconds, bound_seconds;
+  // The most that activations ever take, if that is well over their part of the peak, as when
+  // gradients take their place. Otherwise 0.
+  int64_t most_activation_bytes;
   AS_LIST(AsBaseline) baselines;
 } AsOverview;
 

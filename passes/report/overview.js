@@ -57,6 +57,10 @@
   const memoryParts = plan.kinds.map(({ name, bytes }) => [name, name, bytes]);
   byId("card-memory").append(
     peak, ...meter(memoryParts, Math.max(plan.limitBytes, plan.peakBytes), formatBytes));
+  if (plan.mostActivationBytes) {
+    const words = `Activations reach ${formatBytes(plan.mostActivationBytes)} at their own peak.`;
+    byId("card-memory").append(element("p", { className: "note" }, words));
+  }
 
   const ratio = Math.max(1, plan.costSeconds / plan.boundSeconds);
   const gap = ratio < 2 ? `${Number((100 * (ratio - 1)).toFixed(2))}% above` : `${Number(ratio.toPrecision(3))}×`;

@@ -1,4 +1,5 @@
-// Describes a per-rank program to people and to their scripts. Each of these appends to `text`.
+// Describes a per-rank program to people and to their scripts. Each of these appends to `text`,
+// and wants figures from `as_figures_compute_timeline`.
 
 #pragma once
 
@@ -8,5 +9,5 @@
 void as_report_summary(AsPass *pass, const AsFigures *figures, AsText *text);
 // The placements, the collectives, the figures and the summary.
 void as_report_json(AsPass *pass, const AsFigures *figures, AsText *text);
-// A page that needs no other file. `figures` must come from `as_figures_compute_timeline`.
+// A page that needs no other file.
 void as_report_html(AsPass *pass, const AsFigures *figures, AsText *text);

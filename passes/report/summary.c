@@ -113,6 +113,9 @@ static void write_memory(Summary *s) {
   }
   if (line)
     write_line(s, "", "%s", line);
+  if (s->overview.most_activation_bytes)
+    write_line(s, "", "activations reach %s at their own peak",
+               as_bytes_format(s->overview.most_activation_bytes, s->arena));
 }
 
 static void write_search(Summary *s) {
