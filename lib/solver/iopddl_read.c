@@ -5,7 +5,9 @@
 #include "lib/solver/iopddl.h"
 
 #include "lib/solver/network.h"
+#include "lib/support/json.h"
 #include "lib/support/map.h"
+#include "lib/support/units.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -29,6 +31,8 @@ typedef enum {
 } Field;
 
 enum { LIST_COUNT = LIMIT, MAX_ITEMS = 1 << 29, CHUNK_BYTES = 1 << 18 };
+// yajl scans an unfinished token again with each chunk, which takes quadratic time.
+enum { MAX_TOKEN_BYTES = 16 << 20 };
 
 static const struct {
   const char *key, *path, *shape;
@@ -62,6 +66,7 @@ typedef struct {
   AS_LIST(int64_t) numbers;
   AsMap arrays;
   int64_t limit_bytes;
+  size_t idle_bytes; // read since the last value began
   const char *complaint;
 } Reader;
 
@@ -76,6 +81,7 @@ static int complain(Reader *r, const char *cause) {
 
 static int on_other(void *context) {
   Reader *r = context;
+  r->idle_bytes = 0;
   return r->field == UNKNOWN ||
          complain(r, r->depth == 2
                          ? "must hold only numbers"
@@ -105,7 +111,8 @@ static int64_t parse_number(Reader *r, const char *text, size_t length) {
     value = 10 * value + (uint64_t)(text[i] - '0');
   if (i == length)
     return (int64_t)AS_MIN(value, (uint64_t)INT64_MAX);
-  double real = strtod(as_arena_string(&r->scratch, text, length), NULL);
+  double real;
+  as_number_parse(as_arena_string(&r->scratch, text, length), &real); // too large is infinite
   if (real >= 0x1p63)
     return INT64_MAX;
   return real >= 0 && real == (double)(int64_t)real ? (int64_t)real : -1;
@@ -115,6 +122,7 @@ static int on_number(void *context, const char *text, size_t length) {
   Reader *r = context;
   if (r->field != LIMIT && (r->field == UNKNOWN || r->depth != 2))
     return on_other(r);
+  r->idle_bytes = 0;
   int64_t value = parse_number(r, text, length);
   if (value < 0)
     return complain(r, as_arena_format(&r->scratch, "holds %.*s, not a whole number from 0 up",
@@ -144,14 +152,21 @@ static int on_key(void *context, const unsigned char *key, size_t length) {
   return true;
 }
 
+static int descend(Reader *r) {
+  r->idle_bytes = 0;
+  if (++r->depth <= AS_JSON_MAX_DEPTH)
+    return true;
+  r->complaint = as_arena_format(&r->scratch, "nested more than %d deep", AS_JSON_MAX_DEPTH);
+  return false;
+}
+
 static int on_open_object(void *context) {
   Reader *r = context;
   if (r->field < NODES)
     return on_other(r);
   if (r->field == UNKNOWN)
-    r->depth++;
-  else
-    r->object = r->field;
+    return descend(r);
+  r->object = r->field;
   return true;
 }
 
@@ -168,9 +183,8 @@ static int on_open_array(void *context) {
   Reader *r = context;
   if (r->field != UNKNOWN && (r->field >= LIMIT || r->depth == 2))
     return on_other(r);
-  r->depth++;
   r->numbers.count = 0;
-  return true;
+  return descend(r);
 }
 
 static int on_close_array(void *context) {
@@ -216,11 +230,13 @@ static bool parse_stream(Reader *r, FILE *stream) {
   yajl_status status = yajl_status_ok;
   while (status == yajl_status_ok && !feof(stream)) {
     size_t length = fread(chunk, 1, CHUNK_BYTES, stream);
-    if (ferror(stream)) {
-      as_diag_report(r->diag, AS_ERROR, r->path, "cannot read: %s", strerror(errno));
+    if (ferror(stream) || r->idle_bytes > MAX_TOKEN_BYTES) {
+      as_diag_report(r->diag, AS_ERROR, r->path, "cannot read: %s",
+                     ferror(stream) ? strerror(errno) : "a value is over the limit of 16 MiB");
       yajl_free(parser);
       return false;
     }
+    r->idle_bytes += length;
     status = yajl_parse(parser, chunk, length);
     size_t used = status == yajl_status_ok ? length : yajl_get_bytes_consumed(parser);
     advance(&position, chunk, AS_MIN(used, length));

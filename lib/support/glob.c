@@ -4,24 +4,25 @@
 
 #include <string.h>
 
-// Only the last star needs to be retried, so a match takes at most quadratic time.
+// The glob's first and last pieces hold the ends of the text. Each piece between stars is best
+// taken where it first occurs, which memmem finds in linear time.
 bool as_glob_match(const char *glob, const char *text) {
-  const char *after_star = NULL, *retry = NULL;
-  while (*text) {
-    if (*glob == '*') {
-      after_star = ++glob;
-      retry = text;
-    } else if (*glob == *text) {
-      glob++;
-      text++;
-    } else if (after_star) {
-      glob = after_star;
-      text = ++retry;
-    } else {
+  size_t length = strcspn(glob, "*");
+  if (strncmp(glob, text, length) != 0)
+    return false;
+  if (!glob[length])
+    return !text[length];
+  const char *end = text + strlen(text);
+  for (;;) {
+    text += length;
+    glob += length + 1;
+    length = strcspn(glob, "*");
+    if (!glob[length])
+      return length <= (size_t)(end - text) && strcmp(glob, end - length) == 0;
+    text = memmem(text, (size_t)(end - text), glob, length);
+    if (!text)
       return false;
-    }
   }
-  return glob[strspn(glob, "*")] == '\0';
 }
 
 // Edit distance, in which a star takes any text for nothing.

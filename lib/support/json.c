@@ -11,11 +11,11 @@
 #include <yajl/yajl_parse.h>
 
 typedef struct {
-  AsArena *arena, scratch;
+  AsArena *arena;
   char *text;
   size_t bytes;
-  locale_t locale; // the host program's may have a decimal comma
-  AS_LIST(AsJson) stack;
+  locale_t locale;                    // the host program's may have a decimal comma
+  AS_LIST(AsJson) stack;              // from realloc: an arena would keep each smaller copy
   int open[AS_JSON_MAX_DEPTH], depth; // where each open container is on the stack
   int value_count;
   const char *key, *error;
@@ -31,7 +31,14 @@ static int push(Parser *p, AsJson value) {
     return stop(p, as_arena_format(p->arena, "more than %d values", AS_JSON_MAX_VALUES));
   value.key = p->key;
   p->key = NULL;
-  *AS_PUSH(&p->scratch, &p->stack) = value;
+  if (p->stack.count == p->stack.capacity) {
+    p->stack.capacity = AS_MAX(2 * p->stack.capacity, 64);
+    AsJson *larger = realloc(p->stack.items, (size_t)p->stack.capacity * sizeof *larger);
+    if (!larger)
+      return stop(p, "there is no memory left for its values");
+    p->stack.items = larger;
+  }
+  p->stack.items[p->stack.count++] = value;
   return 1;
 }
 
@@ -146,7 +153,7 @@ const AsJson *as_json_parse(AsArena *arena, char *text, size_t bytes, const char
     root = as_arena_copy(arena, p.stack.items, 1, sizeof(AsJson));
   yajl_free(handle);
   freelocale(p.locale);
-  as_arena_release(&p.scratch);
+  free(p.stack.items);
   return root;
 }
 
