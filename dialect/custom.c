@@ -106,17 +106,10 @@ AsVerdict as_custom_describe(const AsUserRules *rules, MlirOperation op, AsRule 
 }
 
 static void localize(AsLocal *local) {
-  if (as_vocabulary_find(local->op) == &as_aten_vocabulary) {
+  if (as_vocabulary_find(local->op) == &as_aten_vocabulary)
     as_aten_localize_as_it_is(local);
-    return;
-  }
-  MlirOperation op = as_builder_clone(&local->program->builder, local->op, local->operands);
-  as_op_set(op, AS_ATTR_PLACEMENT, AS_NO_ATTRIBUTE);
-  for (int i = 0; i < local->strategy.rule->result_count; i++) {
-    local->results[i] = mlirOperationGetResult(op, i);
-    mlirValueSetType(local->results[i], local->result_types[i]);
-  }
-  as_local_describe(local, op, local->strategy.rule->operand_count);
+  else
+    as_local_clone(local);
 }
 
 const AsVocabulary as_custom_vocabulary = {.localize = localize};

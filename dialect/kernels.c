@@ -2,10 +2,15 @@
 
 #include <string.h>
 
-extern const char as_runtime_kernels[], as_runtime_kernels_norms[], as_runtime_kernels_indexing[], as_runtime_kernels_losses[], as_runtime_kernels_bags[], as_runtime_kernels_scores[], as_runtime_kernels_attention[];
+extern const char as_runtime_kernels[], as_runtime_kernels_norms[], as_runtime_kernels_indexing[],
+    as_runtime_kernels_losses[], as_runtime_kernels_bags[], as_runtime_kernels_scores[],
+    as_runtime_kernels_attention[];
 
 // Every program gets the first. A file comes after those that it imports from.
-static const char *const sources[] = {as_runtime_kernels, as_runtime_kernels_norms, as_runtime_kernels_indexing, as_runtime_kernels_losses, as_runtime_kernels_bags, as_runtime_kernels_scores, as_runtime_kernels_attention};
+static const char *const sources[] = {as_runtime_kernels,          as_runtime_kernels_norms,
+                                      as_runtime_kernels_indexing, as_runtime_kernels_losses,
+                                      as_runtime_kernels_bags,     as_runtime_kernels_scores,
+                                      as_runtime_kernels_attention};
 _Static_assert(AS_COUNT(sources) <= AS_MAX_KERNEL_FILES, "callers have room for every file");
 
 // Finds the next public function from `*at` on, and leaves `*at` at its name.

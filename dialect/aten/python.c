@@ -107,6 +107,8 @@ static bool write_value(Writer *w, MlirAttribute value) {
 }
 
 static bool write_function(Writer *w, const AsAtenRow *row) {
+  static const char *const operators[] = {"__and__", "__or__", "__xor__", "__lshift__",
+                                          "__rshift__"};
   AsText *text = w->s->text;
   const char *name = as_ref_copy(as_op_name(w->op), w->s->arena);
   if (row && row->kernel) {
@@ -126,7 +128,8 @@ static bool write_function(Writer *w, const AsAtenRow *row) {
   int parts = is_aten;
   for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
     MlirStringRef part = mlirStringRefCreate(dot + 1, strcspn(dot + 1, "."));
-    bool is_special = as_ref_starts(part, "__") && !(is_aten && parts == 1);
+    bool is_special = as_ref_starts(part, "__") &&
+                      !(is_aten && parts == 1 && is_one_of(part, operators, AS_COUNT(operators)));
     if (++parts > 3 || !is_identifier(part) || is_special)
       return false;
     as_text_print(text, ".%.*s", (int)part.length, part.data);

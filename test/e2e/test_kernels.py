@@ -32,7 +32,9 @@ def test_embedding_rows(padding_idx):
     weight[0] = math.inf
     indices = torch.tensor([[0, 6, 4, 4, 2], [3, 3, 1, 5, 6]])
     shards = spans(0, 3, 6, 7, 7)
-    terms = [kernels_indexing.embedding_rows(weight[s], indices, row_offset=s.start) for s in shards]
+    terms = [
+        kernels_indexing.embedding_rows(weight[s], indices, row_offset=s.start) for s in shards
+    ]
     assert_close(sum(terms), weight[indices])
     grads = [
         kernels_indexing.embedding_rows_backward(
@@ -100,9 +102,13 @@ def test_attention_on_shards_of_rows_and_heads(causal, masked, key_rows, head_ed
         out, logsumexp = kernels_attention.attention(*operands, **options)
         assert_close(out, expected[part])
         assert_close(logsumexp, scores.logsumexp(-1)[part])
-        composite = kernels_attention.scaled_dot_product_attention(*operands, enable_gqa=True, **options)
+        composite = kernels_attention.scaled_dot_product_attention(
+            *operands, enable_gqa=True, **options
+        )
         assert_close(composite, expected[part])
-        terms = kernels_attention.attention_backward(grad[part], *operands, out, logsumexp, **options)
+        terms = kernels_attention.attention_backward(
+            grad[part], *operands, out, logsumexp, **options
+        )
         for total, term in zip((grads[0][part], *grads[1:]), terms, strict=True):
             assert term.shape == total.shape
             total += term
@@ -113,7 +119,9 @@ def test_attention_merges_blocks_in_bfloat16():
     torch.manual_seed(0)
     query, key, value = torch.randn(3, 1, 2, 8, 4).bfloat16()
     out, logsumexp = aten._scaled_dot_product_flash_attention_for_cpu(query, key, value, 0.0, True)
-    actual = kernels_attention.attention(query[:, :, 3:], key, value, is_causal=True, query_offset=3)
+    actual = kernels_attention.attention(
+        query[:, :, 3:], key, value, is_causal=True, query_offset=3
+    )
     assert_close(actual, (out[:, :, 3:], logsumexp[:, :, 3:]), rtol=0.02, atol=0.02)
 
 
@@ -136,5 +144,7 @@ def test_gpu_attention_kernels_get_arguments_that_fit(monkeypatch, flash, featur
     for options in [{"is_causal": True, "query_offset": 3}, {"attn_mask": query.new_empty(5, 9)}]:
         out, logsumexp = kernels_attention.attention(query, key, key, **options)
         assert (out.shape, logsumexp.shape) == (query.shape, query.shape[:3])
-        grads = kernels_attention.attention_backward(out, query, key, key, out, logsumexp, **options)
+        grads = kernels_attention.attention_backward(
+            out, query, key, key, out, logsumexp, **options
+        )
         assert [grad.shape for grad in grads] == [query.shape, key.shape, key.shape]

@@ -9,6 +9,9 @@ import torch
 
 _ELEMENTS = {
     torch.bool: "i1",
+    torch.uint8: "ui8",
+    torch.int8: "i8",
+    torch.uint64: "ui64",
     torch.int32: "i32",
     torch.int64: "i64",
     torch.float16: "f16",
@@ -16,6 +19,7 @@ _ELEMENTS = {
     torch.float32: "f32",
     torch.float64: "f64",
     torch.complex64: "complex<f32>",
+    torch.complex128: "complex<f64>",
 }
 
 
@@ -38,6 +42,9 @@ def _attribute(value, operands):
         case float():
             bits = f"0x{struct.pack('>d', value).hex()}"
             return f"{f'{value:.17e}' if math.isfinite(value) else bits} : f64"
+        case complex():
+            parts = (_attribute(part, operands) for part in (value.real, value.imag))
+            return "{{real = {}, imag = {}}}".format(*parts)
         case list() | tuple():
             return f"[{', '.join(_attribute(item, operands) for item in value)}]"
         case torch.dtype():
@@ -54,6 +61,8 @@ class Call:
     """One call. If `whole` gives a reason, dimensions of odd size need no strategy to split them.
 
     Only the shapes of the results in `opaque` are compared: kernels differ in what they put there.
+    `results` are given for an op that has no kernel on the CPU. If the call is `uniform`,
+    nothing but random draws can tell two shards of a result apart.
     """
 
     name: str
@@ -61,6 +70,8 @@ class Call:
     kwargs: dict
     whole: str = ""
     opaque: tuple = ()
+    results: list | None = None
+    uniform: bool = False
 
     def __post_init__(self):
         op = find_op(self.name)
@@ -73,12 +84,14 @@ class Call:
                 self.attributes.append(f"{name} = {_attribute(value, self.operands)}")
         for name, value in self.kwargs.items():
             self.attributes.append(f"{name} = {_attribute(value, self.operands)}")
+        if self.results is not None:
+            return
         results = op(*self.args, **self.kwargs)
         results = [results] if isinstance(results, torch.Tensor) else results
         if "output_mask" in names:
             wanted = {**dict(zip(names, self.args, strict=False)), **self.kwargs}["output_mask"]
             results = [result for result, kept in zip(results, wanted, strict=True) if kept]
-        self.results = [result for result in results if result is not None]
+        self.results = [x.resolve_conj() for x in results if x is not None]
 
     def __str__(self):
         types = ", ".join(map(type_text, self.operands))

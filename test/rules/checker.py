@@ -21,6 +21,8 @@ from autoshard.reference import describe_difference, find_tolerance
 from autoshard.runtime.launch import Argument, Result
 from autoshard.verify import load_program
 
+_BATCH = 1000  # strategies in one program
+
 
 class Row(NamedTuple):
     table: str
@@ -29,6 +31,7 @@ class Row(NamedTuple):
     linear: str
     additive: bool
     has_local_form: bool
+    whole: str
 
 
 class Strategy(NamedTuple):
@@ -55,8 +58,8 @@ def _run_tool(name, text=None, options=()):
 def list_rows():
     lines = (line.split("\t") for line in _run_tool("autoshard-rules").splitlines())
     return [
-        Row(table, names.split(), notation, linear, additive == "1", local == "1")
-        for table, names, notation, linear, additive, local in lines
+        Row(table, names.split(), notation, linear, additive == "1", local == "1", whole)
+        for table, names, notation, linear, additive, local, whole in lines
     ]
 
 
@@ -89,6 +92,8 @@ def find_unsplit(calls):
         for number, (tensor, texts) in enumerate(tensors):
             if call.whole and number - len(call.operands) in call.opaque:
                 continue
+            if call.name == "_embedding_bag_backward" and number in (4, 5) and tensor.dim() == 1:
+                continue  # These are the opaque results of the forward op.
             split = set(map(int, re.findall(r"S\((\d+)", " ".join(texts))))
             faults += [
                 f"{call}: nothing splits dimension {dim} of tensor {number}"
@@ -100,6 +105,9 @@ def find_unsplit(calls):
 
 def find_faults(strategies, mesh):
     """Describes each strategy that fails or gives a wrong result."""
+    if len(strategies) > _BATCH:
+        batches = (strategies[i : i + _BATCH] for i in range(0, len(strategies), _BATCH))
+        return [fault for batch in batches for fault in find_faults(batch, mesh)]
     try:
         return list(_compare(strategies, mesh))
     except Exception as error:
@@ -135,7 +143,7 @@ def _compare(strategies, mesh):
             shards = [ranks.reduce(terms, rank, entries) for rank in range(len(terms))]
             if strategy.random or index in strategy.call.opaque:
                 fault = _check_layout(shards, expected)
-                if strategy.random and not fault:
+                if strategy.random and strategy.call.uniform and not fault:
                     fault = _check_draws(ranks, shards, entries)
             else:
                 faults = (
@@ -156,7 +164,7 @@ def _check_layout(shards, expected):
 
 
 def _check_draws(ranks, shards, entries):
-    """Samples of random ops have uniform operands, so only the draws can tell shards apart."""
+    """Replicas must draw the same numbers, and shards others."""
     places = [
         [index for index, entry in zip(at, entries, strict=True) if entry[0] == "S"]
         for at in ranks.coordinates

@@ -8,13 +8,14 @@
 
 #include <inttypes.h>
 
-// Table, names, notation, linear operands, whether they add, whether there is a local form.
+// Table, names, notation, linear operands, whether they add, whether there is a local form, and why
+// the op is never split.
 static void list_rows(void) {
   for (const AsAtenTable *table = as_aten_tables; table->rows; table++)
     for (const AsAtenRow *row = table->rows; row->names; row++)
-      printf("%s\t%s\t%s\t%s\t%d\t%d\n", table->title, row->names,
+      printf("%s\t%s\t%s\t%s\t%d\t%d\t%s\n", table->title, row->names,
              row->notation ? row->notation : "", row->linear ? row->linear : "", row->additive,
-             row->localize || row->once);
+             row->localize || row->once, row->whole ? row->whole : "");
 }
 
 // Op number, whether it is random, scratch bytes, and a placement for each tensor.

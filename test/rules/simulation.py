@@ -55,7 +55,9 @@ class Simulation:
         for mesh, at in zip(self.meshes, self.coordinates, strict=True):
             term = whole
             for entry, size, index in zip(entries, self.axes.values(), at, strict=True):
-                if entry == "P(sum)":
+                if entry == "P(sum)" and whole.dtype in (torch.float16, torch.bfloat16):
+                    term = term * (2, -1, 0)[min(index, 2)]  # Other terms would round.
+                elif entry == "P(sum)":
                     noise = (torch.arange(whole.numel()) % 3 + 1).view(whole.shape).to(whole.dtype)
                     term = noise if index else term - (size - 1) * noise
             parts.append(mesh.shard(term.contiguous(), shape, sharded))

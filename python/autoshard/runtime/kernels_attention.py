@@ -1,4 +1,4 @@
-"""Local forms of attention, on whichever device a rank has. Tensors are [batch, head, row, feature]."""
+"""Local forms of attention, on any device. Tensors are [batch, head, row, feature]."""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +38,9 @@ def attention(
     if dropout_p or not _has_fused_kernel(query, value):
         causal = query_offset if is_causal else None
         owners = _head_of_each(query, key, head_offset, group_size)
-        blocks = score_blocks(query, key[:, owners], attn_mask, causal, scale, dropout_p, seed, place)
+        blocks = score_blocks(
+            query, key[:, owners], attn_mask, causal, scale, dropout_p, seed, place
+        )
         return attend_unfused(blocks, value[:, owners])
     heads = _key_heads(query, head_offset, group_size)
     key, value = key[:, heads], value[:, heads]
@@ -106,8 +108,12 @@ def attention_backward(
         owners = _head_of_each(query, key, head_offset, group_size)
         keys, values = key[:, owners], value[:, owners]
         scores = score_blocks(query, keys, attn_mask, causal, scale, dropout_p, seed, place)
-        grads = attend_unfused_backward(scores, grad_out, query, keys, values, out, logsumexp, scale, bias)
-        sums = (x.new_zeros(x.shape).index_add_(1, owners, grads[i]) for i, x in ((1, key), (2, value)))
+        grads = attend_unfused_backward(
+            scores, grad_out, query, keys, values, out, logsumexp, scale, bias
+        )
+        sums = (
+            x.new_zeros(x.shape).index_add_(1, owners, grads[i]) for i, x in ((1, key), (2, value))
+        )
         return grads[0], *sums, *grads[3:]
     heads = _key_heads(query, head_offset, group_size)
     used_key, used_value = key[:, heads], value[:, heads]
