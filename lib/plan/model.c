@@ -6,6 +6,9 @@
 #include <math.h>
 #include <string.h>
 
+// Each use repeats the views from its root, so a longer chain of them starts a new root.
+enum { MOST_VIEWS = 16 };
+
 int64_t as_model_cost(double seconds) {
   return isinf(seconds) ? AS_FORBIDDEN
                         : llround(fmin(seconds / AS_SECONDS_PER_COST, 0.1 * AS_FORBIDDEN));
@@ -177,6 +180,7 @@ static double estimate_exposed_share(const AsGraph *graph) {
 static uint8_t *find_roots(AsModelBuilder *b) {
   const AsGraph *graph = b->graph;
   uint8_t *passes = AS_NEW(b->arena, uint8_t, graph->value_count);
+  uint8_t *depths = AS_NEW(b->arena, uint8_t, graph->value_count);
   int *roots = b->model->roots;
   int *parameters = b->model->parameters;
   for (int value = 0; value < graph->value_count; value++) {
@@ -185,11 +189,14 @@ static uint8_t *find_roots(AsModelBuilder *b) {
       parameters[value] = value;
   }
   for (const AsOp *op = graph->ops; op < graph->ops + graph->op_count; op++) {
-    if (op->rule->effect == AS_REARRANGES && graph->values[op->first_result].pin == AS_NONE)
+    if (op->rule->effect == AS_REARRANGES && graph->values[op->first_result].pin == AS_NONE &&
+        depths[op->operands[0]] < MOST_VIEWS) {
       roots[op->first_result] = roots[op->operands[0]];
-    else
+      depths[op->first_result] = depths[op->operands[0]] + 1;
+    } else {
       for (int i = 0; i < op->rule->operand_count; i++)
         passes[roots[op->operands[i]]] |= 1 << op->backward;
+    }
     if (as_rule_is_cast(op->rule))
       parameters[op->first_result] = parameters[roots[op->operands[0]]];
   }
