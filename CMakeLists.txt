@@ -87,9 +87,7 @@ if(AUTOSHARD_STANDALONE)
 endif()
 
 add_subdirectory(api)
-if(EXISTS ${PROJECT_SOURCE_DIR}/tools/autoshard-run/CMakeLists.txt)
-  add_subdirectory(tools/autoshard-run)
-endif()
+add_subdirectory(tools/autoshard-run)
 add_subdirectory(bench)
 include(cmake/Install.cmake)
 

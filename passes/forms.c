@@ -10,16 +10,13 @@
 typedef struct {
   const char *name;
   bool (*write)(AsPass *pass, AsText *text);
-  bool (*compute)(AsFigures *figures, AsPass *pass, MlirOperation function);
   void (*report)(AsPass *pass, const AsFigures *figures, AsText *text);
 } Form;
 
 static const Form forms[] = {
-    {"python", .write = as_emit_python},
-    {"plan", .write = as_emit_plan},
-    {"json", .compute = as_figures_compute, .report = as_report_json},
-    {"html", .compute = as_figures_compute_timeline, .report = as_report_html},
-    {"summary", .compute = as_figures_compute, .report = as_report_summary},
+    {"python", .write = as_emit_python},      {"plan", .write = as_emit_plan},
+    {"json", .report = as_report_json},       {"html", .report = as_report_html},
+    {"summary", .report = as_report_summary},
 };
 
 const char *as_form_name(int index) {
@@ -39,7 +36,7 @@ static bool find_form(const Form **form, const char *name, AsDiag *diag) {
 static bool write_report(const Form *form, AsPass *pass, AsText *text, AsText *summary) {
   MlirOperation function;
   AsFigures figures;
-  if (!as_pass_find_main(pass, &function) || !form->compute(&figures, pass, function))
+  if (!as_pass_find_main(pass, &function) || !as_figures_compute_timeline(&figures, pass, function))
     return false;
   form->report(pass, &figures, text);
   if (summary && form->report != as_report_summary)

@@ -15,10 +15,17 @@ static bool begins_with(const Input *input, const char *magic) {
   return as_ref_starts(mlirStringRefCreate(input->data, input->bytes), magic);
 }
 
+static bool is_bytecode(const Input *input) {
+  return begins_with(input, "ML\xEFR");
+}
+
 // The importer also says what a file is that only looks like an archive.
 static bool is_archive(const Input *input) {
+  if (is_bytecode(input))
+    return false;
   const char *extension = strrchr(input->name, '.');
-  const char *const model_extensions[] = {".pt2", ".pt", ".pth", ".onnx"};
+  const char *const model_extensions[] = {".pt2", ".pt",  ".pth", ".onnx", ".safetensors", ".ckpt",
+                                          ".bin", ".pkl", ".gz",  ".xz",   ".zst",         ".bz2"};
   for (int i = 0; extension && i < AS_COUNT(model_extensions); i++)
     if (strcasecmp(extension, model_extensions[i]) == 0)
       return true;
@@ -26,7 +33,7 @@ static bool is_archive(const Input *input) {
 }
 
 bool source_is_text(const Input *input) {
-  return !is_archive(input) && !begins_with(input, "ML\xEFR");
+  return !is_archive(input) && !is_bytecode(input);
 }
 
 MlirLogicalResult source_record(MlirDiagnostic diagnostic, void *diag) {
