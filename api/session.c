@@ -2,6 +2,7 @@
 // caller's handler before it returns.
 
 #include "autoshard/autoshard.h"
+#include "lib/support/c_locale.h"
 #include "passes/forms.h"
 #include "passes/pipeline.h"
 #include "passes/signature.h"
@@ -72,16 +73,20 @@ static bool require(bool condition, const char *cause, AsDiag *diag) {
 AutoshardStatus autoshard_session_set_option(AutoshardSession *session, const char *name,
                                              const char *value) {
   AsDiag diag = {0};
+  locale_t locale = as_locale_enter();
   if (require(name && value, "an option needs a name and a value", &diag))
     as_options_set(&session->options, name, value, &diag);
+  as_locale_leave(locale);
   return end_call(session, &diag);
 }
 
 AutoshardStatus autoshard_session_add_rule(AutoshardSession *session, const char *op_name,
                                            const char *rule) {
   AsDiag diag = {0};
+  locale_t locale = as_locale_enter();
   if (require(op_name && rule, "a rule needs an op's name and a text", &diag))
     as_options_add_rule(&session->options, op_name, rule, &diag);
+  as_locale_leave(locale);
   return end_call(session, &diag);
 }
 
@@ -150,9 +155,12 @@ AutoshardStatus autoshard_session_print(AutoshardSession *session, MlirModule mo
   AsDiag diag = {0};
   AsHost host = {&diag};
   AsText text = {0};
-  if (require(!mlirModuleIsNull(module) && form && callback,
-              "the module, the form or the callback is null", &diag) &&
-      as_form_write(form, mlirModuleGetOperation(module), &host, &text, NULL))
+  locale_t locale = as_locale_enter();
+  bool ok = require(!mlirModuleIsNull(module) && form && callback,
+                    "the module, the form or the callback is null", &diag) &&
+            as_form_write(form, mlirModuleGetOperation(module), &host, &text, NULL);
+  as_locale_leave(locale);
+  if (ok)
     callback(mlirStringRefCreate(text.data, text.length), user_data);
   as_text_release(&text);
   return end_call(session, &diag);

@@ -3,6 +3,7 @@
 
 #include "passes/pipeline.h"
 
+#include "lib/support/c_locale.h"
 #include "passes/passes.h"
 #include "passes/prepare.h"
 
@@ -79,9 +80,11 @@ bool as_pipeline_run_stage(AsStage stage, MlirOperation module, const AsHost *ho
 bool as_pipeline_run_pass(AsStage stage, const char *arguments, MlirOperation module,
                           const AsClient *client) {
   AsDiag diag = {0};
+  locale_t locale = as_locale_enter();
   bool ok =
       write_settings(stage, arguments, module, client->options, &diag) &&
       as_pipeline_run_stage(stage, module, &(AsHost){&diag, client->progress, client->context});
+  as_locale_leave(locale);
   client->receive(client->context, &diag);
   as_diag_release(&diag);
   return ok;

@@ -12,6 +12,13 @@ foreach(source session_test.c threads_test.cpp)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 
+# A locale with a decimal comma. localedef complains of the categories that it lacks, but writes it.
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/comma)
+execute_process(COMMAND localedef --force -i comma.locale -f ./comma.charmap
+                        ${CMAKE_CURRENT_BINARY_DIR}/comma
+                WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} OUTPUT_QUIET ERROR_QUIET)
+set_tests_properties(session_test PROPERTIES ENVIRONMENT LOCPATH=${CMAKE_CURRENT_BINARY_DIR})
+
 # The example is compiled here too, for the warnings and the linter.
 add_library(example_object OBJECT ${PROJECT_SOURCE_DIR}/examples/c-api/shard.c)
 target_link_libraries(example_object PRIVATE autoshard::autoshard)

@@ -3,6 +3,7 @@
 #include "test/unit/suite.h"
 
 #include <autoshard/autoshard.h>
+#include <locale.h>
 #include <mlir-c/RegisterEverything.h>
 #include <stdlib.h>
 #include <string.h>
@@ -212,7 +213,29 @@ static void registered_passes_are_known_to_mlirs_parser(void) {
   end(&f);
 }
 
-SUITE(CASE(an_op_without_a_rule_is_replicated_with_a_warning), CASE(a_rule_shards_it),
+static void the_callers_locale_changes_nothing(void) {
+  Fixture runs[2];
+  for (Fixture *f = runs; f < runs + 2; f++) {
+    CU_ASSERT_PTR_NOT_NULL(setlocale(LC_NUMERIC, f == runs ? "comma" : "C"));
+    begin(f);
+    pin_columns(f);
+    set(f, "explain", "w");
+    CU_ASSERT_EQUAL(
+        autoshard_session_add_rule(f->session, "my.matmul", "m k, k n -> m n; flops 2.5"),
+        AUTOSHARD_OK);
+    add(f, NULL);
+    CU_ASSERT(run(f));
+    CU_ASSERT_EQUAL(print(f, "html"), AUTOSHARD_OK);
+    CU_ASSERT_STRING_EQUAL(localeconv()->decimal_point, f == runs ? "," : ".");
+    fflush(f->log);
+  }
+  CU_ASSERT_STRING_EQUAL(runs[0].text, runs[1].text);
+  end(&runs[0]);
+  end(&runs[1]);
+}
+
+SUITE(CASE(the_callers_locale_changes_nothing),
+      CASE(an_op_without_a_rule_is_replicated_with_a_warning), CASE(a_rule_shards_it),
       CASE(a_refused_value_leaves_the_session_unchanged), CASE(the_status_says_why_a_run_failed),
       CASE(passes_are_added_one_by_one_and_serve_several_modules),
       CASE(registered_passes_are_known_to_mlirs_parser))
