@@ -139,7 +139,7 @@ def test_text_is_read_as_editors_save_it(tmp_path, encoding, newline):
     [
         (b"", "it is empty"),
         ("// \ud800x".encode("utf-16", "surrogatepass"), "begins as UTF-16LE text, but is not"),
-        (b"module attributes {a = " + b"[" * 100_000, "nest deeper than the limit of 256"),
+        (b"module attributes {a = " + b"[" * 100_000, "nested more than 1000 deep"),
         (b"ML\xefR\x0d", "error:"),
     ],
     ids=["empty", "utf-16", "deep", "bytecode"],

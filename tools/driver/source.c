@@ -1,15 +1,13 @@
 #include "tools/driver/source.h"
 
 #include "dialect/aten/import.h"
+#include "dialect/text_limits.h"
 #include "dialect/vocabulary.h"
 
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-// MLIR's parser recurses, and would overflow the stack.
-enum { MAX_NESTING = 256 };
 
 static bool begins_with(const Input *input, const char *magic) {
   return as_ref_starts(mlirStringRefCreate(input->data, input->bytes), magic);
@@ -54,34 +52,6 @@ MlirLogicalResult source_record(MlirDiagnostic diagnostic, void *diag) {
   for (intptr_t i = 0; i < mlirDiagnosticGetNumNotes(diagnostic); i++)
     source_record(mlirDiagnosticGetNote(diagnostic, i), diag);
   return mlirLogicalResultSuccess();
-}
-
-static bool check_nesting(const Input *input, AsDiag *diag) {
-  const char *end = input->data + input->bytes;
-  int depth = 0, line = 1;
-  bool quoted = false, comment = false;
-  for (const char *at = input->data; at < end; at++) {
-    char next = at + 1 < end ? at[1] : '\0';
-    if (*at == '\n' || *at == '\r') {
-      line += *at == '\n';
-      quoted = comment = false;
-    } else if (comment) {
-      continue;
-    } else if (*at == '"' || quoted) {
-      quoted ^= *at == '"';
-      at += *at == '\\';
-    } else if ((*at == '-' && next == '>') || ((*at == '<' || *at == '>') && next == '=')) {
-      at++;
-    } else if (*at == '(' || *at == '[' || *at == '{' || *at == '<') {
-      if (++depth > MAX_NESTING)
-        return as_diag_error(diag, as_arena_format(&diag->arena, "%s:%d", input->name, line),
-                             "brackets nest deeper than the limit of %d", MAX_NESTING);
-    } else {
-      depth -= depth > 0 && (*at == ')' || *at == ']' || *at == '}' || *at == '>');
-      comment = *at == '/' && next == '/';
-    }
-  }
-  return true;
 }
 
 // The C API cannot name a module's text, and would put all of it in each location. So text in
@@ -149,7 +119,7 @@ MlirOperation source_read(const Input *input, MlirContext context, AsDiag *diag)
   if (is_archive(input))
     return mlirModuleGetOperation(
         as_aten_import(context, input->data, input->bytes, input->name, diag));
-  if (source_is_text(input) && !check_nesting(input, diag))
+  if (source_is_text(input) && !as_text_check_limits(input->data, input->bytes, input->name, diag))
     return (MlirOperation){NULL};
   return input_is_whole_file(input) ? parse_file(context, input->name)
                                     : parse_memory(input, context, diag);
