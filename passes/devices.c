@@ -129,9 +129,8 @@ static void note_ranking(Choosing *c, int devices, const Trial *best) {
     const Trial *trial = &c->trials.items[i];
     as_text_print(&text, "\n  %-22s ", trial->mesh);
     if (standing(trial) == 0)
-      as_text_print(&text, "%9.4g ms %9.4g ms %11s%s", trial->step_seconds * 1e3,
-                    trial->cost_seconds * 1e3, as_bytes_format(trial->peak_bytes, &c->arena),
-                    trial == best ? "  chosen" : "");
+      as_text_print(&text, "%10.4g s %10.4g s %11s%s", trial->step_seconds, trial->cost_seconds,
+                    as_bytes_format(trial->peak_bytes, &c->arena), trial == best ? "  chosen" : "");
     else
       as_text_print(&text, "%s%s",
                     standing(trial) == 1 ? "" : "left out: ", find_error(trial)->text);

@@ -27,9 +27,10 @@ static int32_t *draw_in_order(const AsProblem *problem, uint64_t *seed, AsArena 
       double cost = 0;
       for (int i = 0; follow && i < earlier[n].count; i++)
         cost += as_edge_cost(&problem->edges[earlier[n].items[i]], choice);
-      if (cost < least)
-        ties = 0;
-      if ((ties == 0 || cost == least) && as_random_below(seed, ++ties) == 0) {
+      if (ties > 0 && cost > least)
+        continue;
+      ties = cost < least ? 1 : ties + 1;
+      if (as_random_below(seed, ties) == 0) {
         taken = choice[n];
         least = cost;
       }

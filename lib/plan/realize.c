@@ -5,6 +5,7 @@
 
 #include "lib/reshard.h"
 
+#include <assert.h>
 #include <string.h>
 
 typedef struct {
@@ -37,6 +38,7 @@ static AsInstruction *add_instruction(Writer *w, int op, const int *operands, in
 }
 
 static int reshard(Writer *w, int copy, int layout) {
+  assert(copy < w->plan.copies.count && w->plan.copies.items);
   AsCopy source = w->plan.copies.items[copy];
   if (source.layout == layout)
     return copy;

@@ -6,10 +6,10 @@
 // CHECK-NEXT: [[BEST:dp=[^ ]*]] {{.*}} chosen
 // CHECK:      autoshard.mesh = "[[BEST]]"
 // RUN: FileCheck %s --check-prefix=ALL < %t.txt
-// ALL-DAG: dp=16 {{.*}} ms
-// ALL-DAG: dp=8,tp=2 {{.*}} ms
-// ALL-DAG: dp=4,tp=4 {{.*}} ms
-// ALL-DAG: dp=2,tp=8 {{.*}} ms
+// ALL-DAG: dp=16 {{.*}} s {{.*}}iB
+// ALL-DAG: dp=8,tp=2 {{.*}} s {{.*}}iB
+// ALL-DAG: dp=4,tp=4 {{.*}} s {{.*}}iB
+// ALL-DAG: dp=2,tp=8 {{.*}} s {{.*}}iB
 
 // Pins and tags rule out the meshes that they do not suit.
 // RUN: autoshard-opt %s --devices 4 --place 'w=R,S(1)' -o %t.mlir 2>&1 \
