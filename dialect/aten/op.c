@@ -216,6 +216,9 @@ static bool apply_row(AsAtenOp *op) {
       (rule->result_count != 1 || as_aten_shape(op, 0)->dtype != as_aten_shape(op, 1)->dtype ||
        as_shape_elements(as_aten_shape(op, 0)) != as_shape_elements(as_aten_shape(op, 1))))
     return false;
+  // Empty tensors have equal counts of elements whatever their other sizes, so no factor is shared.
+  if (rule->effect == AS_REARRANGES && as_shape_elements(as_aten_shape(op, 0)) == 0)
+    rule->occurrences.count = 0;
 
   double points = 1;
   for (int f = 0; f < rule->factor_count; f++) {

@@ -1,7 +1,7 @@
 """Random plans split each kind of op on each dimension of each of its tensors, or we say why not.
 
-With AUTOSHARD_CORPUS set to a folder of archives, those same plans of its models also run on real
-ranks. That takes some minutes.
+With AUTOSHARD_CORPUS set to a folder of archives, ten random plans of each of its models also run on
+real ranks. That takes some minutes.
 """
 
 import os
@@ -29,7 +29,6 @@ EXCEPTIONS = {
     r"\w*scaled_dot_product\w* .. -1": "the kernel takes whole features, and whole rows of a mask",
     r"\w*scaled_dot_product\w*(attention|cpu) i[12] -2": "each query sees every key",
     r"\w*scaled_dot_product\w*backward (i[23]|o[12]) -2": "each query sees every key",
-    r"_log_softmax(_backward_data)? .. -1": "a row is normalised whole",
     r"new_ones i0 -\d": "the operand lends only its type",
 }
 
@@ -76,13 +75,17 @@ def test_random_plans_of_the_corpus_split_every_dimension_that_can_be():
     assert unexplained([Path(CORPUS) / f"{name}.pt2" for name in NAMES]) == []
 
 
+def corpus_cases():
+    names = sorted(path.stem for path in Path(CORPUS).glob("*.pt2")) if CORPUS else NAMES[:1]
+    return [(name, mesh) for name in names for mesh in MESHES[: 4 if name in NAMES else 3]]
+
+
 @pytest.mark.skipif(not CORPUS, reason="AUTOSHARD_CORPUS is not set")
-@pytest.mark.parametrize("mesh", MESHES)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "mesh"), corpus_cases())
 def test_the_corpus_agrees_with_one_device(name, mesh):
     path, pairs = Path(CORPUS) / f"{name}.pt2", []
     for options in [[], *RANDOM_PLANS]:
         text, warnings = run_compiler(path, ["--mesh", mesh, "--emit=python", *options])
         assert "no sharding rule" not in warnings
         pairs.append((path, text))
-    assert list(verify_programs(pairs)) == [[]] * len(pairs)
+    assert list(verify_programs(pairs, timeout_seconds=300)) == [[]] * len(pairs)

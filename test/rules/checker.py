@@ -18,8 +18,7 @@ from simulation import Simulation
 
 from autoshard.compiler import find_compiler
 from autoshard.reference import describe_difference, find_tolerance
-from autoshard.runtime.launch import Argument, Result
-from autoshard.verify import load_program
+from autoshard.runtime.launch import Result
 
 _BATCH = 1000  # strategies in one program
 
@@ -44,19 +43,19 @@ class Strategy(NamedTuple):
         return f"{self.call} as {' | '.join(self.placements)}"
 
 
-def _run_tool(name, text=None, options=()):
+def run_tool(name, text=None, options=()):
     with tempfile.NamedTemporaryFile("w", suffix=".mlir") as file:
         file.write(text or "")
         file.flush()
         command = [Path(find_compiler()).with_name(name), *[file.name] * bool(text), *options]
-        done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[:2000]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, f"{name} ended with {done.returncode}: {done.stderr[:2000]}"
     return done.stdout
 
 
 @functools.cache
 def list_rows():
-    lines = (line.split("\t") for line in _run_tool("autoshard-rules").splitlines())
+    lines = (line.split("\t") for line in run_tool("autoshard-rules").splitlines())
     return [
         Row(table, names.split(), notation, linear, additive == "1", local == "1", whole)
         for table, names, notation, linear, additive, local, whole in lines
@@ -65,7 +64,7 @@ def list_rows():
 
 def list_strategies(calls, mesh):
     """A call that has no rule has no strategy."""
-    listed = _run_tool("autoshard-rules", module_text(mesh, [(call, None) for call in calls]))
+    listed = run_tool("autoshard-rules", module_text(mesh, [(call, None) for call in calls]))
     return [
         Strategy(calls[int(number)], random == "1", int(scratch), placements)
         for number, random, scratch, *placements in map(str.split, listed.splitlines())
@@ -74,7 +73,7 @@ def list_strategies(calls, mesh):
 
 def partition(strategies, mesh, *options):
     text = module_text(mesh, [(strategy.call, strategy.placements) for strategy in strategies])
-    return _run_tool("autoshard-opt", text, ["--autoshard-partition", *options])
+    return run_tool("autoshard-opt", text, ["--autoshard-partition", *options])
 
 
 def _may_stay_whole(call, size):
@@ -121,18 +120,10 @@ def find_faults(strategies, mesh):
 
 
 def _compare(strategies, mesh):
-    names = load_program(partition(strategies, mesh, "--emit=python"))
-    ranks = Simulation(names)
-    operands = (operand for strategy in strategies for operand in strategy.call.operands)
-    slots = (Argument(*row) for row in names["ARGUMENTS"])
+    ranks = Simulation(partition(strategies, mesh, "--emit=python"))
+    by_result = ranks.run([operand for each in strategies for operand in each.call.operands])
+    results = zip(ranks.names["RESULTS"], by_result, strict=True)
     distribute = functools.cache(ranks.distribute)
-    parts = [
-        distribute(whole, slot.shape, slot.placement)
-        for whole, slot in zip(operands, slots, strict=True)
-    ]
-    by_rank = ranks.run([[part[rank] for part in parts] for rank in range(len(ranks.meshes))])
-
-    results = zip(names["RESULTS"], zip(*by_rank, strict=True), strict=True)
     tolerance = functools.cache(find_tolerance)
     for strategy in strategies:
         for index, whole in enumerate(strategy.call.results):

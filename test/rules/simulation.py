@@ -1,51 +1,112 @@
 """Runs a per-rank program for every rank of a mesh, in one process.
 
-Each rank is a thread, and only the one that holds the turn runs, with its own state of the random
-generator. Local forms need no collective but all-reduce, so no other is simulated.
+The program becomes a generator that yields before each wait, and the ranks advance in turns, each
+with its own state of the random generator. All but the transport is the real runtime.
 """
 
+import collections
+import functools
 import itertools
 import math
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import re
 from unittest import mock
 
 import torch
 
-_REDUCTIONS = {"P(sum)": torch.add, "P(max)": torch.fmax, "P(min)": torch.fmin}
+from autoshard.verify import load_program
+
+# Like gloo at its worst, a maximum or a minimum passes over NaN.
+_REDUCTIONS = {"sum": torch.add, "max": torch.fmax, "min": torch.fmin}
+_BLOCKING = re.compile(
+    r'^    (\w+) = mesh\.(all_\w+(?<!_start)|reduce_scatter)\((\w+), ("[^"]*"), (.*)\)$', re.M
+)
+_WAIT = re.compile(r"^    (?=\[[\w, ]+\] = pending\w*\.wait\(\)$)", re.M)
+
+
+def _as_generator(text):
+    start = text.index("\ndef program(")
+    end = text.index("\n    )\n", text.index("\n    return (", start)) + len("\n    )\n")
+    body = _BLOCKING.sub(
+        r"    pending = mesh.\2_start(\4, (\3, \5))\n    [\1] = pending.wait()", text[start:end]
+    )
+    return text[:start] + _WAIT.sub("    yield\n    ", body) + "    yield\n" + text[end:]
+
+
+class _Transport:
+    """One rank's end of a group. `log` has, for each launch, what each rank has put in."""
+
+    def __init__(self, log, rank, size):
+        self.rank, self.size, self.swaps = rank, size, False
+        self._log, self._launches = log, itertools.count()
+
+    def _launch(self, kind, pieces, finish):
+        """`pieces` go to each rank in turn, and `finish` takes those that came to this one."""
+        posts = self._log[next(self._launches)]
+        posts[self.rank] = kind, pieces
+
+        def wait():
+            kinds = [posts.get(peer, [None])[0] for peer in range(self.size)]
+            assert kinds == [kind] * self.size, f"the ranks would hang: they launched {kinds}"
+            finish([posts[peer][1][self.rank] for peer in range(self.size)])
+
+        return wait
+
+    def _move(self, kind, received, counts, pieces):
+        def finish(parts):
+            assert [len(part) for part in parts] == list(counts), "the ranks' counts differ"
+            received.copy_(torch.cat(parts))
+
+        return self._launch(kind, pieces, finish)
+
+    def _reduce(self, kind, result, pieces, reduction):
+        def finish(terms):
+            assert all(term.shape == result.shape for term in terms), "the ranks' counts differ"
+            result.copy_(functools.reduce(_REDUCTIONS[reduction], terms))
+
+        return self._launch((kind, reduction), pieces, finish)
+
+    def all_gather(self, received, sent, counts):
+        return self._move("all_gather", received, counts, [sent.clone()] * self.size)
+
+    def all_to_all(self, received, sent, incoming, outgoing):
+        return self._move("all_to_all", received, incoming, sent.clone().split_with_sizes(outgoing))
+
+    def all_reduce(self, result, sent, reduction):
+        return self._reduce("all_reduce", result, [sent.clone()] * self.size, reduction)
+
+    def reduce_scatter(self, result, sent, counts, reduction):
+        pieces = sent.clone().split_with_sizes(counts)
+        return self._reduce("reduce_scatter", result, pieces, reduction)
 
 
 class Simulation:
-    """The ranks of the program whose top-level names are `names`."""
+    """The ranks of an emitted program. `names` are its top-level names."""
 
-    def __init__(self, names):
-        self.axes = names["MESH"]
+    def __init__(self, text):
+        self.names = load_program(_as_generator(text))
+        self.axes = self.names["MESH"]
         self.coordinates = list(itertools.product(*map(range, self.axes.values())))
-        self.meshes = [self._make_mesh(names["Mesh"], r) for r in range(len(self.coordinates))]
-        self._program = names["program"]
-        self._turn = threading.Lock()
-        self._barrier = threading.Barrier(len(self.meshes))
-        self._terms = [None] * len(self.meshes)
+        self._logs = collections.defaultdict(lambda: collections.defaultdict(dict))
+        self.meshes = [self._make_mesh(rank) for rank in range(len(self.coordinates))]
 
-    def reduce(self, terms, rank, entries):
-        """Combines the terms of the ranks that differ from `rank` only where `entries` are partial.
-
-        Like gloo at its worst, a maximum or a minimum passes over NaN.
-        """
-        peers = [
+    def _peers(self, rank, varying):
+        """The ranks that differ from `rank` only on the axes where `varying` is true."""
+        own = self.coordinates[rank]
+        return tuple(
             peer
             for peer, at in enumerate(self.coordinates)
-            if all(
-                entry in _REDUCTIONS or a == b
-                for entry, a, b in zip(entries, at, self.coordinates[rank], strict=True)
-            )
-        ]
-        total = terms[peers[0]]
-        for peer in peers[1:]:
-            assert terms[peer].shape == total.shape, "the terms of a reduction differ in shape"
-            (combine,) = {_REDUCTIONS[entry] for entry in entries if entry in _REDUCTIONS}
-            total = combine(total, terms[peer])
-        return total
+            if all(free or a == b for free, a, b in zip(varying, at, own, strict=True))
+        )
+
+    def reduce(self, terms, rank, entries):
+        """Combines the terms of a partial value, whose placement has these entries."""
+        kinds = {entry[2:-1] for entry in entries if entry[0] == "P"}
+        if not kinds:
+            return terms[rank]
+        (kind,) = kinds
+        terms = [terms[peer] for peer in self._peers(rank, [entry[0] == "P" for entry in entries])]
+        assert len({term.shape for term in terms}) == 1, "the terms of a reduction differ in shape"
+        return functools.reduce(_REDUCTIONS[kind], terms)
 
     def distribute(self, whole, shape, placement):
         """Returns each rank's part. No term of a partial sum is zero, so none can be left out."""
@@ -63,46 +124,35 @@ class Simulation:
             parts.append(mesh.shard(term.contiguous(), shape, sharded))
         return parts
 
-    def run(self, arguments):
-        """Takes each rank's arguments, and returns each rank's results."""
-        seeded = torch.get_rng_state()
-
-        def run_rank(rank):
-            with self._turn:
-                torch.set_rng_state(seeded)
+    def run(self, wholes):
+        """Shards the arguments, and returns the ranks' parts of each result."""
+        distribute = functools.cache(self.distribute)
+        rows = self.names["ARGUMENTS"]
+        parts = [distribute(whole, *row[-2:]) for whole, row in zip(wholes, rows, strict=True)]
+        runs = [
+            self.names["program"](mesh, *(part[rank] for part in parts))
+            for rank, mesh in enumerate(self.meshes)
+        ]
+        states, results = [torch.get_rng_state()] * len(runs), []
+        while not results:
+            for rank, run in enumerate(runs):
+                torch.set_rng_state(states[rank])
                 try:
-                    return self._program(self.meshes[rank], *arguments[rank]), torch.get_rng_state()
-                except BaseException:
-                    self._barrier.abort()
-                    raise
-
-        with ThreadPoolExecutor(len(self.meshes)) as pool:
-            futures = [pool.submit(run_rank, rank) for rank in range(len(self.meshes))]
-        for future in futures:
-            if not isinstance(future.exception(), threading.BrokenBarrierError):
-                future.result()
-        results, states = zip(*(future.result() for future in futures), strict=True)
+                    next(run)
+                except StopIteration as end:
+                    results.append(end.value)
+                states[rank] = torch.get_rng_state()
         assert all(state.equal(states[0]) for state in states), "the ranks' generators came apart"
-        return results
+        return list(zip(*results, strict=True))
 
-    def _meet(self):
-        state = torch.get_rng_state()
-        self._turn.release()
-        try:
-            self._barrier.wait()
-        finally:
-            self._turn.acquire()
-            torch.set_rng_state(state)
+    def _make_mesh(self, rank):
+        @functools.cache
+        def transport_of(peers):
+            return _Transport(self._logs[peers], peers.index(rank), len(peers))
 
-    def _make_mesh(self, mesh_class, rank):
-        def all_reduce(x, axes, shape, source, target):
-            entries = zip(self.axes, source.split(","), strict=True)
-            entries = [entry if name in axes.split(",") else "R" for name, entry in entries]
-            self._terms[rank] = x
-            self._meet()
-            total = self.reduce(self._terms, rank, entries)
-            self._meet()
-            return total
+        @functools.cache
+        def find_transport(axes, _on_cpu):
+            return transport_of(self._peers(rank, [name in axes.split(",") for name in self.axes]))
 
         with mock.patch.multiple(
             torch.distributed,
@@ -110,6 +160,6 @@ class Simulation:
             get_rank=lambda *_: rank,
             get_backend=lambda *_: "gloo",
         ):
-            mesh = mesh_class(self.axes)
-        mesh.all_reduce = all_reduce
+            mesh = self.names["Mesh"](self.axes)
+        mesh._transport = find_transport
         return mesh
