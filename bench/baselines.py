@@ -3,7 +3,7 @@
 A baseline pins the parameters, the inputs, and the results of every matmul, attention and norm in
 the imported IR. The search fills in the ops between, which can only help the baseline. The batch is
 split over the first axis. It is too small for all the ranks, so other data-parallel axes split the
-sequence.
+sequence. Each baseline is also priced with only its parameters and inputs pinned.
 """
 
 import argparse
@@ -114,6 +114,7 @@ def compare(name: str, corpus: Path) -> None:
             pinner = Pinner(baseline, mesh.count("="), batch, length)
             pinned.write_text("\n".join(map(pinner.pin, text.splitlines())))
             report(baseline.name, pinned, "--mesh", mesh, *pinner.options())
+            report("  with ops left free", path, "--mesh", mesh, *pinner.options())
 
 
 def main() -> None:

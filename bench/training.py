@@ -1,12 +1,15 @@
 """Times an AdamW step on two gloo ranks beside DDP, FSDP2 and DTensor tensor parallel.
 
 Each baseline is compared with autoshard pinned to the same placements, and the best of them with
-autoshard's own plan. The contenders take turns, so a busy machine slows them alike.
+autoshard's own plan. The contenders take turns in a shuffled order, so a busy machine slows them
+alike, and a speed-up is the median over the rounds of the ratio within a round.
 """
 
 import argparse
 import copy
 import functools
+import operator
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -50,7 +53,7 @@ class Model(nn.Module):
 
 
 class Measured(NamedTuple):
-    step_seconds: dict[str, float]
+    step_seconds: dict[str, list[float]]
     setup_seconds: dict[str, float]
     placements: dict[str, str]
 
@@ -107,24 +110,26 @@ def measure(width: int, rows: int, rounds: int) -> Measured:
     dist.all_reduce(losses)
     torch.testing.assert_close(losses, losses[0].expand_as(losses), rtol=1e-4, atol=0)
     times: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(rounds):
-        for name, step in steps.items():
+    for seed in range(rounds):
+        for name, step in random.Random(seed).sample(list(steps.items()), len(steps)):
             dist.barrier()
             start = time.perf_counter()
             step()
             dist.barrier()
             times[name].append(time.perf_counter() - start)
-    return Measured({k: statistics.median(v) for k, v in times.items()}, setup, plan["placements"])
+    return Measured(times, setup, plan["placements"])
 
 
 def report(title: str, measured: Measured) -> None:
-    seconds = measured.step_seconds
+    rounds = measured.step_seconds
+    seconds = {name: statistics.median(times) for name, times in rounds.items()}
     best = min(BASELINES, key=seconds.__getitem__)
     rows = [(name, name, f"as {name}") for name in BASELINES] + [(f"{OWN}, {best}", best, OWN)]
     print(f"{title:28}{'theirs ms':>10}{'ours ms':>10}{'speed-up':>10}")
     for label, theirs, ours in rows:
         times = f"{1e3 * seconds[theirs]:10.1f}{1e3 * seconds[ours]:10.1f}"
-        print(f"  {label:26}{times}{seconds[theirs] / seconds[ours]:9.2f}x")
+        speed_up = statistics.median(map(operator.truediv, rounds[theirs], rounds[ours]))
+        print(f"  {label:26}{times}{speed_up:9.2f}x")
     up, down = (measured.placements[f"blocks.1.{name}.weight"] for name in ("up", "down"))
     print(f"  own plan: up {up}, down {down}")
     print("  parallelize:", ", ".join(f"{k} {v:.2f} s" for k, v in measured.setup_seconds.items()))
@@ -132,7 +137,7 @@ def report(title: str, measured: Measured) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11, help="timed steps of each contender")
+    parser.add_argument("--rounds", type=int, default=41, help="timed steps of each contender")
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
     for title, (width, rows) in MODELS.items():

@@ -1,53 +1,31 @@
-"""The tensors that a rank holds during a training step add up to what the plan predicts."""
+"""What a rank allocates during a training step adds up to what the plan predicts.
+
+The allocator's own events are counted, so copies, staging buffers and kernels' scratch all show.
+"""
 
 import gc
-import weakref
+import itertools
 
 import pytest
 import torch
 import torch._dynamo  # Tracing imports it. Here it is imported once, and not on each rank.
-from autoshard.ranks import run_on_ranks
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
 from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 import autoshard
-
-
-class Meter(TorchDispatchMode):
-    """Adds up the storages that ops use or return, for as long as each lives."""
-
-    def __init__(self):
-        super().__init__()
-        self.live = {}
-        self.peak_bytes = 0
-
-    def count(self, values):
-        for x in tree_leaves(values):
-            if isinstance(x, DTensor):
-                x = x._local_tensor
-            if type(x) in (torch.Tensor, nn.Parameter) and not x.is_meta:
-                storage = x.untyped_storage()
-                self.live[id(storage)] = weakref.ref(storage), storage.nbytes()
-        self.live = {key: row for key, row in self.live.items() if row[0]() is not None}
-        self.peak_bytes = max(self.peak_bytes, sum(size for _, size in self.live.values()))
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if DTensor in types:
-            return NotImplemented  # It comes back as ops on shards.
-        result = func(*args, **(kwargs or {}))
-        self.count((args, result))
-        return result
+from autoshard.ranks import run_on_ranks
 
 
 class Mlp(nn.Module):
     def __init__(self):
         super().__init__()
-        blocks = [nn.Sequential(nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128)) for _ in range(4)]
+        blocks = [
+            nn.Sequential(nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128)) for _ in range(4)
+        ]
         self.layers = nn.Sequential(*blocks)
 
     def forward(self, x):
@@ -75,8 +53,14 @@ def llama():
     return LlamaForCausalLM(config), tokens(), "LlamaDecoderLayer"
 
 
+def count_bytes(tree):
+    tensors = [x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
+    storages = [(x.to_local() if isinstance(x, DTensor) else x).untyped_storage() for x in tensors]
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
 def measure(model, batch, mesh, **options):
-    """Returns the plan, and this rank's peak in a step that has optimizer state."""
+    """Returns the predicted peak, and this rank's in a step that has optimizer state."""
     model = autoshard.parallelize(model, (), mesh, kwargs=batch, cluster="cpu", **options)
     # The plan leaves out an optimizer's temporaries, and the fused one has none.
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
@@ -87,7 +71,35 @@ def measure(model, batch, mesh, **options):
         optimizer.zero_grad()
 
     step()
-    with Meter() as meter:
-        meter.count([*model.parameters(), *model.buffers(), *optimizer.state.values()])
+    gc.collect()
+    held = count_bytes([*model.parameters(), *model.buffers(), *optimizer.state.values(), batch])
+    with torch.profiler.profile(profile_memory=True) as profile:
         step()
-    return model.plan, meter.peak_bytes
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    changes = [event.nbytes() for event in events if event.name() == "[memory]"]
+    return model.plan["peak_bytes"], held + max(itertools.accumulate(changes))
+
+
+def measure_plans(build, ranks, share):
+    mesh = init_device_mesh("cpu", (ranks,), mesh_dim_names=("dp",))
+
+    def run(tag=None, **options):
+        torch.manual_seed(0)
+        model, batch, block = build()
+        return measure(model, batch, mesh, tags={block: tag} if tag else None, **options)
+
+    peaks = {"searched": run(), "fully_shard": run("fully_shard")}
+    limit = int(share * peaks["searched"][0])
+    return {**peaks, "limited": run(memory_limit=limit)}, limit
+
+
+# The limit is a share of the searched plan's peak. The MLP's is near its least already.
+@pytest.mark.parametrize(
+    ("build", "ranks", "share"), [(mlp, 3, 1), (gpt2, 2, 0.9), (llama, 2, 0.9)]
+)
+def test_measured_peaks_are_as_predicted_and_within_the_limit(build, ranks, share):
+    for peaks, limit in run_on_ranks(ranks, lambda: measure_plans(build, ranks, share)):
+        ratios = {name: measured / predicted for name, (predicted, measured) in peaks.items()}
+        assert ratios == pytest.approx(dict.fromkeys(ratios, 1), abs=0.1)
+        assert peaks["limited"][1] <= limit
+        assert peaks["limited"][0] < peaks["searched"][0]

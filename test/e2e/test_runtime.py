@@ -1,6 +1,6 @@
 """The runtime against plain PyTorch, on even, uneven and empty shards, with no compiler.
 
-Collectives and kernels are called directly. The launcher and `verify` run a program written here.
+Collectives are called directly. The launcher and `verify` run a program written here.
 """
 
 import itertools
@@ -114,6 +114,39 @@ def test_every_step_between_placements(shape, dtype, partial):
     assert len(seen[0]) == 6
 
 
+def check_buckets():
+    """Members are even, uneven, empty on some ranks, factored and strided."""
+    mesh, at = Mesh(AXES), COORDINATES[dist.get_rank()]
+    cuts = [((6, 12), "S(0)"), ((5, 7), "S(1)"), ((1,), "S(0)"), (((4, 3), 5), "S(1)")]
+    cuts.append(((3, 20000), "S(0)"))  # It is reduced in several chunks.
+    dtypes = [torch.bool, torch.float64, torch.bfloat16, torch.complex64, torch.int16]
+    wholes = [torch.randint(9, merge_factors(shape)).float() for shape, _ in cuts]
+    for axes, size in ("a", 2), ("b", 3), ("a,b", 6):
+
+        def place(entry, axes=axes):
+            return [entry if name in axes else "R" for name in AXES]
+
+        gathers, reductions, scatters, shards = [], [], [], []
+        for whole, (shape, entry), dtype in zip(wholes, cuts, dtypes, strict=True):
+            cut, partial = ",".join(place(entry)), ",".join(place("P(sum)"))
+            shards.append(chunk(whole, shape, place(entry), at))
+            gathers.append((shards[-1].to(dtype), shape, cut, "R,R"))
+            reductions.append((torch.stack([whole, whole], -1)[..., 0], shape, partial, "R,R"))
+            scatters.append((whole, shape, partial, cut))
+        launches = [
+            (mesh.all_gather_start(axes, *gathers), list(map(torch.Tensor.to, wholes, dtypes))),
+            (mesh.all_reduce_start(axes, *reductions), [size * x for x in wholes]),
+            (mesh.reduce_scatter_start(axes, *scatters), [size * x for x in shards]),
+        ]
+        for pending, expected in reversed(launches):
+            assert_close(pending.wait(), expected, rtol=0, atol=0)
+
+
+def test_buckets_in_flight_together():
+    torch.manual_seed(0)
+    run_on_ranks(6, check_buckets)
+
+
 def test_shard_and_unshard_are_inverses():
     def check():
         mesh = Mesh(AXES)
@@ -121,6 +154,7 @@ def test_shard_and_unshard_are_inverses():
             whole = torch.randint(99, merge_factors(shape)).float()
             whole.view(-1)[0] = math.inf  # Times zero, this would be NaN.
             entries = ["R", *REDUCTIONS, *(f"S({d})" for d in range(len(factors_of(shape))))]
+            entries += ["O(1:2)"] * bool(shape)
             for placement in map(",".join, itertools.product(entries, repeat=2)):
                 local = mesh.shard(whole, shape, placement)
                 assert torch.equal(mesh.unshard(local, shape, placement), whole), placement
@@ -248,7 +282,7 @@ def emit(*edits):
     for old, new in edits:
         assert old in text
         text = text.replace(old, new)
-    for name in ("transport", "mesh", "kernels", "launch"):
+    for name in ("transport", "mesh", "launch"):
         lines = Path(runtime.__file__).with_name(f"{name}.py").read_text().splitlines(keepends=True)
         text += "".join(line for line in lines if not line.startswith("from ."))
     return text + 'if __name__ == "__main__":\n    main(MESH, ARGUMENTS, RESULTS, program)\n'

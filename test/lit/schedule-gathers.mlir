@@ -1,4 +1,5 @@
-// RUN: autoshard-opt %s --mesh dp=2 --autoshard-partition --autoshard-schedule | FileCheck %s
+// RUN: autoshard-opt %s --mesh dp=2 --autoshard-partition --autoshard-schedule \
+// RUN:   --allow-unregistered-dialect | FileCheck %s
 
 // An all-gather moves bytes, so a unit is one launch whatever its dtypes. A cast moves along.
 // CHECK-LABEL: func.func @a_unit_may_mix_dtypes

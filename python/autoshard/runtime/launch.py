@@ -135,8 +135,18 @@ def main(
             shards = run_program(mesh, inputs, program, archive)
             if options.save:
                 _save_outputs(mesh, outputs, shards, options.save)
+        except RuntimeError as error:
+            # Gloo has no class of its own for a broken connection.
+            if not isinstance(error, dist.DistError) and "gloo/transport" not in str(error):
+                raise
+            cause = str(error).partition("\n")[0]
+            raise LaunchError(
+                f"rank {dist.get_rank()} lost contact with another, whose log says why: {cause}"
+            ) from error
         finally:
-            dist.destroy_process_group()
+            # After a fault, NCCL would wait here for ranks that are waiting for this one.
+            if sys.exc_info()[0] is None or dist.get_backend() == "gloo":
+                dist.destroy_process_group()
     except LaunchError as error:
         sys.exit(f"error: {error}")
 

@@ -1,0 +1,117 @@
+"""Scheduled programs: how many launches they make, in what order, and that they stay right."""
+
+import json
+
+import pytest
+import torch
+from torch import nn
+
+import autoshard
+from autoshard.compiler import run_compiler
+from autoshard.ranks import run_on_ranks
+from autoshard.runtime.launch import Archive, Argument, run_program
+from autoshard.verify import load_program, verify_programs
+
+UNSCHEDULED = ["--autoshard-tag", "--autoshard-propagate", "--autoshard-partition"]
+BLOCKS = {"llama": "LlamaDecoderLayer", "gpt2": "GPT2Block", "causal": "CausalBlock"}
+
+
+def program(path, *options):
+    return run_compiler(path, ["--emit=python", *options])[0]
+
+
+def plan(path, *options):
+    return json.loads(run_compiler(path, ["--emit=json", *options])[0])
+
+
+def save(model, args, path):
+    torch.export.save(autoshard.trace(model, args), path)
+    return path
+
+
+def count_launches(report, kind):
+    return sum(row["kind"] == kind and row["axis"] == "dp" for row in report["collectives"])
+
+
+@pytest.mark.parametrize("mesh", ["dp=3", "dp=2,tp=2"])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_two_blocks_are_two_gathers_a_pass(archive, name, mesh):
+    options = ["--mesh", mesh, "--tag", f"fully_shard=class:{BLOCKS[name]}"]
+    assert count_launches(plan(archive(name), *options), "all_gather") == 2
+    assert count_launches(plan(archive(f"{name}.train"), *options), "all_gather") == 4
+
+
+class Stack(nn.Module):
+    def __init__(self, widths):
+        super().__init__()
+        self.blocks = nn.Sequential(*map(nn.Linear, widths, widths[1:]))
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = block(x).tanh()
+        return x.sum()
+
+
+@pytest.mark.parametrize("mesh", ["dp=8", "dp=8,tp=8"])
+def test_each_block_of_a_large_model_has_one_reduce_scatter(tmp_path, mesh):
+    with torch.device("meta"):
+        path = save(Stack([4096] * 6), (torch.empty(1 << 17, 4096),), tmp_path / "stack.pt2")
+    report = plan(path, "--mesh", mesh, "--tag", "fully_shard=path:blocks.*")
+    # The first block has no use for its weight in the backward pass.
+    assert count_launches(report, "all_gather") == 5 + 4
+    assert count_launches(report, "reduce_scatter") == 5
+    assert report["exposed_seconds"] < sum(row["seconds"] for row in report["collectives"]) / 2
+
+
+def test_ranks_launch_collectives_in_one_order(tmp_path):
+    """Three layers of different widths, a bucket each, and shards that differ by rank."""
+    path = save(Stack([5, 40, 7, 22]), (torch.randn(6, 5),), tmp_path / "stack.pt2")
+    options = ["--mesh", "dp=4", "--tag", "fully_shard=path:blocks.*", "--random-plan", "1"]
+    text = program(path, *options)
+    assert text == program(path, *options)
+    expected = [(row["kind"], row["tensors"]) for row in plan(path, *options)["collectives"]]
+    assert expected.count(("all_gather", 2)) == 3
+    for rank in range(4):
+        listed = plan(path, *options, "--rank", str(rank))["collectives"]
+        assert [(row["kind"], row["tensors"]) for row in listed] == expected
+    names, loaded = load_program(text), Archive(path)
+
+    def record():
+        mesh, launches = names["Mesh"](names["MESH"]), []
+        for kind in {kind for kind, _ in expected}:
+            start = getattr(mesh, f"{kind}_start")
+
+            def note(axes, *members, kind=kind, start=start):
+                launches.append((kind, len(members)))
+                return start(axes, *members)
+
+            setattr(mesh, f"{kind}_start", note)
+        run_program(mesh, [Argument(*row) for row in names["ARGUMENTS"]], names["program"], loaded)
+        return launches
+
+    assert run_on_ranks(4, record) == [expected] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "mesh", "choice"),
+    [
+        ("gpt2", "dp=3", "--tag=fully_shard=class:GPT2Block"),
+        ("causal", "dp=2,tp=2", "--tag=fully_shard=class:CausalBlock"),
+        ("mlp", "dp=2,tp=2", "--bucket-size=4KiB"),
+    ],
+)
+def test_schedules_of_random_plans_hold_their_limits_and_agree(
+    archive, tmp_path, name, mesh, choice
+):
+    path, blocking = archive(f"{name}.train"), tmp_path / "blocking.mlir"
+    options = ["--mesh", mesh, "--cluster=cpu", "--random-plan=1", choice, *UNSCHEDULED]
+    blocking.write_text(run_compiler(path, options)[0])
+    before, pairs = plan(blocking, "--autoshard-partition"), []
+    for limit in before["peak_bytes"], before["peak_bytes"] * 5 // 4:
+        schedule = ["--autoshard-schedule", f"--memory-limit={limit}"]
+        after = plan(blocking, *schedule)
+        assert after["peak_bytes"] <= limit
+        assert after["step_seconds"] < before["step_seconds"]
+        pairs.append((path, program(blocking, *schedule)))
+    assert len(after["collectives"]) < len(before["collectives"])
+    assert list(verify_programs(pairs)) == [[], []]
