@@ -88,7 +88,8 @@ class Pinner:
         placements = ", ".join(f'"{text}"' for text in self.results(match[1], match[2], shapes))
         if not placements:
             return line
-        return f"{line[: match.start(2)]}autoshard.placement = [{placements}], {line[match.start(2) :]}"
+        start = match.start(2)
+        return f"{line[:start]}autoshard.placement = [{placements}], {line[start:]}"
 
 
 def report(label: str, path: Path, *options: str) -> None:

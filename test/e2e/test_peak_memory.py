@@ -33,7 +33,7 @@ class Mlp(nn.Module):
 
 
 def mlp():
-    return Mlp(), {"x": torch.randn(256, 128)}, "layers.*"
+    return Mlp(), {"x": torch.randn(1024, 128)}, "layers.*"
 
 
 def tokens():
@@ -80,7 +80,7 @@ def measure(model, batch, mesh, **options):
     return model.plan["peak_bytes"], held + max(itertools.accumulate(changes))
 
 
-def measure_plans(build, ranks, share):
+def measure_plans(build, ranks):
     mesh = init_device_mesh("cpu", (ranks,), mesh_dim_names=("dp",))
 
     def run(tag=None, **options):
@@ -89,17 +89,13 @@ def measure_plans(build, ranks, share):
         return measure(model, batch, mesh, tags={block: tag} if tag else None, **options)
 
     peaks = {"searched": run(), "fully_shard": run("fully_shard")}
-    limit = int(share * peaks["searched"][0])
+    limit = int(0.9 * peaks["searched"][0])
     return {**peaks, "limited": run(memory_limit=limit)}, limit
 
 
-# The limit is a share of the searched plan's peak. The MLP's is near its least already.
-@pytest.mark.parametrize(
-    ("build", "ranks", "share"), [(mlp, 3, 1), (gpt2, 2, 0.9), (llama, 2, 0.9)]
-)
-def test_measured_peaks_are_as_predicted_and_within_the_limit(build, ranks, share):
-    for peaks, limit in run_on_ranks(ranks, lambda: measure_plans(build, ranks, share)):
+@pytest.mark.parametrize(("build", "ranks"), [(mlp, 3), (gpt2, 2), (llama, 2)])
+def test_measured_peaks_are_as_predicted_and_within_the_limit(build, ranks):
+    for peaks, limit in run_on_ranks(ranks, lambda: measure_plans(build, ranks)):
         ratios = {name: measured / predicted for name, (predicted, measured) in peaks.items()}
         assert ratios == pytest.approx(dict.fromkeys(ratios, 1), abs=0.1)
-        assert peaks["limited"][1] <= limit
-        assert peaks["limited"][0] < peaks["searched"][0]
+        assert peaks["limited"][1] <= limit < peaks["searched"][1]
