@@ -93,7 +93,7 @@ static void read_baseline(AsOverview *overview, AsPass *pass, MlirAttribute pric
 
 static int64_t most_activation_bytes(const AsFigures *figures) {
   int64_t most = 0;
-  for (int i = 0; figures->timeline.ops && i < figures->listing.op_count; i++)
+  for (int i = 0; i < figures->listing.op_count; i++)
     most = AS_MAX(most, figures->timeline.ops[i].bytes[AS_MEMORY_ACTIVATIONS]);
   return most > 1.25 * figures->memory.bytes[AS_MEMORY_ACTIVATIONS] ? most : 0;
 }
