@@ -59,7 +59,7 @@ static void use_clones(Recomputation *r, const AsOp *op, MlirOperation user) {
   for (int j = 0; j < op->rule->operand_count; j++) {
     int value = op->operands[j], source = r->graph->values[value].op;
     if (r->dropped[value])
-      mlirOperationSetOperand(
+      as_op_set_input(
           user, j,
           mlirOperationGetResult(r->clones[source], value - r->graph->ops[source].first_result));
   }
