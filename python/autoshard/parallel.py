@@ -4,11 +4,14 @@ import functools
 import os
 import types
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import Placement
 from torch.export import ExportedProgram
 
 from .exported import ExportedModule
@@ -18,7 +21,7 @@ from .planning import Settings
 from .rules import Rules
 from .runner import Runner
 
-_ADDED_ATTRIBUTES = "plan", "no_sync"
+_ADDED_ATTRIBUTES = "plan", "save_plan", "no_sync"
 
 
 def parallelize(
@@ -26,9 +29,9 @@ def parallelize(
     example_args: Sequence[Any],
     mesh: DeviceMesh,
     kwargs: Mapping[str, Any] | None = None,
-    place: Mapping[str, str] | None = None,
+    place: Mapping[str, str | Sequence[Placement]] | None = None,
     tags: Mapping[Any, str | Iterable[str]] | None = None,
-    optimizer: str | Mapping[str, str] | None = None,
+    optimizer: str | type | Mapping[str, str | type] | None = None,
     memory_limit: int | float | str | None = None,
     cluster: str | os.PathLike[str] | None = None,
     random_plan: int | None = None,
@@ -42,7 +45,7 @@ def parallelize(
 
     Every rank must call it, and then make the same calls of the result. The parameters become
     DTensors under their old names, so create the optimizer afterwards. The result also has `plan`,
-    the compiler's report, and `no_sync()`, for gradient accumulation.
+    the compiler's report, `save_plan(path)`, and `no_sync()`, for gradient accumulation.
     """
     if not isinstance(example_args, tuple | list):
         raise TypeError(f"example_args must be a tuple, not {type(example_args).__name__}")
@@ -81,6 +84,19 @@ def parallelize(
         forward=types.MethodType(forward, module),
         extra_repr=types.MethodType(extra_repr, module),
         plan=program.report,
+        save_plan=functools.partial(_save_plan, program.plan_file),
         no_sync=runner.no_sync,
     )
     return module
+
+
+def _save_plan(text: str, path: str | os.PathLike[str]) -> None:
+    """Writes the file that `plan=` reads. It need not be called on any rank but the first."""
+    if dist.get_rank() != 0:
+        return
+    unfinished = Path(f"{os.fspath(path)}.{os.getpid()}.tmp")
+    try:
+        unfinished.write_text(text, "utf-8")
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

@@ -8,12 +8,13 @@ import re
 import tempfile
 import time
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.distributed.tensor import Placement
 from torch.export.graph_signature import InputKind, OutputKind
 
 from .calls import Call
@@ -31,9 +32,9 @@ _SCRATCH_SHARE, _SCRATCH_BYTES = 16, 16 << 10
 class Settings:
     """The arguments of `parallelize` that go to the compiler."""
 
-    place: Mapping[str, str]
+    place: Mapping[str, str | Sequence[Placement]]
     tags: Mapping[type | str, str | Iterable[str]]
-    optimizer: str | Mapping[str, str] | None
+    optimizer: str | type | Mapping[str, str | type] | None
     memory_limit: int | float | str | None
     cluster: str | os.PathLike[str] | None
     random_plan: int | None
@@ -46,6 +47,7 @@ class Compiled(NamedTuple):
 
     text: str
     report: dict[str, Any]
+    plan_file: str  # Empty for any call but the first.
     outputs: Outputs | None  # None if it cannot be sent to other ranks.
     constants: dict[str, torch.Tensor]
     gradient_sources: list[set[int]]  # For each gradient, the outputs that it flows from.
@@ -65,6 +67,9 @@ def compile_call(
     options += _machine_options(settings) + _tag_options(model, traced, request, settings)
     for glob, placement in _list_pins(traced, request, settings, grid):
         options += ["--place", f"{glob}={placement}"]
+    if request.first:  # Later programs are planned around the parameters that this one places.
+        options += ["--keep-plan"]
+        options += [] if settings.plan is None else ["--plan", os.fspath(settings.plan)]
     with tempfile.TemporaryDirectory(prefix="autoshard-") as folder:
         archive = Path(folder, "model.pt2")
         start = time.perf_counter()
@@ -72,8 +77,6 @@ def compile_call(
         saved = time.perf_counter()
         if settings.rules is not None:
             options += ["--rules", find_rule_file(settings.rules, Path(folder))]
-        if settings.plan is not None and request.first:
-            options += ["--plan", os.fspath(settings.plan)]
         result = _compile_with_room(archive, options, _list_whole_inputs(traced, request.call))
     report = result.report
     report["setup_seconds"] = {"save": saved - start, "compile": time.perf_counter() - saved}
@@ -81,12 +84,13 @@ def compile_call(
         warnings.warn(result.notes.replace(f"{archive}: ", "").rstrip(), stacklevel=1)
     outputs = traced.outputs if is_portable(traced.outputs) else None
     sources = [outputs for _, outputs in list_gradients(traced.program)]
-    return Compiled(result.text, report, outputs, traced.constants, sources)
+    return Compiled(result.text, report, result.plan_file, outputs, traced.constants, sources)
 
 
 class _Result(NamedTuple):
     text: str
     report: dict[str, Any]
+    plan_file: str
     notes: str
 
 
@@ -122,7 +126,8 @@ def _compile(archive: Path, options: list[str], whole: Mapping[str, int]) -> _Re
     held = sum(n for name, n in whole.items() if set(report["placements"][name]) - set("R,"))
     report["peak_bytes"] += held
     report["memory"]["activations"] += held
-    return _Result(text, report, notes)
+    plan_file = run_compiler(planned, ["--emit=plan"])[0] if "--keep-plan" in options else ""
+    return _Result(text, report, plan_file, notes)
 
 
 def _list_whole_inputs(traced: Capture, call: Call) -> dict[str, int]:
@@ -146,13 +151,23 @@ def _machine_options(settings: Settings) -> list[str]:
         "--random-plan": settings.random_plan,
     }
     pairs = [(option, str(value)) for option, value in values.items() if value is not None]
-    if isinstance(settings.optimizer, str):
-        pairs.append(("--optimizer", settings.optimizer))
-    elif isinstance(settings.optimizer, Mapping):
-        pairs += [("--optimizer", f"{glob}={name}") for glob, name in settings.optimizer.items()]
+    if isinstance(settings.optimizer, Mapping):
+        pairs += [
+            ("--optimizer", f"{k}={_name_optimizer(v)}") for k, v in settings.optimizer.items()
+        ]
     elif settings.optimizer is not None:
-        raise TypeError("optimizer must be a name such as 'adamw', or a dict from globs to names")
+        pairs.append(("--optimizer", _name_optimizer(settings.optimizer)))
     return [word for pair in pairs for word in pair]
+
+
+def _name_optimizer(optimizer: str | type) -> str:
+    if isinstance(optimizer, type):
+        return optimizer.__name__.lower()
+    if not isinstance(optimizer, str):
+        raise TypeError(
+            "optimizer must be a name such as 'adamw', a class, or a dict from globs to those"
+        )
+    return optimizer
 
 
 def _list_pins(
@@ -163,7 +178,10 @@ def _list_pins(
     inputs = list_inputs(program, InputKind.USER_INPUT)
     specs = program.graph_signature.output_specs
     output_count = sum(spec.kind == OutputKind.USER_OUTPUT for spec in specs)
-    pins = list(settings.place.items())
+    pins = [
+        (glob, placement if isinstance(placement, str) else ",".join(map(str, placement)))
+        for glob, placement in settings.place.items()
+    ]
     if not request.first:  # A later call may lack an input, or return other things.
         pins = [(name, placement) for glob, placement in pins for name in matches(glob, inputs)]
     pins += request.stored.items()

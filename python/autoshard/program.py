@@ -20,6 +20,7 @@ class Program:
         self._code: dict[str, Any] = {"__name__": "autoshard_program"}
         exec(compile(compiled.text, "<autoshard program>", "exec"), self._code)
         self.report = compiled.report
+        self.plan_file = compiled.plan_file
         self.outputs = outputs
         self._grid = grid
         self._mesh = self._code["Mesh"](grid.axes, grid.groups)

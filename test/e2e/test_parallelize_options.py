@@ -13,6 +13,7 @@ import torch.distributed.checkpoint as dcp
 from sharding import assert_same_step, count_collectives, on_mesh, shard
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.tensor import Shard
 from torch.testing import assert_close
 
 import autoshard
@@ -55,6 +56,23 @@ def test_tags_by_class_name_and_path(mesh):
     with pytest.raises(CompilerError, match="nearest are CausalBlock"):
         shard(model, args, mesh, tags={"CasualBlock": "recompute"})
     assert sharded.plan["summary"].splitlines()[0] in str(sharded)
+
+
+@on_mesh(dp=2)
+def test_a_saved_plan_applies_again(mesh):
+    model, (x, y) = models.build("mlp.train")
+    first = shard(model, (x, y), mesh, random_plan=3, place={"*.0.weight": [Shard(1)]})
+    keeper, folder = shared_folder()
+    with keeper:
+        first.save_plan(folder / "plan.xml")
+        second = shard(model, (x, y), mesh, plan=folder / "plan.xml", optimizer=torch.optim.Adam)
+        with pytest.raises(CompilerError, match=r"plan\.xml"):
+            shard(model, (x[:4], y[:4]), mesh, plan=folder / "plan.xml")
+    assert second.layers[0].weight.placements == (Shard(1),)
+    for key in "placements", "collectives":
+        assert second.plan[key] == first.plan[key]
+    assert_same_step(second, model, x, y)
+    assert_same_step(second, model, x[:4], y[:4])
 
 
 @torch.library.custom_op("autoshard_test::scale_rows", mutates_args=())

@@ -16,7 +16,8 @@ static const char export_hint[] =
 typedef struct {
   AsPt2Program *p;
   zip_t *zip;
-  const char *root; // the folder that holds everything, with its slash
+  const char *root;  // the folder that holds everything, with its slash
+  const char *model; // its name, which is "model" unless package_pt2 gave it another
 } Archive;
 
 static bool starts_with(const void *data, size_t bytes, const char *prefix) {
@@ -33,8 +34,19 @@ static bool refuse_non_zip(AsPt2Program *p, const unsigned char *data, size_t by
     return as_pt2_error(p, "the file is empty");
   if (starts_with(data, bytes, "PK"))
     return as_pt2_error(p, "the archive is truncated or corrupt (%s)", cause);
-  if (starts_with(data, bytes, "\x80\x02"))
+  if (starts_with(data, bytes,
+                  "\xfd"
+                  "7zXZ") ||
+      starts_with(data, bytes, "\x1f\x8b") || starts_with(data, bytes, "\x28\xb5\x2f\xfd") ||
+      starts_with(data, bytes, "BZh"))
+    return as_pt2_refuse(p, "unpack it first", "the file is compressed as a whole");
+  if (starts_with(data, bytes, "\x80\x02\x8a\x0a\x6c\xfc"))
+    return as_pt2_refuse(p, export_hint, "this is a torch.save file, not a torch.export archive");
+  if (bytes > 1 && data[0] == 0x80 && data[1] >= 2 && data[1] <= 5)
     return as_pt2_refuse(p, export_hint, "this is a pickle, not a torch.export archive");
+  // Safetensors opens with the length of its JSON header, in eight bytes.
+  if (bytes > 9 && data[7] == 0 && starts_with(data + 8, bytes - 8, "{\""))
+    return as_pt2_refuse(p, export_hint, "this is a safetensors file, which holds no graph");
   // ONNX opens with protobuf field 1, a small version number, and then a string or the graph.
   if (bytes > 2 && data[0] == 0x08 && data[1] < 0x20 && (data[2] & 7) == 2)
     return as_pt2_refuse(p, export_hint, "this looks like ONNX, not a torch.export archive");
@@ -66,17 +78,37 @@ static bool refuse_other_zip(const Archive *a) {
   return as_pt2_refuse(a->p, export_hint, "the zip file holds no models/model.json");
 }
 
-static bool find_root(Archive *a) {
-  static const char model[] = "models/model.json";
+// Returns NAME if the entry is models/NAME.json, at the top or in one folder.
+static const char *model_name(Archive *a, const char *entry) {
+  const char *slash = strchr(entry, '/');
+  const char *rest = starts_with(entry, strlen(entry), "models/") && slash == strrchr(entry, '/')
+                         ? entry
+                     : slash ? slash + 1
+                             : "";
+  if (!starts_with(rest, strlen(rest), "models/") || !ends_with(rest, ".json"))
+    return NULL;
+  const char *name = rest + strlen("models/");
+  if (strchr(name, '/') || *name == '.')
+    return NULL;
+  a->root = as_arena_string(&a->p->arena, entry, rest - entry);
+  return as_arena_string(&a->p->arena, name, strlen(name) - strlen(".json"));
+}
+
+static bool find_model(Archive *a) {
+  int count = 0;
   for (zip_int64_t i = 0; i < zip_get_num_entries(a->zip, 0); i++) {
-    const char *name = entry_name(a, i), *slash = strchr(name, '/');
-    const char *rest = strcmp(name, model) == 0 || !slash ? name : slash + 1;
-    if (strcmp(rest, model) == 0) {
-      a->root = as_arena_string(&a->p->arena, name, rest - name);
+    const char *name = model_name(a, entry_name(a, i));
+    if (!name)
+      continue;
+    a->model = name;
+    count++;
+    if (strcmp(name, "model") == 0)
       return true;
-    }
   }
-  return refuse_other_zip(a);
+  if (count > 1)
+    return as_pt2_refuse(a->p, export_hint,
+                         "the archive holds %d models, and none is named 'model'", count);
+  return count == 1 || refuse_other_zip(a);
 }
 
 static bool find_entry(const Archive *a, const char *name, zip_stat_t *entry) {
@@ -122,7 +154,7 @@ static const AsJson *read_json(const Archive *a, const char *name) {
 
 static bool read_model(const Archive *a) {
   AsPt2Program *p = a->p;
-  p->model = read_json(a, "models/model.json");
+  p->model = read_json(a, as_arena_format(&p->arena, "models/%s.json", a->model));
   const AsJson *version = as_pt2_field(p, p->model, "schema_version", AS_JSON_OBJECT);
   const AsJson *major = as_pt2_field(p, version, "major", AS_JSON_INTEGER);
   if (major && major->integer != SCHEMA_MAJOR)
@@ -136,7 +168,7 @@ static bool read_model(const Archive *a) {
 static bool read_storage_table(const Archive *a, const char *kind) {
   AsPt2Program *p = a->p;
   const AsJson *json =
-      read_json(a, as_arena_format(&p->arena, "data/%s/model_%s_config.json", kind, kind));
+      read_json(a, as_arena_format(&p->arena, "data/%s/%s_%s_config.json", kind, a->model, kind));
   const AsJson *table = json ? as_pt2_field(p, json, "config", AS_JSON_OBJECT) : NULL;
   for (int i = 0; table && i < table->count; i++) {
     const AsJson *row = &table->items[i];
@@ -161,7 +193,7 @@ bool as_pt2_read_archive(AsPt2Program *p, const void *archive, size_t bytes) {
   a.zip = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
   bool ok;
   if (a.zip) {
-    ok = find_root(&a) && read_model(&a) && read_storage_table(&a, "weights") &&
+    ok = find_model(&a) && read_model(&a) && read_storage_table(&a, "weights") &&
          read_storage_table(&a, "constants");
     zip_discard(a.zip);
   } else {

@@ -1,0 +1,75 @@
+"""Layers and habits of real models that a tracer can get wrong."""
+
+import pytest
+import torch
+from sharding import assert_same_step, on_mesh, shard
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -2 * gradient
+
+
+class Wrapped(nn.Module):
+    def __init__(self, layer, call=lambda layer, x: layer(x)):
+        super().__init__()
+        self.layer, self.call = layer, call
+        self.gain = nn.Parameter(torch.tensor(1.5))
+
+    def forward(self, x):
+        return (self.call(self.layer, x) * self.gain).float().sin().mean()
+
+
+def in_bfloat16(layer, x):
+    with torch.autocast("cpu", torch.bfloat16):
+        return (x.round() @ torch.eye(6)) * layer.bias
+
+
+def with_hook(layer, x):
+    y = layer(x)
+    y.register_hook(lambda gradient: gradient * 3)
+    return y
+
+
+def linear():
+    return nn.Linear(6, 6)
+
+
+CASES = {
+    "lstm": lambda: Wrapped(nn.LSTM(6, 4, bidirectional=True), lambda rnn, x: rnn(x)[0]),
+    "gru": lambda: Wrapped(nn.GRU(6, 4), lambda rnn, x: rnn(x)[1]),
+    "encoder": lambda: Wrapped(nn.TransformerEncoderLayer(6, 3, 10, dropout=0)),
+    "spectral norm": lambda: Wrapped(nn.utils.parametrizations.spectral_norm(linear())),
+    "instance norm": lambda: Wrapped(nn.InstanceNorm1d(5, affine=True, track_running_stats=True)),
+    "cumulative batch norm": lambda: Wrapped(nn.BatchNorm1d(5, momentum=None)),
+    "checkpoint": lambda: Wrapped(linear(), lambda f, x: checkpoint(f, f(x), use_reentrant=False)),
+    "reentrant": lambda: Wrapped(linear(), lambda f, x: checkpoint(f, f(x), use_reentrant=True)),
+    "function": lambda: Wrapped(linear(), lambda f, x: Reversed.apply(f(x))),
+    "autocast inside": lambda: Wrapped(linear(), in_bfloat16),
+    "tensor hook": lambda: Wrapped(linear(), with_hook),
+    "in place": lambda: Wrapped(linear(), lambda f, x: f(x).relu_().transpose(0, 1)[1:].mul_(2)),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@on_mesh(dp=2)
+def test_layers(mesh):
+    faults = {}
+    for name, build in CASES.items():
+        model, x = build(), torch.randn(3, 5, 6)
+        try:
+            sharded = shard(model, (x,), mesh, random_plan=1)
+            for _ in range(2):
+                assert_same_step(sharded, model, x)
+            assert_close(dict(sharded.named_buffers()), dict(model.named_buffers()))
+        except Exception as error:
+            faults[name] = f"{type(error).__name__}: {error}"
+    assert not faults, "\n".join(f"{name}: {fault}" for name, fault in faults.items())
