@@ -30,8 +30,12 @@ def shared_folder():
 
 @on_mesh(dp=2)
 def test_fully_shard_gathers_each_block_once_and_in_bfloat16(mesh):
-    model = nn.Sequential(*(models.CausalBlock(20) for _ in range(3)))
-    x, tags = torch.randn(64, 32, 20), {models.CausalBlock: "fully_shard"}
+    blocks = (nn.Sequential(nn.Linear(16, 20), nn.ReLU(), nn.Linear(20, 16)) for _ in range(3))
+    model, x, tags = (
+        nn.Sequential(*blocks),
+        torch.randn(1 << 16, 16),
+        dict.fromkeys("012", "fully_shard"),
+    )
     gathers, scatters = count_collectives("all_gather"), count_collectives("reduce_scatter")
     with torch.autocast("cpu", torch.bfloat16):
         sharded = shard(model, (x,), mesh, tags=tags, batch_axis="dp", cluster="cpu")
