@@ -67,7 +67,7 @@ def _trace(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> f
         # As under torch.export, so that libraries skip their checks on the values of tensors.
         stack.enter_context(torch._export.utils._compiling_state_context())
         stack.enter_context(torch._functorch.config.patch(backward_pass_autocast="off"))
-        # oneDNN's recurrent kernels exist only on the CPU, and keep their state only under autograd.
+        # oneDNN's recurrent kernels exist only on the CPU, and save state only under autograd.
         stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
         _annotate_modules(model, stack)

@@ -258,6 +258,9 @@ static void graphs_become_ir(void) {
       {"input x:2; a:2 = cos self=%x; = _assert_async self=%a; b:2 = rand_like self=%x; "
        "user_output x",
        "'aten.rand_like'", .absent = "cos"},
+      {"input x:2; a:2 b:3 = norm_backward grad=%x output_mask={'as_bools':[false,true]}; "
+       "user_output b",
+       "%0 = 'aten.norm_backward'...-> tensor<3xf32>"},
       {"input x:; y: = .higher_order.wrap_with_set_grad_enabled ={'as_bool':false} =" NESTED
        " =%x; user_output y",
        "%0 = 'aten.sin'(%arg0)...return %0"},

@@ -28,11 +28,23 @@ static bool mark_used(void *context, AsPt2Tensor **tensor) {
   return true;
 }
 
+// Tracing may describe a gradient that `output_mask` turns off, and for which kernels return None.
+static void drop_masked_results(AsPt2Node *node) {
+  const AsPt2Arg *mask = as_pt2_node_arg(node, "output_mask");
+  if (!mask || mask->kind != AS_PT2_LIST || mask->count != node->result_count)
+    return;
+  node->result_count = 0;
+  for (int r = 0; r < mask->count; r++)
+    if (mask->items[r].kind != AS_PT2_BOOL || mask->items[r].integer || node->results[r]->used)
+      node->results[node->result_count++] = node->results[r];
+}
+
 void as_pt2_remove_dead_nodes(AsPt2Program *p) {
   for (int i = 0; i < p->outputs.count; i++)
     p->outputs.items[i].tensor->used = true;
   for (int i = p->nodes.count - 1; i >= 0; i--) {
     AsPt2Node *node = p->nodes.items[i];
+    drop_masked_results(node);
     bool needed = false;
     for (int r = 0; r < node->result_count; r++)
       needed |= node->results[r]->used;
