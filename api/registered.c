@@ -13,6 +13,7 @@ typedef struct {
 static void emit_messages(void *context, const AsDiag *diag) {
   const Run *run = context;
   AsArena arena = {0};
+  const char *module_place = as_op_place(run->module, &arena);
   for (int i = 0; i < diag->messages.count; i++) {
     const AsMessage *message = &diag->messages.items[i];
     MlirLocation location = mlirOperationGetLocation(run->module);
@@ -21,7 +22,7 @@ static void emit_messages(void *context, const AsDiag *diag) {
     if (as_place_position(message->place, &position, &arena))
       location = mlirLocationFileLineColGet(mlirOperationGetContext(run->module),
                                             as_ref(position.file), position.line, position.column);
-    else if (message->place)
+    else if (message->place && (!module_place || strcmp(message->place, module_place) != 0))
       as_text_print(&text, "%s: ", message->place);
     as_text_print(&text, "%s%s", message->text, as_message_hints(message, &arena));
     run->emit(location,

@@ -15,6 +15,16 @@ typedef struct {
   bool (*run)(AsPass *pass);
 } PassInfo;
 
+// A module in a module has settings of its own, so it takes a pipeline of its own.
+static bool warn_and_propagate(AsPass *pass) {
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    if (as_op_is(op, "builtin.module") && mlirAttributeIsNull(as_op_get(op, AS_SETTING_MESH)))
+      as_diag_warning(pass->diag, as_op_place(op, &pass->arena),
+                      "the functions of a nested module are not sharded");
+  }
+  return as_pass_propagate(pass);
+}
+
 static bool lacks_placements(MlirOperation function) {
   AS_EACH_OP(op, as_op_body(function)) {
     if (mlirOperationGetNumResults(op) > 0 &&
@@ -39,7 +49,7 @@ static bool complete_and_partition(AsPass *pass) {
 static const PassInfo passes[AS_STAGE_COUNT] = {
     [AS_STAGE_TAG] = {"autoshard-tag", "Tag the ops and parameters of modules", as_pass_tag},
     [AS_STAGE_PROPAGATE] = {"autoshard-propagate", "Choose a placement for every value",
-                            as_pass_propagate},
+                            warn_and_propagate},
     [AS_STAGE_PARTITION] = {"autoshard-partition", "Make the per-rank program",
                             complete_and_partition},
     [AS_STAGE_SCHEDULE] = {"autoshard-schedule", "Bucket collectives and overlap them with compute",

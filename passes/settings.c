@@ -44,7 +44,10 @@ bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host) {
   const char *text = as_attribute_string(as_op_get(module, AS_SETTING_MESH), &pass->arena);
   if (!text) {
     as_diag_error(pass->diag, place, "no mesh is given");
-    as_diag_hint(pass->diag, "pass --mesh dp=2,tp=4, or set " AS_SETTING_MESH " on the module");
+    as_diag_hint(
+        pass->diag,
+        "pass --mesh dp=2,tp=4, give a pass the option {mesh=dp=2,tp=4}, or set " AS_SETTING_MESH
+        " on the module");
     pass->diag->status = AS_BAD_USAGE;
     return false;
   }
