@@ -102,8 +102,9 @@ bool as_rule_reshape(AsRule *rule) {
 static const char *find_term(const char *notation, int index) {
   for (; index > 0; index--) {
     notation = strpbrk(notation, ",>");
-    if (!notation++)
+    if (!notation)
       return NULL;
+    notation++;
   }
   return notation + strspn(notation, " ");
 }
