@@ -185,8 +185,9 @@ static bool read_rule(Parser *p, char *line, AsUserRules *rules) {
   name = plain_name(name, p->arena);
   AsMapEntry *entry = as_map_insert(&rules->by_name, p->arena, name, strlen(name), NULL);
   AsUserRule *last = entry->pointer;
-  while (last && last->next)
-    last = last->next;
+  for (int count = 1; last && last->next; last = last->next)
+    if (++count == AS_MAX_RULES_PER_OP)
+      return as_diag_error(p->diag, p->place, "an op has at most %d rules", AS_MAX_RULES_PER_OP);
   if (last)
     last->next = p->rule;
   else

@@ -9,7 +9,7 @@
 #include "lib/support/diag.h"
 #include "lib/support/map.h"
 
-enum { AS_MAX_RULE_FILE_BYTES = 1 << 20, AS_MAX_RULE_TERMS = 64 };
+enum { AS_MAX_RULE_FILE_BYTES = 1 << 20, AS_MAX_RULE_TERMS = 64, AS_MAX_RULES_PER_OP = 256 };
 
 typedef struct AsUserRule {
   const char *notation;
