@@ -34,13 +34,16 @@ static void trace_values(Listing *l) {
   l->arguments = AS_NEW(l->q->arena, int, graph->value_count);
   l->gradients_of = AS_NEW(l->q->arena, int, graph->value_count);
   for (int value = 0; value < graph->value_count; value++) {
-    const AsOp *op = value < graph->argument_count ? NULL : &graph->ops[graph->values[value].op];
-    bool is_view = op && op->rule->effect == AS_REARRANGES;
-    l->roots[value] = is_view ? l->roots[op->operands[0]] : value;
-    l->arguments[value] = !op                                    ? value
-                          : is_view || as_rule_is_cast(op->rule) ? l->arguments[op->operands[0]]
-                                                                 : AS_NONE;
+    l->roots[value] = value;
+    l->arguments[value] = value < graph->argument_count ? value : AS_NONE;
     l->gradients_of[value] = AS_NONE;
+  }
+  for (int i = 0; i < graph->op_count; i++) {
+    const AsOp *op = &graph->ops[i];
+    if (op->rule->effect == AS_REARRANGES)
+      l->roots[op->first_result] = l->roots[op->operands[0]];
+    if (op->rule->effect == AS_REARRANGES || as_rule_is_cast(op->rule))
+      l->arguments[op->first_result] = l->arguments[op->operands[0]];
   }
   for (int i = 0; i < graph->output_count; i++) {
     if (graph->outputs[i].role != AS_GRADIENT)

@@ -92,7 +92,7 @@ static const char *find_other_op(Check *c, const AsFunction *function, const AsN
     if (!marks || strncasecmp(marks, mark, MARK_DIGITS) != 0)
       return as_arena_format(arena, "the model has %s, where the plan has %s",
                              describe_op(function, names, i, arena),
-                             !entry   ? "no such module"
+                             !marks   ? "no such module"
                              : *marks ? "another op, other arguments or other types"
                                       : "no more ops");
     entry->pointer = marks + MARK_DIGITS;

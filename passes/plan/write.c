@@ -148,8 +148,7 @@ static void write_figures(Writer *w, const AsPlan *plan, int64_t limit_bytes) {
                 as_number_format(plan->bound_seconds, w->arena));
   for (int kind = 0; kind < AS_BASELINE_COUNT; kind++)
     if (plan->baselines[kind].peak_bytes)
-      as_text_print(&w->text, "\n             %s=\"%s\" %s=\"%" PRId64 "\"",
-                    as_baseline_attributes[kind][0],
+      as_text_print(&w->text, " %s=\"%s\" %s=\"%" PRId64 "\"", as_baseline_attributes[kind][0],
                     as_number_format(plan->baselines[kind].cost_seconds, w->arena),
                     as_baseline_attributes[kind][1], plan->baselines[kind].peak_bytes);
   as_text_put(&w->text, "/>\n");
