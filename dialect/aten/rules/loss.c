@@ -31,11 +31,17 @@ static bool elementwise_loss(AsAtenOp *op) {
 static void localize_elementwise_loss(AsAtenCall *call) {
   AsLocal *local = call->local;
   int terms = terms_tensor(local->strategy.rule);
-  if (reduction_of(local->op) != MEAN || !as_placement_axes(&local->placements[terms], AS_SHARD))
-    return;
-  as_aten_call_set_integer(call, "reduction", SUM);
+  bool divides = reduction_of(local->op) == MEAN && as_local_axes(local, terms, ~0u);
+  if (divides)
+    as_aten_call_set_integer(call, "reduction", SUM);
   as_aten_call_finish(call);
-  as_aten_call_divide(call, as_shape_elements(as_rule_shape(local->strategy.rule, terms)));
+  if (divides) {
+    as_aten_call_divide(call, as_shape_elements(as_rule_shape(local->strategy.rule, terms)));
+  } else if (terms == 0) {
+    // A reduced loss may hold on to the memory of all its terms. A copy lets that go.
+    AsAtenCall copy = as_aten_call_on(call, "aten.clone", local->results[0]);
+    as_aten_call_finish(&copy);
+  }
 }
 
 // The classes are dimension 1, or the only one.

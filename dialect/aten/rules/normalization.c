@@ -40,12 +40,28 @@ static bool bind_softmax(AsAtenOp *op, int statistics, int wide) {
   return true;
 }
 
-static bool softmax(AsAtenOp *op) {
+static bool log_softmax(AsAtenOp *op) {
   return op->rule->operand_count == 1 && bind_softmax(op, 2, 1);
 }
 
-static bool softmax_backward(AsAtenOp *op) {
+static bool log_softmax_backward(AsAtenOp *op) {
   return op->rule->operand_count == 2 && bind_softmax(op, 1, 0);
+}
+
+// Attention's scores have three better dimensions to split, so a fourth only slows the search.
+static bool spare_scores(AsAtenOp *op) {
+  int rank = as_aten_result_shape(op)->rank;
+  if (rank > 3 && as_aten_dim(op->op, "dim", 0, rank) == rank - 1)
+    as_rule_keep_whole(op->rule, rank - 1);
+  return true;
+}
+
+static bool softmax(AsAtenOp *op) {
+  return log_softmax(op) && spare_scores(op);
+}
+
+static bool softmax_backward(AsAtenOp *op) {
+  return log_softmax_backward(op) && spare_scores(op);
 }
 
 // If the normalised dimension is split, calls a kernel for a part of it, and returns it as a set.
@@ -286,9 +302,9 @@ const AsAtenRow as_aten_normalization_rows[] = {
     {"softmax.int _softmax special_softmax", .describe = softmax, .localize = localize_softmax},
     {"_softmax_backward_data", .describe = softmax_backward, .linear = "0",
      .localize = localize_softmax_backward},
-    {"log_softmax.int _log_softmax special_log_softmax", .describe = softmax,
+    {"log_softmax.int _log_softmax special_log_softmax", .describe = log_softmax,
      .localize = localize_log_softmax},
-    {"_log_softmax_backward_data", .describe = softmax_backward, .linear = "0",
+    {"_log_softmax_backward_data", .describe = log_softmax_backward, .linear = "0",
      .localize = localize_log_softmax_backward},
     {"_weight_norm", .describe = weight_norm},
     {"_weight_norm_interface", .describe = weight_norm, .kernel = "weight_norm"},
