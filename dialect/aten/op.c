@@ -37,6 +37,9 @@ static bool lists_name(const char *names, const char *name, size_t length) {
 }
 
 const AsAtenRow *as_aten_find_row(MlirStringRef op_name) {
+  // Transformers calls its own copy of this op where PyTorch's kernel lacks the element type.
+  if (as_ref_is(op_name, "torch.transformers.grouped_mm_fallback.default"))
+    op_name = as_ref("aten._grouped_mm");
   size_t prefix = strlen("aten.");
   if (!as_ref_starts(op_name, "aten.") || op_name.length == prefix)
     return NULL;

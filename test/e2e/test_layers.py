@@ -40,17 +40,17 @@ def assert_agrees(path, mesh, *options, plans=2):
 
 
 class FusedAttention(nn.Module):
-    def __init__(self, cut, width=4096, heads=32):
+    def __init__(self, cut, width=512, heads=8):
         super().__init__()
         self.cut, self.heads = cut, heads
-        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width)
 
     def forward(self, x):
         parts = self.cut(self.qkv(x), x.shape[-1])
         q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        # Causal attention over one short sequence leaves the heads as the only good split.
+        # Causal attention over one sequence leaves the heads as the only good split.
         heads = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        return self.out(heads.transpose(1, 2).flatten(2)).square().mean()
+        return heads.square().mean()
 
 
 CUTS = {
@@ -64,15 +64,12 @@ CUTS = {
 @pytest.mark.parametrize("cut", CUTS)
 def test_a_fused_projection_splits_by_heads_and_its_activations_stay(cut, tmp_path):
     with torch.device("meta"):
-        model, x = FusedAttention(CUTS[cut]), torch.empty(1, 30_001, 4096)
-    pins = "--place=qkv.weight=S(0)", "--place=out.weight=S(1)", "--place=x=R"
-    text = compile_to("python", save(tmp_path, model, (x,)), "tp=4", *pins)
-    program = text[text.index("def program(") : text.index("\n    return (")]
-    moves = re.findall(r"mesh\.(?:all_gather|all_to_all)\w*\((.*?)\)\n    (?!    )", program, re.S)
-    # Only a tensor with the model's own width, as after the output layer, may move.
-    assert [m for m in moves if "30001" in m and not re.search(r"30001, 4096\)", m)] == []
-    assert len(re.findall("30001", "".join(moves))) <= 1
-    assert '"S(0)"' in text and "query_offset" not in program
+        model, x = FusedAttention(CUTS[cut]), torch.empty(1, 100_001, 512)
+    options = "--place=qkv.weight=S(0)", "--place=x=R"
+    plan = json.loads(compile_to("json", save(tmp_path, model, (x,)), "tp=4", *options))
+    alone = json.loads(compile_to("json", tmp_path / "model.pt2", "tp=1"))
+    assert sum(launch["bytes"] for launch in plan["collectives"]) < 3 * model.qkv.weight.nbytes
+    assert plan["step_seconds"] < alone["step_seconds"] / 3.8
 
 
 class Head(nn.Module):
@@ -106,7 +103,9 @@ def test_a_split_vocabulary_moves_no_logits(loss, train, tmp_path):
     assert 0 < max(launch["bytes"] for launch in plan["collectives"]) < 2 * 2048 * 1024 * 4
 
 
-def test_deepseek_agrees_with_its_experts_sharded(tmp_path):
+# In float32, only the batched form can be traced backward.
+@pytest.mark.parametrize(("experts", "train"), [("grouped_mm", False), ("batched_mm", True)])
+def test_deepseek_agrees_with_its_experts_sharded(experts, train, tmp_path):
     from transformers import DeepseekV3Config, DeepseekV3ForCausalLM
 
     config = DeepseekV3Config(
@@ -128,11 +127,16 @@ def test_deepseek_agrees_with_its_experts_sharded(tmp_path):
         qk_nope_head_dim=8,
         v_head_dim=8,
         initializer_range=0.2,
-        experts_implementation="batched_mm",
+        experts_implementation=experts,
     )
     torch.manual_seed(0)
     model = models.LanguageModel(DeepseekV3ForCausalLM(config))
-    path = save(tmp_path, model, torch.randint(models.VOCABULARY, (2, 3, 8)).unbind())
+    # The batched form clamps the choice of experts in place, which autograd has saved.
+    model.net.model.layers[1].mlp.experts.register_forward_pre_hook(
+        lambda _, args: (args[0], args[1].clone(), args[2])
+    )
+    tokens = torch.randint(models.VOCABULARY, (2, 3, 8)).unbind()
+    path = save(tmp_path, model, tokens[: 1 + train], train)
     pin = "--place=*.experts.*=S(0)"
     plan = json.loads(compile_to("json", path, "ep=3", pin))
     assert plan["unsharded_ops"] == {}
@@ -209,7 +213,8 @@ def test_dropout_in_fused_attention_is_repeated_by_its_backward_op():
 
 def test_a_program_carries_only_the_kernels_that_it_calls():
     graph = Graph()
-    loss = graph("cross_entropy_loss", torch.randn(2, 1 << 20), torch.tensor([3, 5]))
+    with torch.device("meta"):
+        loss = graph("cross_entropy_loss", torch.empty(64, 1 << 24), torch.zeros(64).long())
     text = graph.compile([loss], "x=4", "--place=arg0=S(1)", "--emit=python")
     assert "def loss_of_classes(" in text and "def log_softmax_part(" in text
     assert "def attention(" not in text and "def bags(" not in text
