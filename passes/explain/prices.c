@@ -4,7 +4,7 @@
 #include "passes/explain/inquiry.h"
 
 // A search's work is taken as the count of ops, times 4 for each mesh axis.
-#define WORK 1.8e6
+#define WORK 3.6e6
 enum { FEWEST_SEARCHES = 2, MOST_SEARCHES = 32, MOST_SEARCHES_ON_THREE_AXES = 12 };
 // Under a tight memory limit, searches take much longer than their work suggests.
 #define MOST_SECONDS 20
