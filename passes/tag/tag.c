@@ -6,8 +6,10 @@
 #include "passes/passes.h"
 #include "passes/tag/recompute.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct {
   const char *text, *kind, *pattern;
@@ -38,13 +40,35 @@ typedef struct {
   AS_LIST(Tree) trees;
 } Tagger;
 
+static char *trim(Tagger *t, const char *start, const char *end) {
+  while (start < end && isblank((unsigned char)*start))
+    start++;
+  while (end > start && isblank((unsigned char)end[-1]))
+    end--;
+  return as_arena_string(t->arena, start, (size_t)(end - start));
+}
+
+// "Fully-Shard @dp, tp" is "fully_shard@dp,tp".
+static const char *respell_kind(char *kind) {
+  char *end = kind;
+  bool in_axes = false;
+  for (const char *c = kind; *c; c++) {
+    in_axes |= *c == '@';
+    if (!isblank((unsigned char)*c))
+      *end++ = (char)(in_axes ? *c : *c == '-' ? '_' : tolower((unsigned char)*c));
+  }
+  *end = '\0';
+  return kind;
+}
+
 static bool read_rule(Tagger *t, Rule *rule, const char *text) {
-  const char *equals = strchr(text, '='), *fault = NULL;
-  *rule = (Rule){text, .by_class = equals && as_ref_starts(as_ref(equals), "=class:")};
-  if (rule->by_class || (equals && as_ref_starts(as_ref(equals), "=path:"))) {
+  const char *equals = strchr(text, '='), *colon = equals ? strchr(equals, ':') : NULL;
+  const char *by = colon ? trim(t, equals + 1, colon) : "", *fault = NULL;
+  *rule = (Rule){text, .by_class = strcasecmp(by, "class") == 0};
+  if (colon && (rule->by_class || strcasecmp(by, "path") == 0)) {
     AsTag tag = {0};
-    rule->kind = as_arena_string(t->arena, text, (size_t)(equals - text));
-    rule->pattern = strchr(equals, ':') + 1;
+    rule->kind = respell_kind(trim(t, text, equals));
+    rule->pattern = trim(t, colon + 1, strchr(colon, '\0'));
     fault = as_tag_parse(&tag, rule->kind, &t->pass->machine->mesh, t->arena);
     rule->recompute = tag.recompute;
   } else {

@@ -71,8 +71,26 @@ def _trace(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> f
         stack.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
         _annotate_modules(model, stack)
+        stack.enter_context(_SourceLines())
         joint = aot_export_joint_with_descriptors(stack, model, args, kwargs, ignore_shape_env=True)
     return joint.graph_module
+
+
+class _SourceLines(torch.overrides.TorchFunctionMode):
+    """Marks each op with the model's line that calls it. Its backward ops get the same mark."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # torch.cond traces its branches so.
+            return func(*args, **kwargs or {})
+        frame = inspect.currentframe()
+        while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("torch", "autoshard"):
+            frame = frame.f_back
+        if not frame or func is torch.autograd.grad:
+            return func(*args, **kwargs or {})
+        code = frame.f_code
+        line = f'File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}'
+        with fx.traceback.annotate({"source": line}):
+            return func(*args, **kwargs or {})
 
 
 def is_backward(node: fx.Node) -> bool:
@@ -203,6 +221,8 @@ class _Builder:
             if isinstance(node.target, torch._ops.HigherOrderOperator) and isinstance(value, list):
                 value = tuple(value)  # The archive's writer takes no other form.
             copy.meta = self._describe(value, paths, backward)
+            if paths and "source" in custom:
+                copy.meta["stack_trace"] = custom["source"]
             if copy.target is torch.ops.aten.detach.default:  # No gradient is left to stop.
                 copy.target = torch.ops.aten.alias.default
 

@@ -23,8 +23,8 @@ MESHES = {"dp2-tp2": {"dp": 2, "tp": 2}, "dp3": {"dp": 3}}
 TAGS = ["none", "fully_shard", "replicate", "manual", "recompute"]
 BLOCKS = {"gpt2": "GPT2Block", "llama": "LlamaDecoderLayer"}
 QUICK = [
-    ("gpt2", "dp2-tp2", "none"),
-    ("llama", "dp3", "none"),
+    ("gpt2", "dp2-tp2", "recompute"),
+    ("llama", "dp3", "fully_shard"),
 ]
 EVERY = list(itertools.product(BLOCKS, MESHES, TAGS))
 

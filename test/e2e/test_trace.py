@@ -1,5 +1,8 @@
 """Traced graphs, saved and loaded again, against eager PyTorch."""
 
+import linecache
+import re
+
 import models
 import pytest
 import torch
@@ -69,6 +72,10 @@ def test_ops_carry_their_module_and_phase(archive):
     assert found[aten.gelu.default] == (stack, None)
     assert found[aten.gelu_backward.default] == (stack, {"phase": "backward"})
     assert found[aten.mse_loss.default] == (stack[:1], None)
+    for op in aten.mse_loss.default, aten.mse_loss_backward.default:
+        (node,) = graph.find_nodes(op="call_function", target=op)
+        file, line = re.match(r'File "(.*)", line (\d+)', node.meta["stack_trace"]).groups()
+        assert "mse_loss" in linecache.getline(file, int(line))
 
 
 def test_meta_model_gives_the_same_graph_with_fused_attention(archive, tmp_path):

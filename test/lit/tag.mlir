@@ -4,6 +4,8 @@
 // RUN:   --tag replicate@tp=class:Act | FileCheck %s --check-prefix=NESTED
 // RUN: autoshard-opt %s --mesh dp=2,tp=2 --autoshard-tag --tag replicate@tp=class:nn.Act \
 // RUN:   --tag 'fully_shard=path:b*' | FileCheck %s --check-prefix=NESTED
+// RUN: autoshard-opt %s --mesh dp=2,tp=2 --autoshard-tag --tag 'Replicate @ tp = Class: Act' \
+// RUN:   --tag 'fully-shard=path: block ' | FileCheck %s --check-prefix=NESTED
 // NESTED:      autoshard.name = "block.up.weight"{{.*}}tag = "fully_shard", autoshard.unit = "block"
 // NESTED-NEXT: "aten.mm"{{.*}}tag = "fully_shard"
 // NESTED-NEXT: "aten.tanh"{{.*}}tag = "replicate@tp"
