@@ -103,8 +103,10 @@ def whisper():
 def wav2vec2():
     front = {"conv_dim": (6, 6), "conv_stride": (3, 2), "conv_kernel": (4, 3)}
     positions = {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2}
-    model = _transformers("Wav2Vec2ForCTC", **TEXT, **front, **positions, intermediate_size=20)
-    return model, {"input_values": torch.randn(3, 60), "labels": _tokens(3)}
+    model = _transformers(
+        "Wav2Vec2ForSequenceClassification", **TEXT, **front, **positions, intermediate_size=20
+    )
+    return model, {"input_values": torch.randn(3, 60), "labels": torch.tensor([0, 1, 1])}
 
 
 def clip():
