@@ -1,12 +1,15 @@
 // Wraps libxml2 for files that come from elsewhere. The parser loads no DTD and stops at the first
-// entity declaration. While it runs, the thread's error handler is ours, so that libxml2 prints
-// nothing and its first error becomes a diagnostic.
+// entity or attribute declaration. While it runs, the thread's error handler is ours, so that
+// libxml2 prints nothing and its first error becomes a diagnostic.
 
 #include "lib/cluster/xml.h"
 
 #include <libxml/parser.h>
 #include <libxml/xmlschemas.h>
 #include <string.h>
+
+// libxml2 takes time that is quadratic in the attributes of an element.
+enum { MAX_ATTRIBUTES = 256 };
 
 #if LIBXML_VERSION >= 21200
 typedef const xmlError ReportedError;
@@ -63,14 +66,49 @@ static void on_entity(void *context, const xmlChar *name, int type, const xmlCha
   xmlStopParser(parser);
 }
 
+static void on_attribute_list(void *context, const xmlChar *element, const xmlChar *name, int type,
+                              int use, const xmlChar *value, xmlEnumeration *choices) {
+  (void)element, (void)name, (void)type, (void)use, (void)value;
+  xmlFreeEnumeration(choices);
+  xmlParserCtxt *parser = context;
+  keep_error(parser->_private, parser->input->line, "attribute declarations are not allowed");
+  xmlStopParser(parser);
+}
+
+// Counts the quoted values in each tag, before the parser has spent any time on them.
+static void check_attributes(Capture *capture, const char *text, size_t bytes) {
+  int line = 1, count = -1; // outside a tag
+  char quote = 0;
+  for (const char *c = text; c < text + bytes && count <= MAX_ATTRIBUTES; c++) {
+    line += *c == '\n';
+    if (*c == '<') {
+      count = 0;
+      quote = 0;
+    } else if (quote) {
+      quote = *c == quote ? 0 : quote;
+    } else if (*c == '>' || *c == '!') {
+      count = -1;
+    } else if (count >= 0 && (*c == '"' || *c == '\'')) {
+      quote = *c;
+      count++;
+    }
+  }
+  if (count > MAX_ATTRIBUTES)
+    keep_error(capture, line,
+               as_arena_format(&capture->xml->arena, "an element has more than %d attributes",
+                               MAX_ATTRIBUTES));
+}
+
 bool as_xml_parse(AsXml *xml, const char *text, size_t bytes, const char *place, AsDiag *diag) {
   *xml = (AsXml){.place = place, .diag = diag};
   Capture capture;
   begin_capture(&capture, xml);
+  check_attributes(&capture, text, bytes);
   xmlParserCtxt *parser = xmlNewParserCtxt();
-  if (parser && bytes > 0) {
+  if (parser && bytes > 0 && !capture.message) {
     parser->_private = &capture;
     parser->sax->entityDecl = on_entity;
+    parser->sax->attributeDecl = on_attribute_list;
     parser->sax->externalSubset = NULL;
     xml->doc = xmlCtxtReadMemory(parser, text, (int)bytes, NULL, NULL,
                                  XML_PARSE_NONET | XML_PARSE_BIG_LINES);

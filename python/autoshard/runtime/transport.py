@@ -15,7 +15,11 @@ import torch.distributed as dist
 Wait = Callable[[], None]
 
 _REDUCE_OPS = {"sum": dist.ReduceOp.SUM, "max": dist.ReduceOp.MAX, "min": dist.ReduceOp.MIN}
-_COMBINERS = {"sum": torch.add, "max": torch.maximum, "min": torch.minimum}
+_COMBINERS: dict[str, Callable[..., torch.Tensor]] = {
+    "sum": torch.add,
+    "max": torch.maximum,
+    "min": torch.minimum,
+}
 # Tags that a user's own sends are unlikely to have.
 _TAGS = range(1 << 29, 1 << 30)
 
@@ -28,7 +32,7 @@ def _as_bytes(flat: torch.Tensor) -> torch.Tensor:
 def _split_in_chunks(flat: torch.Tensor) -> Sequence[torch.Tensor]:
     """A chunk is small beside its tensor, since the compiler counts no memory for one."""
     chunk_bytes = min(max(flat.nbytes // 8, 16 << 10), 1 << 20)
-    return flat.split(chunk_bytes // flat.itemsize)
+    return torch.split(flat, chunk_bytes // flat.itemsize)
 
 
 def _wait_for(*works: Any) -> Wait:
