@@ -210,6 +210,19 @@ bool as_function_is_straight(MlirOperation function) {
   return !mlirOperationIsNull(terminator) && as_op_is(terminator, "func.return");
 }
 
+MlirOperation as_function_create(const char *name, MlirType type, MlirLocation location) {
+  MlirContext context = mlirTypeGetContext(type);
+  MlirNamedAttribute attributes[] = {
+      as_named(context, "sym_name", as_string_attribute(context, name)),
+      as_named(context, "sym_visibility", as_string_attribute(context, "private")),
+      as_named(context, "function_type", mlirTypeAttrGet(type)),
+  };
+  MlirOperationState state = mlirOperationStateGet(as_ref("func.func"), location);
+  mlirOperationStateAddAttributes(&state, AS_COUNT(attributes), attributes);
+  mlirOperationStateAddOwnedRegions(&state, 1, (MlirRegion[]){mlirRegionCreate()});
+  return mlirOperationCreate(&state);
+}
+
 MlirType as_function_type(MlirOperation function) {
   return mlirTypeAttrGetValue(as_op_get(function, "function_type"));
 }
@@ -304,4 +317,10 @@ MlirValue as_builder_value(AsBuilder *builder, const char *name, int operand_cou
                            const MlirValue *operands, MlirType type) {
   return mlirOperationGetResult(
       as_builder_add(builder, name, operand_count, operands, 1, &type, 0, NULL), 0);
+}
+
+void as_builder_call(AsBuilder *builder, const char *name, int count, const MlirValue *operands) {
+  MlirNamedAttribute callee = as_named(builder->context, "callee",
+                                       mlirFlatSymbolRefAttrGet(builder->context, as_ref(name)));
+  as_builder_add(builder, "func.call", count, operands, 0, NULL, 1, &callee);
 }

@@ -65,6 +65,8 @@ typedef enum { AS_ARGUMENT, AS_RESULT } AsSide;
 bool as_op_is_function(MlirOperation op); // a func.func with a body, and no callee
 // Whether the body is one block that ends in a return.
 bool as_function_is_straight(MlirOperation function);
+// A private function with no body yet, in no module.
+MlirOperation as_function_create(const char *name, MlirType type, MlirLocation location);
 MlirType as_function_type(MlirOperation function);
 int as_function_count(MlirOperation function, AsSide side);
 MlirAttribute as_function_get(MlirOperation function, AsSide side, int index, const char *name);
@@ -93,3 +95,5 @@ MlirOperation as_builder_add(AsBuilder *builder, const char *name, int operand_c
 // Adds an op with no attributes, and returns its one result.
 MlirValue as_builder_value(AsBuilder *builder, const char *name, int operand_count,
                            const MlirValue *operands, MlirType type);
+// Adds a call to a function that has no results.
+void as_builder_call(AsBuilder *builder, const char *name, int count, const MlirValue *operands);

@@ -60,20 +60,11 @@ static MlirValue to_buffer(AsBuilder *b, MlirValue value) {
 }
 
 static void declare(Rewriter *r, AsHostFunction host, int count, const MlirType *types) {
-  MlirContext context = r->pass->context;
   *AS_PUSH(&r->pass->arena, &r->entry->host_functions) = host;
-  MlirNamedAttribute attributes[] = {
-      as_named(context, "sym_name", as_string_attribute(context, host.name)),
-      as_named(context, "sym_visibility", as_string_attribute(context, "private")),
-      as_named(context, "function_type",
-               mlirTypeAttrGet(mlirFunctionTypeGet(context, count, types, 0, NULL))),
-  };
-  MlirOperationState state =
-      mlirOperationStateGet(as_ref("func.func"), mlirOperationGetLocation(r->function));
-  mlirOperationStateAddAttributes(&state, AS_COUNT(attributes), attributes);
-  mlirOperationStateAddOwnedRegions(&state, 1, (MlirRegion[]){mlirRegionCreate()});
-  mlirBlockInsertOwnedOperationBefore(mlirOperationGetBlock(r->function), r->function,
-                                      mlirOperationCreate(&state));
+  MlirType type = mlirFunctionTypeGet(r->pass->context, count, types, 0, NULL);
+  mlirBlockInsertOwnedOperationBefore(
+      mlirOperationGetBlock(r->function), r->function,
+      as_function_create(host.name, type, mlirOperationGetLocation(r->function)));
 }
 
 // `output` is null for a result.
@@ -93,9 +84,7 @@ static void call_host(Rewriter *r, AsBuilder *b, int number, MlirValue input, Ml
   as_map_insert(&r->declared, b->arena, name, as_ref(name).length, &added);
   if (added)
     declare(r, (AsHostFunction){name, takes_result}, count, types);
-  MlirNamedAttribute callee =
-      as_named(b->context, "callee", mlirFlatSymbolRefAttrGet(b->context, as_ref(name)));
-  as_builder_add(b, "func.call", count, operands, 0, NULL, 1, &callee);
+  as_builder_call(b, name, count, operands);
 }
 
 // A program that was edited by hand may give a value another type than its placement does.
@@ -207,6 +196,9 @@ bool as_entry_make(AsEntryPoint *entry, AsPass *pass, MlirOperation function) {
   as_op_set(function, "sym_visibility", AS_NO_ATTRIBUTE);
   as_op_set(function, "sym_name", as_string_attribute(context, AS_ENTRY_NAME));
   as_op_set(function, "llvm.emit_c_interface", mlirUnitAttrGet(context));
+  // It is one long run of calls, which is slow to optimise and gains nothing.
+  as_op_set(function, "passthrough",
+            mlirAttributeParseGet(context, as_ref("[\"noinline\", \"optnone\"]")));
 
   MlirBlock body = as_op_body(function);
   Rewriter r = {entry, pass, function,

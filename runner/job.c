@@ -5,6 +5,7 @@
 
 #include "runner/compare.h"
 #include "runner/element.h"
+#include "runner/lower.h"
 #include "runner/npy.h"
 #include "runner/outputs.h"
 #include "runner/seeding.h"
@@ -309,7 +310,12 @@ static bool try_plan(Run *r, int64_t plan) {
 }
 
 bool as_job_run(const AsJob *job) {
-  Run r = {job, job->host->diag};
+  AsJob settled = *job;
+  if (job->opt_level < 0)
+    settled.opt_level = job->repeats > 1 ? 2 : as_lower_choose_level(job->model);
+  as_world_share(&settled.opt_level, sizeof settled.opt_level);
+
+  Run r = {&settled, job->host->diag};
   bool ok = true;
   for (int64_t plan = 0; ok && plan <= job->plans; plan++)
     ok = try_plan(&r, plan);

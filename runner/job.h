@@ -21,8 +21,9 @@ typedef struct {
   const char *const *inputs, *const *outputs; // "FILE" in order, or "NAME=FILE"
   int input_count, output_count;
   bool verify, static_shapes;
-  int64_t plans, repeats, seed, opt_level;
-  FILE *log; // for a line on each plan; may be NULL
+  int64_t plans, repeats, seed;
+  int64_t opt_level; // negative to choose by the size of the model
+  FILE *log;         // for a line on each plan; may be NULL
 } AsJob;
 
 // Every rank calls it, and all return the same.

@@ -1,5 +1,7 @@
 #include "runner/lower.h"
 
+#include "runner/outline.h"
+
 #include <mlir-c/Dialect/Transform/Interpreter.h>
 #include <mlir-c/Pass.h>
 #include <mlir-c/RegisterEverything.h>
@@ -60,7 +62,7 @@ static void ignore(MlirStringRef text, void *context) {
 static bool run_passes(MlirOperation module, const char *pipeline) {
   MlirPassManager manager =
       mlirPassManagerCreateOnOperation(mlirOperationGetContext(module), as_ref("builtin.module"));
-  mlirPassManagerEnableVerifier(manager, false); // it would take a third of the time
+  mlirPassManagerEnableVerifier(manager, false); // once at the end is enough
   bool ok = mlirLogicalResultIsSuccess(mlirOpPassManagerAddPipeline(
                 mlirPassManagerGetAsOpPassManager(manager), as_ref(pipeline), ignore, NULL)) &&
             mlirLogicalResultIsSuccess(mlirPassManagerRunOnOp(manager, module));
@@ -114,12 +116,30 @@ static bool check(MlirOperation module, MlirOperationWalkCallback find, AsDiag *
   return false;
 }
 
+static MlirWalkResult find_large(MlirOperation op, void *found) {
+  enum { LARGE_ELEMENTS = 1 << 16 };
+  for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++) {
+    AsShape shape;
+    *(bool *)found |= as_type_shape(mlirValueGetType(mlirOperationGetOperand(op, i)), &shape) &&
+                      as_shape_elements(&shape) > LARGE_ELEMENTS;
+  }
+  return MlirWalkResultAdvance;
+}
+
+int as_lower_choose_level(MlirOperation module) {
+  bool large = false;
+  mlirOperationWalk(module, find_large, &large, MlirWalkPreOrder);
+  return large ? 2 : 0;
+}
+
 bool as_lower_to_llvm(MlirOperation module, bool optimize, AsDiag *diag) {
   mlirRegisterAllPasses();
   mlirRegisterAllLLVMTranslations(mlirOperationGetContext(module));
   AsArena *arena = &diag->arena;
-  return run_passes(module, "symbol-dce") && check(module, find_unregistered, diag) &&
-         run_script(module, decompose_script, arena) && run_passes(module, to_buffers) &&
-         (!optimize || run_script(module, tile_script, arena)) && run_passes(module, to_llvm) &&
+  if (!run_passes(module, "symbol-dce") || !check(module, find_unregistered, diag) ||
+      !run_script(module, decompose_script, arena) || !run_passes(module, to_buffers))
+    return false;
+  as_outline_kernels(module);
+  return (!optimize || run_script(module, tile_script, arena)) && run_passes(module, to_llvm) &&
          check(module, find_unlowered, diag);
 }

@@ -4,6 +4,7 @@
 
 #include <mpi.h>
 #include <stdlib.h>
+#include <time.h>
 
 // MPI counts in `int`.
 enum { MAX_MESSAGE_BYTES = 1 << 30 };
@@ -23,8 +24,21 @@ void as_world_leave(void) {
   MPI_Finalize();
 }
 
+// Waits for all ranks. MPI's own waits spin, which would take the cores from a rank that is still
+// planning or compiling.
+static void rest(void) {
+  MPI_Request request;
+  MPI_Ibarrier(MPI_COMM_WORLD, &request);
+  int done = 0;
+  for (long nanoseconds = 0; !done; nanoseconds = AS_MIN(nanoseconds + 50000, 5000000)) {
+    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  }
+}
+
 bool as_world_agree(const AsWorld *world, bool ok, AsDiag *diag) {
   int first = ok ? world->size : world->rank;
+  rest();
   MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
   if (world->rank != 0 && world->rank != first)
     diag->messages.count = 0;

@@ -23,7 +23,7 @@ static const char usage[] =
     "  --seed N                 of the arguments that have no file; the default is 0\n"
     "  --repeat N               run N times, and print the shortest time\n"
     "  --static-shapes          give each rank its own program, as --rank does\n"
-    "  --opt-level N            of LLVM, 0 to 3; the default is 2\n"
+    "  --opt-level N            of LLVM, 0 to 3; the default is 2, or 0 for a small model\n"
     "  --quiet                  print no line for each plan\n"
     "\n"
     "Examples:\n"
@@ -131,7 +131,7 @@ static bool run(Tool *tool) {
 }
 
 int main(int argc, char **argv) {
-  Tool tool = {{.program = "autoshard-run", .usage = usage}, {.repeats = 1, .opt_level = 2}};
+  Tool tool = {{.program = "autoshard-run", .usage = usage}, {.repeats = 1, .opt_level = -1}};
   Driver *driver = &tool.driver;
   bool ok = parse(&tool, argc, argv);
   if (driver->answered)
