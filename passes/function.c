@@ -106,6 +106,9 @@ static bool read_op(Reader *r, MlirOperation source) {
   mlirOperationWalk(source, find_step, &has_step, MlirWalkPreOrder);
   const char *fault = has_step ? "belongs in a per-rank program" : NULL;
   AsValues inputs = as_op_inputs(source, r->arena);
+  if (inputs.count + mlirOperationGetNumResults(source) > AS_MAX_OP_TENSORS)
+    fault = as_arena_format(r->arena, "is over the limit of %d operands and results",
+                            AS_MAX_OP_TENSORS);
   int *operands = AS_NEW(r->arena, int, inputs.count);
   for (int i = 0; i < inputs.count; i++) {
     operands[i] = number_of(r, inputs.items[i]);

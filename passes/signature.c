@@ -90,10 +90,14 @@ static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide
   MlirType type = is_local ? mlirTypeAttrGetValue(whole) : mlirValueGetType(value);
   if (side == AS_ARGUMENT && mlirTypeIsATensor(type) && !is_static_tensor(type))
     return refuse_type(pass, type, slot->location);
-  return as_pass_read_type(pass, type, slot->location, &slot->layouts, &slot->opaque) &&
-         ((mlirAttributeIsNull(placement) && !per_rank) ||
-          as_dialect_read_layout(&slot->layout, placement, slot->layouts, subject, slot->location,
-                                 pass->diag)) &&
+  if (!as_pass_read_type(pass, type, slot->location, &slot->layouts, &slot->opaque))
+    return false;
+  if (mlirAttributeIsNull(placement) && (!per_rank || slot->opaque)) {
+    slot->layout = per_rank ? 0 : AS_NONE;
+    return true;
+  }
+  return as_dialect_read_layout(&slot->layout, placement, slot->layouts, subject, slot->location,
+                                pass->diag) &&
          (!slot->opaque || as_pass_check_whole(pass, slot->layout, type, slot->location));
 }
 

@@ -217,7 +217,8 @@ static int asked_dim(MlirOperation op, const AsRule *rule) {
 
 // A size is known without the tensor.
 static bool size(MlirOperation op, AsRule *rule) {
-  rule->tensors[0].unread = rule->tensors[result_of(rule)].complete = true;
+  AsRuleTensor *result = &rule->tensors[result_of(rule)];
+  rule->tensors[0].unread = rule->tensors[1].unread = result->unread = result->complete = true;
   return asked_dim(op, rule) >= 0 && as_rule_broadcast(rule, as_rule_shape(rule, 0), 0);
 }
 

@@ -15,7 +15,26 @@ OPS = sorted((Path(__file__).parent / "linalg").glob("*.mlir"))
 MLP = BLOCKS[0]
 MLP_SHAPES = [(13, 10), (10, 30), (30,), (30, 7), (7,)]
 MESHES = {"x=3": 3, "x=4": 4, "x=2,y=2": 4}
-MPIRUN = ["mpirun", "--quiet", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "--mca", "odls_base_sigkill_timeout", "0"]
+MPIRUN = [
+    "mpirun",
+    "--quiet",
+    "--allow-run-as-root",
+    "--oversubscribe",
+    "--bind-to",
+    "none",
+    "--mca",
+    "pml",
+    "ob1",
+    "--mca",
+    "btl",
+    "self,vader",
+    "--mca",
+    "oob_tcp_if_include",
+    "lo",
+    "--mca",
+    "odls_base_sigkill_timeout",
+    "0",
+]
 PLANS = int(os.environ.get("AUTOSHARD_OP_PLANS", "4"))
 
 
