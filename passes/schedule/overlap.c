@@ -30,7 +30,10 @@ typedef struct {
   int *work_counts;     // by point: how many of those are not light
 } Overlap;
 
-typedef AS_LIST(AsIndices) Groups;
+typedef struct {
+  AsIndices *items;
+  int count;
+} Groups;
 
 static const void *unit_of(const Overlap *o, int argument) {
   if (argument == AS_NONE)
@@ -57,7 +60,7 @@ static const void *find_unit(const Overlap *o, int op) {
 
 // Groups collectives that could share a launch, in order of first appearance.
 static Groups group_alike(Overlap *o, AsIndices ops, bool by_unit) {
-  Groups groups = {0};
+  Groups groups = {AS_NEW(o->arena, AsIndices, ops.count)};
   AsMap numbers = {0};
   for (int i = 0; i < ops.count; i++) {
     const AsListedOp *op = &o->listing->ops[ops.items[i]];
@@ -65,10 +68,8 @@ static Groups group_alike(Overlap *o, AsIndices ops, bool by_unit) {
                       by_unit ? (intptr_t)find_unit(o, ops.items[i]) : 0};
     bool added;
     AsMapEntry *entry = as_map_insert(&numbers, o->arena, key, sizeof key, &added);
-    if (added) {
-      entry->integer = groups.count;
-      *AS_PUSH(o->arena, &groups) = (AsIndices){0};
-    }
+    if (added)
+      entry->integer = groups.count++;
     AsIndices *group = &groups.items[entry->integer];
     *AS_PUSH(o->arena, group) = ops.items[i];
   }
@@ -179,14 +180,12 @@ static void stretch(Overlap *o, int launch, bool moves_start, int goal) {
   if (moves_start ? goal >= start : goal <= wait)
     return;
   for (int gap = goal; gap != reached; gap = reached + (goal - reached) / 4 * 2) {
-    if (o->work_counts[gap] == o->work_counts[reached]) {
+    if (o->work_counts[gap] == o->work_counts[reached] ||
+        as_order_move(order, bucket->members, bucket->launch.tensor_count,
+                      moves_start ? gap : start, moves_start ? wait : gap))
       reached = gap;
-    } else if (as_order_move(order, bucket->members, bucket->launch.tensor_count,
-                             moves_start ? gap : start, moves_start ? wait : gap)) {
-      reached = gap;
-    } else {
+    else
       goal = gap;
-    }
   }
 }
 
@@ -213,7 +212,7 @@ static int gap_after(const Overlap *o, const AsIndices *launches, int index) {
 // One sort at a time, since the late wait of one reduction delays the next of the same gradient.
 static void arrange_reductions(Overlap *o, AsIndices ops, bool in_units) {
   Groups sorts = group_alike(o, ops, false);
-  for (AsIndices *sort = sorts.items; sort && sort < sorts.items + sorts.count; sort++) {
+  for (AsIndices *sort = sorts.items; sort < sorts.items + sorts.count; sort++) {
     keep_launches(o, sort);
     if (!in_units)
       merge_buckets(o, sort);
