@@ -52,7 +52,7 @@ class Branches:
             in_torch = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
             if in_torch or not has_free_unbacked_symbols(condition):
                 return bool(evaluate(condition))
-            return self._answer(torch.scalar_tensor(condition, dtype=torch.bool))  # type: ignore[arg-type]
+            return self._answer(torch.scalar_tensor(condition, dtype=torch.bool))
 
         def of_tensor(condition: torch.Tensor) -> bool:
             if isinstance(value := condition.item(), bool | int | float):

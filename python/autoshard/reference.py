@@ -63,7 +63,7 @@ class Reference:
         """The program declares such a result as 0-D, whatever its size."""
         if result.output_index is None:
             return False
-        node = self._archive.exported.graph.output_node().args[0][result.output_index]  # type: ignore[index]
+        node = self._archive.exported.graph.output_node().args[0][result.output_index]
         value = node.meta.get("val") if isinstance(node, fx.Node) else None
         if isinstance(value, torch.Tensor):
             return any(map(has_free_unbacked_symbols, (*value.shape, *value.stride())))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
+from torch._library.custom_ops import CustomOpDef
 
 # A file, the text of one, or each op's rules. An op is a name, or the op itself.
 Rules = str | os.PathLike[str] | Mapping[Any, str | Iterable[str]]
@@ -26,7 +26,7 @@ def find_rule_file(rules: Rules, folder: Path) -> str:
 
 def _format_lines(rules: Mapping[Any, str | Iterable[str]]) -> Iterable[str]:
     for op, texts in rules.items():
-        name = op._qualname if isinstance(op, torch.library.CustomOpDef) else op
+        name = op._qualname if isinstance(op, CustomOpDef) else op
         for text in [texts] if isinstance(texts, str) else texts:
             line = f"{name} = {text}"
             if len(line.splitlines()) > 1:

@@ -284,7 +284,7 @@ def test_errors_reach_every_rank_and_leave_the_model_as_it_was(tmp_path):
         fails("'weight' has no placement", weight=None)
         fails("it is a 2-D tensor", weight="S(2)")
         fails("the mesh is 1-D", weight="R,R")
-        fails("stored as R or S", weight="P(sum)")
+        fails("stored as R, S", weight="P(sum)")
         fails("different models or placements: see 'weight'", weight=f"S({dist.get_rank()})")
         fails("cannot ignore 'wieght'", ignore=["wieght"])
         fails("is not a safetensors file", checkpoint=tmp_path / "absent")

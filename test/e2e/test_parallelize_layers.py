@@ -1,5 +1,6 @@
 """Layers and habits of real models that a tracer can get wrong."""
 
+import pytest
 import torch
 from sharding import assert_same_step, on_mesh, shard
 from torch import nn
@@ -65,3 +66,18 @@ def test_layers(mesh):
         for _ in range(2):
             assert_same_step(sharded, model, x)
         assert_close(dict(sharded.named_buffers()), dict(model.named_buffers()))
+
+
+class Checkpointed(nn.Linear):
+    def forward(self, x):
+        return checkpoint(lambda: nn.functional.dropout(x + self.bias), use_reentrant=False)
+
+
+@pytest.mark.filterwarnings("ignore:torch.utils.checkpoint is ignored")
+@on_mesh(dp=2)
+def test_a_checkpoint_keeps_its_dropout_mask(mesh):
+    x = torch.ones(4, 64)
+    sharded = shard(Checkpointed(64, 64), (x,), mesh, place={"out0": "R"})
+    output = sharded(x)
+    output.sum().backward()
+    assert_close(sharded.bias.grad.full_tensor(), 2.0 * (output != 0).sum(0))

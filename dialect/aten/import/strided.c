@@ -22,10 +22,13 @@ static bool find_memory_order(const AsPt2Tensor *tensor, int64_t order[AS_MAX_DI
       order[at] = order[at - 1];
     order[at] = d;
   }
-  int64_t step = 1;
-  for (int i = tensor->rank - 1; i >= 0; step *= tensor->sizes[order[i--]])
-    if (tensor->sizes[order[i]] > 1 && tensor->strides[order[i]] != step)
+  int64_t step = as_pt2_element_count(tensor);
+  for (int i = 0; i < tensor->rank; i++) {
+    int64_t size = tensor->sizes[order[i]];
+    step /= AS_MAX(size, 1);
+    if (size > 1 && tensor->strides[order[i]] != step)
       return false;
+  }
   return true;
 }
 
