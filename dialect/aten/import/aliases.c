@@ -75,7 +75,7 @@ static AsPt2Tensor *append_like_view(AsPt2Program *p, const char *op, const AsPt
 static bool refresh(AsPt2Program *p, Alias *alias, int depth) {
   if (alias->version == alias->owner->version)
     return true;
-  if (depth > MAX_VIEW_DEPTH)
+  if (depth >= MAX_VIEW_DEPTH)
     return as_pt2_error(p, "it reads through more than %d views", MAX_VIEW_DEPTH);
   const AsPt2Node *view = alias->view;
   if (alias->kind == AS_VIEW_UNSURE)
@@ -169,7 +169,7 @@ bool as_pt2_alias_write(AsPt2Program *p, AsPt2Tensor *tensor, AsPt2Tensor *value
     alias->version = version;
     if (!alias->base)
       return true;
-    if (depth > MAX_VIEW_DEPTH)
+    if (depth >= MAX_VIEW_DEPTH)
       return as_pt2_error(p, "it writes through more than %d views", MAX_VIEW_DEPTH);
     value = invert(p, alias, value, origin);
     if (!value)
