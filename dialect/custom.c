@@ -58,8 +58,9 @@ static bool apply(const AsUserRule *user, MlirOperation op, AsRule *rule) {
     return false;
   keep_unsized_factors_whole(rule);
   for (int i = 0; i < rule->operand_count; i++) {
-    rule->tensors[i].linear = user->linear >> terms[i] & 1;
-    rule->tensors[i].once = user->once >> terms[i] & 1;
+    uint64_t term = terms[i] < 0 ? 0 : (uint64_t)1 << terms[i];
+    rule->tensors[i].linear = user->linear & term;
+    rule->tensors[i].once = user->once & term;
   }
   rule->additive = user->additive;
   rule->random = user->random;

@@ -35,18 +35,17 @@ typedef struct AsAtenRow {
   const char *arguments; // the names that its schema starts with, for a function that needs them
   // Sets of operands, as their positions among the op's tensor arguments: "01". "*" is all.
   const char *linear, *once, *unread;
-  bool additive;
-  bool random;
+  double flops; // at each point of the space of factors
   AsEffect effect;
-  double flops;          // at each point of the space of factors
   AsReduction reduction; // of the factors that a result lacks
   int default_dim;       // if the op leaves out `dim`
   int window_dims;       // how many of the last dimensions a window slides over
+  bool additive, random;
 
+  bool takes_empty;  // the kernel is right on empty shards, so it needs no guard
+  bool returns_list; // even when there is one result
   // Edits the call, and may append it and more. If it sets no result, the call is appended for it.
   void (*localize)(AsAtenCall *call);
-  bool takes_empty;   // the kernel is right on empty shards, so it needs no guard
-  bool returns_list;  // even when there is one result
   const char *kernel; // the function of the Python runtime that stands in for it
 } AsAtenRow;
 

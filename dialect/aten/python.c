@@ -130,9 +130,10 @@ static bool write_function(Writer *w, const AsAtenRow *row) {
     MlirStringRef part = mlirStringRefCreate(dot + 1, strcspn(dot + 1, "."));
     bool is_special = as_ref_starts(part, "__") &&
                       !(is_aten && parts == 1 && is_one_of(part, operators, AS_COUNT(operators)));
-    if (++parts > 3 || !is_identifier(part) || is_special)
+    bool is_from = parts == 2 && as_ref_is(part, "from"); // an overload, and a keyword
+    if (++parts > 3 || !(is_identifier(part) || is_from) || is_special)
       return false;
-    as_text_print(text, ".%.*s", (int)part.length, part.data);
+    as_text_print(text, is_from ? ".__getattr__(\"%.*s\")" : ".%.*s", (int)part.length, part.data);
   }
   as_text_put(text, parts == 2 ? ".default" : "");
   return parts >= 2;

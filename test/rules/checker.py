@@ -126,6 +126,8 @@ def _compare(strategies, mesh):
     distribute = functools.cache(ranks.distribute)
     tolerance = functools.cache(find_tolerance)
     for strategy in strategies:
+        # The terms of a partial operand may be far larger than the result, and round accordingly.
+        slack = 1e-5 * ("P(" in "".join(strategy.placements[: len(strategy.call.operands)]))
         for index, whole in enumerate(strategy.call.results):
             row, terms = next(results)
             slot = Result(*row)
@@ -138,7 +140,7 @@ def _compare(strategies, mesh):
                     fault = _check_draws(ranks, shards, entries)
             else:
                 faults = (
-                    describe_difference(shard, part, tolerance(whole))
+                    describe_difference(shard, part, tolerance(whole) + slack)
                     for shard, part in zip(shards, expected, strict=True)
                     if shard.dtype != part.dtype or not shard.equal(part)
                 )

@@ -69,7 +69,7 @@ static bool convolution_backward(AsAtenOp *op) {
   AsRule *rule = op->rule;
   char roles[] = "yxw...";
   int last = rule->result_count - 1, products = 0;
-  if (as_aten_positional_count(op->op) != 3 || rule->operand_count != 3 ||
+  if (as_aten_positional_count(op->op) != 3 || rule->operand_count != 3 || last < 0 ||
       as_aten_result_position(op->op, last) > 2)
     return false;
   for (int i = 0; i <= last; i++) {

@@ -115,15 +115,19 @@ static void localize_slice_scatter(AsAtenCall *call) {
 static int bind_pieces(AsAtenOp *op, int whole) {
   const AsShape *shape = as_aten_shape(op, whole);
   int dim = align_around_dim(op, shape), count = as_rule_tensor_count(op->rule) - 1;
-  bool equal = dim >= 0 && shape->sizes[dim] > 0;
+  bool equal = dim >= 0 && shape->sizes[dim] > 0 && count > 0;
   for (int tensor = 0; equal && tensor <= count; tensor++) {
     const AsShape *piece = as_aten_shape(op, tensor);
     equal = tensor == whole ||
             (piece->rank == shape->rank && piece->sizes[dim] * count == shape->sizes[dim]);
   }
-  // Halves that are joined, as in a rotary embedding, are seldom worth a split of their own.
-  if (equal)
-    add_piece_factor(op->rule, dim, shape->sizes[dim] / count)->passive = whole != 0;
+  if (!equal)
+    return dim;
+  // The gradients of a fused projection are joined for a product, which must then know of the
+  // pieces. The halves of a head, which a rotary embedding joins, are not worth more strategies.
+  enum { LARGEST_HEAD = 256 };
+  bool within_head = shape->rank > 3 || (count == 2 && shape->sizes[dim] <= LARGEST_HEAD);
+  add_piece_factor(op->rule, dim, shape->sizes[dim] / count)->passive = whole != 0 && within_head;
   return dim;
 }
 

@@ -38,7 +38,7 @@ const AsAtenRow as_aten_random_rows[] = {
      "normal.Tensor_Tensor binomial _standard_gamma",
      .describe = as_aten_pointwise, .random = true},
     {"rrelu rrelu_with_noise_functional", .describe = noisy_relu},
-    {"random random.to bernoulli.p rand_like randn_like randint_like "
+    {"random random.from random.to bernoulli.p rand_like randn_like randint_like "
      "randint_like.low_dtype uniform "
      "normal_functional exponential geometric cauchy log_normal",
      .describe = as_aten_pointwise, .random = true, .unread = "0"},

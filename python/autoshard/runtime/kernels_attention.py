@@ -38,10 +38,10 @@ def attention(
     if dropout_p or not _has_fused_kernel(query, value):
         causal = query_offset if is_causal else None
         owners = _head_of_each(query, key, head_offset, group_size)
-        blocks = score_blocks(
+        scores = score_blocks(
             query, key[:, owners], attn_mask, causal, scale, dropout_p, seed, place
         )
-        return attend_unfused(blocks, value[:, owners])
+        return attend_unfused(scores, value[:, owners])
     heads = _key_heads(query, head_offset, group_size)
     key, value = key[:, heads], value[:, heads]
     mask, blocks = _key_blocks(query, key, attn_mask, is_causal, query_offset)
