@@ -9,8 +9,8 @@
 
 #include <stdatomic.h>
 
-_Static_assert((int)AUTOSHARD_BAD_INPUT == AS_BAD_INPUT &&
-                   (int)AUTOSHARD_BAD_USAGE == AS_BAD_USAGE && (int)AUTOSHARD_NO_FIT == AS_NO_FIT,
+_Static_assert(AUTOSHARD_BAD_INPUT - AS_BAD_INPUT == 0 && AUTOSHARD_BAD_USAGE - AS_BAD_USAGE == 0 &&
+                   AUTOSHARD_NO_FIT - AS_NO_FIT == 0,
                "statuses are converted by a cast");
 
 struct AutoshardSession {

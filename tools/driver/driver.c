@@ -48,6 +48,13 @@ static void unload(Driver *driver) {
   driver->context = (MlirContext){NULL};
 }
 
+// Rules are for such ops, and a saved plan refuses any op that it was not made for.
+static bool allows_unregistered(const Driver *driver) {
+  return driver->allow_unregistered ||
+         !mlirAttributeIsNull(as_op_get(driver->module, AS_SETTING_RULES)) ||
+         !mlirAttributeIsNull(as_op_get(driver->module, AS_SETTING_PLAN));
+}
+
 bool driver_load(Driver *driver, const Input *input) {
   AsDiag *diag = &driver->diag;
   unload(driver);
@@ -60,9 +67,7 @@ bool driver_load(Driver *driver, const Input *input) {
   driver->module = source_read(input, driver->context, diag);
   return !mlirOperationIsNull(driver->module) &&
          as_options_apply(&driver->options, driver->module, AS_STAGE_TAG, input->name, diag) &&
-         (driver->allow_unregistered ||
-          !mlirAttributeIsNull(as_op_get(driver->module, AS_SETTING_RULES)) ||
-          source_check_dialects(driver->module, diag));
+         (allows_unregistered(driver) || source_check_dialects(driver->module, diag));
 }
 
 bool driver_read(Driver *driver) {

@@ -41,7 +41,8 @@ typedef struct {
 } Driver;
 
 // Reads the shared options and the tool's own `flags`, which end with a NULL name.
-bool driver_parse(Driver *driver, int argc, char **argv, const Flag *flags);
+bool driver_parse(Driver *driver, int argc, char **argv, const Flag *flags)
+    __attribute__((nonnull));
 // Reads the input as `module`, and writes the options on it as settings.
 bool driver_read(Driver *driver);
 // The two halves of that. After the first, call `input_close`. The second drops an earlier module.

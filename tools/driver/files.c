@@ -102,12 +102,10 @@ static struct {
 } unfinished;
 
 static void undo_write(void) {
-  int cause = errno;
   if (unfinished.path[0])
     unlink(unfinished.path);
   if (unfinished.stdout_was_empty && ftruncate(STDOUT_FILENO, 0) == 0)
     lseek(STDOUT_FILENO, 0, SEEK_SET);
-  errno = cause;
 }
 
 static void undo_and_die(int signal_number) {
@@ -164,9 +162,11 @@ bool file_write(const char *path, Writer writer, void *context, AsDiag *diag) {
   } else {
     ok = write_and_close(fopen(path, "wb"), writer, context);
   }
-  if (!ok)
+  if (!ok) {
+    report_unwritable(path, diag);
     undo_write();
+  }
   unfinished.path[0] = '\0';
   unfinished.stdout_was_empty = false;
-  return ok || report_unwritable(path, diag);
+  return ok;
 }
