@@ -83,6 +83,8 @@ bool as_pipeline_run_stage(AsStage stage, MlirOperation module, const AsHost *ho
   AsPass pass = {0};
   bool ok = as_module_prepare(module, host) && as_pass_begin(&pass, module, host) &&
             passes[stage].run(&pass);
+  if (ok)
+    as_op_set(module, AS_ATTR_VERSION, as_integer_attribute(pass.context, AS_IR_VERSION));
   as_pass_end(&pass);
   return ok;
 }

@@ -38,9 +38,21 @@ static bool read_cluster(AsPass *pass, AsCluster *cluster, const char *place) {
   return as_cluster_load(cluster, text ? text : "h100", pass->diag);
 }
 
+static bool check_version(const AsPass *pass, const char *place) {
+  MlirAttribute version = as_op_get(pass->module, AS_ATTR_VERSION);
+  if (mlirAttributeIsNull(version) || as_attribute_integer(version, 0) == AS_IR_VERSION)
+    return true;
+  as_diag_error(pass->diag, place,
+                AS_ATTR_VERSION " is not %d, the version that this release reads", AS_IR_VERSION);
+  as_diag_hint(pass->diag, "IR from a later release needs that release");
+  return false;
+}
+
 bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host) {
   *pass = (AsPass){module, mlirOperationGetContext(module), host, host->diag};
   const char *place = as_op_place(module, &pass->arena);
+  if (!check_version(pass, place))
+    return false;
   const char *text = as_attribute_string(as_op_get(module, AS_SETTING_MESH), &pass->arena);
   if (!text) {
     as_diag_error(pass->diag, place, "no mesh is given");

@@ -5,6 +5,10 @@
 #include "dialect/dialect.h"
 #include "lib/solver/solver.h"
 
+// The version of the dialect and its attributes. Passes write it, and IR without it is version 1.
+#define AS_ATTR_VERSION "autoshard.version"
+enum { AS_IR_VERSION = 1 };
+
 #define AS_SETTING_MESH "autoshard.mesh"                 // "dp=2,tp=4"
 #define AS_SETTING_CLUSTER "autoshard.cluster"           // a preset's name, or a cluster document
 #define AS_SETTING_MEMORY_LIMIT "autoshard.memory_limit" // bytes
