@@ -4,7 +4,7 @@
 
 #include "lib/plan/graph.h"
 
-enum { SEARCHED_AXES = 3, MOST_SEARCHED_AXES = 4 };
+enum { SEARCHED_AXES = 3, MOST_SEARCHED_AXES = 4, MANY_DIMS = 8 };
 
 static bool tag_parts(AsTag tag, int outer, int inner) {
   AsAxes sets[] = {tag.fully_sharded, tag.replicated, tag.manual};
@@ -38,10 +38,24 @@ static Distance distance(const AsGraph *graph, int outer, int inner) {
   return tagged ? TAGGED_APART : pinned ? PINNED_APART : ALIKE;
 }
 
+// A tensor of d dimensions has (d + 1)^3 layouts on three axes, and its table has the square of
+// that.
+static bool has_many_dims(const AsGraph *graph) {
+  for (const AsValue *value = graph->values; value < graph->values + graph->value_count; value++) {
+    int dims = 0;
+    for (int dim = 0; dim < value->layouts->shape.rank; dim++)
+      dims += value->layouts->shape.sizes[dim] > 1;
+    if (dims > MANY_DIMS)
+      return true;
+  }
+  return false;
+}
+
 AsAxes as_graph_tie_axes(const AsGraph *graph) {
   AsAxes wide = as_mesh_wide_axes(&graph->machine->mesh), ties = 0;
+  int searched = has_many_dims(graph) ? SEARCHED_AXES - 1 : SEARCHED_AXES;
   for (Distance allowed = ALIKE; allowed <= TAGGED_APART; allowed++) {
-    int wanted = allowed == ALIKE ? SEARCHED_AXES : MOST_SEARCHED_AXES;
+    int wanted = allowed == ALIKE ? searched : MOST_SEARCHED_AXES;
     for (AsAxes left = wide; (left & (left - 1)) && __builtin_popcount(wide & ~ties) > wanted;
          left &= left - 1) {
       int outer = __builtin_ctz(left), inner = __builtin_ctz(left & (left - 1));

@@ -3,7 +3,8 @@
 
 #include "lib/support/units.h"
 
-#include <locale.h>
+#include "lib/support/c_locale.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -73,32 +74,22 @@ const char *as_bytes_format(int64_t bytes, AsArena *arena) {
                          units[unit]);
 }
 
-static locale_t enter_c_locale(void) {
-  return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
-}
-
-static void leave_c_locale(locale_t previous) {
-  locale_t ours = uselocale(previous);
-  if (ours != previous)
-    freelocale(ours);
-}
-
 const char *as_number_parse(const char *text, double *value) {
-  locale_t previous = enter_c_locale();
+  locale_t previous = as_locale_enter();
   char *end;
   *value = strtod(text, &end);
-  leave_c_locale(previous);
+  as_locale_leave(previous);
   return end != text && isfinite(*value) ? end : NULL;
 }
 
 const char *as_number_format(double value, AsArena *arena) {
-  locale_t previous = enter_c_locale();
+  locale_t previous = as_locale_enter();
   char text[32];
   for (int digits = 15; digits <= 17; digits++) {
     snprintf(text, sizeof text, "%.*g", digits, value);
     if (strtod(text, NULL) == value)
       break;
   }
-  leave_c_locale(previous);
+  as_locale_leave(previous);
   return as_arena_string(arena, text, strlen(text));
 }
