@@ -18,6 +18,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from .joint import export_joint
 
+_NOTES_VERSION = 1
+
 
 def trace(
     model: nn.Module,
@@ -70,6 +72,7 @@ def note_ties(program: ExportedProgram, tensors: Mapping[str, torch.Tensor]) -> 
     names = [spec.target for spec in program.graph_signature.input_specs if spec.target in tensors]
     ties = {name: first.setdefault(id(tensors[name]), name) for name in names if name}
     notes = program.graph_module.meta.setdefault("custom", {}).setdefault("autoshard", {})
+    notes["version"] = _NOTES_VERSION
     notes["tied"] = {name: other for name, other in ties.items() if name != other}
 
 

@@ -375,6 +375,8 @@ static void writes_become_pure(void) {
 static void bad_graphs_are_refused(void) {
   static const Case cases[] = {
       {RELU, "m.pt2: error: entry 'models/model.json': it has schema version 9", ":8", ":9"},
+      {RELU, "notes are not of version 1",
+       "'signature':", "'metadata':{'custom':'{\\'autoshard\\':{\\'version\\':2}}'},'signature':"},
       {RELU, "bad JSON at byte", ":8", ":"},
       {RELU, "'nodes' is an integer, but should be an array", "'nodes':", "'nodes':1,'':"},
       {RELU, "element type 9 ", "'dtype':7", "'dtype':9"},

@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+enum { NOTES_VERSION = 1 };
+
 typedef struct {
   const char *tag, *role;
   const char *name_key; // the member that names an argument, if any
@@ -180,6 +182,13 @@ static const AsJson *read_notes(AsPt2Program *p, const AsJson *module) {
   return as_json_get(as_json_parse(&p->arena, text, custom->count, &error), "autoshard");
 }
 
+static bool check_notes_version(AsPt2Program *p) {
+  const AsJson *version = as_json_get(p->notes, "version");
+  return !version || (version->type == AS_JSON_INTEGER && version->integer == NOTES_VERSION) ||
+         as_pt2_refuse(p, "upgrade autoshard, or trace the model again",
+                       "the tracer's notes are not of version %d", NOTES_VERSION);
+}
+
 // `note` is an input's name, with the index of the output whose gradient that input is.
 static bool link_tangent(Signature *s, const AsJson *note) {
   AsPt2Program *p = s->p;
@@ -232,6 +241,8 @@ bool as_pt2_read_signature(AsPt2Program *p) {
     return as_pt2_error(p, "it has %d inputs and %d outputs, but the graph has %d and %d",
                         inputs->count, outputs->count, p->graph_input_count, p->graph_output_count);
   p->notes = read_notes(p, module);
+  if (!check_notes_version(p))
+    return false;
   Signature s = {.p = p};
   if (!read_inputs(&s, inputs, as_json_get(graph, "inputs")))
     return false;
