@@ -22,7 +22,8 @@ typedef struct {
   bool (*owns)(MlirStringRef op_name);
   // Adds to a rule that holds only the op's shapes.
   AsVerdict (*describe)(MlirOperation op, AsRule *rule, AsDiag *diag);
-  // Appends the ops that a rank runs, for an op that has a rule.
+  // Appends the ops that a rank runs, for an op that has a rule. Programs for single ranks must
+  // differ only in numbers, or they would be scheduled to start collectives in different orders.
   void (*localize)(AsLocal *local);
   // Writes an op of the per-rank program, without indentation or line end. NULL if it cannot.
   bool (*write_python)(MlirOperation op, AsPythonStatement *statement);

@@ -32,16 +32,14 @@ static MlirValue allocate(AsBuilder *b, MlirType like, const AsShape *shape) {
                   mlirDenseI32ArrayGet(b->context, 2, (int32_t[]){0, 0}));
 }
 
-// The contents of a buffer as a value of `type`. Only a buffer of the program's own is written to.
-static MlirValue from_buffer(AsBuilder *b, MlirValue buffer, const AsShape *shape, MlirType type,
-                             bool own) {
+// The contents of a buffer as a value of `type`. It is not writable: folding lets calls to the host
+// read the buffer itself, out of sight of the analysis that would allow a write in place.
+static MlirValue from_buffer(AsBuilder *b, MlirValue buffer, const AsShape *shape, MlirType type) {
   if (!mlirTypeIsAShaped(type))
     return as_builder_value(b, "memref.load", 1, &buffer, type);
   MlirValue tensor =
       add_with(b, "bufferization.to_tensor", 1, &buffer, as_type_resized(type, shape), "restrict",
                mlirUnitAttrGet(b->context));
-  if (own)
-    as_op_set(as_value_op(tensor), "writable", mlirUnitAttrGet(b->context));
   return as_builder_value(b, "tensor.cast", 1, &tensor, type);
 }
 
@@ -115,7 +113,7 @@ static bool rewrite_step(Rewriter *r, AsBuilder *b, MlirOperation op, MlirValue 
     return false;
   MlirValue buffer = allocate(b, mlirValueGetType(result), &exchange->to);
   call_host(r, b, r->entry->exchanges.count - 1, to_buffer(b, operand), buffer);
-  *replacement = from_buffer(b, buffer, &exchange->to, mlirValueGetType(result), true);
+  *replacement = from_buffer(b, buffer, &exchange->to, mlirValueGetType(result));
   return true;
 }
 
@@ -164,8 +162,7 @@ static bool rewrite_signature(Rewriter *r) {
       return false;
     types[i] = buffer_type(mlirValueGetType(old), shape);
     MlirValue buffer = mlirBlockInsertArgument(body, i, types[i], mlirValueGetLocation(old));
-    mlirValueReplaceAllUsesOfWith(old,
-                                  from_buffer(&b, buffer, shape, mlirValueGetType(old), false));
+    mlirValueReplaceAllUsesOfWith(old, from_buffer(&b, buffer, shape, mlirValueGetType(old)));
     mlirBlockEraseArgument(body, i + 1);
   }
   types[count] = mlirValueGetType(r->host);

@@ -49,7 +49,8 @@ static const char tile_script[] =
     "    : (!op) -> !op\n";
 
 static const char to_llvm[] =
-    "convert-linalg-to-loops, convert-vector-to-scf, scf-forall-to-for, expand-strided-metadata,"
+    "convert-linalg-to-loops, convert-vector-to-scf, scf-forall-to-for, memref-expand,"
+    "expand-strided-metadata,"
     "lower-affine, convert-complex-to-standard, convert-math-to-funcs{convert-ctlz=false},"
     "arith-expand, convert-scf-to-cf, convert-math-to-llvm, convert-math-to-libm,"
     "convert-vector-to-llvm, convert-to-llvm, reconcile-unrealized-casts";

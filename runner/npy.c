@@ -127,7 +127,7 @@ static void load_run(void *context, int64_t index, int64_t packed, int64_t count
 
 static const char *load(const char *file, size_t bytes, const AsPart *part, char *packed,
                         const char *subject, AsArena *arena) {
-  Array array;
+  Array array = {0};
   const char *fault = parse(&array, file, bytes, arena);
   if (fault)
     return fault;

@@ -1,5 +1,6 @@
 #include "runner/part.h"
 
+#include <assert.h>
 #include <string.h>
 
 static void add_run(AsRuns *runs, AsRange run, AsArena *arena) {
@@ -84,6 +85,7 @@ typedef struct {
 } Walk;
 
 static void walk(Walk *w, int dim, int64_t outer) {
+  assert(dim < AS_MAX_DIMS);
   const AsRuns *runs = &w->part->runs[dim];
   for (int i = 0; i < runs->count; i++) {
     AsRange run = runs->items[i];

@@ -3,7 +3,10 @@
 
 #include "runner/trial.h"
 
+#include "lib/support/units.h"
 #include "runner/element.h"
+
+#include <unistd.h>
 
 static bool is_per_rank(MlirOperation module) {
   bool all = true;
@@ -35,9 +38,11 @@ static bool check_mesh(const AsJob *job, MlirOperation module) {
 
 static bool make_plan(AsTrial *t, const AsJob *job, int64_t plan) {
   t->module = mlirOperationClone(job->model);
-  if (plan > 0)
+  if (plan > 0) {
+    as_op_set(t->module, AS_SETTING_PLAN, AS_NO_ATTRIBUTE);
     as_op_set(t->module, AS_SETTING_RANDOM_PLAN,
               as_integer_attribute(mlirOperationGetContext(t->module), plan));
+  }
   if (!check_mesh(job, t->module))
     return false;
   if (is_per_rank(t->module) && (plan > 0 || job->static_shapes)) {
@@ -91,6 +96,19 @@ static bool read_side(AsTrial *t, MlirOperation function, AsSide side) {
   return true;
 }
 
+// Arguments and results alone, so that a hopeless job is refused before it allocates anything.
+static bool check_memory(AsTrial *t, const AsJob *job, MlirOperation function) {
+  int64_t bytes = 0, most = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  bool whole = job->verify && job->world.rank == 0;
+  for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++)
+    for (int i = 0; i < t->signature.counts[side] && bytes <= most; i++)
+      bytes += as_shape_bytes(whole ? &t->parts[side][i].within : &t->parts[side][i].shape);
+  return bytes <= most ||
+         as_diag_error(t->pass.diag, as_op_place(function, &t->pass.arena),
+                       "the arguments and results of rank %d do not fit in this machine's %s",
+                       job->world.rank, as_bytes_format(most, &t->pass.arena));
+}
+
 static bool compile(AsTrial *t, const AsJob *job) {
   MlirOperation function;
   if (!as_pass_begin(&t->pass, t->module, job->host) || !as_pass_find_main(&t->pass, &function) ||
@@ -100,6 +118,7 @@ static bool compile(AsTrial *t, const AsJob *job) {
   as_mesh_coordinates(&t->pass.machine->mesh, job->world.rank, t->coordinates);
   t->program = (AsProgram){&t->pass, {job->world.rank}};
   return read_side(t, function, AS_ARGUMENT) && read_side(t, function, AS_RESULT) &&
+         check_memory(t, job, function) &&
          as_program_compile(&t->program, function, (int)job->opt_level);
 }
 

@@ -123,21 +123,9 @@ static AsExtent multiply(AsBuilder *builder, AsExtent extent, int64_t times) {
       as_builder_value(builder, "arith.muli", 2, factors, mlirValueGetType(extent.value))};
 }
 
-static bool is_known_empty(MlirType type) {
-  for (intptr_t dim = 0; dim < mlirShapedTypeGetRank(type); dim++)
-    if (mlirShapedTypeGetDimSize(type, dim) == 0)
-      return mlirShapedTypeHasStaticShape(type);
-  return false;
-}
-
 static void localize_slice(AsLocal *local) {
   AsBuilder *builder = &local->program->builder;
   const AsRule *rule = local->strategy.rule;
-  // MLIR rejects even an empty slice of an empty dimension.
-  if (is_known_empty(local->result_types[0])) {
-    local->results[0] = as_linalg_empty(builder, local->result_types[0]);
-    return;
-  }
   Slice slice = read_slice(local->op, rule);
   int rank = as_rule_shape(rule, slice.whole)->rank, next = slice.tensor_operand_count;
   Indices lists[LIST_COUNT];
@@ -157,6 +145,11 @@ static void localize_slice(AsLocal *local) {
     int64_t piece = offset->constant / size->constant;
     *size = as_local_size(local, slice.part, slice.part_dims[dim]);
     *offset = multiply(builder, *size, piece);
+    // MLIR takes even a static offset of 0 to be outside an empty dimension.
+    if (local->program->coordinates &&
+        as_placement_least_size(&local->placements[slice.whole], &local->program->machine->mesh,
+                                dim, as_rule_shape(rule, slice.whole)->sizes[dim]) == 0)
+      *offset = (AsExtent){as_linalg_index(builder, *offset)};
   }
 
   MlirOperation op = as_local_clone(local);

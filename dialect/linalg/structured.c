@@ -319,11 +319,9 @@ static void localize(AsLocal *local) {
   Ops whole = list_body(local->op, builder->arena);
   MlirValue offsets[AS_MAX_FACTORS] = {0};
   for (int loop = 0; loop < local->strategy.rule->factor_count; loop++) {
-    if (!local->strategy.rule->factors[loop].contiguous)
-      continue;
-    AsExtent offset = as_local_factor_offset(local, loop);
-    if (!mlirValueIsNull(offset.value) || offset.constant != 0)
-      offsets[loop] = as_linalg_index(builder, offset);
+    if (local->strategy.rule->factors[loop].contiguous &&
+        as_placement_dim_axes(&local->strategy.splits, loop))
+      offsets[loop] = as_linalg_index(builder, as_local_factor_offset(local, loop));
   }
 
   AsValues inputs = as_op_inputs(local->op, builder->arena);

@@ -114,6 +114,18 @@ func.func @main(%x: tensor<8xf32> {autoshard.placement = "S(0)"})
 }"""
 
 
+def test_an_op_does_not_overwrite_an_initial_value_that_is_sent_later(tmp_path):
+    text = """!t = tensor<4xf32>
+    func.func @main(%x: !t {autoshard.placement = "S(0)"})
+        -> (!t {autoshard.placement = "R"}, !t {autoshard.placement = "S(0)"}) {
+      %whole = "autoshard.reshard"(%x) {autoshard.placement = "R"} : (!t) -> !t
+      %y = math.exp %whole {autoshard.placement = "R"} : !t
+      return %y, %whole : !t, !t
+    }"""
+    result = run(2, write(tmp_path, text), "--mesh", "x=2", "--verify", "--autoshard-partition")
+    assert result.returncode == 0, result.stderr
+
+
 def test_an_initial_value_is_added_once(tmp_path):
     files = save(tmp_path, [np.arange(1, 9, dtype=np.float32)])
     result = run(4, write(tmp_path, SUM), "--mesh", "x=4", *files, "-o", tmp_path / "y.npy")

@@ -1,6 +1,7 @@
 // RUN: autoshard-opt %s --mesh x=2 --autoshard-partition -o %t
 // RUN: FileCheck %s < %t --implicit-check-not=autoshard.all_ --implicit-check-not=autoshard.partial
 // RUN: autoshard-opt %t --autoshard-partition | diff %t -
+// RUN: autoshard-opt %s --mesh x=2 --autoshard-partition --rank 0 | FileCheck %s --check-prefix=FIRST
 
 #all = affine_map<(i, j) -> (i, j)>
 #row = affine_map<(i, j) -> (i)>
@@ -48,6 +49,8 @@ func.func @an_unknown_combiner_keeps_its_loop_whole(
 // CHECK:       %[[LOCAL:.+]] = linalg.index 0
 // CHECK-NEXT:  %[[WHOLE:.+]] = arith.addi %[[LOCAL]], %[[OFFSET]]
 // CHECK-NEXT:  linalg.yield %[[WHOLE]]
+// Even rank 0 adds its offset, so that all ranks have the same ops and get the same schedule.
+// FIRST:       arith.addi %{{.+}}, %c0
 func.func @a_position_gets_the_offset_of_its_shard(
     %x: tensor<7x3xindex> {autoshard.placement = "S(0)"})
     -> (tensor<7x3xindex> {autoshard.placement = "S(0)"}) {
