@@ -80,11 +80,10 @@ void as_op_set_input(MlirOperation op, int index, MlirValue value) {
 
 MlirOperation as_builder_clone(AsBuilder *builder, MlirOperation op, const MlirValue *inputs) {
   AsArena arena = {0};
-  Finder f = {mlirOperationClone(op)};
-  if (mlirOperationGetNumRegions(op) > 0)
-    f = find_inputs(f.outer, &arena);
+  MlirOperation copy = mlirOperationClone(op);
+  Finder f = mlirOperationGetNumRegions(op) > 0 ? find_inputs(copy, &arena) : (Finder){copy};
   set_inputs(&f, inputs);
   as_arena_release(&arena);
-  mlirBlockInsertOwnedOperationBefore(builder->block, builder->before, f.outer);
-  return f.outer;
+  mlirBlockInsertOwnedOperationBefore(builder->block, builder->before, copy);
+  return copy;
 }

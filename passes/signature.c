@@ -13,7 +13,7 @@ static const char *const role_names[2][AS_ARGUMENT_ROLES] = {
                    [AS_GRADIENT] = "gradient",
                    [AS_UPDATE] = "update"},
 };
-_Static_assert((int)AS_ARGUMENT_ROLES >= (int)AS_RESULT_ROLES, "role_names is wide enough");
+_Static_assert(AS_ARGUMENT_ROLES - AS_RESULT_ROLES >= 0, "role_names is wide enough");
 
 static bool refuse_type(AsPass *pass, MlirType type, MlirLocation location) {
   as_diag_error(pass->diag, as_location_text(location, &pass->arena),

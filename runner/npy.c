@@ -40,6 +40,7 @@ typedef struct {
   AsShape shape;
   bool column_major;
   const char *data;
+  size_t data_bytes;
 } Array;
 
 // What follows a key of the header, or an empty string.
@@ -88,7 +89,8 @@ static const char *parse(Array *array, const char *file, size_t bytes, AsArena *
     return "it ends within its header";
   const char *header = as_arena_string(arena, file + start, length);
   *array = (Array){.column_major = find_value(header, "fortran_order")[0] == 'T',
-                   .data = file + start + length};
+                   .data = file + start + length,
+                   .data_bytes = bytes - start - length};
   if (!read_dtype(&array->shape, find_value(header, "descr")))
     return "its elements are not little-endian numbers or booleans";
   return read_sizes(&array->shape, find_value(header, "shape")) ? NULL : "its shape is malformed";
@@ -136,7 +138,7 @@ static const char *load(const char *file, size_t bytes, const AsPart *part, char
     return as_arena_format(arena, "it holds %s of shape %s, and %s takes %s of shape %s",
                            as_dtypes[array.shape.dtype].name, format_sizes(&array.shape, arena),
                            subject, as_dtypes[wanted.dtype].name, format_sizes(&wanted, arena));
-  if (file + bytes - array.data < as_shape_bytes(&wanted))
+  if (!array.data || array.data_bytes < (size_t)as_shape_bytes(&wanted))
     return "it ends before its last element";
   as_part_visit(part, load_run, &(Loader){&array, part->within.dtype, packed});
   return NULL;

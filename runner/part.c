@@ -85,7 +85,6 @@ typedef struct {
 } Walk;
 
 static void walk(Walk *w, int dim, int64_t outer) {
-  assert(dim < AS_MAX_DIMS);
   const AsRuns *runs = &w->part->runs[dim];
   for (int i = 0; i < runs->count; i++) {
     AsRange run = runs->items[i];
@@ -102,6 +101,7 @@ static void walk(Walk *w, int dim, int64_t outer) {
 void as_part_visit(const AsPart *part, AsRunVisitor *visit, void *context) {
   if (as_shape_elements(&part->shape) == 0)
     return;
+  assert(part->shape.rank >= 0 && part->shape.rank <= AS_MAX_DIMS);
   Walk w = {part, visit, context, part->shape.rank - 1, 1};
   while (w.last_cut >= 0 && part->shape.sizes[w.last_cut] == part->within.sizes[w.last_cut])
     w.inner *= part->shape.sizes[w.last_cut--];

@@ -3,6 +3,8 @@
 #include "dialect/linalg/body.h"
 #include "dialect/linalg/op.h"
 
+#include <assert.h>
+
 static int result_of(const AsRule *rule) {
   return rule->operand_count;
 }
@@ -217,7 +219,9 @@ static bool size(MlirOperation op, AsRule *rule) {
 
 static void localize_size(AsLocal *local) {
   const AsRule *rule = local->strategy.rule;
-  int64_t size = as_rule_shape(rule, 0)->sizes[asked_dim(local->op, rule)];
+  int dim = asked_dim(local->op, rule);
+  assert(dim >= 0);
+  int64_t size = as_rule_shape(rule, 0)->sizes[dim];
   local->results[0] = as_linalg_index(&local->program->builder, (AsExtent){.constant = size});
 }
 

@@ -8,6 +8,7 @@
 #include "dialect/linalg/body.h"
 #include "dialect/linalg/op.h"
 
+#include <assert.h>
 #include <math.h>
 #include <mlir-c/Dialect/Linalg.h>
 
@@ -203,9 +204,11 @@ static void bind_captures(Structure *s, const Ops *ops) {
 // Only a generic op keeps the additions to its positions when it is printed.
 static void note_positions(Structure *s, const Ops *ops) {
   for (int i = 0; i < ops->count; i++) {
-    if (!as_op_is(ops->items[i], "linalg.index"))
+    int loop = mlirOperationGetNumResults(ops->items[i]) == 1
+                   ? loop_of(mlirOperationGetResult(ops->items[i], 0))
+                   : -1;
+    if (loop < 0)
       continue;
-    int loop = loop_of(mlirOperationGetResult(ops->items[i], 0));
     s->rule->factors[loop].contiguous = true;
     s->whole |= (Loops)!as_op_is(s->op, "linalg.generic") << loop;
   }
@@ -326,7 +329,8 @@ static void localize(AsLocal *local) {
 
   AsValues inputs = as_op_inputs(local->op, builder->arena);
   Ops copied = list_body(as_local_clone(local), builder->arena);
-  for (int i = 0; i < copied.count; i++) {
+  assert(copied.count == whole.count);
+  for (int i = 0; i < whole.count; i++) {
     MlirOperation user = copied.items[i];
     for (int j = 0; j < mlirOperationGetNumOperands(user); j++) {
       MlirValue position = mlirOperationGetOperand(user, j);
