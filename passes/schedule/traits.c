@@ -1,36 +1,42 @@
-// Recognises ops by their types and their place in the graph, never by name. State is followed
+// Recognises ops by their sizes and their place in the graph, never by name. State is followed
 // forward from the arguments, and gradients backward from the results.
 
 #include "passes/schedule/traits.h"
 
-static bool have_same_shape(MlirType a, MlirType b) {
-  if (!mlirTypeIsARankedTensor(a) || !mlirTypeIsARankedTensor(b) ||
-      mlirShapedTypeGetRank(a) != mlirShapedTypeGetRank(b))
-    return false;
-  for (intptr_t dim = 0; dim < mlirShapedTypeGetRank(a); dim++)
-    if (mlirShapedTypeGetDimSize(a, dim) != mlirShapedTypeGetDimSize(b, dim))
-      return false;
-  return true;
-}
+// A tensor as the fullest rank has it, or for a view, its base. A program's own types would not do:
+// programs for single ranks must all get the same schedule.
+typedef struct {
+  intptr_t rank; // -1 if it is no tensor
+  AsDtype dtype;
+  int64_t elements;
+} Extent;
 
-static MlirType type_of(const AsListing *listing, int value) {
-  return mlirValueGetType(listing->values[value].value);
+static Extent extent_of(const AsListing *listing, int value) {
+  MlirType type = mlirValueGetType(listing->values[value].value);
+  AsDtype dtype;
+  if (!mlirTypeIsARankedTensor(type) || !as_type_dtype(mlirShapedTypeGetElementType(type), &dtype))
+    return (Extent){-1};
+  int64_t bytes = listing->values[listing->values[value].base].bytes;
+  return (Extent){mlirShapedTypeGetRank(type), dtype, bytes / as_dtypes[dtype].bytes};
 }
 
 // An op with no rule may have side effects, so it must pass for nothing that can move.
-static bool keeps_shape(const AsListing *listing, const AsListedOp *op) {
+static bool keeps_size(const AsListing *listing, const AsListedOp *op) {
   if (op->result_count != 1 || op->operand_count == 0 ||
       !mlirAttributeIsNull(as_op_get(op->op, AS_ATTR_NO_RULE)))
     return false;
-  for (int i = 0; i < op->operand_count; i++)
-    if (!have_same_shape(type_of(listing, op->operands[i]), type_of(listing, op->first_result)))
+  Extent result = extent_of(listing, op->first_result);
+  for (int i = 0; i < op->operand_count; i++) {
+    Extent operand = extent_of(listing, op->operands[i]);
+    if (result.rank < 0 || operand.rank != result.rank || operand.elements != result.elements)
       return false;
+  }
   return true;
 }
 
 static bool is_cast(const AsListing *listing, const AsListedOp *op) {
-  return op->operand_count == 1 && keeps_shape(listing, op) &&
-         !mlirTypeEqual(type_of(listing, op->operands[0]), type_of(listing, op->first_result));
+  return op->operand_count == 1 && keeps_size(listing, op) &&
+         extent_of(listing, op->operands[0]).dtype != extent_of(listing, op->first_result).dtype;
 }
 
 static void follow_state(const AsListing *listing, AsTraits *traits, int index) {
@@ -77,7 +83,7 @@ static void follow_gradients(const AsListing *listing, AsTraits *traits, AsArena
     for (int value = op->first_result; value < op->first_result + op->result_count; value++)
       if (purposes[value] != UNUSED)
         add_purpose(&purpose, purposes[value]);
-    bool finishes = purpose >= 0 && (op->step || op->aliases || keeps_shape(listing, op));
+    bool finishes = purpose >= 0 && (op->step || op->aliases || keeps_size(listing, op));
     traits[index].gradient = finishes ? purpose : AS_NONE;
     for (int i = 0; i < op->operand_count; i++)
       add_purpose(&purposes[op->operands[i]], traits[index].gradient);
