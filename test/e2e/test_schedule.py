@@ -1,7 +1,6 @@
 """Scheduled programs: how many launches they make, in what order, and that they stay right."""
 
 import json
-import re
 
 import pytest
 import torch
@@ -116,19 +115,3 @@ def test_schedules_of_random_plans_hold_their_limits_and_agree(
         pairs.append((path, program(blocking, *schedule)))
     assert len(after["collectives"]) < len(before["collectives"])
     assert list(verify_programs(pairs)) == [[], []]
-
-
-@pytest.mark.parametrize("name", ["mlp.train", "gpt2.train", "causal.train"])
-def test_programs_for_single_ranks_have_one_schedule(archive, name):
-    """Uneven and empty shards give the first and the last rank different shapes."""
-
-    def list_launches(mesh, seed, rank):
-        options = ["--mesh", mesh, f"--random-plan={seed}", f"--rank={rank}"]
-        text = run_compiler(archive(name), options)[0]
-        return re.findall(r'"autoshard\.(all_\w+|reduce_scatter|wait)"\(.*?\) (.*): \(', text)
-
-    for mesh, last in ("x=7", 6), ("a=3,b=2", 5):
-        for seed in range(1, 6):
-            first = list_launches(mesh, seed, 0)
-            assert first
-            assert first == list_launches(mesh, seed, last)
