@@ -150,6 +150,11 @@ static int *find_terms(const AsAtenOp *op, const char *notation) {
 }
 
 bool as_aten_read(AsAtenOp *op, const char *notation) {
+  // Only an operand that has a name may be absent.
+  for (int term = as_aten_positional_count(op->op); term < as_notation_operand_count(notation);
+       term++)
+    if (!as_notation_has_name(notation, term))
+      return false;
   return as_rule_read(op->rule, notation, find_terms(op, notation), op->letters);
 }
 
