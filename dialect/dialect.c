@@ -1,7 +1,5 @@
 #include "dialect/dialect.h"
 
-#include "lib/placement_text.h"
-
 #include <mlir-c/Dialect/IRDL.h>
 #include <mlir-c/RegisterEverything.h>
 #include <string.h>
@@ -40,16 +38,13 @@ bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *lay
   if (!text)
     return as_diag_error(diag, as_location_text(location, arena),
                          "%s needs a placement, a string such as \"S(0),R\"", subject);
-  AsPlacement placement;
-  const char *fault =
-      as_placement_parse(&placement, text, &layouts->machine->mesh, &layouts->shape, arena);
+  const char *fault = as_layouts_parse(layouts, text, layout, arena);
   if (fault) {
     as_diag_error(diag, as_location_text(location, arena), "cannot place %s as %s: %s", subject,
                   text, fault);
     as_diag_hint(diag, "give each mesh axis an entry; dimensions count from 0, and R replicates");
     return false;
   }
-  *layout = as_layouts_number(layouts, &placement);
   as_map_insert(&layouts->by_text, arena, (const void *)&attribute.ptr, sizeof attribute, NULL)
       ->integer = *layout;
   return true;

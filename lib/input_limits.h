@@ -10,6 +10,8 @@ enum {
   AS_MAX_DIMS = 12,               // dimensions of a tensor
   AS_MAX_OPS = 1 << 21,           // ops in a graph
   AS_MAX_OP_TENSORS = 1 << 14,    // operands and results of one op
+  AS_MAX_SHAPE_ENTRIES = 4096,    // ways to split one type of tensor on one mesh axis
+  AS_MAX_MODULE_DEPTH = 256,      // parts of a module's path
   AS_MAX_NESTING = 1000,          // brackets in MLIR text, those behind its aliases included
   AS_MAX_ALIASED_BYTES = 1 << 30, // of the text that the aliases in an MLIR file stand for
 };

@@ -85,6 +85,22 @@ int as_layouts_number(AsLayouts *layouts, const AsPlacement *placement) {
   return as_layouts_number_of_key(layouts, key);
 }
 
+const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, AsArena *arena) {
+  const AsMesh *mesh = &layouts->machine->mesh;
+  AsPlacement placement;
+  const char *fault = as_placement_parse(&placement, text, mesh, &layouts->shape, arena);
+  if (fault)
+    return fault;
+  *number = as_layouts_number(layouts, &placement);
+  // A shape's table of reshards grows with the square of its layouts.
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    if (as_layouts_get(layouts, *number)->key.entries[axis] > AS_MAX_SHAPE_ENTRIES)
+      return as_arena_format(arena,
+                             "tensors of one type can be split in at most %d ways on an axis",
+                             AS_MAX_SHAPE_ENTRIES);
+  return NULL;
+}
+
 const char *as_layouts_text(AsLayouts *layouts, int number) {
   AsLayout *layout = layouts->list.items[number];
   if (!layout->text)

@@ -48,6 +48,8 @@ AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsAre
 AsLayouts *as_machine_layouts(AsMachine *machine, const AsShape *shape);
 
 int as_layouts_number(AsLayouts *layouts, const AsPlacement *placement);
+// Reads a user's placement. Returns what is wrong with it, or NULL.
+const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, AsArena *arena);
 int as_layouts_number_of_key(AsLayouts *layouts, AsLayoutKey key);
 const char *as_layouts_text(AsLayouts *layouts, int number);
 

@@ -1,7 +1,6 @@
 // Reads the lines of a plan file into an outline. If that still gives the plan that was saved,
 // there is no search. Otherwise, after an edit or under other rules, the search completes it.
 
-#include "lib/placement_text.h"
 #include "lib/support/fold.h"
 #include "lib/support/units.h"
 #include "passes/pins.h"
@@ -30,13 +29,9 @@ typedef struct {
 
 static bool read_layout(Reader *r, const char *text, int value, const char *subject, int *layout) {
   AsLayouts *layouts = r->function->graph.values[value].layouts;
-  AsPlacement placement;
-  const char *fault =
-      as_placement_parse(&placement, text, &layouts->machine->mesh, &layouts->shape, r->arena);
-  if (fault)
-    return as_xml_error(r->xml, r->node, "cannot place '%s' as '%.80s': %s", subject, text, fault);
-  *layout = as_layouts_number(layouts, &placement);
-  return true;
+  const char *fault = as_layouts_parse(layouts, text, layout, r->arena);
+  return !fault ||
+         as_xml_error(r->xml, r->node, "cannot place '%s' as '%.80s': %s", subject, text, fault);
 }
 
 // Reads a layout for each of some values. With no list of `values`, they are consecutive from

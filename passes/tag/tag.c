@@ -30,6 +30,7 @@ typedef struct {
   AsMap by_path;
   AS_LIST(Module *) modules; // parents first
   Module **of_ops;
+  const char *too_deep; // the start of a path that is past the limit, or NULL
 } Tree;
 
 typedef struct {
@@ -102,6 +103,10 @@ static Module *find_module(Tagger *t, Tree *tree, const char *path, size_t lengt
   for (size_t end = 0; end <= length; end++) {
     if (end > 0 && end < length && path[end] != '.')
       continue;
+    if (module && module->depth == AS_MAX_MODULE_DEPTH) {
+      tree->too_deep = module->path;
+      break;
+    }
     AsMapEntry *entry = as_map_insert(&tree->by_path, t->arena, path, end, NULL);
     if (!entry->pointer) {
       Module added = {entry->key, NULL, module, tree->modules.count + 1,
@@ -298,6 +303,10 @@ bool as_pass_tag(AsPass *pass) {
     if (!as_function_read(&tree->function, pass, op))
       return false;
     build_tree(&t, tree);
+    if (tree->too_deep)
+      return as_diag_error(pass->diag, as_op_place(op, t.arena),
+                           "the module '%.60s...' is nested more than %d deep", tree->too_deep,
+                           AS_MAX_MODULE_DEPTH);
     for (int m = 0; m < tree->modules.count; m++)
       match_module(&t, tree->modules.items[m]);
   }

@@ -98,6 +98,15 @@ def unbinding(count):
     return function([whole], [line], {"%y#0": part})
 
 
+def owned_tensors(count):
+    arguments = [f'{tensor(4)} {{autoshard.placement = "O({i})"}}' for i in range(count)]
+    return function(arguments, [], {"%0": tensor(4)})
+
+
+def in_module(depth):
+    return chain(tensor(4), attributes=f'{{autoshard.module = "{".".join("m" * depth)}"}}')
+
+
 def doubling_calls(levels):
     """A few lines that inline to 2**levels ops."""
     kind = tensor(4)
@@ -270,6 +279,8 @@ LIMITS = {
     ),
     "operands": Limit(2**14, lambda n: compile_model(concatenation(n - 1)), "16384 operands"),
     "results": Limit(2**14, lambda n: compile_model(unbinding(n - 1)), "16384 operands"),
+    "owners": Limit(4096, lambda n: compile_model(owned_tensors(n), mesh="a=8192"), "4096 ways"),
+    "nested modules": Limit(256, lambda n: compile_model(in_module(n)), "256 deep"),
     "optimizers": Limit(
         8, lambda n: training_step("--optimizer", "+".join(["adam"] * n)), "8 optimizers"
     ),
