@@ -1,5 +1,6 @@
 #include "dialect/dialect.h"
 
+#include <assert.h>
 #include <mlir-c/Dialect/IRDL.h>
 #include <mlir-c/RegisterEverything.h>
 #include <string.h>
@@ -66,6 +67,7 @@ bool as_dialect_read_step(AsStep *step, AsLayouts **layouts, MlirOperation op, A
   AsArena *arena = machine->arena;
   MlirLocation location = mlirOperationGetLocation(op);
   int kind = as_dialect_step_kind(op), from, to;
+  assert(kind >= 0);
   AsShape shape;
   if (!as_type_shape(mlirTypeAttrGetValue(as_op_get(op, "whole")), &shape))
     return as_diag_error(diag, as_op_place(op, arena), "'whole' must be a tensor of static shape");
