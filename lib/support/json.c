@@ -17,7 +17,6 @@ typedef struct {
   locale_t locale;                    // the host program's may have a decimal comma
   AS_LIST(AsJson) stack;              // from realloc: an arena would keep each smaller copy
   int open[AS_JSON_MAX_DEPTH], depth; // where each open container is on the stack
-  int value_count;
   const char *key, *error;
 } Parser;
 
@@ -27,8 +26,6 @@ static int stop(Parser *p, const char *error) {
 }
 
 static int push(Parser *p, AsJson value) {
-  if (++p->value_count > AS_JSON_MAX_VALUES)
-    return stop(p, as_arena_format(p->arena, "more than %d values", AS_JSON_MAX_VALUES));
   value.key = p->key;
   p->key = NULL;
   if (p->stack.count == p->stack.capacity) {
@@ -125,6 +122,26 @@ static const char *describe_failure(Parser *p, yajl_handle handle, size_t offset
   return error;
 }
 
+// Counts ahead of the parse, which would take gigabytes to get as far. Each value but the first
+// follows a comma or an opening bracket, so it takes two bytes at least.
+static bool has_too_many_values(const char *text, size_t bytes) {
+  if (bytes / 2 < AS_JSON_MAX_VALUES)
+    return false;
+  int count = 0;
+  bool expects_value = true, quoted = false;
+  for (const char *c = text; c < text + bytes && count <= AS_JSON_MAX_VALUES; c++) {
+    if (quoted) {
+      quoted = *c != '"';
+      c += *c == '\\' && c + 1 < text + bytes;
+    } else if ((unsigned char)*c > ' ') {
+      count += expects_value && *c != ']' && *c != '}';
+      expects_value = *c == ',' || *c == '[' || *c == '{';
+      quoted = *c == '"';
+    }
+  }
+  return count > AS_JSON_MAX_VALUES;
+}
+
 const AsJson *as_json_parse(AsArena *arena, char *text, size_t bytes, const char **error) {
   static const yajl_callbacks callbacks = {
       .yajl_null = on_null,
@@ -139,6 +156,10 @@ const AsJson *as_json_parse(AsArena *arena, char *text, size_t bytes, const char
   };
   if (bytes > INT32_MAX) {
     *error = "the text is over 2 GiB";
+    return NULL;
+  }
+  if (has_too_many_values(text, bytes)) {
+    *error = as_arena_format(arena, "byte 0: more than %d values", AS_JSON_MAX_VALUES);
     return NULL;
   }
   Parser p = {.arena = arena, .text = text, .bytes = bytes};

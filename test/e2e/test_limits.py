@@ -161,7 +161,8 @@ def count_values(value):
 
 def archive_of_values(count):
     zeros = count - count_values(json.loads(small_graph().text())) - 1
-    return archive_with("[", "0," * (zeros - 1), "0]")
+    blocks, rest = divmod(zeros - 1, MIB)
+    return archive_with("[", *["0," * MIB] * blocks, "0," * rest, "0]")
 
 
 def archive_of_bytes(count):
@@ -366,7 +367,8 @@ def test_input_past_the_limit_is_refused(name):
 
 
 def test_a_plan_file_past_its_limit_is_not_parsed():
-    check_refused(with_plan(256 * MIB), "cannot read this as XML")
+    if SWEEP:
+        check_refused(with_plan(256 * MIB), "cannot read this as XML")
     check_refused(with_plan(256 * MIB + 1), "limit of 256 MiB")
 
 
