@@ -65,7 +65,8 @@ void as_search_start_tied(AsSearch *search) {
 }
 
 // The limit trails just under the least peak so far, which spreads the prices over the times that
-// matter. Their total climbs until cost only breaks ties.
+// matter. Their total climbs until cost only breaks ties. It pauses at a multiple of the cost, and
+// then goes on, since a plan with no collective may cost a thousandth of the next smaller one.
 static void lower_peak(AsSearch *least) {
   double wanted = 0;
   do {
@@ -77,7 +78,8 @@ static void lower_peak(AsSearch *least) {
     double total = as_prices_total(&least->prices);
     double parity = (AS_MIN(least->best.cost, 1e18) + 1) / ((double)peak_bytes + 1);
     wanted *= peak_bytes < last_peak_bytes - last_peak_bytes / 64 ? 1.4 : 2.5;
-    wanted = AS_MIN(AS_MAX(wanted, parity / 4), 256 * parity);
+    double most = 256 * parity * pow(2.5, AS_MAX(least->round_count - SQUEEZE_ROUNDS / 2, 0));
+    wanted = AS_MIN(AS_MAX(wanted, parity / 4), most);
     if (total > 0)
       as_prices_scale(&least->prices, &least->prices, wanted / total);
   } while (least->round_count < SQUEEZE_ROUNDS && !as_search_is_late(least));

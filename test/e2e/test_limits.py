@@ -19,7 +19,7 @@ from autoshard.compiler import find_compiler
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "fuzz"))
 
-from graphs import Graph
+from archives import Graph
 
 SWEEP = bool(os.environ.get("AUTOSHARD_SWEEP"))
 MIB, GIB, PIB = 2**20, 2**30, 2**50
