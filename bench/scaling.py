@@ -70,6 +70,11 @@ class Writer:
         self.results.append((value, f'autoshard.role = "gradient", autoshard.of = {argument}'))
 
 
+def quickest(path: Path, *options: str) -> Run:
+    runs = (compile_graph(path, *options, "--emit=python") for _ in range(2))
+    return min(runs, key=lambda run: run.seconds)
+
+
 def report(label: str, small: Run, large: Run) -> None:
     if not (small.output and large.output):
         raise SystemExit(small.errors + large.errors)
@@ -90,16 +95,15 @@ def report_graphs(op_count: int) -> None:
             runs = []
             for count in (op_count, 10 * op_count):
                 path.write_text(Writer().text([width() for _ in range(count // OPS_PER_BLOCK)]))
-                options = ["--mesh", "dp=8,tp=8", "--memory-limit", "1000TiB", "--emit=python"]
-                runs.append(compile_graph(path, *options))
+                runs.append(quickest(path, "--mesh", "dp=8,tp=8", "--memory-limit", "1000TiB"))
             report(f"{op_count} ops, x10, blocks {label}", *runs)
 
 
 def report_meshes(corpus: Path) -> None:
     path = archive("llama3-405b", corpus)
-    meshes = "dp=16,cp=4,tp=8", "dp=16,cp=128,tp=8"
-    runs = (compile_graph(path, "--mesh", mesh, "--emit=python") for mesh in meshes)
-    report("llama3-405b, 512 and 16384 ranks", *runs)
+    small = quickest(path, "--mesh", "dp=16,cp=4,tp=8")
+    for mesh in "dp=512,cp=4,tp=8", "dp=16,cp=128,tp=8":
+        report(f"llama3-405b, {mesh}", small, quickest(path, "--mesh", mesh))
 
 
 def main() -> None:

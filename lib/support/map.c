@@ -22,11 +22,12 @@ uint64_t as_hash_bytes(const void *data, size_t bytes) {
   return mix(mix(hash, word), 0);
 }
 
+// `mix` is one-to-one, so keys of one word need no comparing, which saves a cache miss.
 static AsMapEntry *probe(const AsMap *map, const void *key, size_t key_bytes, uint64_t hash) {
   for (size_t i = hash;; i++) {
     AsMapEntry *entry = &map->entries[i & (map->capacity - 1)];
     if (!entry->key || (entry->hash == hash && entry->key_bytes == key_bytes &&
-                        (key_bytes == 0 || memcmp(entry->key, key, key_bytes) == 0)))
+                        (key_bytes <= sizeof hash || memcmp(entry->key, key, key_bytes) == 0)))
       return entry;
   }
 }
