@@ -1,7 +1,7 @@
 """Random plans split each kind of op on each dimension of each of its tensors, or we say why not.
 
-With AUTOSHARD_CORPUS set to a folder of archives, ten random plans of each of its models also run on
-real ranks. That takes some minutes.
+With AUTOSHARD_CORPUS set to a folder of archives, ten random plans of each of its models also run
+on real ranks. That takes some minutes.
 """
 
 import os
@@ -37,7 +37,7 @@ PLACEMENT = re.compile(r'autoshard\.placement = (".*?"|\[".*?"\])')
 
 
 def dimensions(text):
-    """Yields each "OP TENSOR DIMENSION" of placed IR that has a size above 1, and if it is split."""
+    """Yields each "OP TENSOR DIMENSION" of placed IR with a size above 1, and if it is split."""
     header = next(line for line in text.splitlines() if "func.func" in line).split(") -> (")[0]
     placements = {f"%arg{i}": found for i, found in enumerate(PLACEMENT.findall(header))}
     for match in filter(None, map(OP.match, text.splitlines())):

@@ -40,12 +40,14 @@ class Graph:
             return ", ".join(map(type_text, tensors))
 
         arguments = (
-            f"{names([x])}: {types([x])}" + ' {autoshard.role = "parameter"}' * (x in self.parameters)
+            f"{names([x])}: {types([x])}"
+            + ' {autoshard.role = "parameter"}' * (x in self.parameters)
             for x in self.arguments
         )
         lines = (
             f'%r{number}:{len(call.results)} = "aten.{call.name}"({names(call.operands)}) '
-            f"{{{', '.join(call.attributes)}}} : ({types(call.operands)}) -> ({types(call.results)})"
+            f"{{{', '.join(call.attributes)}}} "
+            f": ({types(call.operands)}) -> ({types(call.results)})"
             for number, call in enumerate(self.calls)
         )
         head = f"func.func @main({', '.join(arguments)}) -> ({types(outputs)}) {{"

@@ -175,7 +175,9 @@ def _grow(graph, moves):
             call = Call(name, tuple(args), {})
         except (IndexError, RuntimeError, ValueError):
             continue  # The move does not suit this shape.
-        if all(y.numel() <= _MOST_ELEMENTS and y.dim() < 6 and y.isfinite().all() for y in call.results):
+        if all(
+            y.numel() <= _MOST_ELEMENTS and y.dim() < 6 and y.isfinite().all() for y in call.results
+        ):
             moves.values += graph.add(call)
             calls.append(call)
         if len(calls) == length:
@@ -195,6 +197,7 @@ def find_faults(seed):
     mesh = MESHES[seed % len(MESHES)]
     faults = graph.find_faults(outputs, mesh, "--random-plan", str(seed))
     return [
-        f"seed {seed} on {mesh}: output {index} {fault}, in\n  " + "\n  ".join(map(str, owners[index]))
+        f"seed {seed} on {mesh}: output {index} {fault}, in\n  "
+        + "\n  ".join(map(str, owners[index]))
         for index, fault in faults.items()
     ]
