@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its tutorial runs as written."""
+"""The manual's links lead somewhere, and its tutorial and commands run as written."""
 
 import os
 import re
@@ -44,3 +44,12 @@ def test_the_tutorial_runs(tmp_path):
     assert len(losses) == 10
     assert losses[-1] < losses[0] / 2
     assert all((tmp_path / name).stat().st_size for name in ("report.html", "plan.xml", "out.pt"))
+
+
+def test_the_examples_of_the_commands_run(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    blocks = BLOCK.findall((ROOT / "docs/command.md").read_text())
+    script = "".join(text for language, text in blocks if language == "sh")
+    output = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, text=True, timeout=600)
+    assert "autoshard.per_rank" in output
+    assert re.fullmatch(r"\[\d+(, \d+)*\]", output.splitlines()[-1])
