@@ -122,6 +122,13 @@ def _annotate_modules(model: nn.Module, hooks: contextlib.ExitStack) -> None:
     def leave(module: nn.Module, args: Any, output: Any) -> None:
         running.pop()[1].close()
 
+    # While compiling, an exception skips even an always_call hook. A scope left open would close
+    # when it is collected, in the middle of some later trace.
+    @hooks.callback
+    def leave_all() -> None:
+        while running:
+            running.pop()[1].close()
+
     for module in paths:
         hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
         hooks.enter_context(module.register_forward_hook(leave, always_call=True))

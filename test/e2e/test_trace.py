@@ -1,5 +1,6 @@
 """Traced graphs, saved and loaded again, against eager PyTorch."""
 
+import gc
 import linecache
 import re
 
@@ -156,3 +157,16 @@ def test_training_needs_something_to_train():
     model, args = models.build("mlp.train")
     with pytest.raises(ValueError, match="nothing that requires a gradient"):
         autoshard.trace(model.requires_grad_(False), args)
+
+
+def test_a_failed_trace_leaves_nothing_that_disturbs_a_later_one():
+    class Failing(nn.Module):
+        def forward(self, x):
+            raise ValueError("no")
+
+    with pytest.raises(ValueError, match="no") as failure:
+        autoshard.trace(nn.Sequential(nn.Linear(2, 2), Failing()), (torch.ones(2),))
+    with torch.fx.traceback.annotate({"later": 1}):
+        del failure
+        gc.collect()
+        assert torch.fx.traceback.get_current_meta()["custom"] == {"later": 1}
