@@ -6,6 +6,7 @@
 
 #include <libxml/parser.h>
 #include <libxml/xmlschemas.h>
+#include <libxml/xmlschemastypes.h>
 #include <string.h>
 
 // libxml2 takes time that is quadratic in the attributes of an element.
@@ -24,6 +25,12 @@ typedef struct {
   xmlStructuredErrorFunc previous_handler;
   void *previous_context;
 } Capture;
+
+// libxml2 builds its tables on first use, with no lock, so they are built before any thread can.
+__attribute__((constructor)) static void start_libxml2(void) {
+  xmlInitParser();
+  xmlSchemaInitTypes();
+}
 
 static void keep_error(Capture *capture, int line, const char *message) {
   if (capture->message)
