@@ -1,8 +1,8 @@
 // Answers questions about the hardware model, one line of output for each, so that benchmarks and
 // tests in Python measure the real code without building a graph.
 
-#include "lib/cost.h"
-#include "lib/optimizer.h"
+#include "lib/cost/optimizer.h"
+#include "lib/cost/rates.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dialect/vocabulary.h"
-#include "lib/rule_file.h"
+#include "lib/sharding/rule_file.h"
 
 // Like a vocabulary's `describe`. If the user has no rule for the op, `rule` is left untouched.
 AsVerdict as_custom_describe(const AsUserRules *rules, MlirOperation op, AsRule *rule,

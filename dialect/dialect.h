@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dialect/inputs.h"
-#include "lib/reshard.h"
+#include "lib/cost/reshard.h"
 
 #define AS_PREFIX "autoshard."
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "dialect/dialect.h"
-#include "lib/strategy.h"
+#include "lib/cost/strategy.h"
 
 typedef struct {
   AsBuilder builder;

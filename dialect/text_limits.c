@@ -4,7 +4,7 @@
 
 #include "dialect/text_limits.h"
 
-#include "lib/input_limits.h"
+#include "lib/support/input_limits.h"
 #include "lib/support/map.h"
 
 #include <string.h>

@@ -5,7 +5,7 @@
 // queues: one for groups within a node, and one for groups that cross the network.
 //
 // Memory: a value is freed after its last use, and a view keeps its base alive. Each value counts
-// with its largest shard, and lib/memory.h says what counts of the tensors that have owners.
+// with its largest shard, and lib/cost/memory.h says what counts of the tensors that have owners.
 
 #include "passes/figures.h"
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/memory.h"
+#include "lib/cost/memory.h"
 #include "passes/schedule/launch.h"
 
 typedef struct {

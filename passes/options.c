@@ -1,6 +1,6 @@
 #include "passes/options.h"
 
-#include "lib/rule_file.h"
+#include "lib/sharding/rule_file.h"
 #include "lib/support/encoding.h"
 #include "lib/support/units.h"
 #include "passes/prepare.h"

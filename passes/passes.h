@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/memory.h"
+#include "lib/cost/memory.h"
 #include "lib/solver/problem.h"
 #include "passes/settings.h"
 

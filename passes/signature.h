@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/plan/graph.h"
+#include "lib/search/graph.h"
 #include "passes/settings.h"
 
 #define AS_ATTR_CLASS "autoshard.class"

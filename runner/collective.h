@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/reshard.h"
+#include "lib/cost/reshard.h"
 #include "runner/part.h"
 
 // What one rank passes to another of its group.

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/placement.h"
+#include "lib/sharding/placement.h"
 
 bool as_dtype_is_native(AsDtype dtype);
 // A complex element is two reals of half its size. This gives their type, or else `dtype` itself.

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/shape.h"
+#include "lib/sharding/shape.h"
 #include "lib/support/diag.h"
 
 typedef struct {

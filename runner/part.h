@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/layout.h"
+#include "lib/cost/layout.h"
 
 typedef AS_LIST(AsRange) AsRuns; // in order, none empty
 

@@ -27,8 +27,8 @@ typedef struct {
 
 typedef struct AsAtenRow {
   const char *names; // without "aten.", separated by spaces
-  // The factors come from the notation (see lib/rule.h), and then from the function. If either
-  // fails, the op has no rule.
+  // The factors come from the notation (see lib/sharding/rule.h), and then from the function. If
+  // either fails, the op has no rule.
   const char *notation;
   bool (*describe)(AsAtenOp *op);
   const char *whole;     // if there is neither: why the op is never split

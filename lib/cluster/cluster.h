@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "lib/dtype.h"
-#include "lib/mesh.h"
+#include "lib/sharding/dtype.h"
+#include "lib/sharding/mesh.h"
 
 enum { AS_MAX_NODE_DEVICES = 1024, AS_MAX_CLUSTER_FILE_BYTES = 8 << 20 };
 

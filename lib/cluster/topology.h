@@ -4,7 +4,7 @@
 #pragma once
 
 #include "lib/cluster/presets.h"
-#include "lib/cluster/xml.h"
+#include "lib/support/xml.h"
 
 // In these structs, 0 stands for a figure that the file does not give.
 typedef struct {

@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include "lib/solver/ledger.h"
 #include "lib/solver/prices.h"
 #include "lib/solver/region.h"
+#include "lib/support/peak_tree.h"
 
 typedef struct {
   const AsNetwork *net;

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/solver/job.h"
+#include "lib/solver/context.h"
 
 enum { AS_METER_READINGS = 8 };
 

@@ -6,7 +6,7 @@
 
 #include "dialect/kernels.h"
 #include "dialect/vocabulary.h"
-#include "lib/placement_text.h"
+#include "lib/sharding/placement_text.h"
 #include "passes/emit/emit.h"
 #include "passes/schedule/cut.h"
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/plan/plan.h"
+#include "lib/search/plan.h"
 #include "passes/function.h"
 
 // The globs of the module's setting, and what they have met in its functions so far.

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/plan/weigh.h"
+#include "lib/search/alternatives.h"
 #include "lib/support/fold.h"
 #include "passes/plan/names.h"
 

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "lib/cluster/xml.h"
-#include "lib/plan/plan.h"
+#include "lib/search/plan.h"
+#include "lib/support/xml.h"
 #include "passes/plan/names.h"
 
 enum { AS_PLAN_VERSION = 1 };

@@ -3,7 +3,7 @@
 
 #include "passes/plan/names.h"
 
-#include "lib/plan/outline.h"
+#include "lib/search/saved_plan.h"
 #include "lib/support/fold.h"
 
 #include <inttypes.h>

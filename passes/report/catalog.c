@@ -5,7 +5,7 @@
 
 #include "passes/report/catalog.h"
 
-#include "lib/plan/graph.h"
+#include "lib/search/graph.h"
 
 #include <inttypes.h>
 #include <math.h>

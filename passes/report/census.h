@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "lib/plan/graph.h"
+#include "lib/search/graph.h"
 #include "passes/settings.h"
 
 // For each axis, a dictionary from the names below to shares between 0 and 1.

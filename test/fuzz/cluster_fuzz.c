@@ -1,7 +1,7 @@
 // The input is a cluster file in any of the three formats. A cluster must print and parse back, and
 // give every kernel and collective a finite, positive price.
 
-#include "lib/cost.h"
+#include "lib/cost/rates.h"
 #include "test/fuzz/fuzz.h"
 
 #include <math.h>

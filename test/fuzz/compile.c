@@ -1,7 +1,7 @@
 #include "test/fuzz/compile.h"
 
-#include "lib/cluster/xml.h"
 #include "lib/support/json.h"
+#include "lib/support/xml.h"
 #include "passes/figures.h"
 #include "passes/forms.h"
 #include "passes/pipeline.h"

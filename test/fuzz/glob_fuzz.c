@@ -1,7 +1,7 @@
 // The input is three lines: a glob, a name, and the optimizers that the glob might be given.
 
-#include "lib/optimizer.h"
-#include "lib/shape.h"
+#include "lib/cost/optimizer.h"
+#include "lib/sharding/shape.h"
 #include "lib/support/glob.h"
 #include "test/fuzz/fuzz.h"
 

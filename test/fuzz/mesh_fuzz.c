@@ -1,8 +1,8 @@
 // The input is four lines: a mesh, a set of its axes, a tag on it, and a size such as 40GiB.
 
-#include "lib/mesh.h"
+#include "lib/sharding/mesh.h"
+#include "lib/sharding/tag.h"
 #include "lib/support/units.h"
-#include "lib/tag.h"
 #include "test/fuzz/fuzz.h"
 
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 // The input is four lines: a mesh, a shape, and two placements of it. Each placement must print and
 // parse back, and its shards must tile the tensor. A route must lead from the one to the other.
 
-#include "lib/placement_text.h"
-#include "lib/reshard.h"
+#include "lib/cost/reshard.h"
+#include "lib/sharding/placement_text.h"
 #include "test/fuzz/fuzz.h"
 #include "test/fuzz/shapes.h"
 

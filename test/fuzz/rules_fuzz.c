@@ -1,8 +1,8 @@
 // The first line gives the sizes of an op's tensors, as in "4x6,6x8>4x8", and the rest is a file of
 // rules. If it has one for the op, which is my.op, a function of that op goes through every pass.
 
-#include "lib/rule.h"
-#include "lib/rule_file.h"
+#include "lib/sharding/rule.h"
+#include "lib/sharding/rule_file.h"
 #include "passes/settings.h"
 #include "test/fuzz/compile.h"
 #include "test/fuzz/shapes.h"

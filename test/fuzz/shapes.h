@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/shape.h"
+#include "lib/sharding/shape.h"
 
 #include <stdlib.h>
 

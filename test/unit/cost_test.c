@@ -1,7 +1,7 @@
 // The cost model on a cluster of round figures, and the spread of groups against a full count.
 
 #include "lib/cluster/spread.h"
-#include "lib/cost.h"
+#include "lib/cost/rates.h"
 #include "lib/support/random.h"
 #include "test/unit/suite.h"
 

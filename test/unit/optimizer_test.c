@@ -1,6 +1,6 @@
 // Names of optimizers, and what PyTorch cannot check: modifiers, sums and empty shards.
 
-#include "lib/optimizer.h"
+#include "lib/cost/optimizer.h"
 #include "test/unit/suite.h"
 
 #include <string.h>

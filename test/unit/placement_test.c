@@ -1,5 +1,5 @@
-#include "lib/holdings.h"
-#include "lib/placement_text.h"
+#include "lib/sharding/owners.h"
+#include "lib/sharding/placement_text.h"
 #include "lib/support/glob.h"
 #include "test/unit/suite.h"
 

@@ -1,6 +1,6 @@
-#include "lib/placement_text.h"
-#include "lib/reshard.h"
-#include "lib/strategy.h"
+#include "lib/cost/reshard.h"
+#include "lib/cost/strategy.h"
+#include "lib/sharding/placement_text.h"
 #include "test/unit/suite.h"
 
 static AsLayouts *layouts_on(const char *mesh_text, AsShape shape, AsDiag *diag) {

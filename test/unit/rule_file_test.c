@@ -1,6 +1,6 @@
 // Users' rules, read from text.
 
-#include "lib/rule_file.h"
+#include "lib/sharding/rule_file.h"
 #include "test/unit/suite.h"
 
 #include <string.h>

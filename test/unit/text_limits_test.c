@@ -1,6 +1,6 @@
 #include "dialect/text_limits.h"
 
-#include "lib/input_limits.h"
+#include "lib/support/input_limits.h"
 #include "lib/support/text.h"
 #include "test/unit/suite.h"
 

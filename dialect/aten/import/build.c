@@ -3,7 +3,7 @@
 
 #include "dialect/aten/import/program.h"
 
-#include "lib/input_limits.h"
+#include "lib/support/input_limits.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>

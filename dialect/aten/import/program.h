@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "lib/dtype.h"
+#include "lib/sharding/dtype.h"
 #include "lib/support/diag.h"
 #include "lib/support/json.h"
 #include "lib/support/map.h"

@@ -4,7 +4,7 @@
 
 #include "dialect/aten/import/program.h"
 
-#include "lib/input_limits.h"
+#include "lib/support/input_limits.h"
 
 #include <string.h>
 

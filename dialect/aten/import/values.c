@@ -4,7 +4,7 @@
 
 #include "dialect/aten/import/values.h"
 
-#include "lib/input_limits.h"
+#include "lib/support/input_limits.h"
 
 #include <inttypes.h>
 #include <math.h>

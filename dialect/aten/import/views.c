@@ -3,7 +3,7 @@
 
 #include "dialect/aten/import/aliases.h"
 
-#include "lib/input_limits.h"
+#include "lib/support/input_limits.h"
 
 #include <string.h>
 

@@ -5,7 +5,7 @@
 #include "dialect/aten/import/aliases.h"
 #include "dialect/aten/import/pure.h"
 
-#include "lib/input_limits.h"
+#include "lib/support/input_limits.h"
 
 #include <string.h>
 

@@ -1,0 +1,110 @@
+#include "lib/cost/layout.h"
+
+#include "lib/sharding/placement_text.h"
+
+#include <assert.h>
+
+AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsArena *arena) {
+  AsMachine *machine = AS_NEW(arena, AsMachine, 1);
+  machine->arena = arena;
+  machine->mesh = *mesh;
+  machine->cluster = *cluster;
+  // A copy reads and writes each byte.
+  machine->copy_seconds_per_byte = as_cost_compute(cluster, AS_F32, 0, 2e9) / 1e9;
+  AsAxes wide = as_mesh_wide_axes(mesh);
+  for (AsAxes axes = wide; axes; axes = (axes - 1) & wide)
+    for (int kind = 0; kind < AS_COLLECTIVE_COUNT; kind++)
+      machine->rates[axes][kind] = as_cost_collective(cluster, mesh, axes, kind);
+  return machine;
+}
+
+AsLayouts *as_machine_layouts(AsMachine *machine, const AsShape *shape) {
+  AsArena *arena = machine->arena;
+  AsMapEntry *entry = as_map_insert(&machine->by_shape, arena, shape, sizeof *shape, NULL);
+  if (!entry->pointer) {
+    AsLayouts *layouts = entry->pointer = AS_NEW(arena, AsLayouts, 1);
+    layouts->machine = machine;
+    layouts->shape = *shape;
+    for (int axis = 0; axis < machine->mesh.axis_count; axis++)
+      *AS_PUSH(arena, &layouts->entries[axis]) = (AsEntry){0};
+    as_layouts_number_of_key(layouts, (AsLayoutKey){0});
+  }
+  return entry->pointer;
+}
+
+static AsLayout *create_layout(const AsLayouts *layouts, AsLayoutKey key) {
+  const AsMesh *mesh = &layouts->machine->mesh;
+  const AsShape *shape = &layouts->shape;
+  AsLayout *layout = AS_NEW(layouts->machine->arena, AsLayout, 1);
+  AsPlacement *placement = &layout->placement;
+  layout->key = key;
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    placement->axes[axis] = layouts->entries[axis].items[key.entries[axis]];
+  layout->valid = as_placement_valid(placement, mesh);
+  if (!layout->valid)
+    return layout;
+
+  AsShape local = as_placement_local_shape(placement, mesh, shape, NULL);
+  layout->bytes = as_shape_bytes(&local);
+  layout->sharded = as_placement_axes(placement, AS_SHARD);
+  layout->partial = as_placement_axes(placement, AS_PARTIAL);
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    layout->nests[axis] = (uint8_t)as_placement_nest(placement, axis);
+  AsAxes leading = as_placement_dim_axes(placement, 0);
+  if (leading && !as_placement_owned_axes(placement) &&
+      shape->sizes[0] % as_mesh_group_size(mesh, leading) == 0 &&
+      as_placement_is_plain(placement, mesh, shape, 0))
+    layout->leading = leading;
+  return layout;
+}
+
+int as_layouts_number_of_key(AsLayouts *layouts, AsLayoutKey key) {
+  AsArena *arena = layouts->machine->arena;
+  bool added;
+  AsMapEntry *entry = as_map_insert(&layouts->by_key, arena, &key, sizeof key, &added);
+  if (added) {
+    entry->integer = layouts->list.count;
+    AsLayout *layout = create_layout(layouts, key);
+    *AS_PUSH(arena, &layouts->list) = layout;
+  }
+  return (int)entry->integer;
+}
+
+int as_layouts_number(AsLayouts *layouts, const AsPlacement *placement) {
+  AsLayoutKey key = {0};
+  for (int axis = 0; axis < layouts->machine->mesh.axis_count; axis++) {
+    int i = 0;
+    while (i < layouts->entries[axis].count &&
+           !as_entry_equal(&layouts->entries[axis].items[i], &placement->axes[axis]))
+      i++;
+    if (i == layouts->entries[axis].count)
+      *AS_PUSH(layouts->machine->arena, &layouts->entries[axis]) = placement->axes[axis];
+    assert(i <= UINT16_MAX);
+    key.entries[axis] = (uint16_t)i;
+  }
+  return as_layouts_number_of_key(layouts, key);
+}
+
+const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, AsArena *arena) {
+  const AsMesh *mesh = &layouts->machine->mesh;
+  AsPlacement placement;
+  const char *fault = as_placement_parse(&placement, text, mesh, &layouts->shape, arena);
+  if (fault)
+    return fault;
+  *number = as_layouts_number(layouts, &placement);
+  // A shape's table of reshards grows with the square of its layouts.
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    if (as_layouts_get(layouts, *number)->key.entries[axis] > AS_MAX_SHAPE_ENTRIES)
+      return as_arena_format(arena,
+                             "tensors of one type can be split in at most %d ways on an axis",
+                             AS_MAX_SHAPE_ENTRIES);
+  return NULL;
+}
+
+const char *as_layouts_text(AsLayouts *layouts, int number) {
+  AsLayout *layout = layouts->list.items[number];
+  if (!layout->text)
+    layout->text = as_placement_format(&layout->placement, &layouts->machine->mesh, &layouts->shape,
+                                       layouts->machine->arena);
+  return layout->text;
+}

@@ -1,0 +1,58 @@
+// Numbers for the placements of each shape, so that strategies are short arrays of integers and
+// whatever is derived from a placement is derived once.
+
+#pragma once
+
+#include "lib/cost/rates.h"
+#include "lib/sharding/placement.h"
+#include "lib/support/map.h"
+
+// For each mesh axis, a number for its entry; 0 is replicated.
+typedef struct {
+  uint16_t entries[AS_MAX_AXES];
+} AsLayoutKey;
+
+typedef struct {
+  AsPlacement placement;
+  AsLayoutKey key;
+  bool valid;    // if not, the fields below are unset
+  int64_t bytes; // on the fullest rank
+  AsAxes sharded, partial;
+  AsAxes leading; // the axes on dimension 0, if they cut it plainly and evenly
+  uint8_t nests[AS_MAX_AXES];
+  const char *text; // made on demand
+} AsLayout;
+
+// The layouts of one shape. Number 0 is replicated.
+typedef struct {
+  struct AsMachine *machine;
+  AsShape shape;
+  AS_LIST(AsLayout *) list;
+  AS_LIST(AsEntry) entries[AS_MAX_AXES];
+  AsMap by_key;
+  AsMap by_text; // for whoever reads placements
+  AsMap routes;  // see reshard.h
+} AsLayouts;
+
+// A mesh on a cluster, with everything cached about it.
+typedef struct AsMachine {
+  AsArena *arena;
+  AsMesh mesh;
+  AsCluster cluster;
+  AsCollectiveRate rates[1 << AS_MAX_AXES][AS_COLLECTIVE_COUNT];
+  double copy_seconds_per_byte;
+  AsMap by_shape;
+} AsMachine;
+
+AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsArena *arena);
+AsLayouts *as_machine_layouts(AsMachine *machine, const AsShape *shape);
+
+int as_layouts_number(AsLayouts *layouts, const AsPlacement *placement);
+// Reads a user's placement. Returns what is wrong with it, or NULL.
+const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, AsArena *arena);
+int as_layouts_number_of_key(AsLayouts *layouts, AsLayoutKey key);
+const char *as_layouts_text(AsLayouts *layouts, int number);
+
+static inline const AsLayout *as_layouts_get(const AsLayouts *layouts, int number) {
+  return layouts->list.items[number];
+}

@@ -1,0 +1,253 @@
+// A route takes each mesh axis to its target entry, either directly or by way of R, and one step
+// may move any set of axes that move alike. Every step brings an axis closer, so the steps form
+// no cycle, and a memoised recursion finds the cheapest order and grouping. The price depends on
+// the two placements alone, so the search and the partition pass agree on it.
+
+#include "lib/cost/reshard.h"
+
+#include <assert.h>
+#include <math.h>
+
+const char *const as_step_names[AS_STEP_KIND_COUNT] = {
+    [AS_ALL_GATHER] = "all_gather",
+    [AS_ALL_REDUCE] = "all_reduce",
+    [AS_REDUCE_SCATTER] = "reduce_scatter",
+    [AS_ALL_TO_ALL] = "all_to_all",
+    [AS_SLICE] = "slice",
+    [AS_MAKE_PARTIAL] = "partial",
+};
+
+enum { MIXED = AS_PARTIAL + 1, NO_STEP = -1 };
+
+// The step between two kinds of entry.
+static const int step_kinds[MIXED + 1][MIXED + 1] = {
+    [AS_REPLICATE] = {NO_STEP, AS_SLICE, AS_MAKE_PARTIAL, NO_STEP},
+    [AS_SHARD] = {AS_ALL_GATHER, AS_ALL_TO_ALL, NO_STEP, NO_STEP},
+    [AS_PARTIAL] = {AS_ALL_REDUCE, AS_REDUCE_SCATTER, NO_STEP, NO_STEP},
+    [MIXED] = {NO_STEP, NO_STEP, NO_STEP, NO_STEP},
+};
+
+static int common_kind(const AsLayout *layout, AsAxes axes) {
+  if (!(axes & (layout->sharded | layout->partial)))
+    return AS_REPLICATE;
+  if (!(axes & ~layout->sharded))
+    return AS_SHARD;
+  if (axes & ~layout->partial)
+    return MIXED;
+  int reduction = layout->placement.axes[__builtin_ctz(axes)].reduction;
+  for (AsAxes left = axes; left; left &= left - 1)
+    if (layout->placement.axes[__builtin_ctz(left)].reduction != reduction)
+      return MIXED;
+  return AS_PARTIAL;
+}
+
+// An axis cannot move while another, which cuts its chunks further, stays.
+static bool is_innermost(const AsLayout *layout, AsAxes axes) {
+  for (AsAxes left = axes & layout->sharded; left; left &= left - 1) {
+    int axis = __builtin_ctz(left);
+    if ((layout->nests[axis] & ~axes) >> axis)
+      return false;
+  }
+  return true;
+}
+
+static bool cuts_agree(const AsLayout *a, const AsLayout *b, AsAxes axes) {
+  for (AsAxes i = axes; i; i &= i - 1)
+    for (AsAxes j = axes; j; j &= j - 1)
+      if (!as_entry_compatible(&a->placement.axes[__builtin_ctz(i)],
+                               &b->placement.axes[__builtin_ctz(j)]))
+        return false;
+  return true;
+}
+
+// Even shards of the leading dimension lie end to end, so they need no packing.
+static bool is_direct(const AsLayout *cut, const AsLayout *whole, AsAxes axes) {
+  return !(axes & ~cut->leading) && whole->leading == (cut->leading & ~axes);
+}
+
+static bool price(AsStep *step, const AsLayouts *layouts) {
+  const AsLayout *from = as_layouts_get(layouts, step->from);
+  const AsLayout *to = as_layouts_get(layouts, step->to);
+  const AsMachine *machine = layouts->machine;
+  AsAxes axes = step->axes;
+  if (!to->valid || !is_innermost(from, axes) || !is_innermost(to, axes))
+    return false;
+  if (step->kind == AS_ALL_TO_ALL && !cuts_agree(from, to, axes))
+    return false;
+
+  if (step->kind >= AS_COLLECTIVE_COUNT) {
+    step->copy_seconds = to->bytes * machine->copy_seconds_per_byte;
+    return true;
+  }
+  step->bytes = AS_MAX(from->bytes, to->bytes);
+  AsCollectiveRate rate = machine->rates[axes][step->kind];
+  step->seconds = rate.latency_seconds + step->bytes * rate.seconds_per_byte;
+  bool direct = step->kind == AS_ALL_REDUCE ||
+                (step->kind == AS_ALL_GATHER && is_direct(from, to, axes)) ||
+                (step->kind == AS_REDUCE_SCATTER && is_direct(to, from, axes));
+  step->scratch_bytes = direct ? 0 : from->bytes + to->bytes;
+  step->copy_seconds = step->scratch_bytes * machine->copy_seconds_per_byte;
+  return true;
+}
+
+static AsLayoutKey blend(AsLayoutKey kept, const AsLayoutKey *moved, AsAxes axes) {
+  for (; axes; axes &= axes - 1)
+    kept.entries[__builtin_ctz(axes)] = moved->entries[__builtin_ctz(axes)];
+  return kept;
+}
+
+bool as_reshard_step(AsStep *step, AsLayouts *layouts, int kind, AsAxes axes, int from, int to) {
+  *step = (AsStep){.kind = kind, .axes = axes, .from = from, .to = to};
+  const AsLayout *source = as_layouts_get(layouts, from), *target = as_layouts_get(layouts, to);
+  return axes && as_layouts_number_of_key(layouts, blend(source->key, &target->key, axes)) == to &&
+         step_kinds[common_kind(source, axes)][common_kind(target, axes)] == kind &&
+         price(step, layouts);
+}
+
+typedef struct {
+  int target; // 1 + the layout that this was found for
+  double seconds;
+  AsStep first;
+} Memo;
+
+typedef struct {
+  AsLayoutKey key;
+  int number; // 0 in an unused slot, whose key is then that of layout 0
+} Recent;
+
+typedef struct {
+  AsLayouts *layouts;
+  int recent_bits;
+  Recent *recents; // a direct-mapped cache in front of the layouts' map
+  int target;
+  AsArena arena;
+  AS_LIST(Memo) memos; // by layout
+} Router;
+
+// The axes that do not yet have their target entry under the same outer axes.
+static AsAxes unfinished(const AsLayout *layout, const AsLayout *target, int axis_count) {
+  AsAxes axes = 0;
+  for (int axis = 0; axis < axis_count; axis++)
+    if (layout->key.entries[axis] != target->key.entries[axis] ||
+        ((layout->nests[axis] ^ target->nests[axis]) & ((1u << axis) - 1)))
+      axes |= 1u << axis;
+  return axes;
+}
+
+static Router create_router(AsLayouts *layouts, int expected_layouts) {
+  Router router = {layouts, .recent_bits = 3};
+  while (router.recent_bits < 16 && 1 << router.recent_bits < 8 * expected_layouts)
+    router.recent_bits++;
+  router.recents = AS_NEW(&router.arena, Recent, 1 << router.recent_bits);
+  return router;
+}
+
+static int find_layout(Router *router, AsLayoutKey key) {
+  uint64_t words[2];
+  static_assert(sizeof words == sizeof key, "a key is two words");
+  memcpy(words, &key, sizeof key);
+  uint64_t hash = (words[0] + words[1] * 0xC2B2AE3D27D4EB4FU) * 0x9E3779B97F4A7C15U;
+  Recent *recent = &router->recents[hash >> (64 - router->recent_bits)];
+  if (memcmp(&recent->key, &key, sizeof key) != 0)
+    *recent = (Recent){key, as_layouts_number_of_key(router->layouts, key)};
+  return recent->number;
+}
+
+static double cheapest(Router *router, int from);
+
+// Tries giving `axes` the entries of `goal`, which is the target or the replicated layout.
+static void try_step(Router *router, int from, AsAxes axes, int goal, Memo *best) {
+  AsLayouts *layouts = router->layouts;
+  const AsMesh *mesh = &layouts->machine->mesh;
+  const AsLayout *source = as_layouts_get(layouts, from), *moved = as_layouts_get(layouts, goal);
+  int goal_kind = common_kind(moved, axes);
+  AsStep step = {.kind = step_kinds[common_kind(source, axes)][goal_kind], axes, from};
+  if (step.kind == NO_STEP || (goal != 0 && goal_kind == AS_REPLICATE))
+    return;
+  step.to = find_layout(router, blend(source->key, &moved->key, axes));
+  const AsLayout *reached = as_layouts_get(layouts, step.to);
+  if (goal != 0 && (unfinished(reached, moved, mesh->axis_count) & axes))
+    return;
+  if (!price(&step, layouts))
+    return;
+  double seconds = step.seconds + step.copy_seconds;
+  if (seconds >= best->seconds)
+    return;
+  seconds += cheapest(router, step.to);
+  if (seconds < best->seconds) {
+    best->seconds = seconds;
+    best->first = step;
+  }
+}
+
+static bool are_alike(const AsLayout *layout, int axis) {
+  const AsEntry *outer = &layout->placement.axes[axis - 1], *inner = outer + 1;
+  return outer->kind == inner->kind && outer->dim == inner->dim &&
+         outer->reduction == inner->reduction;
+}
+
+// The axes of `left` that move only with the one outside them. On a mesh of many axes there are too
+// many groupings to try, so neighbours that start and end alike go together.
+static AsAxes find_glued(const AsLayout *from, const AsLayout *target, AsAxes left,
+                         int axis_count) {
+  AsAxes glued = 0;
+  for (AsAxes pairs = axis_count > 3 ? left & left << 1 : 0; pairs; pairs &= pairs - 1)
+    if (are_alike(from, __builtin_ctz(pairs)) && are_alike(target, __builtin_ctz(pairs)))
+      glued |= 1u << __builtin_ctz(pairs);
+  return glued;
+}
+
+static double cheapest(Router *router, int from) {
+  if (from == router->target)
+    return 0;
+  while (router->memos.count <= from)
+    *AS_PUSH(&router->arena, &router->memos) = (Memo){0};
+  if (router->memos.items[from].target == router->target + 1)
+    return router->memos.items[from].seconds;
+
+  const AsLayout *source = as_layouts_get(router->layouts, from);
+  const AsLayout *target = as_layouts_get(router->layouts, router->target);
+  int axis_count = router->layouts->machine->mesh.axis_count;
+  AsAxes left = unfinished(source, target, axis_count);
+  AsAxes glued = find_glued(source, target, left, axis_count);
+  Memo best = {.target = router->target + 1, .seconds = INFINITY};
+  for (AsAxes axes = left; axes; axes = (axes - 1) & left) {
+    if ((axes ^ axes << 1) & glued)
+      continue;
+    if (router->target != 0)
+      try_step(router, from, axes, router->target, &best);
+    try_step(router, from, axes, 0, &best);
+  }
+  router->memos.items[from] = best;
+  return best.seconds;
+}
+
+const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to) {
+  AsArena *arena = layouts->machine->arena;
+  int key[] = {from, to};
+  AsMapEntry *entry = as_map_insert(&layouts->routes, arena, key, sizeof key, NULL);
+  if (entry->pointer)
+    return entry->pointer;
+
+  Router router = create_router(layouts, 1);
+  router.target = to;
+  AsRoute *route = entry->pointer = AS_NEW(arena, AsRoute, 1);
+  route->seconds = cheapest(&router, from);
+  assert(isfinite(route->seconds)); // by way of R there is always a route
+  AsStep steps[2 * AS_MAX_AXES];
+  for (int at = from; at != to; at = router.memos.items[at].first.to)
+    steps[route->step_count++] = router.memos.items[at].first;
+  route->steps = as_arena_copy(arena, steps, (size_t)route->step_count, sizeof *steps);
+  as_arena_release(&router.arena);
+  return route;
+}
+
+void as_reshard_table(AsLayouts *layouts, const int *numbers, int count, double *seconds) {
+  Router router = create_router(layouts, count);
+  for (int column = 0; column < count; column++) {
+    router.target = numbers[column];
+    for (int row = 0; row < count; row++)
+      seconds[(size_t)row * count + column] = cheapest(&router, numbers[row]);
+  }
+  as_arena_release(&router.arena);
+}

@@ -1,0 +1,372 @@
+#include "lib/cost/strategy.h"
+
+#include <math.h>
+
+// More combinations than this for one op make tables that the search cannot afford.
+enum { STRATEGY_BUDGET = 4096 };
+
+static const AsOccurrence *find_factor(const AsRule *rule, int tensor, int factor) {
+  for (int i = 0; i < rule->occurrences.count; i++) {
+    const AsOccurrence *occurrence = &rule->occurrences.items[i];
+    if (occurrence->tensor == tensor && occurrence->factor == factor)
+      return occurrence;
+  }
+  return NULL;
+}
+
+// Turns a shard of a factor into a shard of the dimension where it occurs.
+static AsEntry to_tensor(const AsOccurrence *occurrence, const AsEntry *split) {
+  AsEntry shard = *split;
+  shard.dim = (int16_t)occurrence->dim;
+  shard.span.outer *= occurrence->outer;
+  return shard;
+}
+
+// A factor can have an owner only if it is all of each dimension where it occurs. An operand that
+// is added once is added at coordinate 0, which then must not stand idle.
+static bool can_own(const AsRule *rule, int factor) {
+  for (int operand = 0; operand < rule->operand_count; operand++)
+    if (rule->tensors[operand].once && !find_factor(rule, operand, factor))
+      return false;
+  for (int i = 0; i < rule->occurrences.count; i++) {
+    const AsOccurrence *at = &rule->occurrences.items[i];
+    if (at->factor == factor &&
+        as_rule_shape(rule, at->tensor)->sizes[at->dim] != rule->factors[factor].size)
+      return false;
+  }
+  return rule->factors[factor].size > 1;
+}
+
+// The reverse. Fails if the shard lies within no factor.
+static bool to_factor(const AsRule *rule, int tensor, const AsEntry *shard, AsEntry *split) {
+  for (int i = 0; i < rule->occurrences.count; i++) {
+    const AsOccurrence *at = &rule->occurrences.items[i];
+    AsSpan span = {at->outer, rule->factors[at->factor].size};
+    if (at->tensor == tensor && at->dim == shard->dim && as_span_contains(span, shard->span) &&
+        (!shard->owner || can_own(rule, at->factor))) {
+      *split = *shard;
+      split->dim = (int16_t)at->factor;
+      split->span.outer /= at->outer;
+      return true;
+    }
+  }
+  return false;
+}
+
+static bool is_complete(const AsRule *rule, int tensor, int factor) {
+  int result = tensor - rule->operand_count;
+  return rule->tensors[tensor].complete ||
+         (result < 32 && (rule->factors[factor].complete >> result & 1));
+}
+
+AsPlacement as_strategy_placement(const AsStrategy *strategy, const AsMesh *mesh, int tensor) {
+  const AsRule *rule = strategy->rule;
+  bool is_result = tensor >= rule->operand_count;
+  AsPlacement placement = {0};
+  for (int axis = 0; axis < mesh->axis_count; axis++) {
+    const AsEntry *split = &strategy->splits.axes[axis];
+    if (split->kind == AS_SHARD) {
+      const AsOccurrence *occurrence = find_factor(rule, tensor, split->dim);
+      if (occurrence)
+        placement.axes[axis] = to_tensor(occurrence, split);
+      else if (is_result && !is_complete(rule, tensor, split->dim))
+        placement.axes[axis] = as_entry_partial(rule->factors[split->dim].reduction);
+    } else if (split->kind == AS_PARTIAL) {
+      if (is_result || tensor == split->dim || (rule->additive && rule->tensors[tensor].linear))
+        placement.axes[axis] = as_entry_partial(split->reduction);
+    }
+  }
+  return placement;
+}
+
+static bool can_sum(AsDtype dtype) {
+  return dtype != AS_BOOL && dtype != AS_F8E4M3 && dtype != AS_F8E5M2;
+}
+
+// Rounding each term of a sum is not rounding the sum, so a partial operand keeps its type or
+// widens as a float.
+static bool passes_partial(const AsRule *rule, int operand) {
+  AsDtype from = as_rule_shape(rule, operand)->dtype;
+  for (int tensor = rule->operand_count; tensor < as_rule_tensor_count(rule); tensor++) {
+    AsDtype to = as_rule_shape(rule, tensor)->dtype;
+    bool widens = as_dtypes[from].is_float && as_dtypes[to].is_float &&
+                  as_dtypes[from].bytes < as_dtypes[to].bytes;
+    if (to != from && !widens)
+      return false;
+  }
+  return rule->tensors[operand].linear && can_sum(from);
+}
+
+static bool can_be_partial(const AsRule *rule, int operand) {
+  for (int other = 0; rule->additive && other < rule->operand_count; other++)
+    if (rule->tensors[other].linear && !passes_partial(rule, other))
+      return false;
+  return passes_partial(rule, operand);
+}
+
+// Writes the placement of each tensor, if the strategy is legal.
+static bool expand(const AsStrategy *strategy, const AsMesh *mesh, AsPlacement *placements) {
+  const AsRule *rule = strategy->rule;
+  const AsPlacement *splits = &strategy->splits;
+  for (int axis = 0; axis < mesh->axis_count; axis++) {
+    const AsEntry *split = &splits->axes[axis];
+    // Rules do not say which tensors have a factor of size 1, and which broadcast it.
+    if (split->kind == AS_SHARD && rule->factors[split->dim].size == 1)
+      return false;
+    if (split->kind == AS_SHARD && rule->factors[split->dim].contiguous &&
+        !as_placement_is_contiguous(splits, mesh, split->dim))
+      return false;
+    if (split->kind == AS_PARTIAL && rule->effect != AS_REARRANGES &&
+        (split->reduction != AS_REDUCE_SUM || !can_be_partial(rule, split->dim)))
+      return false;
+  }
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
+    AsPlacement *placement = &placements[tensor];
+    *placement = as_strategy_placement(strategy, mesh, tensor);
+    if (!as_placement_valid(placement, mesh))
+      return false;
+    for (int axis = 0; axis < mesh->axis_count; axis++)
+      if (splits->axes[axis].kind == AS_SHARD && placement->axes[axis].kind == AS_PARTIAL &&
+          placement->axes[axis].reduction == AS_REDUCE_SUM &&
+          !can_sum(as_rule_shape(rule, tensor)->dtype))
+        return false;
+  }
+  return true;
+}
+
+// The split that the placements imply on one axis, to be checked by expanding it.
+static AsEntry guess_split(const AsRule *rule, const AsPlacement *placements, int axis) {
+  AsEntry split = {0};
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
+    const AsEntry *entry = &placements[tensor].axes[axis];
+    if (entry->kind == AS_SHARD && to_factor(rule, tensor, entry, &split))
+      break;
+    if (entry->kind == AS_PARTIAL && tensor < rule->operand_count) {
+      split = *entry;
+      split.dim = (int16_t)tensor;
+      break;
+    }
+  }
+  return split;
+}
+
+bool as_strategy_find(AsStrategy *strategy, const AsRule *rule, const AsMesh *mesh,
+                      const AsPlacement *placements) {
+  AsArena arena = {0};
+  int count = as_rule_tensor_count(rule);
+  AsPlacement *expanded = AS_NEW(&arena, AsPlacement, count);
+  bool found = false;
+  for (; rule && !found; rule = rule->next) {
+    *strategy = (AsStrategy){.rule = rule};
+    for (int axis = 0; axis < mesh->axis_count; axis++)
+      strategy->splits.axes[axis] = guess_split(rule, placements, axis);
+    found = expand(strategy, mesh, expanded);
+    for (int tensor = 0; found && tensor < count; tensor++)
+      found = as_placement_equal(&expanded[tensor], &placements[tensor]);
+  }
+  as_arena_release(&arena);
+  return found;
+}
+
+AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
+  const AsRule *rule = strategy->rule;
+  const AsMesh *mesh = &machine->mesh;
+  AsWork work = {0};
+  if (rule->effect != AS_COMPUTES || rule->result_count == 0)
+    return work;
+
+  int64_t traffic_bytes = 0, copied_bytes = 0, once_bytes = 0;
+  bool partial = false;
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
+    AsPlacement placement = as_strategy_placement(strategy, mesh, tensor);
+    AsShape local = as_placement_local_shape(&placement, mesh, as_rule_shape(rule, tensor), NULL);
+    int64_t bytes = as_shape_bytes(&local);
+    traffic_bytes += rule->tensors[tensor].unread ? 0 : bytes;
+    copied_bytes += tensor >= rule->operand_count || rule->tensors[tensor].copied ? bytes : 0;
+    once_bytes += rule->tensors[tensor].once ? bytes : 0;
+    partial |= as_placement_axes(&placement, AS_PARTIAL) != 0;
+  }
+
+  double flops = rule->flops;
+  int scratch = 0;
+  int64_t statistic_bytes = 0;
+  for (int f = 0; f < rule->factor_count; f++) {
+    const AsFactor *factor = &rule->factors[f];
+    AsAxes axes = as_placement_dim_axes(&strategy->splits, f);
+    if (!axes)
+      continue;
+    double share = (double)as_placement_range(&strategy->splits, mesh, f, factor->size, NULL).size /
+                   factor->size;
+    // The last rank has the base of a triangle: 1 - (1 - share)^2 of it.
+    flops *= factor->triangular ? share * (2 - share) : share;
+    scratch = AS_MAX(scratch, factor->scratch);
+    statistic_bytes = factor->all_reduces ? rule->statistic_bytes : statistic_bytes;
+    AsCollectiveRate rate = machine->rates[axes][AS_ALL_REDUCE];
+    work.collective_seconds +=
+        factor->all_reduces *
+        (rate.latency_seconds + rule->all_reduced_bytes * rate.seconds_per_byte);
+  }
+  work.form_bytes = scratch * copied_bytes + statistic_bytes;
+  work.scratch_bytes = work.form_bytes + (partial ? once_bytes : 0);
+  work.kernel_seconds = as_cost_compute(&machine->cluster, as_rule_shape(rule, 0)->dtype, flops,
+                                        (double)(traffic_bytes + 2 * work.scratch_bytes));
+  return work;
+}
+
+void as_placements_combine(const AsMesh *mesh, AsAxes ties, const AsEntry *choices,
+                           int choice_count, int budget,
+                           void (*visit)(void *context, AsPlacement placement), void *context) {
+  AsAxes wide = as_mesh_wide_axes(mesh);
+  AsAxes free = wide & (wide - 1) & ~ties; // the inner axes that choose for themselves
+  while (free && pow(choice_count, 1 + __builtin_popcount(free)) > budget)
+    free &= free - 1;
+  int total = wide ? (int)lround(pow(choice_count, 1 + __builtin_popcount(free))) : 1;
+  for (int number = 0; number < total; number++) {
+    AsPlacement placement = {0};
+    for (int axis = mesh->axis_count - 1, digits = number; axis >= 0; axis--) {
+      if (wide >> axis & 1)
+        placement.axes[axis] = choices[digits % choice_count];
+      if (free >> axis & 1)
+        digits /= choice_count;
+    }
+    visit(context, placement);
+  }
+}
+
+typedef struct {
+  const int32_t *layouts;
+  AsWork work;
+} Found;
+
+typedef struct {
+  AsMachine *machine;
+  AsArena arena;
+  const AsRule *rule;
+  AsAxes ties;
+  AsPlacement owners;  // of factors; they stand in for the splits on their axes
+  AsLayouts **layouts; // of each tensor
+  AsPlacement *placements;
+  int32_t *numbers;
+  AsMap seen;
+  AS_LIST(Found) found;
+} Listing;
+
+static void consider(void *context, AsPlacement splits) {
+  Listing *l = context;
+  const AsMesh *mesh = &l->machine->mesh;
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    if (l->owners.axes[axis].owner)
+      splits.axes[axis] = l->owners.axes[axis];
+  as_placement_normalize(&splits, mesh);
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    if (splits.axes[axis].span.size == 1 && !splits.axes[axis].owner)
+      return; // outer axes have left nothing to split
+  AsStrategy strategy = {l->rule, splits};
+  if (!expand(&strategy, mesh, l->placements))
+    return;
+
+  int count = as_rule_tensor_count(l->rule);
+  for (int tensor = 0; tensor < count; tensor++)
+    l->numbers[tensor] = as_layouts_number(l->layouts[tensor], &l->placements[tensor]);
+  bool added;
+  AsMapEntry *entry =
+      as_map_insert(&l->seen, &l->arena, l->numbers, count * sizeof *l->numbers, &added);
+  if (added)
+    *AS_PUSH(&l->arena, &l->found) = (Found){entry->key, as_strategy_work(&strategy, l->machine)};
+}
+
+static void list_rule(Listing *l, const AsRule *rule, const AsSpans *const *spans) {
+  AS_LIST(AsEntry) choices = {0};
+  *AS_PUSH(&l->arena, &choices) = (AsEntry){0};
+  for (int f = 0; f < rule->factor_count; f++) {
+    bool occurs = false;
+    for (int i = 0; i < rule->occurrences.count; i++)
+      occurs |= rule->occurrences.items[i].factor == f;
+    AsSpans whole = {1, {{1, rule->factors[f].size}}};
+    const AsSpans *offered = spans ? spans[f] : &whole;
+    for (int i = 0; occurs && i < offered->count; i++)
+      *AS_PUSH(&l->arena, &choices) = as_entry_shard(f, offered->spans[i]);
+  }
+  for (int operand = 0; operand < AS_MIN(rule->operand_count, INT16_MAX); operand++)
+    if (can_be_partial(rule, operand)) {
+      *AS_PUSH(&l->arena, &choices) = (AsEntry){.kind = AS_PARTIAL, .dim = (int16_t)operand};
+      if (rule->additive)
+        break;
+    }
+  l->rule = rule;
+  as_placements_combine(&l->machine->mesh, l->ties, choices.items, choices.count, STRATEGY_BUDGET,
+                        consider, l);
+}
+
+// Lists the rule again, for the strategies that leave a tensor with its owners.
+static void list_owned(Listing *l, const AsRule *rule, const AsSpans *const *spans,
+                       const AsOwned *owned) {
+  AsPlacement owners = {0};
+  for (AsAxes axes = as_placement_owned_axes(&owned->placement); axes; axes &= axes - 1) {
+    int axis = __builtin_ctz(axes);
+    if (!to_factor(rule, (int)owned->tensor, &owned->placement.axes[axis], &owners.axes[axis]))
+      return;
+  }
+  l->owners = owners;
+  list_rule(l, rule, spans);
+  l->owners = (AsPlacement){0};
+}
+
+const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const *spans,
+                                       AsMachine *machine) {
+  return as_strategies_list_for(rule, spans, NULL, 0, machine);
+}
+
+const AsStrategies *as_strategies_list_for(const AsRule *rule, const AsSpans *const *spans,
+                                           const AsOwned *owned, AsAxes ties, AsMachine *machine) {
+  int tensor_count = as_rule_tensor_count(rule);
+  Listing l = {.machine = machine, .ties = ties};
+  l.layouts = AS_NEW(&l.arena, AsLayouts *, tensor_count);
+  l.placements = AS_NEW(&l.arena, AsPlacement, tensor_count);
+  l.numbers = AS_NEW(&l.arena, int32_t, tensor_count);
+  for (int tensor = 0; tensor < tensor_count; tensor++)
+    l.layouts[tensor] = as_machine_layouts(machine, as_rule_shape(rule, tensor));
+  for (; rule; rule = rule->next) {
+    list_rule(&l, rule, spans);
+    if (owned)
+      list_owned(&l, rule, spans, owned);
+    spans = spans ? spans + rule->factor_count : NULL;
+  }
+
+  AsArena *arena = machine->arena;
+  AsStrategies *list = AS_NEW(arena, AsStrategies, 1);
+  list->count = l.found.count;
+  list->layouts = AS_NEW(arena, int32_t *, tensor_count);
+  list->seconds = AS_NEW(arena, double, list->count);
+  list->scratch_bytes = AS_NEW(arena, int64_t, list->count);
+  for (int tensor = 0; tensor < tensor_count; tensor++)
+    list->layouts[tensor] = AS_NEW(arena, int32_t, list->count);
+  for (int s = 0; s < list->count; s++) {
+    const Found *found = &l.found.items[s];
+    for (int tensor = 0; tensor < tensor_count; tensor++)
+      list->layouts[tensor][s] = found->layouts[tensor];
+    list->seconds[s] = found->work.kernel_seconds + found->work.collective_seconds;
+    list->scratch_bytes[s] = found->work.scratch_bytes;
+  }
+  as_arena_release(&l.arena);
+  return list;
+}
+
+AsPlacement as_rule_carry(const AsRule *rule, const AsPlacement *placement, int from) {
+  AsPlacement carried = *placement;
+  AsAxes lost = 0;
+  for (int axis = 0; axis < AS_MAX_AXES; axis++) {
+    const AsEntry *entry = &placement->axes[axis];
+    if (entry->kind != AS_SHARD)
+      continue;
+    AsEntry split;
+    // A span of one index has no place of its own, so it could land in either of two factors.
+    if ((entry->span.size > 1 || entry->owner) && to_factor(rule, from, entry, &split))
+      carried.axes[axis] = to_tensor(find_factor(rule, 1 - from, split.dim), &split);
+    else
+      lost |= as_placement_dim_axes(placement, entry->dim);
+  }
+  for (; lost; lost &= lost - 1)
+    carried.axes[__builtin_ctz(lost)] = (AsEntry){0};
+  return carried;
+}

@@ -1,0 +1,177 @@
+// Prices plain data parallel and FSDP over all ranks, by the model that the search uses.
+//
+// Data parallel is stated as demands on parameters alone: each is stored and used whole, each op
+// that applies one to the data is split on every axis, and each gradient is made as a partial sum.
+// The solver places the ops between, so it splits sequences where the batch is too small. FSDP is
+// that same plan with the parameters stored in shards.
+
+#include "lib/search/space.h"
+
+// Baselines are shown to two or three digits.
+#define GAP 0.01
+
+typedef struct {
+  AsModel *model;
+  AsProblemNode *nodes;
+  AsArena arena;
+  AsMap narrowed;
+} Demands;
+
+typedef enum { MOST_WHOLE, MOST_SHARDED, MOST_PARTIAL } Goal;
+
+static int score(const AsLayout *layout, Goal goal) {
+  return goal == MOST_WHOLE     ? -__builtin_popcount(layout->sharded | layout->partial)
+         : goal == MOST_SHARDED ? __builtin_popcount(layout->sharded)
+                                : __builtin_popcount(layout->partial);
+}
+
+// Of the strategies still allowed, keeps those that come nearest to the goal.
+static void demand(Demands *d, AsPort port, int value, Goal goal) {
+  const AsLayouts *layouts = d->model->graph->values[value].layouts;
+  AsProblemNode *node = &d->nodes[port.node];
+  intptr_t key[] = {(intptr_t)node->costs, (intptr_t)port.layouts, (intptr_t)layouts, goal};
+  AsMapEntry *entry = as_map_insert(&d->narrowed, &d->arena, key, sizeof key, NULL);
+  if (!entry->pointer) {
+    int best = -AS_MAX_AXES;
+    for (int s = 0; s < node->strategy_count; s++)
+      if (node->costs[s] < AS_FORBIDDEN)
+        best = AS_MAX(best, score(as_layouts_get(layouts, port.layouts[s]), goal));
+    int64_t *costs = AS_NEW(&d->arena, int64_t, node->strategy_count);
+    for (int s = 0; s < node->strategy_count; s++)
+      costs[s] = score(as_layouts_get(layouts, port.layouts[s]), goal) == best ? node->costs[s]
+                                                                               : AS_FORBIDDEN;
+    entry->pointer = (void *)as_model_share(d->model, costs, node->strategy_count, sizeof *costs);
+  }
+  node->costs = entry->pointer;
+}
+
+// By value, whether it depends on an input.
+static const bool *find_data(const AsGraph *graph, AsArena *arena) {
+  bool *is_data = AS_NEW(arena, bool, graph->value_count);
+  for (int value = 0; value < graph->value_count; value++) {
+    if (value < graph->argument_count) {
+      is_data[value] = !as_role_is_state(graph->arguments[value].role);
+      continue;
+    }
+    const AsOp *op = &graph->ops[graph->values[value].op];
+    for (int i = 0; i < op->rule->operand_count; i++)
+      is_data[value] |= is_data[op->operands[i]];
+  }
+  return is_data;
+}
+
+static void demand_data_parallel(Demands *d) {
+  const AsModel *model = d->model;
+  const AsGraph *graph = model->graph;
+  const bool *is_data = find_data(graph, &d->arena);
+  bool *applies = AS_NEW(&d->arena, bool, graph->op_count + 1); // a parameter, by time
+  for (int i = 0; i < model->holders.count; i++) {
+    const AsHolder *holder = &model->holders.items[i];
+    if (model->parameters[holder->root] != AS_NONE)
+      demand(d, holder->port, holder->root, MOST_WHOLE);
+  }
+  const AsUse *end = model->uses.items + model->uses.count;
+  for (const AsUse *use = model->uses.items; use < end; use++)
+    if (use->output == AS_NONE && model->parameters[use->root] != AS_NONE) {
+      demand(d, use->wanted, use->value, MOST_WHOLE);
+      applies[use->time] = true;
+    }
+  for (const AsUse *use = model->uses.items; use < end; use++) {
+    if (!is_data[use->root])
+      continue;
+    if (use->output == AS_NONE && applies[use->time])
+      demand(d, use->wanted, use->value, MOST_SHARDED);
+    if (use->output != AS_NONE && graph->outputs[use->output].role == AS_GRADIENT) {
+      demand(d, as_model_made(model, use->root), use->root, MOST_PARTIAL);
+      if (use->holder != model->made[use->root])
+        demand(d, model->holders.items[use->holder].port, use->root, MOST_PARTIAL);
+    }
+  }
+}
+
+// The strategy that stores the fewest bytes and keeps no gathered copy, on dimension 0 if it can.
+static int find_full_shard(const AsModel *model, int argument) {
+  const AsLayouts *layouts = model->graph->values[argument].layouts;
+  AsPort stored = as_model_made(model, argument);
+  AsPort kept = model->holders.items[model->kept[argument]].port;
+  int best = 0;
+  int64_t least = INT64_MAX;
+  for (int s = 0; s < as_model_strategy_count(model, stored); s++) {
+    const AsLayout *layout = as_layouts_get(layouts, stored.layouts[s]);
+    int64_t rank = layout->bytes;
+    if (layout->sharded == as_mesh_wide_axes(&layouts->machine->mesh) &&
+        layout->sharded == as_placement_dim_axes(&layout->placement, 0))
+      rank = 0;
+    if (rank < least && (kept.node != stored.node || kept.layouts[s] == stored.layouts[s])) {
+      least = rank;
+      best = s;
+    }
+  }
+  return best;
+}
+
+AsBaseline as_space_price(const AsSpace *space, const int32_t *choice) {
+  AsArena arena = {0};
+  AsPlan plan = as_model_realize(space->model, choice, &arena);
+  AsBaseline baseline = {as_problem_cost(&space->problem, choice) * AS_SECONDS_PER_COST,
+                         as_plan_measure(&plan, space->model->graph, NULL, &arena).peak_bytes};
+  as_arena_release(&arena);
+  return baseline;
+}
+
+// A copy of the graph with no pin and no tag, or NULL if it has none.
+static const AsGraph *set_free(const AsGraph *graph, AsArena *arena) {
+  AsGraph *copy = as_arena_copy(arena, graph, 1, sizeof *graph);
+  copy->arguments =
+      as_arena_copy(arena, graph->arguments, (size_t)graph->argument_count, sizeof(AsArgument));
+  copy->values = as_arena_copy(arena, graph->values, (size_t)graph->value_count, sizeof(AsValue));
+  copy->ops = as_arena_copy(arena, graph->ops, (size_t)graph->op_count, sizeof(AsOp));
+  copy->outputs =
+      as_arena_copy(arena, graph->outputs, (size_t)graph->output_count, sizeof(AsOutput));
+  bool bound = false;
+  for (int i = 0; i < graph->argument_count; i++) {
+    bound |= as_tag_axes(&graph->arguments[i].tag) != 0;
+    copy->arguments[i].tag = (AsTag){0};
+  }
+  for (int i = 0; i < graph->op_count; i++) {
+    bound |= as_tag_axes(&graph->ops[i].tag) != 0;
+    copy->ops[i].tag = (AsTag){0};
+  }
+  for (int i = 0; i < graph->value_count; i++) {
+    bound |= graph->values[i].pin != AS_NONE;
+    copy->values[i].pin = AS_NONE;
+  }
+  for (int i = 0; i < graph->output_count; i++) {
+    bound |= graph->outputs[i].pin != AS_NONE;
+    copy->outputs[i].pin = AS_NONE;
+  }
+  return bound ? copy : NULL;
+}
+
+void as_space_price_baselines(const AsSpace *space, AsBaseline baselines[AS_BASELINE_COUNT]) {
+  const AsGraph *graph = space->model->graph;
+  bool has_parameters = false;
+  for (int i = 0; i < graph->argument_count; i++)
+    has_parameters |= graph->arguments[i].role == AS_PARAMETER;
+  if (!has_parameters || !as_mesh_wide_axes(&graph->machine->mesh))
+    return;
+
+  Demands d = {0};
+  const AsGraph *freed = set_free(graph, &d.arena);
+  AsSpace open = freed ? as_space_create(freed, AS_NO_LIMIT, &d.arena) : *space;
+  AsProblem problem = open.problem;
+  d.model = open.model;
+  d.nodes = as_arena_copy(&d.arena, problem.nodes, (size_t)problem.node_count, sizeof *d.nodes);
+  demand_data_parallel(&d);
+  problem.nodes = d.nodes;
+  problem.usage_count = 0;
+  problem.limit_bytes = AS_NO_LIMIT;
+  int32_t *choice = as_solve(&problem, &(AsSolveOptions){.gap = GAP}, &d.arena).choice;
+  baselines[AS_DATA_PARALLEL] = as_space_price(&open, choice);
+
+  for (int i = 0; i < graph->argument_count; i++)
+    if (graph->arguments[i].role == AS_PARAMETER)
+      choice[as_model_made(open.model, i).node] = find_full_shard(open.model, i);
+  baselines[AS_FSDP] = as_space_price(&open, choice);
+  as_arena_release(&d.arena);
+}

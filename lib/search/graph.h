@@ -1,0 +1,88 @@
+// A model as the planner sees it: shapes and rules, with no op names.
+
+#pragma once
+
+#include "lib/cost/optimizer.h"
+#include "lib/cost/strategy.h"
+#include "lib/sharding/tag.h"
+
+enum { AS_NONE = -1 };
+
+typedef struct {
+  AsLayouts *layouts; // and so its shape
+  int op;             // that defines it; AS_NONE for an argument
+  int pin;            // the layout that it must be stored in, or AS_NONE
+} AsValue;
+
+typedef struct {
+  const AsRule *rule; // the same for ops that are alike
+  const int *operands;
+  int first_result; // its results are consecutive values
+  bool backward;
+  AsTag tag;
+  int scope; // a number for the module that the tag is on
+} AsOp;
+
+typedef enum {
+  AS_INPUT,
+  AS_PARAMETER,
+  AS_BUFFER,
+  AS_CONSTANT,
+  AS_TANGENT, // the gradient of an output, which the backward pass starts from
+  AS_ARGUMENT_ROLES
+} AsArgumentRole;
+
+typedef enum { AS_OUTPUT, AS_LOSS, AS_GRADIENT, AS_UPDATE, AS_RESULT_ROLES } AsResultRole;
+
+// Whether the argument belongs to the model, and not to one step.
+static inline bool as_role_is_state(AsArgumentRole role) {
+  return role != AS_INPUT && role != AS_TANGENT;
+}
+
+typedef struct {
+  AsArgumentRole role;
+  AsOptimizers optimizers; // none unless it has a gradient
+  AsTag tag;
+  int scope;
+} AsArgument;
+
+typedef struct {
+  int value;
+  AsResultRole role;
+  int argument; // that it is placed like unless pinned, or AS_NONE
+  int pin;
+} AsOutput;
+
+// Argument i is value i. Ops are in the order that they run.
+typedef struct {
+  AsMachine *machine;
+  int argument_count, value_count, op_count, output_count;
+  AsArgument *arguments;
+  AsValue *values;
+  AsOp *ops;
+  AsOutput *outputs;
+} AsGraph;
+
+// The value that is tensor number `tensor` of the op's rule.
+static inline int as_op_value(const AsOp *op, int tensor) {
+  int operand_count = op->rule->operand_count;
+  return tensor < operand_count ? op->operands[tensor] : op->first_result + tensor - operand_count;
+}
+
+// Whether the op only changes the element type of its one operand.
+static inline bool as_rule_is_cast(const AsRule *rule) {
+  return rule->operand_count == 1 && rule->result_count == 1 && rule->tensors[0].linear &&
+         as_rule_shape(rule, 0)->dtype != as_rule_shape(rule, 1)->dtype &&
+         as_shape_elements(as_rule_shape(rule, 0)) == as_shape_elements(as_rule_shape(rule, 1));
+}
+
+// For each op, the spans of each factor of its rules, as `as_strategies_list` takes them. Equal
+// sets of spans are the same pointer.
+const AsSpans ***as_graph_spread_spans(const AsGraph *graph, AsArena *arena);
+
+// For each value, the layout with owners that a pin asks of it, directly or through views, casts
+// and sums of gradients; else 0. The search gives a tensor an owner only there.
+const int *as_graph_spread_owners(const AsGraph *graph, AsArena *arena);
+
+// The mesh axes that the search splits like the axis outside them. None on up to three axes.
+AsAxes as_graph_tie_axes(const AsGraph *graph);

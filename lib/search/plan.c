@@ -1,0 +1,179 @@
+// The search: states the graph as a problem, solves it or draws a random answer, and writes out
+// the plan.
+
+#include "lib/search/space.h"
+
+#include <math.h>
+
+// The search stops when its plan is within this share of its bound.
+#define GAP 0.005
+
+typedef struct {
+  AsModel *model;
+  const AsPlanOptions *options;
+} Search;
+
+AsSpace as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *arena) {
+  AsSpace space = {as_model_create(graph, arena), {.limit_bytes = limit_bytes}};
+  as_model_price_edges(space.model, &space.problem);
+  as_model_list_usages(space.model, &space.problem);
+  space.problem.nodes = space.model->nodes.items;
+  space.problem.node_count = space.model->nodes.count;
+  return space;
+}
+
+AsProblem as_plan_problem(const AsGraph *graph, int64_t limit_bytes, AsArena *arena) {
+  return as_space_create(graph, limit_bytes, arena).problem;
+}
+
+static void measure(void *context, const int32_t *choice, int64_t *bytes_by_time) {
+  const AsModel *model = ((Search *)context)->model;
+  AsArena arena = {0};
+  AsPlan plan = as_model_realize(model, choice, &arena);
+  as_plan_measure(&plan, model->graph, bytes_by_time, &arena);
+  as_arena_release(&arena);
+}
+
+static void report_progress(void *context, const AsSolveProgress *progress) {
+  const AsPlanOptions *options = ((Search *)context)->options;
+  options->progress(options->progress_context,
+                    &(AsSolveProgress){.seconds = progress->seconds,
+                                       .cost = progress->cost * AS_SECONDS_PER_COST,
+                                       .bound = progress->bound * AS_SECONDS_PER_COST});
+}
+
+AsSolution as_space_solve(const AsSpace *space, const AsPlanOptions *options, AsArena *arena) {
+  if (options->random)
+    return as_problem_draw(&space->problem, options->seed, arena);
+  AsSolveOptions solve = {.time_limit_seconds = options->time_limit_seconds,
+                          .gap = GAP,
+                          .measure = measure,
+                          .progress = options->progress ? report_progress : NULL,
+                          .context = &(Search){space->model, options}};
+  return as_solve(&space->problem, &solve, arena);
+}
+
+static double to_real(int64_t cost) {
+  return cost >= AS_FORBIDDEN ? INFINITY : (double)cost;
+}
+
+double as_problem_cost(const AsProblem *problem, const int32_t *choice) {
+  double cost = 0;
+  for (int n = 0; n < problem->node_count; n++)
+    cost += to_real(problem->nodes[n].costs[choice[n]]);
+  for (int e = 0; e < problem->edge_count; e++)
+    cost += to_real(as_edge_cost(&problem->edges[e], choice));
+  return cost;
+}
+
+double as_problem_floor(const AsProblem *problem) {
+  double bound = 0;
+  for (int n = 0; n < problem->node_count; n++) {
+    const AsProblemNode *node = &problem->nodes[n];
+    int64_t least = AS_FORBIDDEN;
+    for (int s = 0; s < node->strategy_count; s++)
+      least = AS_MIN(least, node->costs[s]);
+    bound += least;
+  }
+  return bound;
+}
+
+// Solves the problem with forbidden edges merely dear, so that it breaks as few as it can.
+static const int32_t *solve_leniently(AsProblem problem, AsArena *arena) {
+  AsProblemEdge *edges =
+      as_arena_copy(arena, problem.edges, (size_t)problem.edge_count, sizeof *edges);
+  AsMap tables = {0};
+  for (AsProblemEdge *edge = edges; edge < edges + problem.edge_count; edge++) {
+    AsMapEntry *entry =
+        as_map_insert(&tables, arena, (const void *)&edge->table, sizeof(void *), NULL);
+    if (!entry->pointer) {
+      AsCostTable *table = entry->pointer = as_arena_copy(arena, edge->table, 1, sizeof *table);
+      size_t cells = (size_t)table->row_count * table->column_count;
+      int64_t *costs = AS_NEW(arena, int64_t, cells);
+      for (size_t i = 0; i < cells; i++)
+        costs[i] = table->costs[i] >= AS_FORBIDDEN ? as_model_cost(1000) : table->costs[i];
+      table->costs = costs;
+    }
+    edge->table = entry->pointer;
+  }
+  problem.edges = edges;
+  problem.limit_bytes = AS_NO_LIMIT;
+  return as_solve(&problem, &(AsSolveOptions){.gap = 1}, arena).choice;
+}
+
+// The node that has no allowed strategy, or else the first that a forbidden edge must lead to.
+static int find_conflict(const AsProblem *problem, AsArena *arena) {
+  for (int n = 0; n < problem->node_count; n++) {
+    int s = 0;
+    while (s < problem->nodes[n].strategy_count && problem->nodes[n].costs[s] >= AS_FORBIDDEN)
+      s++;
+    if (s == problem->nodes[n].strategy_count)
+      return n;
+  }
+  const int32_t *choice = solve_leniently(*problem, arena);
+  for (int e = 0; e < problem->edge_count; e++)
+    if (as_edge_cost(&problem->edges[e], choice) >= AS_FORBIDDEN)
+      return problem->edges[e].to;
+  return AS_NONE;
+}
+
+static void blame(AsPlan *plan, const AsModel *model, int node) {
+  plan->blamed_argument = node < model->graph->argument_count ? node : AS_NONE;
+  plan->blamed_op = AS_NONE;
+  for (int i = 0; node != AS_NONE && i < model->graph->op_count; i++)
+    if (model->op_nodes[i] == node)
+      plan->blamed_op = i;
+}
+
+static AsPlan conclude(const AsSpace *space, const int32_t *choice, double bound,
+                       const AsPlanOptions *options, AsArena *arena) {
+  AsModel *model = space->model;
+  AsPlan plan = as_model_realize(model, choice, arena);
+  plan.memory = as_plan_measure(&plan, model->graph, NULL, model->arena);
+  plan.cost_seconds = as_problem_cost(&space->problem, choice) * AS_SECONDS_PER_COST;
+  plan.bound_seconds = bound * AS_SECONDS_PER_COST;
+  plan.legal = isfinite(plan.cost_seconds);
+  plan.fits = plan.memory.peak_bytes <= options->limit_bytes;
+  if (plan.legal && plan.fits && options->wants_outline)
+    plan.outline = as_model_outline(model, choice, arena);
+  return plan;
+}
+
+AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsArena *arena) {
+  AsArena scratch = {0};
+  AsSpace space = as_space_create(graph, options->limit_bytes, &scratch), open = space;
+  const bool *dropped = NULL;
+  if (options->outline) {
+    open.problem.nodes = as_arena_copy(&scratch, space.problem.nodes,
+                                       (size_t)space.problem.node_count, sizeof(AsProblemNode));
+    dropped = as_model_restrict(space.model, options->outline, arena);
+  }
+  AsSolution solution = as_space_solve(&space, options, &scratch);
+  AsPlan plan = conclude(&space, solution.choice, solution.bound, options, arena);
+  plan.dropped = dropped;
+  if (!plan.legal)
+    blame(&plan, space.model, find_conflict(&space.problem, &scratch));
+  else if (plan.fits && options->wants_baselines)
+    as_space_price_baselines(&open, plan.baselines);
+  as_arena_release(&scratch);
+  return plan;
+}
+
+bool as_plan_replay(AsPlan *plan, const AsGraph *graph, const AsPlanOptions *options,
+                    AsArena *arena) {
+  AsArena scratch = {0};
+  AsSpace space = as_space_create(graph, options->limit_bytes, &scratch);
+  const int32_t *choice = as_model_derive(space.model, options->outline, &scratch);
+  bool replayed = choice && isfinite(as_problem_cost(&space.problem, choice));
+  if (replayed)
+    *plan = conclude(&space, choice, as_problem_floor(&space.problem), options, arena);
+  as_arena_release(&scratch);
+  return replayed;
+}
+
+void as_plan_price_baselines(const AsGraph *graph, AsBaseline baselines[AS_BASELINE_COUNT]) {
+  AsArena scratch = {0};
+  AsSpace space = as_space_create(graph, AS_NO_LIMIT, &scratch);
+  as_space_price_baselines(&space, baselines);
+  as_arena_release(&scratch);
+}

@@ -1,0 +1,130 @@
+// Forbids the strategies that tags rule out. What `manual` asks of edges is in edges.c.
+
+#include "lib/search/model.h"
+
+typedef enum { WHOLE, SHARDED, AS_STORED, NO_COLLECTIVE } Demand;
+
+typedef struct {
+  AsModel *model;
+  const AsGraph *graph;
+  AsMap cache;
+} Tagging;
+
+// What a node's strategies must do with one tensor.
+typedef struct {
+  const int64_t *costs;
+  const AsLayouts *layouts;
+  const int32_t *numbers, *stored;
+  const AsOp *op; // for NO_COLLECTIVE
+  const AsStrategies *strategies;
+  AsAxes axes;
+  Demand demand;
+} Filter;
+
+static bool runs_collective(const Tagging *t, const Filter *filter, int s) {
+  const AsRule *rule = filter->op->rule;
+  AsPlacement *placements = AS_NEW(t->model->arena, AsPlacement, as_rule_tensor_count(rule));
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
+    placements[tensor] = as_layouts_get(t->graph->values[as_op_value(filter->op, tensor)].layouts,
+                                        filter->strategies->layouts[tensor][s])
+                             ->placement;
+  AsStrategy strategy;
+  as_strategy_find(&strategy, rule, &t->graph->machine->mesh, placements);
+  for (int f = 0; f < strategy.rule->factor_count; f++)
+    if (strategy.rule->factors[f].all_reduces &&
+        (as_placement_dim_axes(&strategy.splits, f) & filter->axes))
+      return true;
+  return false;
+}
+
+static bool allows(const Tagging *t, const Filter *filter, int s) {
+  if (filter->demand == NO_COLLECTIVE)
+    return !runs_collective(t, filter, s);
+  const AsLayout *layout = as_layouts_get(filter->layouts, filter->numbers[s]);
+  if (filter->demand == WHOLE)
+    return !((layout->sharded | layout->partial) & filter->axes);
+  if (filter->demand == SHARDED)
+    return !(filter->axes & ~layout->sharded);
+  return !((layout->sharded ^ as_layouts_get(filter->layouts, filter->stored[s])->sharded) &
+           filter->axes);
+}
+
+static void apply(Tagging *t, int index, Filter filter) {
+  filter.axes &= as_mesh_wide_axes(&t->graph->machine->mesh);
+  if (!filter.axes)
+    return;
+  AsProblemNode *node = &t->model->nodes.items[index];
+  filter.costs = node->costs;
+  AsMapEntry *entry = as_map_insert(&t->cache, t->model->arena, &filter, sizeof filter, NULL);
+  if (!entry->pointer) {
+    int64_t *costs = AS_NEW(t->model->arena, int64_t, node->strategy_count);
+    for (int s = 0; s < node->strategy_count; s++)
+      costs[s] = allows(t, &filter, s) ? node->costs[s] : AS_FORBIDDEN;
+    entry->pointer = (void *)as_model_share(t->model, costs, node->strategy_count, sizeof *costs);
+  }
+  node->costs = entry->pointer;
+}
+
+static void demand(Tagging *t, AsPort port, int value, AsAxes axes, Demand kind) {
+  apply(t, port.node,
+        (Filter){.layouts = t->graph->values[value].layouts, port.layouts, .axes = axes, kind});
+}
+
+static void tag_argument(Tagging *t, int argument) {
+  const AsTag *tag = &t->graph->arguments[argument].tag;
+  const AsLayouts *layouts = t->graph->values[argument].layouts;
+  AsPort stored = t->model->holders.items[t->model->made[argument]].port;
+  AsPort kept = t->model->holders.items[t->model->kept[argument]].port;
+  demand(t, stored, argument, tag->replicated, WHOLE);
+  if (layouts->shape.rank > 0 && as_shape_elements(&layouts->shape) > 0)
+    demand(t, stored, argument, tag->fully_sharded, SHARDED);
+  if (kept.node == stored.node)
+    apply(t, kept.node,
+          (Filter){.layouts = layouts,
+                   kept.layouts,
+                   stored.layouts,
+                   .axes =
+                       tag->fully_sharded ? as_mesh_all_axes(&layouts->machine->mesh) : tag->manual,
+                   AS_STORED});
+}
+
+// A fully sharded parameter is used whole, but may be cast while it is still in shards.
+static void tag_use(Tagging *t, const AsUse *use) {
+  const AsOp *op = &t->graph->ops[use->time - 1];
+  demand(t, use->wanted, use->value, op->tag.replicated, WHOLE);
+  int parameter = t->model->parameters[use->root];
+  if (parameter == AS_NONE || as_rule_is_cast(op->rule))
+    return;
+  AsAxes axes = t->graph->arguments[parameter].tag.fully_sharded;
+  demand(t, use->rooted, use->root, axes, WHOLE);
+  // Uses in one pass share one gather.
+  const AsHolder *holder = &t->model->holders.items[use->holder];
+  if (holder->source != AS_NONE && use->holder != t->model->kept[use->root])
+    demand(t, holder->port, use->root, axes, WHOLE);
+}
+
+static void tag_op(Tagging *t, int index) {
+  const AsOp *op = &t->graph->ops[index];
+  for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
+    demand(t, t->model->holders.items[t->model->made[value]].port, value, op->tag.replicated,
+           WHOLE);
+  bool may_communicate = false;
+  for (const AsRule *rule = op->rule; rule; rule = rule->next)
+    for (int f = 0; f < rule->factor_count; f++)
+      may_communicate |= rule->factors[f].all_reduces > 0;
+  if (may_communicate)
+    apply(t, t->model->op_nodes[index],
+          (Filter){.op = op, t->model->strategies[index], op->tag.manual, NO_COLLECTIVE});
+}
+
+void as_model_apply_tags(AsModel *model) {
+  Tagging t = {model, model->graph};
+  for (int i = 0; i < t.graph->argument_count; i++)
+    tag_argument(&t, i);
+  for (int i = 0; i < model->uses.count; i++)
+    if (model->uses.items[i].output == AS_NONE)
+      tag_use(&t, &model->uses.items[i]);
+  for (int i = 0; i < t.graph->op_count; i++)
+    if (model->strategies[i])
+      tag_op(&t, i);
+}

@@ -1,0 +1,169 @@
+// Says what memory each node holds, and when. Whether a reshard makes a second copy depends on two
+// nodes at once, which the solver's format cannot say. So at any time only one copy of a root
+// counts: the one that the running op wants, or else the newest. The sum is a floor on the real
+// use, which keeps the solver's bound valid; the real use of each candidate is measured apart.
+
+#include "lib/search/model.h"
+
+#include "lib/sharding/owners.h"
+
+typedef struct {
+  AsModel *model;
+  const AsGraph *graph;
+  int end_time;
+  bool *owns; // by root: it is not a window on memory that another root may count
+  AsMap cache;
+  AS_LIST(AsProblemUsage) usages;
+} Listing;
+
+typedef struct {
+  int node;
+  const int64_t *bytes;
+} Holding;
+
+static void hold(Listing *l, Holding holding, int start, int end) {
+  if (start < end)
+    *AS_PUSH(l->model->arena, &l->usages) =
+        (AsProblemUsage){holding.node, start, end, holding.bytes};
+}
+
+// A tensor with owners may not be on the fullest rank at all. `hold_owned` counts those that are.
+static bool has_owners(const AsLayouts *layouts, int layout) {
+  return as_placement_owned_axes(&as_layouts_get(layouts, layout)->placement) != 0;
+}
+
+static int64_t least_bytes(const AsLayouts *layouts, int layout) {
+  return has_owners(layouts, layout) ? 0 : as_layouts_get(layouts, layout)->bytes;
+}
+
+// The bytes of `port`, and of `beside` too where that is another layout of the same node.
+static Holding copies(Listing *l, int root, AsPort port, const int32_t *beside) {
+  const AsLayouts *layouts = l->graph->values[root].layouts;
+  const void *key[] = {layouts, port.layouts, beside};
+  AsMapEntry *entry = as_map_insert(&l->cache, l->model->arena, key, sizeof key, NULL);
+  if (!entry->pointer) {
+    int count = as_model_strategy_count(l->model, port);
+    int64_t *bytes = AS_NEW(l->model->arena, int64_t, count);
+    for (int s = 0; s < count; s++) {
+      bytes[s] = least_bytes(layouts, port.layouts[s]);
+      if (beside && beside[s] != port.layouts[s])
+        bytes[s] += least_bytes(layouts, beside[s]);
+    }
+    entry->pointer = (void *)as_model_share(l->model, bytes, count, sizeof *bytes);
+  }
+  return (Holding){port.node, entry->pointer};
+}
+
+static Holding held_by(Listing *l, int holder) {
+  const AsHolder *holders = l->model->holders.items, *h = &holders[holder];
+  bool with_source = h->source != AS_NONE && holders[h->source].port.node == h->port.node;
+  return copies(l, h->root, h->port, with_source ? holders[h->source].port.layouts : NULL);
+}
+
+// An op that aliases takes over its operand's memory if nothing else uses it. Its results are
+// then disjoint parts of that memory, provided that together they are no larger.
+static bool owns_memory(Listing *l, int root) {
+  const AsGraph *graph = l->graph;
+  if (root < graph->argument_count ||
+      graph->ops[graph->values[root].op].rule->effect == AS_COMPUTES)
+    return true;
+  const AsOp *op = &graph->ops[graph->values[root].op];
+  int base = l->model->roots[op->operands[0]];
+  int64_t bytes = 0;
+  for (int i = 0; i < op->rule->result_count; i++)
+    bytes += as_shape_bytes(&graph->values[op->first_result + i].layouts->shape);
+  return base >= graph->argument_count && l->owns[base] &&
+         l->model->uses.items[l->model->first_uses[base]].next == AS_NONE &&
+         bytes <= as_shape_bytes(&graph->values[base].layouts->shape);
+}
+
+static void hold_root(Listing *l, int root) {
+  const AsModel *model = l->model;
+  int op = l->graph->values[root].op;
+  Holding made = held_by(l, model->made[root]);
+  int time = op + 2; // the first not yet covered
+  if (op == AS_NONE || l->graph->ops[op].rule->effect == AS_COMPUTES)
+    hold(l, made, op + 1, time);
+
+  const AsUse *previous = NULL, *output = NULL;
+  for (int u = model->first_uses[root]; u != AS_NONE; u = model->uses.items[u].next) {
+    const AsUse *use = &model->uses.items[u];
+    Holding waiting = !previous                         ? made
+                      : previous->holder == use->holder ? held_by(l, use->holder)
+                                                        : held_by(l, model->kept[root]);
+    hold(l, waiting, time, use->time);
+    if (use->time >= time)
+      hold(l, copies(l, root, use->rooted, NULL), use->time, use->time + 1);
+    time = AS_MAX(time, use->time + 1);
+    previous = use;
+    output = use->output != AS_NONE ? use : output;
+  }
+  if (op == AS_NONE)
+    hold(l, made, time, l->end_time);
+  else if (output)
+    hold(l, copies(l, root, output->rooted, NULL), time, l->end_time);
+}
+
+static void hold_if_any(Listing *l, int node, const int64_t *bytes, int start, int end) {
+  int count = l->model->nodes.items[node].strategy_count;
+  for (int s = 0; s < count; s++)
+    if (bytes[s]) {
+      hold(l, (Holding){node, as_model_share(l->model, bytes, count, sizeof *bytes)}, start, end);
+      return;
+    }
+}
+
+static void hold_optimizer_state(Listing *l, int argument) {
+  AsPort port = l->model->holders.items[l->model->made[argument]].port;
+  int count = as_model_strategy_count(l->model, port);
+  AsArena scratch = {0};
+  int64_t *bytes = AS_NEW(&scratch, int64_t, count);
+  for (int s = 0; s < count; s++)
+    if (!has_owners(l->graph->values[argument].layouts, port.layouts[s]))
+      bytes[s] = as_graph_optimizer_bytes(l->graph, argument, port.layouts[s]);
+  hold_if_any(l, port.node, bytes, 0, l->end_time);
+  as_arena_release(&scratch);
+}
+
+// Owners come from pins, so what they hold is the same under every strategy.
+static void hold_owned(Listing *l) {
+  const AsGraph *graph = l->graph;
+  AsArena scratch = {0};
+  AS_LIST(AsHolding) holdings = {0};
+  for (int i = 0; i < graph->argument_count; i++) {
+    const AsValue *value = &graph->values[i];
+    if (value->pin == AS_NONE || !has_owners(value->layouts, value->pin))
+      continue;
+    const AsLayout *layout = as_layouts_get(value->layouts, value->pin);
+    *AS_PUSH(&scratch, &holdings) = (AsHolding){
+        &layout->placement, layout->bytes + as_graph_optimizer_bytes(graph, i, value->pin)};
+  }
+  if (holdings.count) {
+    int count = l->model->nodes.items[0].strategy_count;
+    int64_t *bytes = AS_NEW(&scratch, int64_t, count);
+    bytes[0] = as_holdings_find_fullest(holdings.items, holdings.count);
+    for (int s = 1; s < count; s++)
+      bytes[s] = bytes[0];
+    hold_if_any(l, 0, bytes, 0, l->end_time);
+  }
+  as_arena_release(&scratch);
+}
+
+void as_model_list_usages(AsModel *model, AsProblem *problem) {
+  const AsGraph *graph = model->graph;
+  Listing l = {model, graph, graph->op_count + 2, AS_NEW(model->arena, bool, graph->value_count)};
+  for (int value = 0; value < graph->value_count; value++) {
+    l.owns[value] = model->roots[value] == value && owns_memory(&l, value);
+    if (l.owns[value])
+      hold_root(&l, value);
+  }
+  for (int i = 0; i < graph->argument_count; i++)
+    hold_optimizer_state(&l, i);
+  hold_owned(&l);
+  for (int i = 0; i < graph->op_count; i++)
+    if (model->strategies[i])
+      hold_if_any(&l, model->op_nodes[i], model->strategies[i]->scratch_bytes, i + 1, i + 2);
+  problem->usages = l.usages.items;
+  problem->usage_count = l.usages.count;
+  problem->time_count = l.end_time;
+}

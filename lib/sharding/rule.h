@@ -1,0 +1,107 @@
+// An op's sharding rule, in the manner of an einsum. The op runs over *factors*, and each factor
+// appears as a span of a dimension in some of its operands and results. Splitting a factor shards
+// the tensors that have it, replicates the operands that lack it, and leaves partial the results
+// that lack it. Whatever no factor covers stays whole.
+//
+// The tensors of an op are numbered together: operands first, then results.
+
+#pragma once
+
+#include "lib/sharding/placement.h"
+
+enum { AS_MAX_FACTORS = 32 };
+
+typedef struct {
+  int64_t size;
+  AsReduction reduction; // of the results that lack it
+  unsigned complete;     // the results that lack it and yet are not partial: bit i is result i
+  bool contiguous;       // the local form needs an offset, so each rank must hold one run of it
+  bool triangular;       // the work at index i grows with i, as in causal attention
+  bool passive;          // it suggests no factorisation to other ops
+  int scratch;           // copies of the results that the local form needs when it is split
+  int all_reduces;       // small ones that the local form runs over the axes that split it
+} AsFactor;
+
+typedef struct {
+  int tensor, dim, factor;
+  int64_t outer; // the factor is the span (outer, factor size) of the dimension
+} AsOccurrence;
+
+typedef struct {
+  AsShape shape;
+  bool linear;   // an operand that may be a partial sum
+  bool once;     // an operand added to the result, so only one rank of a partial sum may add it
+  bool unread;   // an operand that costs no memory traffic, or no more than the result does
+  bool copied;   // an operand that counts among the results in a factor's `scratch`
+  bool complete; // a result that the local form never leaves partial
+} AsRuleTensor;
+
+typedef enum {
+  AS_COMPUTES,
+  AS_ALIASES,    // the results share the memory of operand 0
+  AS_REARRANGES, // aliases, and its one result holds each element of its one operand once
+} AsEffect;
+
+typedef struct AsRule {
+  int operand_count, result_count;
+  AsRuleTensor *tensors;
+  int factor_count;
+  AsFactor factors[AS_MAX_FACTORS];
+  AS_LIST(AsOccurrence) occurrences;
+
+  // If set, the linear operands are partial all together, as in a sum. If not, one at a time, as
+  // in a product.
+  bool additive;
+  AsEffect effect;
+  bool random;               // running it again gives other results
+  double flops;              // of the whole op, spread evenly over its factors
+  int64_t all_reduced_bytes; // by each of a factor's `all_reduces`, at most
+  int64_t statistic_bytes;   // scratch for the values that those all-reduces take and give
+
+  const struct AsRule *next; // another way to split the same op
+  AsArena *arena;
+} AsRule;
+
+// A rule with no factor, under which the op is replicated. The caller fills in the shapes.
+AsRule *as_rule_create(int operand_count, int result_count, AsArena *arena);
+// Adds an alternative with the same tensors and no factor.
+AsRule *as_rule_add_alternative(AsRule *rule);
+
+static inline int as_rule_tensor_count(const AsRule *rule) {
+  return rule->operand_count + rule->result_count;
+}
+
+static inline const AsShape *as_rule_shape(const AsRule *rule, int tensor) {
+  return &rule->tensors[tensor].shape;
+}
+
+int64_t as_gcd(int64_t a, int64_t b);
+
+int as_rule_add_factor(AsRule *rule, int64_t size);
+// Says that `factor` is the span of `dim` after `outer`.
+void as_rule_place(AsRule *rule, int factor, int tensor, int dim, int64_t outer);
+// Says that `factor` is all of `dim`. Does nothing where the tensor is broadcast: if `dim` is
+// negative or has size 1. Fails on any other size.
+bool as_rule_bind(AsRule *rule, int factor, int tensor, int dim);
+
+// Takes a factor out of every tensor, so that it is never split.
+void as_rule_keep_whole(AsRule *rule, int factor);
+
+// Binds every tensor, aligned at its last dimension, to a factor for each dimension of `shape`
+// that is not in `whole_dims`. Fails if they do not broadcast.
+bool as_rule_broadcast(AsRule *rule, const AsShape *shape, unsigned whole_dims);
+// Binds the factors that operand 0 and the first result share as a reshape.
+bool as_rule_reshape(AsRule *rule);
+
+// Reads notation such as "m k, k n -> m n" into factors.
+//
+// A term lists a tensor's dimensions, aligned at the last. A letter is a factor, "_" stays whole,
+// and "..." stands for leading dimensions. Sizes of 1 broadcast. A term may have a name, as in
+// "bias: m n", and its tensor may then lack leading dimensions. `terms` gives each tensor's term,
+// counted from 0 through the arrow. `factors`, if not NULL, receives the factor of each letter,
+// or -1. Fails if the shapes do not fit.
+bool as_rule_read(AsRule *rule, const char *notation, const int *terms, int factors[26]);
+// The number of the term with this name, or -1.
+int as_notation_find_term(const char *notation, const char *name, size_t length);
+bool as_notation_has_name(const char *notation, int term);
+int as_notation_operand_count(const char *notation);

@@ -1,0 +1,30 @@
+// The type of a whole tensor.
+
+#pragma once
+
+#include "lib/sharding/dtype.h"
+#include "lib/support/input_limits.h"
+
+#include <string.h>
+
+// Unused sizes are zero, so shapes compare and hash as bytes.
+typedef struct {
+  AsDtype dtype;
+  int rank;
+  int64_t sizes[AS_MAX_DIMS];
+} AsShape;
+
+static inline int64_t as_shape_elements(const AsShape *shape) {
+  int64_t elements = 1;
+  for (int dim = 0; dim < shape->rank; dim++)
+    elements *= shape->sizes[dim];
+  return elements;
+}
+
+static inline bool as_shape_same_sizes(const AsShape *a, const AsShape *b) {
+  return a->rank == b->rank && memcmp(a->sizes, b->sizes, sizeof a->sizes) == 0;
+}
+
+static inline int64_t as_shape_bytes(const AsShape *shape) {
+  return as_shape_elements(shape) * as_dtypes[shape->dtype].bytes;
+}
