@@ -56,22 +56,24 @@ endforeach()
 
 # The dialect, the op vocabularies and the passes.
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS dialect/*.c passes/*.c)
+list(FILTER compiler_sources EXCLUDE REGEX /pipeline/api/)
 add_library(autoshard_compiler STATIC ${compiler_sources})
 target_link_libraries(autoshard_compiler PUBLIC autoshard_core autoshard_mlir PkgConfig::ZIP)
-autoshard_embed(autoshard_compiler as_dialect_irdl ${PROJECT_SOURCE_DIR}/dialect/autoshard.irdl.mlir)
+autoshard_embed(autoshard_compiler as_dialect_irdl ${PROJECT_SOURCE_DIR}/dialect/autoshard/autoshard.irdl.mlir)
 file(GLOB runtime_parts CONFIGURE_DEPENDS python/autoshard/runtime/[a-z]*.py)
 foreach(file ${runtime_parts}) # mesh.py is as_runtime_mesh
   get_filename_component(name ${file} NAME_WE)
   autoshard_embed(autoshard_compiler as_runtime_${name} ${file})
 endforeach()
-file(GLOB report_parts CONFIGURE_DEPENDS passes/report/*.html passes/report/*.css passes/report/*.js)
+file(GLOB report_parts CONFIGURE_DEPENDS passes/emit/report/*.html passes/emit/report/*.css
+     passes/emit/report/*.js)
 foreach(file ${report_parts}) # page.css is as_report_page_css
   get_filename_component(name ${file} NAME)
   autoshard_embed(autoshard_compiler as_report_${name} ${file})
 endforeach()
 
 # What the tools that compile a model share.
-file(GLOB driver_sources CONFIGURE_DEPENDS tools/driver/*.c)
+file(GLOB driver_sources CONFIGURE_DEPENDS tools/common/*.c)
 add_library(autoshard_driver STATIC ${driver_sources})
 target_link_libraries(autoshard_driver PUBLIC autoshard_compiler)
 
@@ -86,7 +88,7 @@ if(AUTOSHARD_STANDALONE)
   return()
 endif()
 
-add_subdirectory(api)
+add_subdirectory(passes/pipeline/api)
 add_subdirectory(tools/autoshard-run)
 add_subdirectory(bench)
 include(cmake/Install.cmake)

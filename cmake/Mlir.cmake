@@ -5,7 +5,7 @@ find_path(MLIR_C_INCLUDE_DIR mlir-c/IR.h HINTS ${AUTOSHARD_LLVM_ROOT}/include RE
 add_library(autoshard_mlir INTERFACE)
 target_include_directories(autoshard_mlir SYSTEM INTERFACE ${MLIR_C_INCLUDE_DIR})
 
-add_library(autoshard_registry OBJECT tools/standalone/registry.c)
+add_library(autoshard_registry OBJECT tools/common/standalone/registry.c)
 target_include_directories(autoshard_registry SYSTEM PRIVATE ${MLIR_C_INCLUDE_DIR})
 
 if(AUTOSHARD_STANDALONE)

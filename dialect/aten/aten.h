@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dialect/vocabulary.h"
+#include "dialect/autoshard/vocabulary.h"
 
 // The prefix of an op on values whose sizes depend on data. Such an op never has a rule.
 #define AS_ATEN_DYNAMIC "torch.dynamic."

@@ -1,8 +1,8 @@
 // Writes an ATen op as a Python statement. Names from the IR reach the output only as checked
 // identifiers or as quoted strings, so no text from a model can become code.
 
+#include "dialect/aten/kernels.h"
 #include "dialect/aten/op.h"
-#include "dialect/kernels.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dialect/dialect.h"
+#include "dialect/autoshard/dialect.h"
 
 // Whether every op in the body is known to do nothing but compute, check or read a tensor.
 bool as_body_is_pure(MlirBlock body);

@@ -2,6 +2,6 @@
 
 #pragma once
 
-#include "dialect/vocabulary.h"
+#include "dialect/autoshard/vocabulary.h"
 
 extern const AsVocabulary as_linalg_vocabulary;

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dialect/local.h"
+#include "dialect/autoshard/local.h"
 
 typedef struct {
   const char *name;

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "passes/settings.h"
+#include "passes/analysis/pass.h"
 
 // A file for torchrun that needs nothing but PyTorch.
 bool as_emit_python(AsPass *pass, AsText *text);

@@ -4,11 +4,11 @@
 //
 // Every variable ends in a number of its own, so none can hide a name that the program calls.
 
-#include "dialect/kernels.h"
-#include "dialect/vocabulary.h"
+#include "dialect/aten/kernels.h"
+#include "dialect/autoshard/vocabulary.h"
 #include "lib/sharding/placement_text.h"
+#include "passes/analysis/cut.h"
 #include "passes/emit/emit.h"
-#include "passes/schedule/cut.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 // puts them in buckets: the steps of its reshards, and the all-reduces inside ops.
 
 #include "lib/support/units.h"
-#include "passes/explain/inquiry.h"
+#include "passes/explain/query.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,8 +4,8 @@
 
 #include "lib/support/glob.h"
 #include "lib/support/units.h"
-#include "passes/explain/inquiry.h"
-#include "passes/prepare.h"
+#include "passes/explain/query.h"
+#include "passes/pipeline/prepare.h"
 
 #include <stdlib.h>
 #include <string.h>

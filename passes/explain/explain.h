@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/search/plan.h"
-#include "passes/function.h"
+#include "passes/analysis/function.h"
 
 // The globs of the module's setting, and what they have met in its functions so far.
 typedef struct {

@@ -1,7 +1,7 @@
 // Prices an alternative by pinning it in the IR and planning again from there, as a user would. So
 // the two cannot disagree, but each price takes a search, and the searches are rationed.
 
-#include "passes/explain/inquiry.h"
+#include "passes/explain/query.h"
 
 // A search's work is taken as the count of ops, times 4 for each mesh axis.
 #define WORK 3.6e6

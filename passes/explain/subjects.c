@@ -2,7 +2,7 @@
 
 #include "lib/support/glob.h"
 #include "lib/support/units.h"
-#include "passes/explain/inquiry.h"
+#include "passes/explain/query.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,8 +3,8 @@
 // order. Then the ledger tells whether the limit still holds, and if not, the move is taken back.
 // A move costs a logarithm for each task that it touches, however far they go.
 
-#include "passes/schedule/cut.h"
-#include "passes/schedule/ledger.h"
+#include "passes/analysis/cut.h"
+#include "passes/schedule/lifetimes.h"
 
 #include <stdlib.h>
 

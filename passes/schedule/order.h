@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "passes/schedule/launch.h"
+#include "passes/analysis/launch.h"
 #include "passes/schedule/profile.h"
 #include "passes/schedule/traits.h"
 

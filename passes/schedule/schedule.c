@@ -2,8 +2,8 @@
 // the memory limit. A program that is scheduled already keeps its order and is only held to the
 // limit, whether it came from this pass or from someone's editor.
 
-#include "passes/figures.h"
-#include "passes/passes.h"
+#include "passes/analysis/predict.h"
+#include "passes/pipeline/passes.h"
 #include "passes/schedule/buckets.h"
 #include "passes/schedule/overlap.h"
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "passes/schedule/listing.h"
+#include "passes/analysis/rank_program.h"
 
 typedef struct {
   bool light;   // a view, a cast, a size or a local step: it may move along with a collective

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "passes/function.h"
+#include "passes/analysis/function.h"
 
 // `units` numbers the module that each op is recomputed with, from 1; 0 is none. What such a
 // module hands on is kept, as the next one starts from it. Casts of parameters are always

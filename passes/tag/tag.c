@@ -3,7 +3,7 @@
 // that is already in the IR stays. If a rule is wrong or matches nothing, the IR is unchanged.
 
 #include "lib/support/glob.h"
-#include "passes/passes.h"
+#include "passes/pipeline/passes.h"
 #include "passes/tag/recompute.h"
 
 #include <ctype.h>

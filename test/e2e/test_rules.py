@@ -15,7 +15,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1] / "rules"))
 
 import checker
-import listing
+import op_list
 import opinfo
 import samples
 from calls import Call, find_op
@@ -55,12 +55,12 @@ def test_every_core_op_has_a_rule_or_a_reason():
     names = (name[6:] for name in torch._C._dispatch_get_all_op_names() if name[:6] == "aten::")
     core = {name for name in names if torch.Tag.core in find_op(name).tags}
     assert len(core) > 180
-    assert core - set(NAMES) == {name for names in listing.WITHOUT_RULE for name in names.split()}
+    assert core - set(NAMES) == {name for names in op_list.WITHOUT_RULE for name in names.split()}
 
 
 def test_the_list_in_the_docs_is_current():
-    text = listing.PAGE.read_text()
-    assert text == listing.update(text), "run scripts/python test/rules/listing.py"
+    text = op_list.PAGE.read_text()
+    assert text == op_list.update(text), "run scripts/python test/rules/op_list.py"
 
 
 @pytest.mark.parametrize("table", TABLES)

@@ -2,7 +2,7 @@
 // on one line, and perhaps that of the table of weights on a second, and a zip is made of them.
 // What imports goes on through every pass.
 
-#include "dialect/aten/import.h"
+#include "passes/import/import.h"
 #include "test/fuzz/compile.h"
 
 #include <string.h>

@@ -2,10 +2,10 @@
 
 #include "lib/support/json.h"
 #include "lib/support/xml.h"
-#include "passes/figures.h"
-#include "passes/forms.h"
-#include "passes/pipeline.h"
-#include "passes/prepare.h"
+#include "passes/analysis/predict.h"
+#include "passes/pipeline/formats.h"
+#include "passes/pipeline/pipeline.h"
+#include "passes/pipeline/prepare.h"
 
 #include <math.h>
 #include <mlir-c/Diagnostics.h>

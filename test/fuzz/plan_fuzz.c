@@ -1,7 +1,7 @@
 // The input is a plan file for plan_model.mlir. If it is accepted, the plan that is then saved must
 // be accepted too, and give the same program.
 
-#include "passes/settings.h"
+#include "passes/analysis/pass.h"
 #include "test/fuzz/compile.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 
 #include "lib/sharding/rule.h"
 #include "lib/sharding/rule_file.h"
-#include "passes/settings.h"
+#include "passes/analysis/pass.h"
 #include "test/fuzz/compile.h"
 #include "test/fuzz/shapes.h"
 

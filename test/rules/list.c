@@ -4,7 +4,7 @@
 //     autoshard-rules FILE    each strategy of each op in the module's first function
 
 #include "dialect/aten/op.h"
-#include "passes/function.h"
+#include "passes/analysis/function.h"
 
 #include <inttypes.h>
 

@@ -6,7 +6,7 @@
 // An argument is %tensor, an integer, a list of integers, or raw JSON with ' for ". A name that
 // starts with * is passed by keyword, and # starts the node's metadata.
 
-#include "dialect/aten/import.h"
+#include "passes/import/import.h"
 
 #include "test/unit/suite.h"
 

@@ -1,8 +1,8 @@
 // Names as the summary shows them: folded, and safe for a terminal.
 
 #include "lib/support/text.h"
-#include "passes/report/fold.h"
-#include "passes/report/terminal.h"
+#include "passes/emit/report/fold.h"
+#include "passes/emit/report/terminal.h"
 #include "test/unit/suite.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "dialect/text_limits.h"
+#include "passes/import/text_limits.h"
 
 #include "lib/support/input_limits.h"
 #include "lib/support/text.h"

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "tools/driver/files.h"
+#include "tools/common/files.h"
 
 // Checks the messages in `got` against the comments in the input, and reports each difference to
 // `diag`. With `only_expected`, a message that no comment expects is no difference.

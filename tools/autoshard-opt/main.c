@@ -3,7 +3,7 @@
 #include "tools/autoshard-opt/expectations.h"
 #include "tools/autoshard-opt/output.h"
 #include "tools/autoshard-opt/usage.h"
-#include "tools/driver/source.h"
+#include "tools/common/source.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 #include "tools/autoshard-opt/output.h"
 
 #include "lib/solver/iopddl.h"
-#include "passes/forms.h"
-#include "passes/passes.h"
-#include "passes/prepare.h"
+#include "passes/pipeline/formats.h"
+#include "passes/pipeline/passes.h"
+#include "passes/pipeline/prepare.h"
 
 #include <string.h>
 

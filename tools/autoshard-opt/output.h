@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "tools/driver/driver.h"
+#include "tools/common/driver.h"
 
 typedef struct {
   const char *path, *form;

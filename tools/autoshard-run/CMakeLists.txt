@@ -4,8 +4,8 @@ if(NOT MPI_C_FOUND)
   return()
 endif()
 
-file(GLOB runner_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runner/*.c)
-add_executable(autoshard-run main.c ${runner_sources})
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(autoshard-run ${sources})
 foreach(name MLIRCAPIExecutionEngine MLIRExecutionEngine MLIRExecutionEngineUtils
              MLIRCAPITransformDialectTransforms)
   find_library(${name}_LIBRARY ${name} HINTS ${AUTOSHARD_LLVM_ROOT}/lib REQUIRED)

@@ -1,8 +1,8 @@
 // autoshard-run: shards a model, compiles it to native code and runs it under mpirun.
 
-#include "runner/job.h"
-#include "tools/driver/driver.h"
-#include "tools/driver/source.h"
+#include "tools/autoshard-run/command.h"
+#include "tools/common/driver.h"
+#include "tools/common/source.h"
 
 #include <errno.h>
 #include <inttypes.h>

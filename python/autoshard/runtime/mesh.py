@@ -3,7 +3,7 @@
 A shape has one entry per dimension: its size, or a tuple of its factors. `S(d)` counts the
 flattened factors, and `O(k:d)` gives all of factor d to coordinate k. So every rank holds a box of
 factors, and a collective copies the intersections of boxes. Beside its operand and its result it
-holds at most one send and one receive buffer; passes/schedule/launch.c counts them, and must
+holds at most one send and one receive buffer; passes/analysis/launch.c counts them, and must
 change with this file.
 """
 

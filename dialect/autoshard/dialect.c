@@ -1,0 +1,114 @@
+#include "dialect/autoshard/dialect.h"
+
+#include <assert.h>
+#include <mlir-c/Dialect/IRDL.h>
+#include <mlir-c/RegisterEverything.h>
+#include <string.h>
+
+extern const char as_dialect_irdl[];
+
+bool as_dialect_load(MlirContext context) {
+  mlirContextSetAllowUnregisteredDialects(context, true);
+  if (mlirContextIsRegisteredOperation(context, as_ref(AS_OP_RESHARD)))
+    return true;
+  MlirDialectRegistry registry = mlirDialectRegistryCreate();
+  mlirRegisterAllDialects(registry);
+  mlirContextAppendDialectRegistry(context, registry);
+  mlirDialectRegistryDestroy(registry);
+  mlirContextGetOrLoadDialect(context, as_ref("func"));
+  mlirContextGetOrLoadDialect(context, as_ref("tensor")); // which loads arith
+
+  MlirModule definition = mlirModuleCreateParse(context, as_ref(as_dialect_irdl));
+  if (mlirModuleIsNull(definition))
+    return false;
+  bool ok = mlirLogicalResultIsSuccess(mlirLoadIRDLDialects(definition));
+  mlirModuleDestroy(definition);
+  return ok;
+}
+
+bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *layouts,
+                            const char *subject, MlirLocation location, AsDiag *diag) {
+  AsArena *arena = layouts->machine->arena;
+  AsMapEntry *known =
+      as_map_find(&layouts->by_text, (const void *)&attribute.ptr, sizeof attribute);
+  if (known) {
+    *layout = (int)known->integer;
+    return true;
+  }
+  const char *text = as_attribute_string(attribute, arena);
+  if (!text)
+    return as_diag_error(diag, as_location_text(location, arena),
+                         "%s needs a placement, a string such as \"S(0),R\"", subject);
+  const char *fault = as_layouts_parse(layouts, text, layout, arena);
+  if (fault) {
+    as_diag_error(diag, as_location_text(location, arena), "cannot place %s as %s: %s", subject,
+                  text, fault);
+    as_diag_hint(diag, "give each mesh axis an entry; dimensions count from 0, and R replicates");
+    return false;
+  }
+  as_map_insert(&layouts->by_text, arena, (const void *)&attribute.ptr, sizeof attribute, NULL)
+      ->integer = *layout;
+  return true;
+}
+
+int as_dialect_step_kind(MlirOperation op) {
+  MlirStringRef name = as_op_name(op);
+  if (!as_ref_starts(name, AS_PREFIX))
+    return -1;
+  name = mlirStringRefCreate(name.data + strlen(AS_PREFIX), name.length - strlen(AS_PREFIX));
+  for (int kind = 0; kind < AS_STEP_KIND_COUNT; kind++)
+    if (as_ref_is(name, as_step_names[kind]))
+      return kind;
+  return -1;
+}
+
+bool as_dialect_read_step(AsStep *step, AsLayouts **layouts, MlirOperation op, AsMachine *machine,
+                          AsDiag *diag) {
+  AsArena *arena = machine->arena;
+  MlirLocation location = mlirOperationGetLocation(op);
+  int kind = as_dialect_step_kind(op), from, to;
+  assert(kind >= 0);
+  AsShape shape;
+  if (!as_type_shape(mlirTypeAttrGetValue(as_op_get(op, "whole")), &shape))
+    return as_diag_error(diag, as_op_place(op, arena), "'whole' must be a tensor of static shape");
+  *layouts = as_machine_layouts(machine, &shape);
+  const char *names = as_attribute_string(as_op_get(op, "axis"), arena);
+  AsAxes axes;
+  if (!as_axes_parse(&machine->mesh, names, &axes))
+    return as_diag_error(diag, as_op_place(op, arena), "'%s' does not name axes of the mesh %s",
+                         names, as_mesh_format(&machine->mesh, arena));
+  if (!as_dialect_read_layout(&from, as_op_get(op, "from"), *layouts, "the operand", location,
+                              diag) ||
+      !as_dialect_read_layout(&to, as_op_get(op, "to"), *layouts, "the result", location, diag))
+    return false;
+  if (!as_reshard_step(step, *layouts, kind, axes, from, to))
+    return as_diag_error(diag, as_op_place(op, arena), "%s on '%s' cannot turn %s into %s",
+                         as_step_names[kind], names, as_layouts_text(*layouts, from),
+                         as_layouts_text(*layouts, to));
+  return true;
+}
+
+MlirValue as_dialect_add_step(AsBuilder *builder, const AsStep *step, AsLayouts *layouts,
+                              MlirValue input, MlirType result) {
+  MlirContext context = builder->context;
+  const char *axes = as_axes_format(&layouts->machine->mesh, step->axes, builder->arena);
+  MlirNamedAttribute attributes[] = {
+      as_named(context, "axis", as_string_attribute(context, axes)),
+      as_named(context, "from", as_string_attribute(context, as_layouts_text(layouts, step->from))),
+      as_named(context, "to", as_string_attribute(context, as_layouts_text(layouts, step->to))),
+      as_named(context, "whole", mlirTypeAttrGet(as_type_resized(result, &layouts->shape))),
+  };
+  const char *name = as_arena_format(builder->arena, AS_PREFIX "%s", as_step_names[step->kind]);
+  return mlirOperationGetResult(
+      as_builder_add(builder, name, 1, &input, 1, &result, AS_COUNT(attributes), attributes), 0);
+}
+
+bool as_dialect_read_extent(AsLayouts **layouts, int *layout, MlirOperation op, AsMachine *machine,
+                            AsDiag *diag) {
+  AsShape shape = {AS_U8, 1, {as_attribute_integer(as_op_get(op, "size"), -1)}};
+  if (shape.sizes[0] < 0 || shape.sizes[0] > AS_MAX_TENSOR_BYTES)
+    return as_diag_error(diag, as_op_place(op, machine->arena), "'size' is out of range");
+  *layouts = as_machine_layouts(machine, &shape);
+  return as_dialect_read_layout(layout, as_op_get(op, "placement"), *layouts, "the dimension",
+                                mlirOperationGetLocation(op), diag);
+}

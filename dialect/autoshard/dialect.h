@@ -1,0 +1,58 @@
+// The autoshard dialect: its ops, and the attributes that the passes share. See docs/ir.md.
+
+#pragma once
+
+#include "dialect/autoshard/inputs.h"
+#include "lib/cost/reshard.h"
+
+#define AS_PREFIX "autoshard."
+
+#define AS_OP_RESHARD "autoshard.reshard"
+#define AS_OP_WAIT "autoshard.wait"
+#define AS_OP_LOCAL_SIZE "autoshard.local_size"
+#define AS_OP_LOCAL_OFFSET "autoshard.local_offset"
+
+// On arguments, results and ops.
+#define AS_ATTR_PLACEMENT "autoshard.placement"
+#define AS_ATTR_ROLE "autoshard.role"
+#define AS_ATTR_NAME "autoshard.name"
+#define AS_ATTR_TIED "autoshard.tied"
+#define AS_ATTR_INPUT "autoshard.input"
+#define AS_ATTR_OUTPUT "autoshard.output"
+#define AS_ATTR_OF "autoshard.of"
+#define AS_ATTR_OPTIMIZER "autoshard.optimizer"
+#define AS_ATTR_MODULE "autoshard.module"
+#define AS_ATTR_BACKWARD "autoshard.backward"
+// On a function.
+#define AS_ATTR_COST "autoshard.cost_seconds"
+#define AS_ATTR_BOUND "autoshard.bound_seconds"
+#define AS_ATTR_PER_RANK "autoshard.per_rank"
+#define AS_ATTR_SCHEDULED "autoshard.scheduled"
+// In the per-rank program.
+#define AS_ATTR_WHOLE "autoshard.whole"
+#define AS_ATTR_SECONDS "autoshard.seconds"
+#define AS_ATTR_SCRATCH "autoshard.scratch_bytes"
+#define AS_ATTR_LARGEST "autoshard.largest_bytes"
+#define AS_ATTR_ALIASES "autoshard.aliases"
+#define AS_ATTR_BUCKET "autoshard.bucket"
+#define AS_ATTR_NO_RULE "autoshard.no_rule"
+
+// Loads the dialect and those that local forms use, and allows the unregistered ops of
+// vocabularies.
+bool as_dialect_load(MlirContext context);
+
+// Reads a placement attribute. Errors name `subject`, at `location`.
+bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *layouts,
+                            const char *subject, MlirLocation location, AsDiag *diag);
+
+// The kind of step that the op is, or -1.
+int as_dialect_step_kind(MlirOperation op);
+// Reads a step, and checks that it does take the one placement to the other.
+bool as_dialect_read_step(AsStep *step, AsLayouts **layouts, MlirOperation op, AsMachine *machine,
+                          AsDiag *diag);
+MlirValue as_dialect_add_step(AsBuilder *builder, const AsStep *step, AsLayouts *layouts,
+                              MlirValue input, MlirType result);
+
+// Reads a local_size or local_offset op.
+bool as_dialect_read_extent(AsLayouts **layouts, int *layout, MlirOperation op, AsMachine *machine,
+                            AsDiag *diag);

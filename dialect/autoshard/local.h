@@ -1,0 +1,54 @@
+// Builds the per-rank program: local types, sizes that depend on the rank, and reshards. The
+// partition pass drives it, and a vocabulary uses it to give an op its local form.
+
+#pragma once
+
+#include "dialect/autoshard/dialect.h"
+#include "lib/cost/strategy.h"
+
+typedef struct {
+  AsBuilder builder;
+  AsMachine *machine;
+  const int *coordinates; // of the one rank that the program is for; NULL if it is for all
+  AsMap extents;
+} AsRankProgram;
+
+// An integer that may depend on the rank.
+typedef struct {
+  MlirValue value; // of type index; null if it is `constant`
+  int64_t constant;
+} AsExtent;
+
+// The type of this rank's part of a tensor. `like` gives the element type.
+MlirType as_program_type(const AsRankProgram *program, MlirType like, const AsLayouts *layouts,
+                         int layout);
+// Appends the cheapest steps between two layouts.
+MlirValue as_program_reshard(AsRankProgram *program, MlirValue value, AsLayouts *layouts, int from,
+                             int to);
+
+// One op on its way into the per-rank program.
+typedef struct {
+  AsRankProgram *program;
+  MlirOperation op; // of the whole program
+  AsStrategy strategy;
+  const AsPlacement *placements; // of each tensor of the rule
+  const MlirValue *operands;     // local: every input, captured ones too
+  const MlirType *result_types;  // local
+  MlirValue *results;            // for the vocabulary to fill in
+} AsLocal;
+
+bool as_local_is_split(const AsLocal *local, int tensor, int dim);
+// Whether the dimension is empty on some rank that runs the program, though not as a whole.
+bool as_local_may_be_empty(const AsLocal *local, int tensor, int dim);
+AsExtent as_local_size(AsLocal *local, int tensor, int dim);
+AsExtent as_local_offset(AsLocal *local, int tensor, int dim);
+AsExtent as_local_factor_size(AsLocal *local, int factor);
+AsExtent as_local_factor_offset(AsLocal *local, int factor);
+// The axes that split any of `dims`, a set with bit i for dimension i.
+AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims);
+// Sums a local `value` of `tensor` over the axes that split dimension `dim` of tensor `split`.
+MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, int split, int dim);
+// Appends a copy of the op on local inputs and types, and makes its results the op's.
+MlirOperation as_local_clone(AsLocal *local);
+// Notes on an op of the local form that its results have the sizes of the rule's, from `first` on.
+void as_local_describe(const AsLocal *local, MlirOperation op, int first);

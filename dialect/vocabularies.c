@@ -1,0 +1,20 @@
+#include "dialect/autoshard/vocabulary.h"
+
+#include "dialect/aten/aten.h"
+#include "dialect/linalg/linalg.h"
+
+static const AsVocabulary *const vocabularies[] = {&as_aten_vocabulary, &as_linalg_vocabulary};
+
+const AsVocabulary *as_vocabulary_find(MlirOperation op) {
+  for (int i = 0; i < AS_COUNT(vocabularies); i++)
+    if (vocabularies[i]->owns(as_op_name(op)))
+      return vocabularies[i];
+  return NULL;
+}
+
+bool as_vocabularies_prepare(MlirOperation module, AsDiag *diag) {
+  for (int i = 0; i < AS_COUNT(vocabularies); i++)
+    if (vocabularies[i]->prepare && !vocabularies[i]->prepare(module, diag))
+      return false;
+  return true;
+}

@@ -1,0 +1,38 @@
+// What each mesh axis is used for. The per-rank program no longer has the placements that tell,
+// so the partition pass counts its ops here, and leaves the totals on the function.
+
+#pragma once
+
+#include "lib/search/graph.h"
+#include "passes/analysis/pass.h"
+
+// For each axis, a dictionary from the names below to shares between 0 and 1.
+#define AS_ATTR_AXIS_USES "autoshard.axis_uses"
+// How long one device would take for the whole function's arithmetic, at its peak rate.
+#define AS_ATTR_PEAK_SECONDS "autoshard.peak_seconds"
+
+typedef enum {
+  // Shares of the work of the forward ops that apply a parameter, by what the axis splits.
+  AS_USE_DATA,
+  AS_USE_TENSOR,
+  AS_USE_EXPERT,
+  AS_USE_TABLE, // the parameter is whole, at one coordinate
+  AS_USE_SEQUENCE,
+  AS_USE_REPLICATED,
+  // The share of the work of norms, and of whatever else applies a vector, split by sequence.
+  AS_USE_NORM_SEQUENCE,
+  // The share of the parameters' bytes that is stored sharded and gathered for use.
+  AS_USE_GATHERED,
+  AS_USE_COUNT
+} AsAxisUse;
+
+extern const char *const as_axis_use_names[AS_USE_COUNT];
+
+typedef struct AsCensus AsCensus;
+
+// Every argument of the graph must have its placement as a pin.
+AsCensus *as_census_create(const AsGraph *graph, AsArena *arena);
+// Call it for each op in order, with the placement of each tensor as the op runs. That is NULL for
+// a reshard.
+void as_census_count(AsCensus *census, const AsOp *op, const AsPlacement *placements);
+void as_census_write(const AsCensus *census, MlirOperation function);

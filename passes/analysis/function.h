@@ -1,0 +1,32 @@
+// A function of the whole program, read into the planner's graph. Placements that are already in
+// the IR become pins.
+
+#pragma once
+
+#include "dialect/autoshard/vocabulary.h"
+#include "passes/analysis/signature.h"
+
+typedef struct {
+  MlirOperation op;
+  const AsVocabulary *vocabulary; // NULL if the op has no rule, or is a reshard
+  bool is_reshard;
+} AsSourceOp;
+
+typedef struct {
+  MlirOperation op;
+  AsSignature signature;
+  AsGraph graph;
+  AsSourceOp *ops;   // by op of the graph
+  MlirValue *values; // by value of the graph
+  bool *opaque;      // by value: see `as_pass_read_type`
+} AsFunction;
+
+// Reads a tag attribute, which may be null.
+bool as_pass_read_tag(AsPass *pass, MlirAttribute attribute, MlirLocation location, AsTag *tag);
+
+bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op);
+
+// Starts a new body with the function's arguments, under `types` if that is not NULL.
+AsBuilder as_function_begin_body(const AsFunction *function, AsPass *pass, const MlirType *types);
+// Ends the new body with a return of `results`, and puts it in place of the old one.
+void as_function_end_body(const AsFunction *function, AsBuilder *builder, const MlirValue *results);

@@ -1,0 +1,62 @@
+// Settings travel as attributes of the module, since a pass made through the C API has no options.
+
+#pragma once
+
+#include "dialect/autoshard/dialect.h"
+#include "lib/solver/solver.h"
+
+// The version of the dialect and its attributes. Passes write it, and IR without it is version 1.
+#define AS_ATTR_VERSION "autoshard.version"
+enum { AS_IR_VERSION = 1 };
+
+#define AS_SETTING_MESH "autoshard.mesh"                 // "dp=2,tp=4"
+#define AS_SETTING_CLUSTER "autoshard.cluster"           // a preset's name, or a cluster document
+#define AS_SETTING_MEMORY_LIMIT "autoshard.memory_limit" // bytes
+#define AS_SETTING_RANK "autoshard.rank"
+#define AS_SETTING_BUCKET_BYTES "autoshard.bucket_bytes"
+#define AS_SETTING_RULES "autoshard.rules" // [document, ...]
+// The tag pass uses this up, and removes it.
+#define AS_SETTING_TAGS "autoshard.tags" // ["KIND=class:NAME", ...]
+// Propagation uses these up, and removes them.
+#define AS_SETTING_PINS "autoshard.pins"             // ["GLOB=PLACEMENT", ...]
+#define AS_SETTING_OPTIMIZERS "autoshard.optimizers" // ["[GLOB=]NAME", ...]
+#define AS_SETTING_RANDOM_PLAN "autoshard.random_plan"
+#define AS_SETTING_TIME_LIMIT "autoshard.time_limit" // seconds
+#define AS_SETTING_PLAN "autoshard.plan"             // document
+
+// A user's file that travels in a setting, as {file = "NAME", text = "BYTES"}.
+typedef struct {
+  const char *file; // for messages
+  const char *text; // terminated, though UTF-16 also has zeros inside
+  size_t bytes;
+} AsDocument;
+
+MlirAttribute as_document_attribute(MlirContext context, const AsDocument *document);
+// A plain string is also taken, as a text whose file is `fallback_file`. Fails on anything else.
+bool as_attribute_document(AsDocument *document, MlirAttribute attribute, const char *fallback_file,
+                           AsArena *arena);
+
+// What the program that runs the passes lends them.
+typedef struct {
+  AsDiag *diag;
+  void (*progress)(void *context, const AsSolveProgress *progress); // may be NULL
+  void *progress_context;
+} AsHost;
+
+// One run of a pass over a module.
+typedef struct {
+  MlirOperation module;
+  MlirContext context;
+  const AsHost *host;
+  AsDiag *diag;
+  AsArena arena;
+  AsMachine *machine;
+  int64_t limit_bytes;
+} AsPass;
+
+// Reads the settings that every pass needs. Whether or not it succeeds, call `as_pass_end`.
+bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host);
+void as_pass_end(AsPass *pass);
+
+// Finds the function that a whole-module output describes: @main, or the only one.
+bool as_pass_find_main(AsPass *pass, MlirOperation *function);

@@ -1,0 +1,24 @@
+// Finds the rule of each op of a function. Ops that are alike get the same rule, so that whatever
+// is derived from a rule is derived once.
+
+#pragma once
+
+#include "passes/analysis/function.h"
+#include "passes/analysis/rules.h"
+
+typedef struct {
+  const AsRule *rule;
+  const AsVocabulary *vocabulary; // NULL if the op has no rule, or is a reshard
+} AsKind;
+
+typedef struct {
+  AsPass *pass;
+  const AsFunction *function;
+  AsUserRules user_rules;
+  AsMap by_op, by_contents;
+  AS_LIST(const void *) key;
+} AsKinds;
+
+bool as_kinds_begin(AsKinds *kinds, AsPass *pass, const AsFunction *function);
+// The op's inputs and results must be in the graph. Returns NULL after an error.
+const AsKind *as_kinds_find(AsKinds *kinds, MlirOperation source, const AsOp *op, int input_count);

@@ -1,0 +1,104 @@
+// The figures for scripts, laid out with one placement or collective to a line.
+
+#include "passes/emit/report/report.h"
+
+#include "passes/emit/report/overview.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { FORMAT_VERSION = 1 };
+
+static void write_string(AsText *text, const char *string) {
+  as_text_quote(text, string, strlen(string));
+}
+
+static void write_real(AsText *text, const char *key, double value) {
+  as_text_print(text, "  \"%s\": ", key);
+  if (isfinite(value))
+    as_text_real(text, value);
+  else
+    as_text_put(text, "null");
+  as_text_put(text, ",\n");
+}
+
+static void write_placements(AsText *text, AsPass *pass, MlirOperation function,
+                             const AsSignature *signature, AsSide side) {
+  as_text_print(text, "  \"%s\": {", side == AS_ARGUMENT ? "placements" : "outputs");
+  const char *separator = "\n    ";
+  for (int i = 0; i < signature->counts[side]; i++) {
+    const AsSlot *slot = &signature->slots[side][i];
+    for (int n = 0; n < slot->names.count; n++, separator = ",\n    ") {
+      as_text_put(text, separator);
+      write_string(text, slot->names.items[n]);
+      as_text_put(text, ": ");
+      write_string(text, as_attribute_string(as_function_get(function, side, i, AS_ATTR_PLACEMENT),
+                                             &pass->arena));
+    }
+  }
+  as_text_put(text, signature->counts[side] ? "\n  },\n" : "},\n");
+}
+
+static void write_collectives(AsText *text, AsPass *pass, const AsFigures *figures) {
+  as_text_put(text, "  \"collectives\": [");
+  for (int i = 0; i < figures->collectives.count; i++) {
+    const AsLaunch *launch = &figures->collectives.items[i];
+    as_text_print(text, "%s\n    {\"kind\": \"%s\", \"axis\": \"%s\", \"bytes\": %" PRId64,
+                  i ? "," : "", as_step_names[launch->kind],
+                  as_axes_format(&pass->machine->mesh, launch->axes, &pass->arena), launch->bytes);
+    as_text_put(text, ", \"seconds\": ");
+    as_text_real(text, launch->seconds);
+    as_text_print(text, ", \"tensors\": %d}", launch->tensor_count);
+  }
+  as_text_put(text, figures->collectives.count ? "\n  ],\n" : "],\n");
+}
+
+static void write_strategies(AsText *text, const AsMesh *mesh, const AsOverview *overview) {
+  as_text_put(text, "  \"strategies\": {");
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    as_text_print(text, "%s\"%s\": \"%s\"", axis ? ", " : "", mesh->names[axis],
+                  overview->axes[axis].strategy);
+  as_text_put(text, "},\n");
+}
+
+static void write_summary(AsText *text, AsPass *pass, const AsFigures *figures) {
+  AsText summary = {0};
+  as_report_summary(pass, figures, &summary);
+  as_text_put(text, "  \"summary\": ");
+  write_string(text, summary.data);
+  as_text_put(text, "\n");
+  as_text_release(&summary);
+}
+
+void as_report_json(AsPass *pass, const AsFigures *figures, AsText *text) {
+  MlirOperation function = figures->listing.function;
+  AsOverview overview = as_overview_read(pass, figures);
+  as_text_print(text, "{\n  \"version\": %d,\n  \"mesh\": \"%s\",\n", FORMAT_VERSION,
+                as_mesh_format(&pass->machine->mesh, &pass->arena));
+  write_strategies(text, &pass->machine->mesh, &overview);
+  write_placements(text, pass, function, &figures->signature, AS_ARGUMENT);
+  write_placements(text, pass, function, &figures->signature, AS_RESULT);
+  write_collectives(text, pass, figures);
+  as_text_put(text, "  \"unsharded_ops\": {");
+  for (int i = 0; i < figures->unsharded_ops.count; i++) {
+    as_text_put(text, i ? ", " : "");
+    write_string(text, figures->unsharded_ops.items[i].name);
+    as_text_print(text, ": %d", figures->unsharded_ops.items[i].count);
+  }
+  as_text_put(text, "},\n");
+  write_real(text, "cost_seconds", overview.cost_seconds);
+  write_real(text, "bound_seconds", overview.bound_seconds);
+  write_real(text, "compute_seconds", figures->compute_seconds);
+  write_real(text, "exposed_seconds", figures->exposed_seconds);
+  write_real(text, "step_seconds", figures->step_seconds);
+  write_real(text, "utilisation", overview.utilisation);
+  as_text_print(text, "  \"limit_bytes\": %" PRId64 ",\n  \"peak_bytes\": %" PRId64 ",\n",
+                pass->limit_bytes, figures->memory.peak_bytes);
+  for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++)
+    as_text_print(text, "%s\"%s\": %" PRId64, kind ? ", " : "  \"memory\": {",
+                  as_memory_kind_names[kind], figures->memory.bytes[kind]);
+  as_text_put(text, "},\n");
+  write_summary(text, pass, figures);
+  as_text_put(text, "}\n");
+}

@@ -1,0 +1,117 @@
+#include "passes/emit/report/overview.h"
+
+#include "passes/analysis/axis_stats.h"
+#include "passes/pipeline/prepare.h"
+
+#include <math.h>
+
+// A use of an axis with a smaller share goes unnamed, and one with a larger has no share printed.
+static const double minor_share = 0.1, whole_share = 0.9;
+
+static MlirAttribute entry_of(MlirAttribute dictionary, const char *name) {
+  return !mlirAttributeIsNull(dictionary) && mlirAttributeIsADictionary(dictionary)
+             ? mlirDictionaryAttrGetElementByName(dictionary, as_ref(name))
+             : AS_NO_ATTRIBUTE;
+}
+
+static const char *name_use(AsAxisUse use, const double *shares) {
+  switch (use) {
+  case AS_USE_DATA:
+    return shares[AS_USE_GATHERED] >= minor_share ? "FSDP" : "data parallel";
+  case AS_USE_TENSOR:
+    // As in Megatron: the norms between the products split the sequence.
+    return shares[AS_USE_NORM_SEQUENCE] >= 0.5 && shares[AS_USE_SEQUENCE] < minor_share
+               ? "tensor + sequence parallel"
+               : "tensor parallel";
+  case AS_USE_EXPERT:
+    return "expert parallel";
+  case AS_USE_TABLE:
+    return "table-wise";
+  case AS_USE_SEQUENCE:
+    return "sequence parallel";
+  default:
+    return "replicated";
+  }
+}
+
+// Lists the uses from the largest down.
+static const char *name_strategy(MlirAttribute uses, AsArena *arena) {
+  double shares[AS_USE_COUNT];
+  for (AsAxisUse use = 0; use < AS_USE_COUNT; use++)
+    shares[use] = fmin(1, as_attribute_real(entry_of(uses, as_axis_use_names[use]), 0));
+  const char *words = NULL;
+  for (unsigned named = 0;;) {
+    int best = AS_NONE;
+    for (int use = 0; use <= AS_USE_REPLICATED; use++)
+      if (!(named >> use & 1) && shares[use] >= minor_share &&
+          (best == AS_NONE || shares[use] > shares[best]))
+        best = use;
+    if (best == AS_NONE)
+      break;
+    named |= 1u << best;
+    const char *word = name_use(best, shares);
+    if (shares[best] < whole_share)
+      word = as_arena_format(arena, "%.0f%% %s", 100 * shares[best], word);
+    words = words ? as_arena_format(arena, "%s, %s", words, word) : word;
+  }
+  words = words ? words : "no work to split";
+  double gathered = shares[AS_USE_GATHERED];
+  bool said = shares[AS_USE_DATA] >= minor_share;
+  if (gathered < minor_share || (said && gathered >= whole_share))
+    return words;
+  if (gathered >= whole_share && shares[AS_USE_REPLICATED] >= whole_share)
+    return "FSDP, with replicated compute";
+  if (gathered >= whole_share)
+    return as_arena_format(arena, "%s, with FSDP", words);
+  return as_arena_format(arena, "%s; %s%.0f%% of parameters", words, said ? "shards " : "FSDP on ",
+                         100 * gathered);
+}
+
+static AsAxisOverview read_axis(AsPass *pass, const AsFigures *figures, int axis) {
+  MlirAttribute uses = as_op_get(figures->listing.function, AS_ATTR_AXIS_USES);
+  AsAxisOverview overview = {"strategy not recorded"};
+  if (pass->machine->mesh.sizes[axis] == 1)
+    overview.strategy = "one rank";
+  else if (axis < as_attribute_count(uses))
+    overview.strategy = name_strategy(mlirArrayAttrGetElement(uses, axis), &pass->arena);
+  for (int i = 0; i < figures->collectives.count; i++) {
+    if (figures->collectives.items[i].axes >> axis & 1) {
+      overview.launch_count++;
+      overview.seconds += figures->collectives.items[i].seconds;
+    }
+  }
+  return overview;
+}
+
+static void read_baseline(AsOverview *overview, AsPass *pass, MlirAttribute price,
+                          const char *name) {
+  AsBaseline baseline = {name, as_attribute_real(entry_of(price, "cost_seconds"), NAN),
+                         as_attribute_integer(entry_of(price, "peak_bytes"), -1)};
+  if (isfinite(baseline.cost_seconds) && baseline.peak_bytes >= 0)
+    *AS_PUSH(&pass->arena, &overview->baselines) = baseline;
+}
+
+static int64_t most_activation_bytes(const AsFigures *figures) {
+  int64_t most = 0;
+  for (int i = 0; i < figures->listing.op_count; i++)
+    most = AS_MAX(most, figures->timeline.ops[i].bytes[AS_MEMORY_ACTIVATIONS]);
+  return most > 1.25 * figures->memory.bytes[AS_MEMORY_ACTIVATIONS] ? most : 0;
+}
+
+AsOverview as_overview_read(AsPass *pass, const AsFigures *figures) {
+  const AsMesh *mesh = &pass->machine->mesh;
+  MlirOperation function = figures->listing.function;
+  double device_seconds = figures->step_seconds * as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
+  double peak_seconds = as_attribute_real(as_op_get(function, AS_ATTR_PEAK_SECONDS), NAN);
+  AsOverview overview = {
+      .utilisation = device_seconds > 0 ? peak_seconds / device_seconds : NAN,
+      .cost_seconds = as_attribute_real(as_op_get(function, AS_ATTR_COST), NAN),
+      .bound_seconds = as_attribute_real(as_op_get(function, AS_ATTR_BOUND), NAN),
+      .most_activation_bytes = most_activation_bytes(figures),
+  };
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    overview.axes[axis] = read_axis(pass, figures, axis);
+  read_baseline(&overview, pass, as_op_get(function, AS_ATTR_DATA_PARALLEL), "data parallel");
+  read_baseline(&overview, pass, as_op_get(function, AS_ATTR_FSDP), "FSDP");
+  return overview;
+}

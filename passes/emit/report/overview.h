@@ -1,0 +1,31 @@
+// The headline facts of a plan, which the summary and the page both give.
+
+#pragma once
+
+#include "passes/analysis/predict.h"
+
+typedef struct {
+  const char *strategy; // as in "FSDP" or "tensor + sequence parallel"
+  int launch_count;     // of the collectives that span this axis, alone or with others
+  double seconds;       // of those
+} AsAxisOverview;
+
+// A plan that people write by hand, as the search prices it.
+typedef struct {
+  const char *name;
+  double cost_seconds;
+  int64_t peak_bytes;
+} AsBaseline;
+
+// A figure that the function does not record is NAN.
+typedef struct {
+  AsAxisOverview axes[AS_MAX_AXES];
+  double utilisation; // the share of the mesh's peak FLOP/s
+  double cost_seconds, bound_seconds;
+  // The most that activations ever take, if that is well over their part of the peak, as when
+  // gradients take their place. Otherwise 0.
+  int64_t most_activation_bytes;
+  AS_LIST(AsBaseline) baselines;
+} AsOverview;
+
+AsOverview as_overview_read(AsPass *pass, const AsFigures *figures);

@@ -1,0 +1,243 @@
+// The plan on one screen. The figures come first, and folded placements fill the lines left.
+
+#include "passes/emit/report/report.h"
+
+#include "lib/support/units.h"
+#include "passes/emit/report/fold.h"
+#include "passes/emit/report/overview.h"
+#include "passes/emit/report/terminal.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+  SCREEN_LINES = 24,
+  SCREEN_WIDTH = 100,
+  LABEL_WIDTH = 10,
+  PLACEMENT_WIDTH = 44, // at most
+  INPUT_LINES = 2,      // that inputs keep, however small they are
+};
+
+typedef struct {
+  AsPass *pass;
+  AsArena *arena;
+  const AsFigures *figures;
+  AsOverview overview;
+  AsText *text;
+  int line_count;
+} Summary;
+
+// Every line goes through here, so no name can bring a control character to the terminal.
+static void write_line(Summary *s, const char *label, const char *format, ...) AS_PRINTF(3);
+static void write_line(Summary *s, const char *label, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  const char *line = as_arena_vformat(s->arena, format, args);
+  va_end(args);
+  as_text_print(s->text, "%-*s%s\n", LABEL_WIDTH, label,
+                as_terminal_text(line, SCREEN_WIDTH - LABEL_WIDTH, s->arena));
+  s->line_count++;
+}
+
+// Three digits or so, and a decimal point in any locale.
+static const char *format_number(Summary *s, double value) {
+  double scale = value < 10 ? 100 : value < 100 ? 10 : 1;
+  return value < 100 ? as_number_format(round(value * scale) / scale, s->arena)
+                     : as_arena_format(s->arena, "%.0f", value);
+}
+
+static const char *format_seconds(Summary *s, double seconds) {
+  static const char *const units[] = {"s", "ms", "us", "ns"};
+  int unit = 0;
+  for (; seconds > 0 && seconds < 1 && unit + 1 < AS_COUNT(units); unit++)
+    seconds *= 1000;
+  return as_arena_format(s->arena, "%s %s", format_number(s, seconds), units[unit]);
+}
+
+static const char *plural(int count) {
+  return count == 1 ? "" : "s";
+}
+
+static void write_axes(Summary *s) {
+  const AsMesh *mesh = &s->pass->machine->mesh;
+  int ranks = as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
+  write_line(s, "Mesh", "%d rank%s of %s", ranks, plural(ranks), s->pass->machine->cluster.device);
+  const char *names[AS_MAX_AXES];
+  int width = 0;
+  for (int axis = 0; axis < mesh->axis_count; axis++) {
+    names[axis] = as_arena_format(s->arena, "%s=%d", mesh->names[axis], mesh->sizes[axis]);
+    width = AS_MAX(width, (int)strlen(names[axis]));
+  }
+  for (int axis = 0; axis < mesh->axis_count; axis++) {
+    const AsAxisOverview *use = &s->overview.axes[axis];
+    const char *line = as_arena_format(s->arena, "%-*s  %s", width, names[axis], use->strategy);
+    const char *traffic =
+        as_arena_format(s->arena, " (%d collective%s, %s)", use->launch_count,
+                        plural(use->launch_count), format_seconds(s, use->seconds));
+    bool fits = strlen(line) + strlen(traffic) <= SCREEN_WIDTH - LABEL_WIDTH;
+    write_line(s, "", "%s%s", line, use->launch_count && fits ? traffic : "");
+  }
+}
+
+static void write_step(Summary *s) {
+  const AsFigures *f = s->figures;
+  double copy_seconds = f->step_seconds - f->compute_seconds - f->exposed_seconds;
+  write_line(s, "Step", "%s = %s compute + %s exposed communication%s",
+             format_seconds(s, f->step_seconds), format_seconds(s, f->compute_seconds),
+             format_seconds(s, f->exposed_seconds),
+             copy_seconds > 1e-3 * f->step_seconds
+                 ? as_arena_format(s->arena, " + %s copies", format_seconds(s, copy_seconds))
+                 : "");
+  if (isfinite(s->overview.utilisation))
+    write_line(s, "", "utilisation %.0f%% of peak FLOP/s", 100 * s->overview.utilisation);
+}
+
+static void write_memory(Summary *s) {
+  const AsMemoryUse *memory = &s->figures->memory;
+  int64_t limit = s->pass->limit_bytes;
+  write_line(s, "Memory", "%s of %s per rank (%.0f%%)%s",
+             as_bytes_format(memory->peak_bytes, s->arena), as_bytes_format(limit, s->arena),
+             100.0 * memory->peak_bytes / limit,
+             memory->peak_bytes > limit ? ": over the limit" : "");
+  const char *line = NULL;
+  for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++) {
+    if (memory->bytes[kind] == 0)
+      continue;
+    const char *part = as_arena_format(s->arena, "%s %s", as_memory_kind_names[kind],
+                                       as_bytes_format(memory->bytes[kind], s->arena));
+    if (line && strlen(line) + strlen(part) + 2 > SCREEN_WIDTH - LABEL_WIDTH) {
+      write_line(s, "", "%s,", line);
+      line = NULL;
+    }
+    line = line ? as_arena_format(s->arena, "%s, %s", line, part) : part;
+  }
+  if (line)
+    write_line(s, "", "%s", line);
+  if (s->overview.most_activation_bytes)
+    write_line(s, "", "activations reach %s at their own peak",
+               as_bytes_format(s->overview.most_activation_bytes, s->arena));
+}
+
+static void write_search(Summary *s) {
+  double cost = s->overview.cost_seconds, bound = s->overview.bound_seconds;
+  double ratio = fmax(1, cost / bound);
+  if (isfinite(cost) && bound > 0)
+    write_line(s, "Search", "cost %s, %s%s the lower bound of %s", format_seconds(s, cost),
+               format_number(s, ratio < 2 ? 100 * (ratio - 1) : ratio), ratio < 2 ? "% above" : "x",
+               format_seconds(s, bound));
+  else if (isfinite(cost))
+    write_line(s, "Search", "cost %s", format_seconds(s, cost));
+
+  for (int i = 0; i < s->overview.baselines.count; i++) {
+    const AsBaseline *plain = &s->overview.baselines.items[i];
+    const char *label = i ? "" : "Instead", *peak = as_bytes_format(plain->peak_bytes, s->arena);
+    if (plain->peak_bytes > s->pass->limit_bytes)
+      write_line(s, label, "plain %s does not fit: it needs %s", plain->name, peak);
+    else
+      write_line(s, label, "plain %s would cost %s%s and need %s", plain->name,
+                 format_seconds(s, plain->cost_seconds),
+                 cost > 0 ? as_arena_format(s->arena, " (%sx)",
+                                            format_number(s, plain->cost_seconds / cost))
+                          : "",
+                 peak);
+  }
+}
+
+static void write_unsharded(Summary *s) {
+  const AsOpCount *ops = s->figures->unsharded_ops.items;
+  int kinds = s->figures->unsharded_ops.count, count = 0;
+  for (int i = 0; i < kinds; i++)
+    count += ops[i].count;
+  if (kinds)
+    write_line(s, "No rule", "%d op%s replicated: %s%s", count, count == 1 ? " is" : "s are",
+               ops[0].name, kinds > 1 ? as_arena_format(s->arena, " and %d more", kinds - 1) : "");
+}
+
+typedef struct {
+  AsFoldRow *rows;
+  int count, shown_count;
+  bool *shown;
+} Table;
+
+// The arguments of one role, each under its first name, labelled with their placements.
+static Table list_arguments(Summary *s, AsArgumentRole role) {
+  const AsSignature *signature = &s->figures->signature;
+  Table table = {AS_NEW(s->arena, AsFoldRow, signature->counts[AS_ARGUMENT])};
+  table.shown = AS_NEW(s->arena, bool, signature->counts[AS_ARGUMENT]);
+  for (int i = 0; i < signature->counts[AS_ARGUMENT]; i++) {
+    const AsSlot *slot = &signature->slots[AS_ARGUMENT][i];
+    MlirAttribute placement =
+        as_function_get(s->figures->listing.function, AS_ARGUMENT, i, AS_ATTR_PLACEMENT);
+    if (slot->role == (int)role)
+      table.rows[table.count++] =
+          (AsFoldRow){slot->names.items[0], as_attribute_string(placement, s->arena), 1,
+                      (double)as_shape_bytes(&slot->layouts->shape)};
+  }
+  table.count = as_fold_numbers(table.rows, table.count, s->arena);
+  return table;
+}
+
+static int label_width(const Table *table) {
+  size_t width = 0;
+  for (int i = 0; i < table->count; i++)
+    width = AS_MAX(width, strlen(table->rows[i].label));
+  return (int)AS_MIN(width, PLACEMENT_WIDTH);
+}
+
+// Shows the largest rows that fit, with a line to spare for the rest.
+static void choose_rows(Table *table, int lines) {
+  table->shown_count = table->count <= lines ? table->count : lines - 1;
+  for (int n = 0; n < table->shown_count; n++) {
+    int best = AS_NONE;
+    for (int i = 0; i < table->count; i++)
+      if (!table->shown[i] && (best == AS_NONE || table->rows[i].bytes > table->rows[best].bytes))
+        best = i;
+    table->shown[best] = true;
+  }
+}
+
+static void write_table(Summary *s, const Table *table, const char *label, int width) {
+  int hidden_count = 0;
+  double hidden_bytes = 0, bytes = 0;
+  for (int i = 0; i < table->count; i++) {
+    const AsFoldRow *row = &table->rows[i];
+    bytes += row->bytes;
+    if (table->shown[i]) {
+      write_line(s, label, "%-*s  %s", width, as_terminal_text(row->label, width, s->arena),
+                 as_terminal_text(row->name, SCREEN_WIDTH - LABEL_WIDTH - width - 2, s->arena));
+      label = "";
+    } else {
+      hidden_count += row->count;
+      hidden_bytes += row->bytes;
+    }
+  }
+  if (hidden_count)
+    write_line(s, label, "and %d more, with %s%% of the bytes; --emit=html lists them all",
+               hidden_count, format_number(s, bytes > 0 ? 100 * hidden_bytes / bytes : 0));
+}
+
+static void write_placements(Summary *s) {
+  Table inputs = list_arguments(s, AS_INPUT), parameters = list_arguments(s, AS_PARAMETER);
+  int width = AS_MAX(label_width(&inputs), label_width(&parameters));
+  int name_width = SCREEN_WIDTH - LABEL_WIDTH - width - 2;
+  int lines = AS_MAX(SCREEN_LINES - s->line_count, 2 * INPUT_LINES);
+  if (inputs.count + parameters.count > lines) {
+    inputs.count = as_fold_parts(inputs.rows, inputs.count, name_width, s->arena);
+    parameters.count = as_fold_parts(parameters.rows, parameters.count, name_width, s->arena);
+  }
+  int input_lines = AS_MIN(inputs.count, AS_MAX(INPUT_LINES, lines - parameters.count));
+  choose_rows(&inputs, input_lines);
+  choose_rows(&parameters, lines - input_lines);
+  write_table(s, &inputs, "Inputs", width);
+  write_table(s, &parameters, "Weights", width);
+}
+
+void as_report_summary(AsPass *pass, const AsFigures *figures, AsText *text) {
+  Summary s = {pass, &pass->arena, figures, as_overview_read(pass, figures), text};
+  write_axes(&s);
+  write_step(&s);
+  write_memory(&s);
+  write_search(&s);
+  write_unsharded(&s);
+  write_placements(&s);
+}

@@ -1,0 +1,253 @@
+// Turns a placed function into the per-rank program: local types, the local form of each op, and
+// the steps of each reshard.
+//
+// Expects a placement on every value. Where an op's placements are not those of one of its
+// strategies, as after an edit by hand, it takes the strategy that is cheapest to reshard to and
+// from. So any placements give the right numbers. On failure the function is unchanged.
+
+#include "passes/analysis/axis_stats.h"
+#include "passes/analysis/function.h"
+#include "passes/pipeline/passes.h"
+
+#include <assert.h>
+#include <math.h>
+
+// How an op with given placements runs.
+typedef struct {
+  AsStrategy strategy;
+  int *layouts; // of each tensor
+  AsPlacement *placements;
+  AsWork work;
+} Choice;
+
+typedef struct {
+  AsPass *pass;
+  AsArena *arena;
+  AsFunction function;
+  AsRankProgram program;
+  MlirValue *values; // local, by value of the graph
+  AsCensus *census;
+  AsMap choices, resharded;
+} Partition;
+
+static bool check_placed(Partition *p) {
+  const AsGraph *graph = &p->function.graph;
+  MlirLocation location = {NULL};
+  for (int i = graph->output_count - 1; i >= 0; i--)
+    if (graph->outputs[i].pin == AS_NONE)
+      location = p->function.signature.slots[AS_RESULT][i].location;
+  for (int value = graph->value_count - 1; value >= 0; value--)
+    if (graph->values[value].pin == AS_NONE)
+      location = mlirValueGetLocation(p->function.values[value]);
+  if (mlirLocationIsNull(location))
+    return true;
+  as_diag_error(p->pass->diag, as_location_text(location, p->arena), "this value has no placement");
+  as_diag_hint(p->pass->diag, "run --autoshard-propagate first, or set " AS_ATTR_PLACEMENT);
+  return false;
+}
+
+static bool find_strategy(Partition *p, const AsOp *op, Choice *choice) {
+  for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++)
+    choice->placements[tensor] =
+        as_layouts_get(p->function.graph.values[as_op_value(op, tensor)].layouts,
+                       choice->layouts[tensor])
+            ->placement;
+  return as_strategy_find(&choice->strategy, op->rule, &p->pass->machine->mesh, choice->placements);
+}
+
+static void take_nearest_strategy(Partition *p, const AsOp *op, Choice *choice) {
+  const AsStrategies *list = as_strategies_list(op->rule, NULL, p->pass->machine);
+  int best = 0;
+  double least = INFINITY;
+  for (int s = 0; s < list->count; s++) {
+    double seconds = list->seconds[s];
+    for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++) {
+      const AsValue *value = &p->function.graph.values[as_op_value(op, tensor)];
+      int wanted = list->layouts[tensor][s];
+      seconds += tensor < op->rule->operand_count
+                     ? as_reshard_route(value->layouts, value->pin, wanted)->seconds
+                     : as_reshard_route(value->layouts, wanted, value->pin)->seconds;
+    }
+    if (seconds < least) {
+      least = seconds;
+      best = s;
+    }
+  }
+  for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++)
+    choice->layouts[tensor] = list->layouts[tensor][best];
+}
+
+static const Choice *choose(Partition *p, const AsOp *op) {
+  int count = as_rule_tensor_count(op->rule);
+  intptr_t *key = AS_NEW(p->arena, intptr_t, count + 1);
+  key[count] = (intptr_t)op->rule;
+  for (int tensor = 0; tensor < count; tensor++)
+    key[tensor] = p->function.graph.values[as_op_value(op, tensor)].pin;
+  AsMapEntry *entry = as_map_insert(&p->choices, p->arena, key, (count + 1) * sizeof *key, NULL);
+  if (entry->pointer)
+    return entry->pointer;
+
+  Choice *choice = entry->pointer = AS_NEW(p->arena, Choice, 1);
+  choice->layouts = AS_NEW(p->arena, int, count);
+  choice->placements = AS_NEW(p->arena, AsPlacement, count);
+  for (int tensor = 0; tensor < count; tensor++)
+    choice->layouts[tensor] = (int)key[tensor];
+  if (!find_strategy(p, op, choice)) {
+    take_nearest_strategy(p, op, choice);
+    bool found = find_strategy(p, op, choice);
+    assert(found);
+  }
+  choice->work = as_strategy_work(&choice->strategy, p->pass->machine);
+  return choice;
+}
+
+// Users in one pass that want a value in the same layout share the reshard.
+static MlirValue value_in(Partition *p, int index, int layout, bool backward) {
+  const AsValue *value = &p->function.graph.values[index];
+  if (value->pin == layout)
+    return p->values[index];
+  int key[] = {index, layout, backward};
+  AsMapEntry *entry = as_map_insert(&p->resharded, p->arena, key, sizeof key, NULL);
+  if (!entry->pointer)
+    entry->pointer = (void *)as_program_reshard(&p->program, p->values[index], value->layouts,
+                                                value->pin, layout)
+                         .ptr;
+  return (MlirValue){entry->pointer};
+}
+
+// Where the result is a partial sum, one rank adds the bias and the others add zeros.
+static MlirValue add_once(Partition *p, const AsOp *op, const Choice *choice, int operand,
+                          MlirValue value) {
+  AsPlacement partial = choice->placements[operand];
+  const AsPlacement *result = &choice->placements[op->rule->operand_count];
+  for (AsAxes axes = as_placement_axes(result, AS_PARTIAL); axes; axes &= axes - 1)
+    partial.axes[__builtin_ctz(axes)] = as_entry_partial(AS_REDUCE_SUM);
+  AsLayouts *layouts = p->function.graph.values[op->operands[operand]].layouts;
+  return as_program_reshard(&p->program, value, layouts, choice->layouts[operand],
+                            as_layouts_number(layouts, &partial));
+}
+
+// Notes the op's predicted time on the first op of its local form. Scratch memory is noted too,
+// unless the local form has several ops, whose values are then that memory.
+static void note_work(Partition *p, MlirOperation before, const AsWork *work) {
+  MlirOperation first = {NULL};
+  int count = 0;
+  for (MlirOperation op = mlirOperationGetNextInBlock(before); !mlirOperationIsNull(op);
+       op = mlirOperationGetNextInBlock(op))
+    if (!as_ref_starts(as_op_name(op), AS_PREFIX) && count++ == 0)
+      first = op;
+  if (count > 0 && work->kernel_seconds > 0)
+    as_op_set(first, AS_ATTR_SECONDS, as_real_attribute(p->pass->context, work->kernel_seconds));
+  if (count == 1 && work->form_bytes > 0)
+    as_op_set(first, AS_ATTR_SCRATCH, as_integer_attribute(p->pass->context, work->form_bytes));
+}
+
+static MlirType local_type(const Partition *p, int value, int layout) {
+  MlirType whole = mlirValueGetType(p->function.values[value]);
+  return p->function.opaque[value]
+             ? whole
+             : as_program_type(&p->program, whole, p->function.graph.values[value].layouts, layout);
+}
+
+static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source) {
+  const AsValue *values = p->function.graph.values;
+  const AsRule *rule = op->rule;
+  const Choice *choice = choose(p, op);
+  as_census_count(p->census, op, choice->placements);
+  MlirValue *operands = AS_NEW(p->arena, MlirValue, rule->operand_count);
+  for (int i = 0; i < rule->operand_count; i++)
+    operands[i] = value_in(p, op->operands[i], choice->layouts[i], op->backward);
+  for (int i = 0; i < rule->operand_count; i++)
+    if (rule->tensors[i].once)
+      operands[i] = add_once(p, op, choice, i, operands[i]);
+  const int *result_layouts = choice->layouts + rule->operand_count;
+  MlirType *types = AS_NEW(p->arena, MlirType, rule->result_count);
+  for (int i = 0, value = op->first_result; i < rule->result_count; i++, value++)
+    types[i] = local_type(p, value, result_layouts[i]);
+
+  MlirValue *results = &p->values[op->first_result];
+  AsLocal local = {&p->program, source->op, choice->strategy, choice->placements,
+                   operands,    types,      results};
+  MlirOperation marker = as_builder_add(&p->program.builder, AS_OP_WAIT, 0, NULL, 0, NULL, 0, NULL);
+  if (source->vocabulary)
+    source->vocabulary->localize(&local);
+  else
+    as_op_set(as_local_clone(&local), AS_ATTR_NO_RULE, mlirUnitAttrGet(p->pass->context));
+  note_work(p, marker, &choice->work);
+  mlirOperationDestroy(marker);
+  for (int i = 0, value = op->first_result; i < rule->result_count; i++, value++)
+    results[i] = as_program_reshard(&p->program, results[i], values[value].layouts,
+                                    result_layouts[i], values[value].pin);
+}
+
+static void note_whole_types(Partition *p, AsSide side) {
+  MlirOperation function = p->function.op;
+  MlirType type = as_function_type(function);
+  int count = as_function_count(function, side);
+  MlirAttribute *types = AS_NEW(p->arena, MlirAttribute, count);
+  for (int i = 0; i < count; i++)
+    types[i] = mlirTypeAttrGet(side == AS_ARGUMENT ? mlirFunctionTypeGetInput(type, i)
+                                                   : mlirFunctionTypeGetResult(type, i));
+  as_function_set(function, side, AS_ATTR_WHOLE, types);
+}
+
+static bool partition_function(AsPass *pass, MlirOperation function, const int *coordinates) {
+  Partition p = {pass, &pass->arena, .program = {.machine = pass->machine, coordinates}};
+  if (!as_function_read(&p.function, pass, function) || !check_placed(&p))
+    return false;
+
+  const AsGraph *graph = &p.function.graph;
+  MlirType *types = AS_NEW(p.arena, MlirType, graph->argument_count);
+  for (int i = 0; i < graph->argument_count; i++)
+    types[i] = local_type(&p, i, graph->values[i].pin);
+  p.program.builder = as_function_begin_body(&p.function, pass, types);
+  p.values = AS_NEW(p.arena, MlirValue, graph->value_count);
+  for (int i = 0; i < graph->argument_count; i++)
+    p.values[i] = mlirBlockGetArgument(p.program.builder.block, i);
+
+  p.census = as_census_create(graph, p.arena);
+  for (int i = 0; i < graph->op_count; i++) {
+    const AsOp *op = &graph->ops[i];
+    const AsValue *result = &graph->values[op->first_result];
+    p.program.builder.location = mlirOperationGetLocation(p.function.ops[i].op);
+    if (p.function.ops[i].is_reshard) {
+      as_census_count(p.census, op, NULL);
+      p.values[op->first_result] =
+          as_program_reshard(&p.program, p.values[op->operands[0]], result->layouts,
+                             graph->values[op->operands[0]].pin, result->pin);
+    } else {
+      partition_op(&p, op, &p.function.ops[i]);
+    }
+  }
+  MlirValue *results = AS_NEW(p.arena, MlirValue, graph->output_count);
+  for (int i = 0; i < graph->output_count; i++)
+    results[i] = value_in(&p, graph->outputs[i].value, graph->outputs[i].pin,
+                          graph->outputs[i].role == AS_GRADIENT);
+
+  note_whole_types(&p, AS_ARGUMENT);
+  note_whole_types(&p, AS_RESULT);
+  as_function_end_body(&p.function, &p.program.builder, results);
+  as_census_write(p.census, function);
+  as_op_set(function, AS_ATTR_PER_RANK, mlirUnitAttrGet(pass->context));
+  return true;
+}
+
+bool as_pass_partition(AsPass *pass) {
+  const AsMesh *mesh = &pass->machine->mesh;
+  MlirAttribute setting = as_op_get(pass->module, AS_SETTING_RANK);
+  int64_t rank = mlirAttributeIsNull(setting) ? 0 : as_attribute_integer(setting, -1);
+  int ranks = as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
+  if (rank < 0 || rank >= ranks) {
+    as_diag_error(pass->diag, "--rank", "the mesh has ranks 0 to %d", ranks - 1);
+    pass->diag->status = AS_BAD_USAGE;
+    return false;
+  }
+  int coordinates[AS_MAX_AXES];
+  as_mesh_coordinates(mesh, (int)rank, coordinates);
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    if (as_op_is_function(op) && mlirAttributeIsNull(as_op_get(op, AS_ATTR_PER_RANK)) &&
+        !partition_function(pass, op, mlirAttributeIsNull(setting) ? NULL : coordinates))
+      return false;
+  }
+  return true;
+}

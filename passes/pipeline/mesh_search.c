@@ -1,0 +1,198 @@
+// The meshes tried are one axis over all devices; two, with an inner axis that divides a node or is
+// a few whole nodes; and three, with a node innermost. Each is judged by its scheduled step time.
+
+#include "passes/pipeline/mesh_search.h"
+
+#include "lib/support/units.h"
+#include "passes/analysis/predict.h"
+#include "passes/pipeline/pipeline.h"
+#include "passes/pipeline/prepare.h"
+
+#include <stdlib.h>
+
+// The widest inner axis, and the widest middle one, in nodes.
+enum { MAX_INNER_NODES = 4, MAX_MIDDLE_NODES = 4 };
+
+typedef struct {
+  const char *mesh;
+  bool usual; // what people take without a search: one axis, or a node on the inner of two
+  int order;
+  AsDiag diag; // whose status tells how the trial ended
+  double step_seconds, cost_seconds;
+  int64_t peak_bytes;
+} Trial;
+
+typedef struct {
+  MlirOperation module;
+  const AsHost *host;
+  AsArena arena;
+  AS_LIST(Trial) trials;
+} Choosing;
+
+static bool run_passes(MlirOperation module, const AsHost *host) {
+  for (AsStage stage = 0; stage < AS_STAGE_COUNT; stage++)
+    if (!as_pipeline_run_stage(stage, module, host))
+      return false;
+  return true;
+}
+
+// The functions of a module run one after another.
+static bool measure(Trial *trial, MlirOperation module, const AsHost *host) {
+  AsPass pass;
+  bool ok = as_pass_begin(&pass, module, host);
+  AS_EACH_OP(op, as_op_body(module)) {
+    AsFigures figures;
+    if (!ok || !as_op_is_function(op))
+      continue;
+    ok = as_figures_compute(&figures, &pass, op);
+    trial->cost_seconds += as_attribute_real(as_op_get(op, AS_ATTR_COST), 0);
+    trial->step_seconds += ok ? figures.step_seconds : 0;
+    trial->peak_bytes = AS_MAX(trial->peak_bytes, ok ? figures.memory.peak_bytes : 0);
+  }
+  as_pass_end(&pass);
+  return ok;
+}
+
+static AsStatus try_mesh(Choosing *c, const char *mesh, bool usual) {
+  Trial trial = {mesh, usual, c->trials.count};
+  AsHost host = *c->host;
+  host.diag = &trial.diag;
+  MlirOperation copy = mlirOperationClone(c->module);
+  as_op_set(copy, AS_SETTING_MESH, as_string_attribute(mlirOperationGetContext(copy), mesh));
+  as_op_set(copy, AS_SETTING_DEVICES, AS_NO_ATTRIBUTE);
+  as_op_set(copy, AS_SETTING_EXPLAIN, AS_NO_ATTRIBUTE);
+  as_op_set(copy, AS_SETTING_SAVE_PLAN, AS_NO_ATTRIBUTE);
+  if (!(run_passes(copy, &host) && measure(&trial, copy, &host)) && trial.diag.status == AS_OK)
+    as_diag_error(&trial.diag, NULL, "the passes failed");
+  mlirOperationDestroy(copy);
+  *AS_PUSH(&c->arena, &c->trials) = trial;
+  return trial.diag.status;
+}
+
+static void try_meshes(Choosing *c, int devices, int node) {
+  AsArena *arena = &c->arena;
+  AsStatus flat = try_mesh(c, as_arena_format(arena, "dp=%d", devices), true);
+  // If pins or tags need two axes, that same mesh may still serve under two names.
+  if (flat != AS_OK && flat != AS_NO_FIT)
+    try_mesh(c, as_arena_format(arena, "dp=1,tp=%d", devices), false);
+  for (int inner = 2; inner < devices && inner <= node * MAX_INNER_NODES; inner++) {
+    bool suits = devices <= node || node % inner == 0 || inner % node == 0;
+    if (devices % inner == 0 && suits)
+      try_mesh(c, as_arena_format(arena, "dp=%d,tp=%d", devices / inner, inner), inner == node);
+  }
+  for (int middle = 2; node > 1 && middle <= MAX_MIDDLE_NODES; middle++)
+    if (devices % (middle * node) == 0 && devices > middle * node)
+      try_mesh(c,
+               as_arena_format(arena, "dp=%d,cp=%d,tp=%d", devices / middle / node, middle, node),
+               false);
+}
+
+static int standing(const Trial *trial) {
+  return trial->diag.status == AS_OK ? 0 : trial->diag.status == AS_NO_FIT ? 1 : 2;
+}
+
+static int compare_trials(const void *left, const void *right) {
+  const Trial *a = left, *b = right;
+  if (standing(a) != standing(b))
+    return standing(a) - standing(b);
+  if (a->step_seconds != b->step_seconds)
+    return a->step_seconds < b->step_seconds ? -1 : 1;
+  return a->order - b->order;
+}
+
+// The fastest mesh that no usual one beats by either estimate, or else the fastest.
+static const Trial *find_best(const Choosing *c) {
+  const Trial *trials = c->trials.items, *end = trials + c->trials.count;
+  for (const Trial *trial = trials; trial < end && standing(trial) == 0; trial++) {
+    bool beaten = false;
+    for (const Trial *usual = trials; usual < end && standing(usual) == 0; usual++)
+      beaten |= usual->usual && (usual->cost_seconds < trial->cost_seconds ||
+                                 usual->step_seconds < trial->step_seconds);
+    if (!beaten)
+      return trial;
+  }
+  return trials;
+}
+
+static const AsMessage *find_error(const Trial *trial) {
+  const AsMessage *message = trial->diag.messages.items;
+  while (message->severity != AS_ERROR)
+    message++;
+  return message;
+}
+
+static void note_ranking(Choosing *c, int devices, const Trial *best) {
+  AsText text = {0};
+  as_text_print(&text, "meshes of %d device%s, by step time\n  %-22s %12s %12s %11s", devices,
+                devices == 1 ? "" : "s", "mesh", "step", "cost", "peak");
+  for (int i = 0; i < c->trials.count; i++) {
+    const Trial *trial = &c->trials.items[i];
+    as_text_print(&text, "\n  %-22s ", trial->mesh);
+    if (standing(trial) == 0)
+      as_text_print(&text, "%10.4g s %10.4g s %11s%s", trial->step_seconds, trial->cost_seconds,
+                    as_bytes_format(trial->peak_bytes, &c->arena), trial == best ? "  chosen" : "");
+    else
+      as_text_print(&text, "%s%s",
+                    standing(trial) == 1 ? "" : "left out: ", find_error(trial)->text);
+  }
+  as_diag_note(c->host->diag, "--devices", "%s", text.data);
+  as_text_release(&text);
+}
+
+static bool report_failure(Choosing *c, int devices, const Trial *trial) {
+  AsDiag *diag = c->host->diag;
+  const AsMessage *error = find_error(trial);
+  as_diag_error(diag, error->place, "no mesh of %d devices will do; on %s, %s", devices,
+                trial->mesh, error->text);
+  if (error->hint)
+    as_diag_hint(diag, "%s", error->hint);
+  if (standing(trial) == 2)
+    as_diag_hint(diag, "--devices names its axes dp; dp,tp; or dp,cp,tp. For others, use --mesh");
+  diag->status = trial->diag.status;
+  return false;
+}
+
+// Reads the cluster as the passes will, and checks that it has so many devices.
+static bool read_node_size(Choosing *c, int devices, int *node) {
+  MlirAttribute old = as_op_get(c->module, AS_SETTING_MESH);
+  as_op_set(c->module, AS_SETTING_MESH,
+            as_string_attribute(mlirOperationGetContext(c->module),
+                                as_arena_format(&c->arena, "dp=%d", devices)));
+  AsPass pass;
+  bool ok = as_pass_begin(&pass, c->module, c->host);
+  *node = ok ? pass.machine->cluster.devices_per_node : 0;
+  as_pass_end(&pass);
+  as_op_set(c->module, AS_SETTING_MESH, old);
+  return ok;
+}
+
+static bool choose(Choosing *c) {
+  int64_t count = as_attribute_integer(as_op_get(c->module, AS_SETTING_DEVICES), 0);
+  if (count < 1 || count > AS_MAX_RANKS) {
+    as_diag_error(c->host->diag, "--devices", "expected 1 to %d devices", AS_MAX_RANKS);
+    c->host->diag->status = AS_BAD_USAGE;
+    return false;
+  }
+  int devices = (int)count, node;
+  if (!read_node_size(c, devices, &node))
+    return false;
+  try_meshes(c, devices, node);
+  qsort(c->trials.items, (size_t)c->trials.count, sizeof(Trial), compare_trials);
+  const Trial *best = find_best(c);
+  note_ranking(c, devices, best);
+  if (standing(best) != 0)
+    return report_failure(c, devices, best);
+  as_op_set(c->module, AS_SETTING_MESH,
+            as_string_attribute(mlirOperationGetContext(c->module), best->mesh));
+  as_op_set(c->module, AS_SETTING_DEVICES, AS_NO_ATTRIBUTE);
+  return true;
+}
+
+bool as_module_choose_mesh(MlirOperation module, const AsHost *host) {
+  Choosing c = {module, host};
+  bool ok = choose(&c);
+  for (int i = 0; i < c.trials.count; i++)
+    as_diag_release(&c.trials.items[i].diag);
+  as_arena_release(&c.arena);
+  return ok;
+}

@@ -1,0 +1,270 @@
+// Chooses a placement for every value, by the search in lib/plan. Placements already in the IR are
+// pins. Afterwards each op gets its operands in the placements that it computes with: reshards are
+// ops of their own, and views are repeated where they are used.
+
+#include "passes/explain/explain.h"
+#include "passes/pipeline/passes.h"
+#include "passes/pipeline/prepare.h"
+#include "passes/plan_file/file.h"
+#include "passes/propagate/pins.h"
+
+static bool has(MlirOperation op, const char *attribute) {
+  return !mlirAttributeIsNull(as_op_get(op, attribute));
+}
+
+static bool asks_for_a_new_plan(MlirOperation module) {
+  return has(module, AS_SETTING_PINS) || has(module, AS_SETTING_OPTIMIZERS) ||
+         has(module, AS_SETTING_RANDOM_PLAN);
+}
+
+static bool is_planned(const AsFunction *function) {
+  const AsGraph *graph = &function->graph;
+  bool planned = has(function->op, AS_ATTR_COST);
+  for (int value = 0; value < graph->value_count; value++)
+    planned &= graph->values[value].pin != AS_NONE;
+  for (int i = 0; i < graph->output_count; i++)
+    planned &= graph->outputs[i].pin != AS_NONE;
+  return planned;
+}
+
+static void warn_of_missing_rules(AsPass *pass, const AsFunction *function, AsMap *warned) {
+  for (const AsSourceOp *op = function->ops; op < function->ops + function->graph.op_count; op++) {
+    if (op->vocabulary || op->is_reshard)
+      continue;
+    MlirStringRef name = as_op_name(op->op);
+    bool added;
+    as_map_insert(warned, &pass->arena, name.data, name.length, &added);
+    if (added)
+      as_diag_warning(pass->diag, as_op_place(op->op, &pass->arena),
+                      "no sharding rule covers '%.*s', so it runs whole on every rank",
+                      (int)name.length, name.data);
+  }
+}
+
+static AsPlanOptions read_options(const AsPass *pass) {
+  return (AsPlanOptions){
+      .limit_bytes = pass->limit_bytes,
+      .time_limit_seconds = as_attribute_real(as_op_get(pass->module, AS_SETTING_TIME_LIMIT), 0),
+      .random = has(pass->module, AS_SETTING_RANDOM_PLAN),
+      .seed = (uint64_t)as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANDOM_PLAN), 0),
+      .wants_baselines = true,
+      .wants_outline = has(pass->module, AS_SETTING_SAVE_PLAN),
+      .progress = pass->host->progress,
+      .progress_context = pass->host->progress_context,
+  };
+}
+
+typedef struct {
+  const AsFunction *function;
+  const AsPlan *plan;
+  AsBuilder builder;
+  MlirValue *values; // by copy
+} Writer;
+
+static MlirAttribute placement_of(const Writer *w, int index) {
+  AsCopy copy = w->plan->copies.items[index];
+  return as_string_attribute(
+      w->builder.context,
+      as_layouts_text(w->function->graph.values[copy.value].layouts, copy.layout));
+}
+
+static void write_reshard(Writer *w, const AsInstruction *instruction, MlirValue operand) {
+  const AsFunction *function = w->function;
+  w->builder.location = instruction->time
+                            ? mlirOperationGetLocation(function->ops[instruction->time - 1].op)
+                            : mlirValueGetLocation(operand);
+  MlirType type = mlirValueGetType(operand);
+  MlirNamedAttribute placement =
+      as_named(w->builder.context, AS_ATTR_PLACEMENT, placement_of(w, instruction->first_result));
+  w->values[instruction->first_result] = mlirOperationGetResult(
+      as_builder_add(&w->builder, AS_OP_RESHARD, 1, &operand, 1, &type, 1, &placement), 0);
+}
+
+static void write_op(Writer *w, const AsInstruction *instruction) {
+  const AsSourceOp *source = &w->function->ops[instruction->op];
+  const AsRule *rule = w->function->graph.ops[instruction->op].rule;
+  MlirValue *operands = AS_NEW(w->builder.arena, MlirValue, rule->operand_count);
+  for (int i = 0; i < rule->operand_count; i++)
+    operands[i] = w->values[w->plan->operands.items[instruction->first_operand + i]];
+  if (source->is_reshard) { // the plan has its own
+    w->values[instruction->first_result] = operands[0];
+    return;
+  }
+
+  MlirOperation op = as_builder_clone(&w->builder, source->op, operands);
+  MlirAttribute *placements = AS_NEW(w->builder.arena, MlirAttribute, rule->result_count);
+  for (int i = 0; i < rule->result_count; i++) {
+    placements[i] = placement_of(w, instruction->first_result + i);
+    w->values[instruction->first_result + i] = mlirOperationGetResult(op, i);
+  }
+  as_op_set(op, AS_ATTR_PLACEMENT,
+            rule->result_count == 1
+                ? placements[0]
+                : mlirArrayAttrGet(w->builder.context, rule->result_count, placements));
+  if (w->function->graph.ops[instruction->time - 1].backward)
+    as_op_set(op, AS_ATTR_BACKWARD, mlirUnitAttrGet(w->builder.context));
+}
+
+// A pin keeps its own words where an axis of one rank makes normal form lose them.
+static void write_slots(const Writer *w, AsSide side, const int *copies) {
+  const AsFunction *function = w->function;
+  const AsMesh *mesh = &function->graph.machine->mesh;
+  int count = function->signature.counts[side];
+  MlirAttribute *placements = AS_NEW(w->builder.arena, MlirAttribute, count);
+  for (int i = 0; i < count; i++) {
+    bool keep = function->signature.slots[side][i].layout != AS_NONE &&
+                as_mesh_wide_axes(mesh) != as_mesh_all_axes(mesh);
+    placements[i] = keep ? as_function_get(function->op, side, i, AS_ATTR_PLACEMENT)
+                         : placement_of(w, copies ? copies[i] : i);
+  }
+  as_function_set(function->op, side, AS_ATTR_PLACEMENT, placements);
+}
+
+static void write_baseline(AsPass *pass, MlirOperation function, const char *name,
+                           AsBaseline baseline) {
+  MlirContext context = pass->context;
+  MlirNamedAttribute fields[] = {
+      as_named(context, "cost_seconds", as_real_attribute(context, baseline.cost_seconds)),
+      as_named(context, "peak_bytes", as_integer_attribute(context, baseline.peak_bytes)),
+      as_named(context, "fits",
+               mlirBoolAttrGet(context, baseline.peak_bytes <= pass->limit_bytes))};
+  as_op_set(function, name,
+            baseline.peak_bytes ? mlirDictionaryAttrGet(context, AS_COUNT(fields), fields)
+                                : AS_NO_ATTRIBUTE);
+}
+
+static void write_plan(AsPass *pass, const AsFunction *function, const AsPlan *plan) {
+  const AsGraph *graph = &function->graph;
+  Writer w = {function, plan, as_function_begin_body(function, pass, NULL),
+              AS_NEW(&pass->arena, MlirValue, plan->copies.count)};
+  for (int i = 0; i < graph->argument_count; i++)
+    w.values[i] = mlirBlockGetArgument(w.builder.block, i);
+  for (int i = 0; i < plan->instructions.count; i++) {
+    const AsInstruction *instruction = &plan->instructions.items[i];
+    if (instruction->op == AS_NONE)
+      write_reshard(&w, instruction, w.values[plan->operands.items[instruction->first_operand]]);
+    else
+      write_op(&w, instruction);
+  }
+  MlirValue *results = AS_NEW(&pass->arena, MlirValue, graph->output_count);
+  for (int i = 0; i < graph->output_count; i++)
+    results[i] = w.values[plan->outputs[i]];
+  as_function_end_body(function, &w.builder, results);
+
+  write_slots(&w, AS_ARGUMENT, NULL);
+  write_slots(&w, AS_RESULT, plan->outputs);
+  as_op_set(function->op, AS_ATTR_COST, as_real_attribute(pass->context, plan->cost_seconds));
+  as_op_set(function->op, AS_ATTR_BOUND, as_real_attribute(pass->context, plan->bound_seconds));
+  write_baseline(pass, function->op, AS_ATTR_DATA_PARALLEL, plan->baselines[AS_DATA_PARALLEL]);
+  write_baseline(pass, function->op, AS_ATTR_FSDP, plan->baselines[AS_FSDP]);
+}
+
+static bool report_conflict(AsPass *pass, const AsFunction *function, const AsPlan *plan) {
+  AsArena *arena = &pass->arena;
+  if (plan->blamed_argument != AS_NONE) {
+    const AsSlot *slot = &function->signature.slots[AS_ARGUMENT][plan->blamed_argument];
+    return as_diag_error(pass->diag, as_location_text(slot->location, arena),
+                         "the pin on '%s' goes against its tag", slot->names.items[0]);
+  }
+  MlirOperation op = plan->blamed_op == AS_NONE ? function->op : function->ops[plan->blamed_op].op;
+  const char *module = as_attribute_string(as_op_get(op, AS_ATTR_MODULE), arena);
+  bool manual = plan->blamed_op != AS_NONE && function->graph.ops[plan->blamed_op].tag.manual;
+  as_diag_error(pass->diag, as_op_place(op, arena), "'%s'%s %s", as_ref_copy(as_op_name(op), arena),
+                module ? as_arena_format(arena, " in '%s'", module) : "",
+                manual ? "needs a collective under these pins, but its module is tagged manual"
+                       : "cannot meet both the pins and the tags");
+  as_diag_hint(pass->diag, "change the pins, or tag a smaller module or fewer axes");
+  return false;
+}
+
+typedef struct {
+  AsPass *pass;
+  AsXml file; // the saved plan; its root is NULL if there is none
+  AsExplaining explaining;
+  AsMap warned;
+} Propagation;
+
+static bool propagate_function(Propagation *p, MlirOperation op) {
+  AsPass *pass = p->pass;
+  AsFunction function;
+  if (!as_function_read(&function, pass, op))
+    return false;
+  if (is_planned(&function) && !asks_for_a_new_plan(pass->module))
+    return true;
+  warn_of_missing_rules(pass, &function, &p->warned);
+  AsPlanOptions options = read_options(pass);
+  AsPlan plan;
+  bool saved = p->file.root != NULL;
+  if (!saved)
+    plan = as_plan_search(&function.graph, &options, &pass->arena);
+  else if (!as_plan_file_apply(&plan, &p->file, pass, &function, options))
+    return false;
+  if (!plan.legal)
+    return report_conflict(pass, &function, &plan);
+  if (!plan.fits) {
+    as_pass_report_no_fit(pass, op,
+                          saved            ? "the given plan"
+                          : options.random ? "the random plan"
+                                           : "the smallest plan found",
+                          &plan.memory);
+    if (saved)
+      as_diag_hint(pass->diag, "delete lines of the plan to let the search place them anew");
+    return false;
+  }
+  as_explaining_answer(&p->explaining, pass, &function, &plan, &options, saved);
+  if (options.wants_outline)
+    as_plan_file_add(pass, &function, &plan);
+  write_plan(pass, &function, &plan);
+  return true;
+}
+
+static bool propagate_functions(Propagation *p) {
+  AsPass *pass = p->pass;
+  if (has(pass->module, AS_SETTING_PLAN) &&
+      !(as_plan_file_open(&p->file, pass->module, pass->diag) &&
+        as_plan_file_take_mesh(&p->file, pass->module)))
+    return false;
+  // Layouts are numbered as they are met, and the numbers break ties in the search. Starting anew
+  // makes a plan depend on the pins alone, and not on how they were given.
+  pass->machine = as_machine_create(&pass->machine->mesh, &pass->machine->cluster, &pass->arena);
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    if (as_op_is_function(op) && !has(op, AS_ATTR_PER_RANK) && !propagate_function(p, op))
+      return false;
+  }
+  return as_explaining_end(&p->explaining, pass);
+}
+
+static bool check_tagged(AsPass *pass) {
+  return !has(pass->module, AS_SETTING_TAGS) ||
+         as_diag_error(pass->diag, "--tag", "tags need --autoshard-tag to run first");
+}
+
+bool as_pass_propagate(AsPass *pass) {
+  if (!check_tagged(pass) || !as_pass_apply_pins(pass))
+    return false;
+  Propagation p = {pass, .explaining = as_explaining_begin(pass)};
+  bool ok = propagate_functions(&p);
+  as_xml_release(&p.file);
+  if (!ok)
+    return false;
+  const char *used_up[] = {AS_SETTING_PINS,       AS_SETTING_OPTIMIZERS, AS_SETTING_RANDOM_PLAN,
+                           AS_SETTING_TIME_LIMIT, AS_SETTING_PLAN,       AS_SETTING_PLAN_TAKEN,
+                           AS_SETTING_EXPLAIN};
+  for (int i = 0; i < AS_COUNT(used_up); i++)
+    as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
+  return true;
+}
+
+bool as_pass_state_problem(AsPass *pass, AsProblem *problem) {
+  MlirOperation op;
+  AsFunction function;
+  if (!as_pass_tag(pass) || !as_pass_apply_pins(pass) || !as_pass_find_main(pass, &op))
+    return false;
+  if (has(op, AS_ATTR_PER_RANK))
+    return as_diag_error(pass->diag, as_op_place(op, &pass->arena),
+                         "a per-rank program has no search problem");
+  if (!as_function_read(&function, pass, op))
+    return false;
+  *problem = as_plan_problem(&function.graph, pass->limit_bytes, &pass->arena);
+  return true;
+}

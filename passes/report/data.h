@@ -1,8 +1,0 @@
-// What the page shows, as JSON for its scripts.
-
-#pragma once
-
-#include "passes/figures.h"
-
-// `figures` must have its timeline.
-void as_report_data(AsPass *pass, const AsFigures *figures, AsText *text);

@@ -1,0 +1,30 @@
+// One command of autoshard-run: shards a model, runs it on every rank and checks the results.
+
+#pragma once
+
+#include "passes/analysis/pass.h"
+#include "tools/autoshard-run/world.h"
+
+typedef enum {
+  AS_JOB_PLAN,   // the passes that the user names, or else those that choose placements
+  AS_JOB_FINISH, // whichever passes have not run yet
+} AsJobStage;
+
+typedef struct {
+  AsWorld world;
+  const AsHost *host;
+  MlirOperation model;     // with its settings; only rank 0 needs more of it than its context
+  MlirOperation reference; // on rank 0, what --verify compares with; null for the model itself
+  bool (*run_passes)(void *context, MlirOperation module, AsJobStage stage);
+  void *context;
+
+  const char *const *inputs, *const *outputs; // "FILE" in order, or "NAME=FILE"
+  int input_count, output_count;
+  bool verify, static_shapes;
+  int64_t plans, repeats, seed;
+  int64_t opt_level; // negative to choose by the size of the model
+  FILE *log;         // for a line on each plan; may be NULL
+} AsJob;
+
+// Every rank calls it, and all return the same.
+bool as_job_run(const AsJob *job);

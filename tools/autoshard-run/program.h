@@ -1,0 +1,22 @@
+// A function compiled to native code for one rank.
+
+#pragma once
+
+#include "tools/autoshard-run/entry.h"
+
+#include <mlir-c/ExecutionEngine.h>
+
+typedef struct {
+  AsPass *pass;
+  AsEntryPoint entry;
+  MlirExecutionEngine engine;
+  void (*function)(void **arguments);
+  char **results; // packed, once it has run
+} AsProgram;
+
+// The caller sets `pass` and the given fields of `entry`. The function's module is lowered in
+// place. Whether or not it succeeds, call `as_program_release`.
+bool as_program_compile(AsProgram *program, MlirOperation function, int opt_level);
+// The arguments are packed, and stay as they are.
+void as_program_run(AsProgram *program, char *const *arguments);
+void as_program_release(AsProgram *program);

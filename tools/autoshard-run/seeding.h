@@ -1,0 +1,16 @@
+// Seeded inputs. Each element depends only on its place, so a rank makes just its own shard.
+
+#pragma once
+
+#include "dialect/autoshard/ir.h"
+#include "tools/autoshard-run/part.h"
+
+typedef struct {
+  uint64_t seed;
+  int64_t index_bound; // integers are below this
+  bool positive;       // floats are, for a model that takes their roots or logarithms
+} AsSeeding;
+
+// The size of the smallest dimension that the module indexes by its data, if there is one.
+int64_t as_seeding_index_bound(MlirOperation module);
+void as_seeding_fill(const AsSeeding *seeding, int argument, const AsPart *part, char *packed);

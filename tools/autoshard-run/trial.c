@@ -1,0 +1,138 @@
+// Rank 0 alone searches, and sends the others its result. So they run one plan even when a time
+// limit cuts the search short.
+
+#include "tools/autoshard-run/trial.h"
+
+#include "lib/support/units.h"
+#include "tools/autoshard-run/element.h"
+
+#include <unistd.h>
+
+static bool is_per_rank(MlirOperation module) {
+  bool all = true;
+  AS_EACH_OP(op, as_op_body(module)) {
+    all &= !as_op_is_function(op) || !mlirAttributeIsNull(as_op_get(op, AS_ATTR_PER_RANK));
+  }
+  return all;
+}
+
+static bool check_mesh(const AsJob *job, MlirOperation module) {
+  AsPass pass;
+  MlirOperation function;
+  bool ok = as_pass_begin(&pass, module, job->host) && as_pass_find_main(&pass, &function);
+  const AsMesh *mesh = ok ? &pass.machine->mesh : NULL;
+  int ranks = ok ? as_mesh_group_size(mesh, as_mesh_all_axes(mesh)) : 0;
+  if (ok && ranks != job->world.size) {
+    ok = as_diag_error(pass.diag, "--mesh", "the mesh %s has %d ranks, and this job has %d",
+                       as_mesh_format(mesh, &pass.arena), ranks, job->world.size);
+    as_diag_hint(pass.diag, "start it with mpirun -n %d", ranks);
+    pass.diag->status = AS_BAD_USAGE;
+  } else if (ok && ranks > 1 && !mlirAttributeIsNull(as_op_get(module, AS_SETTING_RANK))) {
+    ok = as_diag_error(pass.diag, "--rank", "a program for one rank cannot run on them all");
+    as_diag_hint(pass.diag, "--static-shapes gives each rank its own");
+    pass.diag->status = AS_BAD_USAGE;
+  }
+  as_pass_end(&pass);
+  return ok;
+}
+
+static bool make_plan(AsTrial *t, const AsJob *job, int64_t plan) {
+  t->module = mlirOperationClone(job->model);
+  if (plan > 0) {
+    as_op_set(t->module, AS_SETTING_PLAN, AS_NO_ATTRIBUTE);
+    as_op_set(t->module, AS_SETTING_RANDOM_PLAN,
+              as_integer_attribute(mlirOperationGetContext(t->module), plan));
+  }
+  if (!check_mesh(job, t->module))
+    return false;
+  if (is_per_rank(t->module) && (plan > 0 || job->static_shapes)) {
+    job->host->diag->status = AS_BAD_USAGE;
+    return as_diag_error(job->host->diag, plan > 0 ? "--plans" : "--static-shapes",
+                         "the input is a per-rank program already");
+  }
+  return job->run_passes(job->context, t->module, AS_JOB_PLAN) &&
+         (job->static_shapes || is_per_rank(t->module) ||
+          job->run_passes(job->context, t->module, AS_JOB_FINISH));
+}
+
+static bool share_plan(AsTrial *t, const AsJob *job) {
+  AsText text = {0};
+  if (job->world.rank == 0 && job->world.size > 1) {
+    MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
+    mlirOpPrintingFlagsEnableDebugInfo(flags, true, false);
+    mlirOperationPrintWithFlags(t->module, flags, as_ref_append, &text);
+    mlirOpPrintingFlagsDestroy(flags);
+  }
+  as_world_share_text(&job->world, &text);
+  MlirContext context = mlirOperationGetContext(job->model);
+  if (job->world.rank != 0)
+    t->module = mlirOperationCreateParse(context, mlirStringRefCreate(text.data, text.length),
+                                         as_ref("<plan>"));
+  as_text_release(&text);
+  if (mlirOperationIsNull(t->module) || !job->static_shapes)
+    return !mlirOperationIsNull(t->module);
+  as_op_set(t->module, AS_SETTING_RANK, as_integer_attribute(context, job->world.rank));
+  return job->run_passes(job->context, t->module, AS_JOB_FINISH);
+}
+
+static bool read_side(AsTrial *t, MlirOperation function, AsSide side) {
+  AsArena *arena = &t->pass.arena;
+  AsEntryPoint *entry = &t->program.entry;
+  int count = entry->counts[side] = t->signature.counts[side];
+  t->parts[side] = AS_NEW(arena, AsPart, count);
+  entry->shapes[side] = AS_NEW(arena, AsShape, count);
+  for (int i = 0; i < count; i++) {
+    const AsSlot *slot = &t->signature.slots[side][i];
+    MlirType type = (side == AS_ARGUMENT ? mlirFunctionTypeGetInput : mlirFunctionTypeGetResult)(
+        as_function_type(function), i);
+    AsDtype dtype = slot->layouts->shape.dtype;
+    if ((slot->opaque && !as_type_dtype(type, &dtype)) || !as_dtype_is_native(dtype))
+      return as_diag_error(t->pass.diag, as_location_text(slot->location, arena),
+                           "cannot pass '%s', of type %s, to or from native code",
+                           slot->names.items[0], as_type_text(type, arena));
+    t->parts[side][i] = as_part_held(slot->layouts, slot->layout, t->coordinates, arena);
+    entry->shapes[side][i] = t->parts[side][i].shape;
+  }
+  return true;
+}
+
+// Arguments and results alone, so that a hopeless job is refused before it allocates anything.
+static bool check_memory(AsTrial *t, const AsJob *job, MlirOperation function) {
+  int64_t bytes = 0, most = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  bool whole = job->verify && job->world.rank == 0;
+  for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++)
+    for (int i = 0; i < t->signature.counts[side] && bytes <= most; i++)
+      bytes += as_shape_bytes(whole ? &t->parts[side][i].within : &t->parts[side][i].shape);
+  return bytes <= most ||
+         as_diag_error(t->pass.diag, as_op_place(function, &t->pass.arena),
+                       "the arguments and results of rank %d do not fit in this machine's %s",
+                       job->world.rank, as_bytes_format(most, &t->pass.arena));
+}
+
+static bool compile(AsTrial *t, const AsJob *job) {
+  MlirOperation function;
+  if (!as_pass_begin(&t->pass, t->module, job->host) || !as_pass_find_main(&t->pass, &function) ||
+      !as_signature_read(&t->signature, &t->pass, function))
+    return false;
+  t->name = as_attribute_string(as_op_get(function, "sym_name"), &t->pass.arena);
+  as_mesh_coordinates(&t->pass.machine->mesh, job->world.rank, t->coordinates);
+  t->program = (AsProgram){&t->pass, {job->world.rank}};
+  return read_side(t, function, AS_ARGUMENT) && read_side(t, function, AS_RESULT) &&
+         check_memory(t, job, function) &&
+         as_program_compile(&t->program, function, (int)job->opt_level);
+}
+
+bool as_trial_begin(AsTrial *trial, const AsJob *job, int64_t plan) {
+  *trial = (AsTrial){0};
+  const AsWorld *world = &job->world;
+  AsDiag *diag = job->host->diag;
+  return as_world_agree(world, world->rank != 0 || make_plan(trial, job, plan), diag) &&
+         as_world_agree(world, share_plan(trial, job) && compile(trial, job), diag);
+}
+
+void as_trial_end(AsTrial *trial) {
+  as_program_release(&trial->program);
+  as_pass_end(&trial->pass);
+  if (!mlirOperationIsNull(trial->module))
+    mlirOperationDestroy(trial->module);
+}

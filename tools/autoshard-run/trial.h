@@ -1,0 +1,22 @@
+// One plan of a job, from the model to native code on every rank.
+
+#pragma once
+
+#include "passes/analysis/signature.h"
+#include "tools/autoshard-run/command.h"
+#include "tools/autoshard-run/program.h"
+
+typedef struct {
+  MlirOperation module;
+  AsPass pass;
+  const char *name; // of the function
+  AsSignature signature;
+  int coordinates[AS_MAX_AXES];
+  AsPart *parts[2]; // of each argument and result, by AsSide
+  AsProgram program;
+} AsTrial;
+
+// Plan 0 is the one that the options ask for, and any other is that random plan. All ranks return
+// the same. Whether or not it succeeds, call `as_trial_end`.
+bool as_trial_begin(AsTrial *trial, const AsJob *job, int64_t plan);
+void as_trial_end(AsTrial *trial);
