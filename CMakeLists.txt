@@ -60,7 +60,7 @@ list(FILTER compiler_sources EXCLUDE REGEX /pipeline/api/)
 add_library(autoshard_compiler STATIC ${compiler_sources})
 target_link_libraries(autoshard_compiler PUBLIC autoshard_core autoshard_mlir PkgConfig::ZIP)
 autoshard_embed(autoshard_compiler as_dialect_irdl ${PROJECT_SOURCE_DIR}/dialect/autoshard/autoshard.irdl.mlir)
-file(GLOB runtime_parts CONFIGURE_DEPENDS python/autoshard/runtime/[a-z]*.py)
+file(GLOB runtime_parts CONFIGURE_DEPENDS python/autoshard/_runtime/[a-z]*.py)
 foreach(file ${runtime_parts}) # mesh.py is as_runtime_mesh
   get_filename_component(name ${file} NAME_WE)
   autoshard_embed(autoshard_compiler as_runtime_${name} ${file})

@@ -16,8 +16,8 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from autoshard.initialize import materialize
-from autoshard.ranks import run_on_ranks
+from autoshard._state.initialize import materialize
+from autoshard._verify.ranks import run_on_ranks
 
 RANKS = 4
 LARGEST_SHARE = 0.4

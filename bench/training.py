@@ -24,7 +24,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn import functional
 
 import autoshard
-from autoshard.ranks import run_on_ranks
+from autoshard._verify.ranks import run_on_ranks
 
 RANKS = 2
 BLOCKS = 4

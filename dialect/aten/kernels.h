@@ -1,4 +1,4 @@
-// The kernels of the Python runtime: the files python/autoshard/runtime/kernels*.py, as text.
+// The kernels of the Python runtime: the files python/autoshard/_runtime/kernels*.py, as text.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// Mirrors what python/autoshard/runtime/mesh.py allocates. A tensor that travels alone and whose
+// Mirrors what python/autoshard/_runtime/mesh.py allocates. A tensor that travels alone and whose
 // pieces already lie end to end is sent and received in place. Anything else is packed in a flat
 // buffer, one stretch for each peer. A blocking step never needs more than the search allowed it.
 

@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .clipping import clip_grad_norm_
-    from .initialize import materialize
-    from .parallel import parallelize
-    from .state import full_state_dict, load_full_state_dict
-    from .tracing import trace
+    from ._record.tracing import trace
+    from ._run.parallel import parallelize
+    from ._state.clipping import clip_grad_norm_
+    from ._state.initialize import materialize
+    from ._state.state_dicts import full_state_dict, load_full_state_dict
 
 __all__ = [
     "clip_grad_norm_",
@@ -20,12 +20,12 @@ __all__ = [
 ]
 
 _MODULES = {
-    "clip_grad_norm_": "clipping",
-    "full_state_dict": "state",
-    "load_full_state_dict": "state",
-    "materialize": "initialize",
-    "parallelize": "parallel",
-    "trace": "tracing",
+    "clip_grad_norm_": "_state.clipping",
+    "full_state_dict": "_state.state_dicts",
+    "load_full_state_dict": "_state.state_dicts",
+    "materialize": "_state.initialize",
+    "parallelize": "_run.parallel",
+    "trace": "_record.tracing",
 }
 
 

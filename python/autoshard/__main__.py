@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from .compiler import CompilerError, run_compiler
+from ._compile.compiler import CompilerError, run_compiler
 
 _MOST_FAULTS_SHOWN = 5
 
@@ -79,8 +79,8 @@ def _verify(options: argparse.Namespace, programs: dict[str, str]) -> int:
     # PyTorch takes seconds to import, and a usage or compiler error should not wait for it.
     import torch
 
-    from .runtime.launch import LaunchError
-    from .verify import load_program, verify_programs
+    from ._runtime.launch import LaunchError
+    from ._verify.verify import load_program, verify_programs
 
     torch.set_num_threads(1)
     status = 0

@@ -11,9 +11,9 @@ from torch.distributed.tensor import DTensor
 from torch.testing import assert_close
 
 import autoshard
-from autoshard.program import Program
-from autoshard.ranks import run_on_ranks
-from autoshard.runtime.transport import GlooTransport
+from autoshard._run.program import Program
+from autoshard._runtime.transport import GlooTransport
+from autoshard._verify.ranks import run_on_ranks
 
 
 @functools.cache

@@ -9,8 +9,8 @@ from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
-from autoshard.clipping import clip_grad_norm_
-from autoshard.ranks import run_on_ranks
+from autoshard._state.clipping import clip_grad_norm_
+from autoshard._verify.ranks import run_on_ranks
 
 R, S0, S1 = Replicate(), Shard(0), Shard(1)
 

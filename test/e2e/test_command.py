@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from autoshard.compiler import find_compiler
+from autoshard._compile.compiler import find_compiler
 
 PASSES = [f"--autoshard-{name}" for name in ("tag", "propagate", "partition", "schedule")]
 

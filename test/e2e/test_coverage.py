@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from autoshard.compiler import run_compiler
-from autoshard.verify import verify_programs
+from autoshard._compile.compiler import run_compiler
+from autoshard._verify.verify import verify_programs
 
 MESHES = ["x=3", "x=4", "dp=2,tp=2", "a=2,b=2,c=2"]
 NAMES = [name + suffix for name in ("mlp", "gpt2", "llama") for suffix in ("", ".train")]

@@ -13,8 +13,8 @@ import torch.distributed as dist
 from torch import nn
 
 import autoshard
-from autoshard.compiler import CompilerError, run_compiler
-from autoshard.verify import load_program, verify_programs
+from autoshard._compile.compiler import CompilerError, run_compiler
+from autoshard._verify.verify import load_program, verify_programs
 
 
 def run_rank(names, rank, folder, path, fault):

@@ -12,7 +12,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from torch.distributed.device_mesh import init_device_mesh
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, GPT2Tokenizer
 
-from autoshard.ranks import run_on_ranks
+from autoshard._verify.ranks import run_on_ranks
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/finetune.py"))
 

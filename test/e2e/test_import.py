@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from autoshard.compiler import CompilerError, run_compiler
-from autoshard.verify import verify_programs
+from autoshard._compile.compiler import CompilerError, run_compiler
+from autoshard._verify.verify import verify_programs
 
 
 def write_through_views(x):

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch.export.pt2_archive._package import package_pt2
 
-from autoshard.compiler import CompilerError, find_compiler, run_compiler
+from autoshard._compile.compiler import CompilerError, find_compiler, run_compiler
 
 OPTIONS = ["--mesh=x=2", "--random-plan=1", "--emit=python"]
 

@@ -15,8 +15,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
-from autoshard.initialize import materialize
-from autoshard.ranks import run_on_ranks
+from autoshard._state.initialize import materialize
+from autoshard._verify.ranks import run_on_ranks
 
 KINDS = {
     "meta": lambda: torch.device("meta"),

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from autoshard.runtime import kernels, kernels_attention, kernels_indexing, kernels_losses
+from autoshard._runtime import kernels, kernels_attention, kernels_indexing, kernels_losses
 
 aten = torch.ops.aten
 

@@ -19,8 +19,8 @@ from graphs import Graph
 from simulation import Simulation
 
 import autoshard
-from autoshard.compiler import run_compiler
-from autoshard.verify import verify_programs
+from autoshard._compile.compiler import run_compiler
+from autoshard._verify.verify import verify_programs
 
 
 def save(folder, model, args, train=True):

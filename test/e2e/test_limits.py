@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from autoshard.compiler import find_compiler
+from autoshard._compile.compiler import find_compiler
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "fuzz"))
 

@@ -9,8 +9,8 @@ import models
 import pytest
 import torch
 
-from autoshard.compiler import CompilerError, run_compiler
-from autoshard.verify import verify_programs
+from autoshard._compile.compiler import CompilerError, run_compiler
+from autoshard._verify.verify import verify_programs
 
 COLLECTIVES = ("all_gather", "all_reduce", "reduce_scatter", "all_to_all")
 

@@ -23,7 +23,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import autoshard
-from autoshard.compiler import CompilerError
+from autoshard._compile.compiler import CompilerError
 
 SPLIT = {"layers.0.weight": "S(0)", "layers.2.weight": "S(1)", "layers.4.*": "R"}
 

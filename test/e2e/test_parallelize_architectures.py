@@ -15,8 +15,8 @@ from sharding import import_tracer, whole
 from torch.distributed.device_mesh import init_device_mesh
 
 import autoshard
-from autoshard.ranks import run_on_ranks
-from autoshard.reference import describe_difference
+from autoshard._verify.ranks import run_on_ranks
+from autoshard._verify.reference import describe_difference
 
 EVERYTHING = bool(os.environ.get("AUTOSHARD_TEST_ALL"))
 NAMES = list(architectures.BUILDERS) if EVERYTHING else ["wav2vec2", "convnext"]

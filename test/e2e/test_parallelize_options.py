@@ -17,7 +17,7 @@ from torch.distributed.tensor import Shard
 from torch.testing import assert_close
 
 import autoshard
-from autoshard.compiler import CompilerError
+from autoshard._compile.compiler import CompilerError
 
 
 def shared_folder():

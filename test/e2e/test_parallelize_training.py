@@ -17,7 +17,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.testing import assert_close
 
 import autoshard
-from autoshard.ranks import run_on_ranks
+from autoshard._verify.ranks import run_on_ranks
 
 MESHES = {"dp2-tp2": {"dp": 2, "tp": 2}, "dp3": {"dp": 3}}
 TAGS = ["none", "fully_shard", "replicate", "manual", "recompute"]

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 import autoshard
-from autoshard.ranks import run_on_ranks
+from autoshard._verify.ranks import run_on_ranks
 
 
 class Mlp(nn.Module):

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from autoshard.compiler import CompilerError, run_compiler
-from autoshard.verify import verify_programs
+from autoshard._compile.compiler import CompilerError, run_compiler
+from autoshard._verify.verify import verify_programs
 
 MESH = ["--mesh", "dp=2,tp=2"]
 

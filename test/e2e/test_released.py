@@ -15,8 +15,8 @@ from sharding import on_mesh
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
 import autoshard
-from autoshard.compiler import run_compiler
-from autoshard.verify import verify_programs
+from autoshard._compile.compiler import run_compiler
+from autoshard._verify.verify import verify_programs
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "released"))
 

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 from torch import nn
 
 import autoshard
-from autoshard.compiler import find_compiler
+from autoshard._compile.compiler import find_compiler
 
 AWKWARD_NAME = '</script><b>"&'
 # Unevenly on tp, and in only one of the two blocks for wk.

@@ -5,9 +5,9 @@ import itertools
 import pytest
 import torch
 
-from autoshard.compiler import run_compiler
-from autoshard.ranks import run_on_ranks
-from autoshard.verify import load_program
+from autoshard._compile.compiler import run_compiler
+from autoshard._verify.ranks import run_on_ranks
+from autoshard._verify.verify import load_program
 
 PARTIALS = ["P(sum)", "P(avg)", "P(max)", "P(min)"]
 

@@ -17,12 +17,12 @@ import torch
 import torch.distributed as dist
 from torch.testing import assert_close
 
-from autoshard import runtime
+from autoshard import _runtime as runtime
 from autoshard.__main__ import main as command_line
-from autoshard.ranks import RankError, run_on_ranks
-from autoshard.reference import describe_difference, find_tolerance
-from autoshard.runtime.mesh import Mesh, merge_factors
-from autoshard.verify import load_program, verify_programs
+from autoshard._runtime.mesh import Mesh, merge_factors
+from autoshard._verify.ranks import RankError, run_on_ranks
+from autoshard._verify.reference import describe_difference, find_tolerance
+from autoshard._verify.verify import load_program, verify_programs
 
 aten = torch.ops.aten
 

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 import autoshard
-from autoshard.compiler import run_compiler
-from autoshard.ranks import run_on_ranks
-from autoshard.runtime.launch import Archive, Argument, run_program
-from autoshard.verify import load_program, verify_programs
+from autoshard._compile.compiler import run_compiler
+from autoshard._runtime.launch import Archive, Argument, run_program
+from autoshard._verify.ranks import run_on_ranks
+from autoshard._verify.verify import load_program, verify_programs
 
 UNSCHEDULED = ["--autoshard-tag", "--autoshard-propagate", "--autoshard-partition"]
 BLOCKS = {"llama": "LlamaDecoderLayer", "gpt2": "GPT2Block", "causal": "CausalBlock"}

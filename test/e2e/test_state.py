@@ -12,9 +12,9 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from autoshard.initialize import materialize
-from autoshard.ranks import run_on_ranks
-from autoshard.state import full_state_dict, load_full_state_dict
+from autoshard._state.initialize import materialize
+from autoshard._state.state_dicts import full_state_dict, load_full_state_dict
+from autoshard._verify.ranks import run_on_ranks
 
 
 def build(seed, mesh=None, placement=None, kind=torch.optim.AdamW):

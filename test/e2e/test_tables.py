@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import autoshard
-from autoshard.compiler import CompilerError, run_compiler
-from autoshard.verify import verify_programs
+from autoshard._compile.compiler import CompilerError, run_compiler
+from autoshard._verify.verify import verify_programs
 
 MODES = ("sum", "mean", "max")
 

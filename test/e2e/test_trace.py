@@ -12,7 +12,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.testing import assert_close
 
 import autoshard
-from autoshard.runtime.launch import Archive
+from autoshard._runtime.launch import Archive
 
 aten = torch.ops.aten
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from autoshard.compiler import find_compiler
+from autoshard._compile.compiler import find_compiler
 
 ROOT = Path(__file__).parents[2]
 MODELS = [ROOT / "examples/linalg/attention.mlir", ROOT / "test/e2e/linalg/shapes.mlir"]

@@ -16,9 +16,9 @@ import torch
 from calls import Call, module_text
 from simulation import Simulation
 
-from autoshard.compiler import find_compiler
-from autoshard.reference import describe_difference, find_tolerance
-from autoshard.runtime.launch import Result
+from autoshard._compile.compiler import find_compiler
+from autoshard._runtime.launch import Result
+from autoshard._verify.reference import describe_difference, find_tolerance
 
 _BATCH = 1000  # strategies in one program
 

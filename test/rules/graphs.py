@@ -6,7 +6,7 @@ from calls import Call, type_text
 from checker import run_tool
 from simulation import Simulation
 
-from autoshard.reference import describe_difference, find_tolerance
+from autoshard._verify.reference import describe_difference, find_tolerance
 
 
 class Graph:

@@ -13,7 +13,7 @@ from unittest import mock
 
 import torch
 
-from autoshard.verify import load_program
+from autoshard._verify.verify import load_program
 
 # Like gloo at its worst, a maximum or a minimum passes over NaN.
 _REDUCTIONS = {"sum": torch.add, "max": torch.fmax, "min": torch.fmin}

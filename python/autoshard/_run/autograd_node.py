@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from .branches import WrongPath
-from .capture import Outputs
-from .grid import Grid, checksum, local_part
+from .._grid import Grid, checksum, local_part
+from .._record.branches import WrongPath
+from .._record.capture import Outputs
 from .program import Program
 
 

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate
 
-from ._shards import find_whole_mesh, reduce_partial
+from .._shards import find_whole_mesh, reduce_partial
 
 
 def clip_grad_norm_(

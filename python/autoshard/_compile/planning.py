@@ -17,10 +17,10 @@ from torch import nn
 from torch.distributed.tensor import Placement
 from torch.export.graph_signature import InputKind, OutputKind
 
-from .calls import Call
-from .capture import Capture, Outputs, list_gradients, list_inputs
+from .._grid import Grid, is_portable
+from .._record.calls import Call
+from .._record.capture import Capture, Outputs, list_gradients, list_inputs
 from .compiler import CompilerError, run_compiler
-from .grid import Grid, is_portable
 from .rules import Rules, find_rule_file
 
 _NO_PLAN_FITS = 3

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import torch
 from torch.distributed.tensor import DTensor
 
-from .grid import Grid
+from .._grid import Grid
 
 _BUCKET_BYTES = 25 << 20
 

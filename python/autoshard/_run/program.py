@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from ._shards import Layout, gather_whole, has_owner, holds_part
-from .calls import Call
-from .capture import Outputs
-from .grid import Grid, local_part, parse_placement
-from .planning import Compiled
-from .runtime.launch import Argument, Result
-from .runtime.mesh import merge_factors
+from .._compile.planning import Compiled
+from .._grid import Grid, local_part, parse_placement
+from .._record.calls import Call
+from .._record.capture import Outputs
+from .._runtime.launch import Argument, Result
+from .._runtime.mesh import merge_factors
+from .._shards import Layout, gather_whole, has_owner, holds_part
 
 
 class Program:

@@ -22,7 +22,7 @@ def find_compiler() -> str:
         if found := shutil.which(chosen):
             return found
         raise CompilerError(f"error: AUTOSHARD_OPT is '{chosen}', which is not a program")
-    built = Path(__file__).resolve().parents[2] / "build" / "bin" / "autoshard-opt"
+    built = Path(__file__).resolve().parents[3] / "build" / "bin" / "autoshard-opt"
     if found := shutil.which(built) or _find_installed() or shutil.which("autoshard-opt"):
         return found
     raise CompilerError(

@@ -16,7 +16,14 @@ from torch.distributed.tensor import DTensor
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_map
 
-from ._shards import Layout, failing_together, find_whole_mesh, gather_whole, holds_part, list_names
+from .._shards import (
+    Layout,
+    failing_together,
+    find_whole_mesh,
+    gather_whole,
+    holds_part,
+    list_names,
+)
 
 StateDict = dict[str, Any]
 

@@ -14,11 +14,11 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement
 from torch.export import ExportedProgram
 
-from .exported import ExportedModule
-from .grid import Grid
-from .initialize import Ignored, find_ignored, materialize
-from .planning import Settings
-from .rules import Rules
+from .._compile.planning import Settings
+from .._compile.rules import Rules
+from .._grid import Grid
+from .._record.exported import ExportedModule
+from .._state.initialize import Ignored, find_ignored, materialize
 from .runner import Runner
 
 _ADDED_ATTRIBUTES = "plan", "save_plan", "no_sync"

@@ -19,8 +19,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from ._shards import check_peers, list_names
-from ._stored import Stored, is_deferred
+from .._shards import check_peers, list_names
+from .stored import Stored, is_deferred
 
 
 class _Page:

@@ -11,7 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from . import _shards
-from .runtime.mesh import GroupCache, Mesh
+from ._runtime.mesh import GroupCache, Mesh
 
 T = TypeVar("T")
 

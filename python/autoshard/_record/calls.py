@@ -12,7 +12,7 @@ import torch.utils._pytree as pytree
 from torch import nn
 from torch.distributed.tensor import DTensor
 
-from .grid import Grid, checksum
+from .._grid import Grid, checksum
 
 # Takes args and kwargs, and returns a name and a value for each of their leaves.
 Namer = Callable[[tuple[Any, ...], dict[str, Any]], list[tuple[str, Any]]]

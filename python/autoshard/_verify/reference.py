@@ -9,7 +9,7 @@ from torch import fx
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from .runtime.launch import Archive, Argument, LaunchError, Result
+from .._runtime.launch import Archive, Argument, LaunchError, Result
 
 # A share of the tensor's largest finite magnitude, and an absolute term. Float64 is held to no more
 # than float32, from which it may have been cast.

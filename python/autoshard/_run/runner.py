@@ -12,17 +12,17 @@ import torch
 from torch import nn
 from torch.distributed.tensor import DTensor, Replicate
 
+from .._compile.planning import Compiled, Request, Settings, compile_call
+from .._grid import Grid, from_first_rank
+from .._record.branches import Path, WrongPath
+from .._record.calls import Call, CallReader, ModelState, Namer, digest
+from .._record.capture import capture, take_same_path
+from .._record.exported import ExportedModule
+from .._record.joint import name_inputs
+from .._shards import has_owner
 from . import accumulation
-from ._shards import has_owner
-from .branches import Path, WrongPath
-from .calls import Call, CallReader, ModelState, Namer, digest
-from .capture import capture, take_same_path
-from .exported import ExportedModule
-from .grid import Grid, from_first_rank
-from .joint import name_inputs
-from .planning import Compiled, Request, Settings, compile_call
+from .autograd_node import RandomStream, Step, StepFunction
 from .program import Program
-from .step import RandomStream, Step, StepFunction
 
 _MANY_PROGRAMS = 16
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 
-from ._shards import Layout
+from .._shards import Layout
 
 
 @dataclass(eq=False)

@@ -18,9 +18,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from ._checkpoint_files import match_keys, open_checkpoint
-from ._initializers import run_initializers
-from ._shards import (
+from .._shards import (
     Layout,
     broadcast_from_first,
     failing_together,
@@ -29,7 +27,9 @@ from ._shards import (
     list_names,
     parse_placement,
 )
-from ._stored import Stored, is_deferred, list_stored
+from .checkpoint_files import match_keys, open_checkpoint
+from .initializers import run_initializers
+from .stored import Stored, is_deferred, list_stored
 
 Ignored = str | nn.Module | torch.Tensor
 

@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
+from .._runtime.launch import Archive, Argument, LaunchError, Result, run_program
+from .._runtime.mesh import GroupCache, merge_factors
 from .ranks import DEFAULT_TIMEOUT_SECONDS, RankError, step_on_ranks
 from .reference import Reference, describe_difference, find_tolerance
-from .runtime.launch import Archive, Argument, LaunchError, Result, run_program
-from .runtime.mesh import GroupCache, merge_factors
 
 _program_numbers = itertools.count()
 

@@ -1,0 +1,1 @@
+"""Runs the compiler on a graph."""

@@ -1,0 +1,1 @@
+"""Gets a graph out of a model."""

@@ -1,0 +1,1 @@
+"""Runs a model's calls as per-rank programs."""

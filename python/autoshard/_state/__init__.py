@@ -1,0 +1,1 @@
+"""Initialises, saves, loads and clips the tensors of a sharded model."""

@@ -1,0 +1,1 @@
+"""Checks per-rank programs against PyTorch."""
