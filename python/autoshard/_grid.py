@@ -2,16 +2,17 @@
 
 import pickle
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor import DTensor, Placement
 
 from . import _shards
 from ._runtime.mesh import GroupCache, Mesh
+from ._runtime.placement import AxisEntry, format_placement, parse_placement
 
 T = TypeVar("T")
 
@@ -30,57 +31,57 @@ class Grid:
         self.groups: GroupCache = {}
         self.mesh = Mesh(self.axes, self.groups)
         self.device = self.mesh.device
-        self.replicated = ",".join("R" * device_mesh.ndim)
+        self.replicated = self.place_on((), AxisEntry())
         if self.device.type != device_mesh.device_type:
             raise NotImplementedError(
                 f"a '{device_mesh.device_type}' mesh on the backend '{dist.get_backend()}' is not "
                 "supported: use gloo for 'cpu' and NCCL for 'cuda'"
             )
 
+    def place_on(self, axes: Collection[str], entry: AxisEntry) -> str:
+        """Returns the placement that is `entry` on these axes, and replicated on the others."""
+        return format_placement(entry if axis in axes else AxisEntry() for axis in self.axes)
+
     def gather(self, numbers: Sequence[int]) -> torch.Tensor:
         """Returns every rank's numbers, shaped as the mesh with one more dimension."""
         mine = torch.tensor(numbers, dtype=torch.int64, device=self.device)
-        shape, cut = (dist.get_world_size() * len(numbers),), self.replicated.replace("R", "S(0)")
-        every = self.mesh.all_gather(mine, ",".join(self.axes), shape, cut, self.replicated)
+        shape = (dist.get_world_size() * len(numbers),)
+        every = self.mesh.unshard(mine, shape, self.place_on(self.axes, AxisEntry("S", 0)))
         return every.cpu().view(*self.axes.values(), -1)
 
     def placement_of(self, tensor: DTensor, name: str) -> str:
         mesh, placements = _shards.find_whole_mesh(tensor)
         if mesh != self.device_mesh:
             raise ValueError(f"'{name}' is a DTensor on another mesh than the model's")
-        return ",".join(_format(entry, tensor.ndim, name) for entry in placements)
+        return format_placement(_convert(entry, tensor.ndim, name) for entry in placements)
 
     def wrap(self, local: torch.Tensor, shape: Sequence[int], placement: str) -> DTensor:
-        if "O" in placement:
-            entries = _shards.parse_placement("a result", placement, self.device_mesh, len(shape))
+        if any(axis.kind == "O" for axis in parse_placement(placement)):
+            entries = _shards.parse_stored("a result", placement, self.device_mesh, len(shape))
             return _shards.Layout(self.device_mesh, entries, torch.Size(shape)).wrap(local)
         stride = torch.empty(shape, device="meta").stride()
-        placements = parse_placement(placement)
+        placements = to_placements(placement)
         return DTensor.from_local(
             local, self.device_mesh, placements, shape=torch.Size(shape), stride=stride
         )
 
 
-def parse_placement(placement: str) -> tuple[Placement, ...]:
-    return tuple(map(_parse, placement.split(",")))
+def to_placements(placement: str) -> tuple[Placement, ...]:
+    """Returns DTensor's form of a placement that has no owner."""
+    return cast(tuple[Placement, ...], tuple(map(_shards.to_entry, parse_placement(placement))))
 
 
-def _parse(entry: str) -> Placement:
-    if entry == "R":
-        return Replicate()
-    return Shard(int(entry[2:-1])) if entry[0] == "S" else Partial(entry[2:-1])
+def make_partial(placement: str) -> str:
+    """Returns the placement with a partial sum on each axis where it is replicated."""
+    partial = AxisEntry("P", reduction="sum")
+    return format_placement(partial if x.kind == "R" else x for x in parse_placement(placement))
 
 
-def _format(entry: _shards.Entry, rank: int, name: str) -> str:
-    if type(entry) is _shards.Owner:
-        return f"O({entry.coordinate})"
-    if type(entry) is Replicate:
-        return "R"
-    if type(entry) is Shard:
-        return f"S({entry.dim % rank})"
-    if type(entry) is Partial:
-        return f"P({entry.reduce_op})"
-    raise NotImplementedError(f"'{name}' is placed as {entry!r}: redistribute it first")
+def _convert(entry: _shards.Entry, rank: int, name: str) -> AxisEntry:
+    axis = _shards.from_entry(entry)
+    if axis is None:
+        raise NotImplementedError(f"'{name}' is placed as {entry!r}: redistribute it first")
+    return axis._replace(dim=axis.dim % rank) if axis.kind == "S" else axis
 
 
 def local_part(tensor: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,6 @@
 Collectives run along one mesh axis at a time, so a mesh need not span the default process group.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,9 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+from ._runtime.placement import AxisEntry, parse_placement
 
 T = TypeVar("T")
 
@@ -30,34 +31,51 @@ class Owner:
 Entry = Placement | Owner
 
 
-def parse_placement(name: str, text: str, mesh: DeviceMesh, rank: int) -> tuple[Entry, ...]:
-    """Reads a placement such as "S(0),R" for a tensor of `rank` dimensions."""
+def to_entry(axis: AxisEntry) -> Entry:
+    """Turns the compiler's spelling of one axis into DTensor's."""
+    if axis.kind == "S":
+        return Shard(axis.dim)
+    if axis.kind == "P":
+        return Partial(axis.reduction)
+    return Owner(axis.owner) if axis.kind == "O" else Replicate()
+
+
+def from_entry(entry: Entry) -> AxisEntry | None:
+    """Returns None for a placement that the compiler does not have."""
+    if type(entry) is Owner:
+        return AxisEntry("O", owner=entry.coordinate)
+    if type(entry) is Shard:
+        return AxisEntry("S", entry.dim)
+    if type(entry) is Partial:
+        return AxisEntry("P", reduction=entry.reduce_op)
+    return AxisEntry() if type(entry) is Replicate else None
+
+
+def parse_stored(name: str, text: str, mesh: DeviceMesh, rank: int) -> tuple[Entry, ...]:
+    """Reads a placement such as "S(0),R" for a parameter of `rank` dimensions."""
     prefix = f"cannot place '{name}' as {text}"
-    entries = text.replace(" ", "").split(",")
-    if len(entries) != mesh.ndim:
+    wrong_kind = ValueError(f"{prefix}: a parameter is stored as R, S(d) or O(k)")
+    try:
+        axes = parse_placement(text)
+    except ValueError:
+        raise wrong_kind from None
+    if len(axes) != mesh.ndim:
         raise ValueError(f"{prefix}: the mesh is {mesh.ndim}-D")
-    placements: list[Entry] = []
-    for entry, size in zip(entries, mesh.shape, strict=True):
-        if entry == "R":
-            placements.append(Replicate())
-        elif not (match := re.fullmatch(r"S\((\d+)\)|O\((\d+)(:\d+)?\)", entry)):
-            raise ValueError(f"{prefix}: a parameter is stored as R, S(d) or O(k)")
-        elif int(match[1] or 0) >= rank:
+    for axis, size in zip(axes, mesh.shape, strict=True):
+        if axis.kind == "P":
+            raise wrong_kind
+        if axis.kind != "R" and (axis.dim if axis.kind == "S" else 0) >= rank:
             raise ValueError(f"{prefix}: it is a {rank}-D tensor")
-        elif int(match[2] or 0) >= size:
+        if axis.owner >= size:
             raise ValueError(f"{prefix}: the axis has {size} ranks")
-        else:
-            placements.append(Shard(int(match[1])) if match[1] else Owner(int(match[2])))
-    return tuple(placements)
+    return tuple(map(to_entry, axes))
 
 
 def _cut(placement: Shard | Owner, whole: slice, parts: int, part: int) -> slice:
-    """A shard splits a range as torch.chunk does, with empty parts at the end."""
-    if isinstance(placement, Owner):
-        return whole if part == placement.coordinate else slice(whole.start, whole.start)
-    size = -(-(whole.stop - whole.start) // parts)
-    start = min(whole.start + part * size, whole.stop)
-    return slice(start, min(start + size, whole.stop))
+    axis = from_entry(placement)
+    assert axis is not None
+    held = axis.cut(range(whole.start, whole.stop), parts, part)
+    return slice(held.start, held.stop)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from torch import nn
 from torch.distributed.tensor import Placement
 from torch.export.graph_signature import InputKind, OutputKind
 
-from .._grid import Grid, is_portable
+from .._grid import Grid, is_portable, make_partial
 from .._record.calls import Call
 from .._record.capture import Capture, Outputs, list_gradients, list_inputs
 from .compiler import CompilerError, run_compiler
@@ -193,7 +193,7 @@ def _list_pins(
     pins += [(name, row.placement) for name, row in given if row.placement]
     for index, (name, _) in enumerate(list_gradients(program), output_count):
         if name in request.deferred:
-            pins.append((f"out{index}", request.stored[name].replace("R", "P(sum)")))
+            pins.append((f"out{index}", make_partial(request.stored[name])))
     return pins
 
 

@@ -13,6 +13,7 @@ from torch import nn
 from torch.distributed.tensor import DTensor
 
 from .._grid import Grid, checksum
+from .._runtime.placement import AxisEntry, chunk_range
 
 # Takes args and kwargs, and returns a name and a value for each of their leaves.
 Namer = Callable[[tuple[Any, ...], dict[str, Any]], list[tuple[str, Any]]]
@@ -103,7 +104,7 @@ class CallReader:
         self._namer = namer
         self._grid = grid
         self._batch_axis = batch_axis
-        self._batch_placement = ",".join("S(0)" if a == batch_axis else "R" for a in grid.axes)
+        self._batch_placement = grid.place_on([batch_axis or ""], AxisEntry("S", 0))
         self._names: dict[pytree.TreeSpec, list[str]] = {}
 
     def read(
@@ -201,8 +202,8 @@ class CallReader:
                 f"the sampler rank=mesh.get_local_rank('{self._batch_axis}') and that axis's size"
             )
         sizes: list[int] = parts[:, 0, 1].tolist()
-        total, chunk = sum(sizes), -(-sum(sizes) // len(sizes))
-        if sizes != [len(range(total)[i * chunk : (i + 1) * chunk]) for i in range(len(sizes))]:
+        total = sum(sizes)
+        if sizes != [len(chunk_range(range(total), len(sizes), i)) for i in range(len(sizes))]:
             raise ValueError(
                 f"the parts of the batch have the sizes {sizes}: make them equal, or as "
                 "torch.chunk would cut them"

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 import torch
 from torch.distributed.tensor import DTensor
 
-from .._grid import Grid
+from .._grid import Grid, make_partial
+from .._runtime.placement import AxisEntry
 
 _BUCKET_BYTES = 25 << 20
 
@@ -25,11 +26,11 @@ def make_pending(parameters: Iterable[torch.Tensor], grid: Grid) -> None:
     for parameter in parameters:
         gradient = parameter.grad
         if isinstance(gradient, DTensor) and not is_pending(parameter):
-            entries = grid.placement_of(gradient, "a gradient").split(",")
             local = gradient.to_local()
-            if any(e == "R" and grid.device_mesh.get_local_rank(i) for i, e in enumerate(entries)):
+            axes = enumerate(gradient.placements)
+            if any(p.is_replicate() and grid.device_mesh.get_local_rank(i) for i, p in axes):
                 local.zero_()
-            placement = ",".join(entries).replace("R", "P(sum)")
+            placement = make_partial(grid.placement_of(gradient, "a gradient"))
             parameter.grad = grid.wrap(local, gradient.shape, placement)
 
 
@@ -39,9 +40,9 @@ def reduce_pending(parameters: Iterable[torch.Tensor], grid: Grid) -> None:
     filled: collections.Counter[tuple[str, torch.dtype]] = collections.Counter()
     for parameter in parameters:
         if isinstance(parameter.grad, DTensor) and is_pending(parameter):
-            source = ",".join(
-                "P(sum)" if p.is_partial() else "R" for p in parameter.grad.placements
-            )
+            axes = zip(grid.axes, parameter.grad.placements, strict=True)
+            partial = [axis for axis, placement in axes if placement.is_partial()]
+            source = grid.place_on(partial, AxisEntry("P", reduction="sum"))
             kind = source, parameter.dtype
             # Whole sizes give every rank the same buckets.
             filled[kind] += parameter.numel() * parameter.element_size()
@@ -52,11 +53,8 @@ def reduce_pending(parameters: Iterable[torch.Tensor], grid: Grid) -> None:
 
 def _reduce_bucket(parameters: list[torch.Tensor], source: str, grid: Grid) -> None:
     parts = [p.grad.to_local() for p in parameters if isinstance(p.grad, DTensor)]
-    axes = ",".join(
-        a for a, entry in zip(grid.axes, source.split(","), strict=True) if entry != "R"
-    )
     flat = torch.cat([part.flatten() for part in parts])
-    flat = grid.mesh.all_reduce(flat, axes, (len(flat),), source, grid.replicated)
+    flat = grid.mesh.unshard(flat, (len(flat),), source)
     totals = flat.split([part.numel() for part in parts])
     for parameter, part, total in zip(parameters, parts, totals, strict=True):
         assert isinstance(parameter, DTensor)

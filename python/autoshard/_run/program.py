@@ -7,11 +7,11 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from .._compile.planning import Compiled
-from .._grid import Grid, local_part, parse_placement
+from .._grid import Grid, local_part, to_placements
 from .._record.calls import Call
 from .._record.capture import Outputs
 from .._runtime.launch import Argument, Result
-from .._runtime.mesh import merge_factors
+from .._runtime.placement import merge_factors
 from .._shards import Layout, gather_whole, has_owner, holds_part
 
 
@@ -124,13 +124,13 @@ class Program:
             return local
         if wanted == self._grid.replicated:
             return self._grid.mesh.unshard(local, row.shape, row.placement)
-        return self._wrap(local, row).redistribute(placements=parse_placement(wanted)).to_local()
+        return self._wrap(local, row).redistribute(placements=to_placements(wanted)).to_local()
 
     def _shard_tangent(self, tangent: torch.Tensor | None, row: Argument) -> torch.Tensor:
         if isinstance(tangent, DTensor) and has_owner(tangent):
             tangent = gather_whole(tangent)
         if isinstance(tangent, DTensor):
-            return tangent.redistribute(placements=parse_placement(row.placement)).to_local()
+            return tangent.redistribute(placements=to_placements(row.placement)).to_local()
         if tangent is None:
             zero = torch.zeros((), dtype=row.dtype, device=self._grid.device)
             tangent = zero.expand(merge_factors(row.shape))

@@ -25,7 +25,7 @@ from .._shards import (
     gather_objects,
     has_owner,
     list_names,
-    parse_placement,
+    parse_stored,
 )
 from .checkpoint_files import match_keys, open_checkpoint
 from .initializers import run_initializers
@@ -100,7 +100,7 @@ def _find_layout(stored: Stored, mesh: DeviceMesh, placements: Mapping[str, str]
     if not stored.is_parameter:
         return Layout.replicated(mesh, tensor.shape)
     given = {
-        parse_placement(alias, placements[alias], mesh, tensor.ndim)
+        parse_stored(alias, placements[alias], mesh, tensor.ndim)
         for alias in stored.names
         if alias in placements
     }
