@@ -38,7 +38,7 @@ static int64_t scratch_bytes(const AsLocal *local, AsAtenStatistic statistic) {
 
 MlirValue as_aten_call_combine(AsAtenCall *call, AsAtenStatistic statistic) {
   AsLocal *local = call->local;
-  AsRankProgram *program = local->program;
+  AsProgramBuilder *program = local->program;
   MlirContext context = program->builder.context;
   AsShape shape =
       statistic_shape(as_rule_shape(local->strategy.rule, statistic.tensor), statistic.dims);
@@ -56,11 +56,11 @@ MlirValue as_aten_call_combine(AsAtenCall *call, AsAtenStatistic statistic) {
                    mlirDenseI64ArrayGet(context, 1, &as_layouts_get(layouts, from)->bytes));
   if (statistic.copies > 0)
     as_aten_call_set_integer(call, AS_ATTR_SCRATCH, scratch_bytes(local, statistic));
-  MlirType type = as_program_type(program, tensor_of(context, shape.dtype), layouts, from);
+  MlirType type = as_program_builder_type(program, tensor_of(context, shape.dtype), layouts, from);
   MlirOperation op =
       as_builder_add(&program->builder, call->name, call->operands.count, call->operands.items, 1,
                      &type, call->attributes.count, call->attributes.items);
-  return as_program_reshard(program, mlirOperationGetResult(op, 0), layouts, from, to);
+  return as_program_builder_reshard(program, mlirOperationGetResult(op, 0), layouts, from, to);
 }
 
 MlirValue as_aten_call_reduce(const AsAtenCall *call, int operand, unsigned dims,

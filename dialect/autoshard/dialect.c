@@ -51,22 +51,22 @@ bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *lay
   return true;
 }
 
-int as_dialect_step_kind(MlirOperation op) {
+int as_dialect_hop_kind(MlirOperation op) {
   MlirStringRef name = as_op_name(op);
   if (!as_ref_starts(name, AS_PREFIX))
     return -1;
   name = mlirStringRefCreate(name.data + strlen(AS_PREFIX), name.length - strlen(AS_PREFIX));
-  for (int kind = 0; kind < AS_STEP_KIND_COUNT; kind++)
-    if (as_ref_is(name, as_step_names[kind]))
+  for (int kind = 0; kind < AS_HOP_KIND_COUNT; kind++)
+    if (as_ref_is(name, as_hop_names[kind]))
       return kind;
   return -1;
 }
 
-bool as_dialect_read_step(AsStep *step, AsLayouts **layouts, MlirOperation op, AsMachine *machine,
-                          AsDiag *diag) {
+bool as_dialect_read_hop(AsHop *hop, AsLayouts **layouts, MlirOperation op, AsMachine *machine,
+                         AsDiag *diag) {
   AsArena *arena = machine->arena;
   MlirLocation location = mlirOperationGetLocation(op);
-  int kind = as_dialect_step_kind(op), from, to;
+  int kind = as_dialect_hop_kind(op), from, to;
   assert(kind >= 0);
   AsShape shape;
   if (!as_type_shape(mlirTypeAttrGetValue(as_op_get(op, "whole")), &shape))
@@ -81,24 +81,24 @@ bool as_dialect_read_step(AsStep *step, AsLayouts **layouts, MlirOperation op, A
                               diag) ||
       !as_dialect_read_layout(&to, as_op_get(op, "to"), *layouts, "the result", location, diag))
     return false;
-  if (!as_reshard_step(step, *layouts, kind, axes, from, to))
+  if (!as_reshard_hop(hop, *layouts, kind, axes, from, to))
     return as_diag_error(diag, as_op_place(op, arena), "%s on '%s' cannot turn %s into %s",
-                         as_step_names[kind], names, as_layouts_text(*layouts, from),
+                         as_hop_names[kind], names, as_layouts_text(*layouts, from),
                          as_layouts_text(*layouts, to));
   return true;
 }
 
-MlirValue as_dialect_add_step(AsBuilder *builder, const AsStep *step, AsLayouts *layouts,
-                              MlirValue input, MlirType result) {
+MlirValue as_dialect_add_hop(AsBuilder *builder, const AsHop *hop, AsLayouts *layouts,
+                             MlirValue input, MlirType result) {
   MlirContext context = builder->context;
-  const char *axes = as_axes_format(&layouts->machine->mesh, step->axes, builder->arena);
+  const char *axes = as_axes_format(&layouts->machine->mesh, hop->axes, builder->arena);
   MlirNamedAttribute attributes[] = {
       as_named(context, "axis", as_string_attribute(context, axes)),
-      as_named(context, "from", as_string_attribute(context, as_layouts_text(layouts, step->from))),
-      as_named(context, "to", as_string_attribute(context, as_layouts_text(layouts, step->to))),
+      as_named(context, "from", as_string_attribute(context, as_layouts_text(layouts, hop->from))),
+      as_named(context, "to", as_string_attribute(context, as_layouts_text(layouts, hop->to))),
       as_named(context, "whole", mlirTypeAttrGet(as_type_resized(result, &layouts->shape))),
   };
-  const char *name = as_arena_format(builder->arena, AS_PREFIX "%s", as_step_names[step->kind]);
+  const char *name = as_arena_format(builder->arena, AS_PREFIX "%s", as_hop_names[hop->kind]);
   return mlirOperationGetResult(
       as_builder_add(builder, name, 1, &input, 1, &result, AS_COUNT(attributes), attributes), 0);
 }

@@ -45,13 +45,13 @@ bool as_dialect_load(MlirContext context);
 bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *layouts,
                             const char *subject, MlirLocation location, AsDiag *diag);
 
-// The kind of step that the op is, or -1.
-int as_dialect_step_kind(MlirOperation op);
-// Reads a step, and checks that it does take the one placement to the other.
-bool as_dialect_read_step(AsStep *step, AsLayouts **layouts, MlirOperation op, AsMachine *machine,
-                          AsDiag *diag);
-MlirValue as_dialect_add_step(AsBuilder *builder, const AsStep *step, AsLayouts *layouts,
-                              MlirValue input, MlirType result);
+// The kind of hop that the op is, or -1.
+int as_dialect_hop_kind(MlirOperation op);
+// Reads a hop, and checks that it does take the one placement to the other.
+bool as_dialect_read_hop(AsHop *hop, AsLayouts **layouts, MlirOperation op, AsMachine *machine,
+                         AsDiag *diag);
+MlirValue as_dialect_add_hop(AsBuilder *builder, const AsHop *hop, AsLayouts *layouts,
+                             MlirValue input, MlirType result);
 
 // Reads a local_size or local_offset op.
 bool as_dialect_read_extent(AsLayouts **layouts, int *layout, MlirOperation op, AsMachine *machine,

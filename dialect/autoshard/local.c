@@ -1,15 +1,15 @@
 #include "dialect/autoshard/local.h"
 
 // Whether the ranks that run the program differ in their part of the dimension.
-static bool varies(const AsRankProgram *program, const AsPlacement *placement, int dim,
+static bool varies(const AsProgramBuilder *program, const AsPlacement *placement, int dim,
                    int64_t size) {
   const AsMesh *mesh = &program->machine->mesh;
   return !program->coordinates && as_placement_least_size(placement, mesh, dim, size) !=
                                       as_placement_range(placement, mesh, dim, size, NULL).size;
 }
 
-MlirType as_program_type(const AsRankProgram *program, MlirType like, const AsLayouts *layouts,
-                         int layout) {
+MlirType as_program_builder_type(const AsProgramBuilder *program, MlirType like,
+                                 const AsLayouts *layouts, int layout) {
   const AsPlacement *placement = &as_layouts_get(layouts, layout)->placement;
   AsShape local = as_placement_local_shape(placement, &program->machine->mesh, &layouts->shape,
                                            program->coordinates);
@@ -19,13 +19,13 @@ MlirType as_program_type(const AsRankProgram *program, MlirType like, const AsLa
   return as_type_resized(like, &local);
 }
 
-MlirValue as_program_reshard(AsRankProgram *program, MlirValue value, AsLayouts *layouts, int from,
-                             int to) {
+MlirValue as_program_builder_reshard(AsProgramBuilder *program, MlirValue value, AsLayouts *layouts,
+                                     int from, int to) {
   const AsRoute *route = as_reshard_route(layouts, from, to);
-  for (const AsStep *step = route->steps; step < route->steps + route->step_count; step++)
-    value =
-        as_dialect_add_step(&program->builder, step, layouts, value,
-                            as_program_type(program, mlirValueGetType(value), layouts, step->to));
+  for (const AsHop *hop = route->hops; hop < route->hops + route->hop_count; hop++)
+    value = as_dialect_add_hop(
+        &program->builder, hop, layouts, value,
+        as_program_builder_type(program, mlirValueGetType(value), layouts, hop->to));
   return value;
 }
 
@@ -52,8 +52,8 @@ bool as_local_may_be_empty(const AsLocal *local, int tensor, int dim) {
 }
 
 // Each distinct size or offset is computed once in a function.
-static AsExtent find_extent(AsRankProgram *program, bool is_offset, const AsPlacement *of, int dim,
-                            int64_t size) {
+static AsExtent find_extent(AsProgramBuilder *program, bool is_offset, const AsPlacement *of,
+                            int dim, int64_t size) {
   AsBuilder *builder = &program->builder;
   AsShape shape = {AS_U8, 1, {size}};
   AsLayouts *layouts = as_machine_layouts(program->machine, &shape);
@@ -91,7 +91,7 @@ AsExtent as_local_offset(AsLocal *local, int tensor, int dim) {
 }
 
 AsExtent as_local_factor_size(AsLocal *local, int factor) {
-  AsRankProgram *program = local->program;
+  AsProgramBuilder *program = local->program;
   const AsPlacement *splits = &local->strategy.splits;
   int64_t size = local->strategy.rule->factors[factor].size;
   if (varies(program, splits, factor, size))
@@ -102,7 +102,7 @@ AsExtent as_local_factor_size(AsLocal *local, int factor) {
 }
 
 AsExtent as_local_factor_offset(AsLocal *local, int factor) {
-  AsRankProgram *program = local->program;
+  AsProgramBuilder *program = local->program;
   const AsPlacement *splits = &local->strategy.splits;
   int64_t size = local->strategy.rule->factors[factor].size;
   if (!program->coordinates && as_placement_dim_axes(splits, factor))
@@ -125,8 +125,9 @@ MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, int s
   AsPlacement partial = local->placements[tensor];
   for (AsAxes axes = as_placement_dim_axes(&local->placements[split], dim); axes; axes &= axes - 1)
     partial.axes[__builtin_ctz(axes)] = as_entry_partial(AS_REDUCE_SUM);
-  return as_program_reshard(local->program, value, layouts, as_layouts_number(layouts, &partial),
-                            as_layouts_number(layouts, &local->placements[tensor]));
+  return as_program_builder_reshard(local->program, value, layouts,
+                                    as_layouts_number(layouts, &partial),
+                                    as_layouts_number(layouts, &local->placements[tensor]));
 }
 
 MlirOperation as_local_clone(AsLocal *local) {

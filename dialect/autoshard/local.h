@@ -11,7 +11,7 @@ typedef struct {
   AsMachine *machine;
   const int *coordinates; // of the one rank that the program is for; NULL if it is for all
   AsMap extents;
-} AsRankProgram;
+} AsProgramBuilder;
 
 // An integer that may depend on the rank.
 typedef struct {
@@ -20,15 +20,15 @@ typedef struct {
 } AsExtent;
 
 // The type of this rank's part of a tensor. `like` gives the element type.
-MlirType as_program_type(const AsRankProgram *program, MlirType like, const AsLayouts *layouts,
-                         int layout);
-// Appends the cheapest steps between two layouts.
-MlirValue as_program_reshard(AsRankProgram *program, MlirValue value, AsLayouts *layouts, int from,
-                             int to);
+MlirType as_program_builder_type(const AsProgramBuilder *program, MlirType like,
+                                 const AsLayouts *layouts, int layout);
+// Appends the cheapest hops between two layouts.
+MlirValue as_program_builder_reshard(AsProgramBuilder *program, MlirValue value, AsLayouts *layouts,
+                                     int from, int to);
 
 // One op on its way into the per-rank program.
 typedef struct {
-  AsRankProgram *program;
+  AsProgramBuilder *program;
   MlirOperation op; // of the whole program
   AsStrategy strategy;
   const AsPlacement *placements; // of each tensor of the rule

@@ -1,5 +1,5 @@
-// A route takes each mesh axis to its target entry, either directly or by way of R, and one step
-// may move any set of axes that move alike. Every step brings an axis closer, so the steps form
+// A route takes each mesh axis to its target entry, either directly or by way of R, and one hop
+// may move any set of axes that move alike. Every hop brings an axis closer, so the hops form
 // no cycle, and a memoised recursion finds the cheapest order and grouping. The price depends on
 // the two placements alone, so the search and the partition pass agree on it.
 
@@ -8,7 +8,7 @@
 #include <assert.h>
 #include <math.h>
 
-const char *const as_step_names[AS_STEP_KIND_COUNT] = {
+const char *const as_hop_names[AS_HOP_KIND_COUNT] = {
     [AS_ALL_GATHER] = "all_gather",
     [AS_ALL_REDUCE] = "all_reduce",
     [AS_REDUCE_SCATTER] = "reduce_scatter",
@@ -17,14 +17,14 @@ const char *const as_step_names[AS_STEP_KIND_COUNT] = {
     [AS_MAKE_PARTIAL] = "partial",
 };
 
-enum { MIXED = AS_PARTIAL + 1, NO_STEP = -1 };
+enum { MIXED = AS_PARTIAL + 1, NO_HOP = -1 };
 
-// The step between two kinds of entry.
-static const int step_kinds[MIXED + 1][MIXED + 1] = {
-    [AS_REPLICATE] = {NO_STEP, AS_SLICE, AS_MAKE_PARTIAL, NO_STEP},
-    [AS_SHARD] = {AS_ALL_GATHER, AS_ALL_TO_ALL, NO_STEP, NO_STEP},
-    [AS_PARTIAL] = {AS_ALL_REDUCE, AS_REDUCE_SCATTER, NO_STEP, NO_STEP},
-    [MIXED] = {NO_STEP, NO_STEP, NO_STEP, NO_STEP},
+// The hop between two kinds of entry.
+static const int hop_kinds[MIXED + 1][MIXED + 1] = {
+    [AS_REPLICATE] = {NO_HOP, AS_SLICE, AS_MAKE_PARTIAL, NO_HOP},
+    [AS_SHARD] = {AS_ALL_GATHER, AS_ALL_TO_ALL, NO_HOP, NO_HOP},
+    [AS_PARTIAL] = {AS_ALL_REDUCE, AS_REDUCE_SCATTER, NO_HOP, NO_HOP},
+    [MIXED] = {NO_HOP, NO_HOP, NO_HOP, NO_HOP},
 };
 
 static int common_kind(const AsLayout *layout, AsAxes axes) {
@@ -65,28 +65,28 @@ static bool is_direct(const AsLayout *cut, const AsLayout *whole, AsAxes axes) {
   return !(axes & ~cut->leading) && whole->leading == (cut->leading & ~axes);
 }
 
-static bool price(AsStep *step, const AsLayouts *layouts) {
-  const AsLayout *from = as_layouts_get(layouts, step->from);
-  const AsLayout *to = as_layouts_get(layouts, step->to);
+static bool price(AsHop *hop, const AsLayouts *layouts) {
+  const AsLayout *from = as_layouts_get(layouts, hop->from);
+  const AsLayout *to = as_layouts_get(layouts, hop->to);
   const AsMachine *machine = layouts->machine;
-  AsAxes axes = step->axes;
+  AsAxes axes = hop->axes;
   if (!to->valid || !is_innermost(from, axes) || !is_innermost(to, axes))
     return false;
-  if (step->kind == AS_ALL_TO_ALL && !cuts_agree(from, to, axes))
+  if (hop->kind == AS_ALL_TO_ALL && !cuts_agree(from, to, axes))
     return false;
 
-  if (step->kind >= AS_COLLECTIVE_COUNT) {
-    step->copy_seconds = to->bytes * machine->copy_seconds_per_byte;
+  if (hop->kind >= AS_COLLECTIVE_COUNT) {
+    hop->copy_seconds = to->bytes * machine->copy_seconds_per_byte;
     return true;
   }
-  step->bytes = AS_MAX(from->bytes, to->bytes);
-  AsCollectiveRate rate = machine->rates[axes][step->kind];
-  step->seconds = rate.latency_seconds + step->bytes * rate.seconds_per_byte;
-  bool direct = step->kind == AS_ALL_REDUCE ||
-                (step->kind == AS_ALL_GATHER && is_direct(from, to, axes)) ||
-                (step->kind == AS_REDUCE_SCATTER && is_direct(to, from, axes));
-  step->scratch_bytes = direct ? 0 : from->bytes + to->bytes;
-  step->copy_seconds = step->scratch_bytes * machine->copy_seconds_per_byte;
+  hop->bytes = AS_MAX(from->bytes, to->bytes);
+  AsCollectiveRate rate = machine->rates[axes][hop->kind];
+  hop->seconds = rate.latency_seconds + hop->bytes * rate.seconds_per_byte;
+  bool direct = hop->kind == AS_ALL_REDUCE ||
+                (hop->kind == AS_ALL_GATHER && is_direct(from, to, axes)) ||
+                (hop->kind == AS_REDUCE_SCATTER && is_direct(to, from, axes));
+  hop->scratch_bytes = direct ? 0 : from->bytes + to->bytes;
+  hop->copy_seconds = hop->scratch_bytes * machine->copy_seconds_per_byte;
   return true;
 }
 
@@ -96,18 +96,18 @@ static AsLayoutKey blend(AsLayoutKey kept, const AsLayoutKey *moved, AsAxes axes
   return kept;
 }
 
-bool as_reshard_step(AsStep *step, AsLayouts *layouts, int kind, AsAxes axes, int from, int to) {
-  *step = (AsStep){.kind = kind, .axes = axes, .from = from, .to = to};
+bool as_reshard_hop(AsHop *hop, AsLayouts *layouts, int kind, AsAxes axes, int from, int to) {
+  *hop = (AsHop){.kind = kind, .axes = axes, .from = from, .to = to};
   const AsLayout *source = as_layouts_get(layouts, from), *target = as_layouts_get(layouts, to);
   return axes && as_layouts_number_of_key(layouts, blend(source->key, &target->key, axes)) == to &&
-         step_kinds[common_kind(source, axes)][common_kind(target, axes)] == kind &&
-         price(step, layouts);
+         hop_kinds[common_kind(source, axes)][common_kind(target, axes)] == kind &&
+         price(hop, layouts);
 }
 
 typedef struct {
   int target; // 1 + the layout that this was found for
   double seconds;
-  AsStep first;
+  AsHop first;
 } Memo;
 
 typedef struct {
@@ -156,27 +156,27 @@ static int find_layout(Router *router, AsLayoutKey key) {
 static double cheapest(Router *router, int from);
 
 // Tries giving `axes` the entries of `goal`, which is the target or the replicated layout.
-static void try_step(Router *router, int from, AsAxes axes, int goal, Memo *best) {
+static void try_hop(Router *router, int from, AsAxes axes, int goal, Memo *best) {
   AsLayouts *layouts = router->layouts;
   const AsMesh *mesh = &layouts->machine->mesh;
   const AsLayout *source = as_layouts_get(layouts, from), *moved = as_layouts_get(layouts, goal);
   int goal_kind = common_kind(moved, axes);
-  AsStep step = {.kind = step_kinds[common_kind(source, axes)][goal_kind], axes, from};
-  if (step.kind == NO_STEP || (goal != 0 && goal_kind == AS_REPLICATE))
+  AsHop hop = {.kind = hop_kinds[common_kind(source, axes)][goal_kind], axes, from};
+  if (hop.kind == NO_HOP || (goal != 0 && goal_kind == AS_REPLICATE))
     return;
-  step.to = find_layout(router, blend(source->key, &moved->key, axes));
-  const AsLayout *reached = as_layouts_get(layouts, step.to);
+  hop.to = find_layout(router, blend(source->key, &moved->key, axes));
+  const AsLayout *reached = as_layouts_get(layouts, hop.to);
   if (goal != 0 && (unfinished(reached, moved, mesh->axis_count) & axes))
     return;
-  if (!price(&step, layouts))
+  if (!price(&hop, layouts))
     return;
-  double seconds = step.seconds + step.copy_seconds;
+  double seconds = hop.seconds + hop.copy_seconds;
   if (seconds >= best->seconds)
     return;
-  seconds += cheapest(router, step.to);
+  seconds += cheapest(router, hop.to);
   if (seconds < best->seconds) {
     best->seconds = seconds;
-    best->first = step;
+    best->first = hop;
   }
 }
 
@@ -215,8 +215,8 @@ static double cheapest(Router *router, int from) {
     if ((axes ^ axes << 1) & glued)
       continue;
     if (router->target != 0)
-      try_step(router, from, axes, router->target, &best);
-    try_step(router, from, axes, 0, &best);
+      try_hop(router, from, axes, router->target, &best);
+    try_hop(router, from, axes, 0, &best);
   }
   router->memos.items[from] = best;
   return best.seconds;
@@ -234,10 +234,10 @@ const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to) {
   AsRoute *route = entry->pointer = AS_NEW(arena, AsRoute, 1);
   route->seconds = cheapest(&router, from);
   assert(isfinite(route->seconds)); // by way of R there is always a route
-  AsStep steps[2 * AS_MAX_AXES];
+  AsHop hops[2 * AS_MAX_AXES];
   for (int at = from; at != to; at = router.memos.items[at].first.to)
-    steps[route->step_count++] = router.memos.items[at].first;
-  route->steps = as_arena_copy(arena, steps, (size_t)route->step_count, sizeof *steps);
+    hops[route->hop_count++] = router.memos.items[at].first;
+  route->hops = as_arena_copy(arena, hops, (size_t)route->hop_count, sizeof *hops);
   as_arena_release(&router.arena);
   return route;
 }

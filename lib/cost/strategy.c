@@ -249,35 +249,35 @@ typedef struct {
   int32_t *numbers;
   AsMap seen;
   AS_LIST(Found) found;
-} Listing;
+} Enumeration;
 
 static void consider(void *context, AsPlacement splits) {
-  Listing *l = context;
-  const AsMesh *mesh = &l->machine->mesh;
+  Enumeration *e = context;
+  const AsMesh *mesh = &e->machine->mesh;
   for (int axis = 0; axis < mesh->axis_count; axis++)
-    if (l->owners.axes[axis].owner)
-      splits.axes[axis] = l->owners.axes[axis];
+    if (e->owners.axes[axis].owner)
+      splits.axes[axis] = e->owners.axes[axis];
   as_placement_normalize(&splits, mesh);
   for (int axis = 0; axis < mesh->axis_count; axis++)
     if (splits.axes[axis].span.size == 1 && !splits.axes[axis].owner)
       return; // outer axes have left nothing to split
-  AsStrategy strategy = {l->rule, splits};
-  if (!expand(&strategy, mesh, l->placements))
+  AsStrategy strategy = {e->rule, splits};
+  if (!expand(&strategy, mesh, e->placements))
     return;
 
-  int count = as_rule_tensor_count(l->rule);
+  int count = as_rule_tensor_count(e->rule);
   for (int tensor = 0; tensor < count; tensor++)
-    l->numbers[tensor] = as_layouts_number(l->layouts[tensor], &l->placements[tensor]);
+    e->numbers[tensor] = as_layouts_number(e->layouts[tensor], &e->placements[tensor]);
   bool added;
   AsMapEntry *entry =
-      as_map_insert(&l->seen, &l->arena, l->numbers, count * sizeof *l->numbers, &added);
+      as_map_insert(&e->seen, &e->arena, e->numbers, count * sizeof *e->numbers, &added);
   if (added)
-    *AS_PUSH(&l->arena, &l->found) = (Found){entry->key, as_strategy_work(&strategy, l->machine)};
+    *AS_PUSH(&e->arena, &e->found) = (Found){entry->key, as_strategy_work(&strategy, e->machine)};
 }
 
-static void list_rule(Listing *l, const AsRule *rule, const AsSpans *const *spans) {
+static void list_rule(Enumeration *e, const AsRule *rule, const AsSpans *const *spans) {
   AS_LIST(AsEntry) choices = {0};
-  *AS_PUSH(&l->arena, &choices) = (AsEntry){0};
+  *AS_PUSH(&e->arena, &choices) = (AsEntry){0};
   for (int f = 0; f < rule->factor_count; f++) {
     bool occurs = false;
     for (int i = 0; i < rule->occurrences.count; i++)
@@ -285,21 +285,21 @@ static void list_rule(Listing *l, const AsRule *rule, const AsSpans *const *span
     AsSpans whole = {1, {{1, rule->factors[f].size}}};
     const AsSpans *offered = spans ? spans[f] : &whole;
     for (int i = 0; occurs && i < offered->count; i++)
-      *AS_PUSH(&l->arena, &choices) = as_entry_shard(f, offered->spans[i]);
+      *AS_PUSH(&e->arena, &choices) = as_entry_shard(f, offered->spans[i]);
   }
   for (int operand = 0; operand < AS_MIN(rule->operand_count, INT16_MAX); operand++)
     if (can_be_partial(rule, operand)) {
-      *AS_PUSH(&l->arena, &choices) = (AsEntry){.kind = AS_PARTIAL, .dim = (int16_t)operand};
+      *AS_PUSH(&e->arena, &choices) = (AsEntry){.kind = AS_PARTIAL, .dim = (int16_t)operand};
       if (rule->additive)
         break;
     }
-  l->rule = rule;
-  as_placements_combine(&l->machine->mesh, l->ties, choices.items, choices.count, STRATEGY_BUDGET,
-                        consider, l);
+  e->rule = rule;
+  as_placements_combine(&e->machine->mesh, e->ties, choices.items, choices.count, STRATEGY_BUDGET,
+                        consider, e);
 }
 
 // Lists the rule again, for the strategies that leave a tensor with its owners.
-static void list_owned(Listing *l, const AsRule *rule, const AsSpans *const *spans,
+static void list_owned(Enumeration *e, const AsRule *rule, const AsSpans *const *spans,
                        const AsOwned *owned) {
   AsPlacement owners = {0};
   for (AsAxes axes = as_placement_owned_axes(&owned->placement); axes; axes &= axes - 1) {
@@ -307,9 +307,9 @@ static void list_owned(Listing *l, const AsRule *rule, const AsSpans *const *spa
     if (!to_factor(rule, (int)owned->tensor, &owned->placement.axes[axis], &owners.axes[axis]))
       return;
   }
-  l->owners = owners;
-  list_rule(l, rule, spans);
-  l->owners = (AsPlacement){0};
+  e->owners = owners;
+  list_rule(e, rule, spans);
+  e->owners = (AsPlacement){0};
 }
 
 const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const *spans,
@@ -320,35 +320,35 @@ const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const 
 const AsStrategies *as_strategies_list_for(const AsRule *rule, const AsSpans *const *spans,
                                            const AsOwned *owned, AsAxes ties, AsMachine *machine) {
   int tensor_count = as_rule_tensor_count(rule);
-  Listing l = {.machine = machine, .ties = ties};
-  l.layouts = AS_NEW(&l.arena, AsLayouts *, tensor_count);
-  l.placements = AS_NEW(&l.arena, AsPlacement, tensor_count);
-  l.numbers = AS_NEW(&l.arena, int32_t, tensor_count);
+  Enumeration e = {.machine = machine, .ties = ties};
+  e.layouts = AS_NEW(&e.arena, AsLayouts *, tensor_count);
+  e.placements = AS_NEW(&e.arena, AsPlacement, tensor_count);
+  e.numbers = AS_NEW(&e.arena, int32_t, tensor_count);
   for (int tensor = 0; tensor < tensor_count; tensor++)
-    l.layouts[tensor] = as_machine_layouts(machine, as_rule_shape(rule, tensor));
+    e.layouts[tensor] = as_machine_layouts(machine, as_rule_shape(rule, tensor));
   for (; rule; rule = rule->next) {
-    list_rule(&l, rule, spans);
+    list_rule(&e, rule, spans);
     if (owned)
-      list_owned(&l, rule, spans, owned);
+      list_owned(&e, rule, spans, owned);
     spans = spans ? spans + rule->factor_count : NULL;
   }
 
   AsArena *arena = machine->arena;
   AsStrategies *list = AS_NEW(arena, AsStrategies, 1);
-  list->count = l.found.count;
+  list->count = e.found.count;
   list->layouts = AS_NEW(arena, int32_t *, tensor_count);
   list->seconds = AS_NEW(arena, double, list->count);
   list->scratch_bytes = AS_NEW(arena, int64_t, list->count);
   for (int tensor = 0; tensor < tensor_count; tensor++)
     list->layouts[tensor] = AS_NEW(arena, int32_t, list->count);
   for (int s = 0; s < list->count; s++) {
-    const Found *found = &l.found.items[s];
+    const Found *found = &e.found.items[s];
     for (int tensor = 0; tensor < tensor_count; tensor++)
       list->layouts[tensor][s] = found->layouts[tensor];
     list->seconds[s] = found->work.kernel_seconds + found->work.collective_seconds;
     list->scratch_bytes[s] = found->work.scratch_bytes;
   }
-  as_arena_release(&l.arena);
+  as_arena_release(&e.arena);
   return list;
 }
 

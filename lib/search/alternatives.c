@@ -10,19 +10,19 @@
 #include <string.h>
 
 typedef struct {
-  AsSpace space;
+  AsSpace *space;
   AsArena arena;
   AS_LIST(const AsProblemEdge *) * edges; // by node
   int32_t *limited, *unlimited;           // choices; the same if the limit does not bind
-} Scales;
+} Comparison;
 
 static int other_end(const AsProblemEdge *edge, int node) {
   return edge->from == node ? edge->to : edge->from;
 }
 
 // Adds to each strategy of `node` the least that `neighbour` and its edges can then cost.
-static void add_neighbour(Scales *s, int32_t *choice, int node, int neighbour, double *prices) {
-  const AsProblemNode *nodes = s->space.problem.nodes;
+static void add_neighbour(Comparison *s, int32_t *choice, int node, int neighbour, double *prices) {
+  const AsProblemNode *nodes = s->space->problem.nodes;
   int32_t own = choice[node], other = choice[neighbour];
   double *least = AS_NEW(&s->arena, double, nodes[node].strategy_count);
   for (choice[neighbour] = 0; choice[neighbour] < nodes[neighbour].strategy_count;
@@ -45,8 +45,8 @@ static void add_neighbour(Scales *s, int32_t *choice, int node, int neighbour, d
     prices[i] += least[i];
 }
 
-static const double *estimate(Scales *s, int32_t *choice, int node) {
-  const AsProblemNode *own = &s->space.problem.nodes[node];
+static const double *estimate(Comparison *s, int32_t *choice, int node) {
+  const AsProblemNode *own = &s->space->problem.nodes[node];
   double *prices = AS_NEW(&s->arena, double, own->strategy_count);
   for (int i = 0; i < own->strategy_count; i++)
     prices[i] = (double)own->costs[i];
@@ -75,13 +75,13 @@ static int compare_candidates(const void *left, const void *right) {
   return a->price != b->price ? (a->price < b->price ? -1 : 1) : a->strategy - b->strategy;
 }
 
-static void answer(Scales *s, AsQuestion *question, AsArena *arena) {
-  const AsModel *model = s->space.model;
-  const AsValue *value = &model->graph->values[question->value];
-  int width = value->op == AS_NONE ? 1 : model->graph->ops[value->op].rule->result_count;
+static void answer(Comparison *s, AsQuestion *question, AsArena *arena) {
+  const AsSpace *space = s->space;
+  const AsValue *value = &space->graph->values[question->value];
+  int width = value->op == AS_NONE ? 1 : space->graph->ops[value->op].rule->result_count;
   size_t bytes = width * sizeof(int);
-  int node = as_model_made(model, question->value).node;
-  int count = s->space.problem.nodes[node].strategy_count;
+  int node = as_space_made(space, question->value).node;
+  int count = s->space->problem.nodes[node].strategy_count;
   const double *prices = estimate(s, s->limited, node);
   const double *free_prices = s->unlimited == s->limited ? NULL : estimate(s, s->unlimited, node);
 
@@ -90,7 +90,7 @@ static void answer(Scales *s, AsQuestion *question, AsArena *arena) {
   for (int i = 0; i < count; i++) {
     int *layouts = AS_NEW(arena, int, width);
     for (int r = 0; r < width; r++)
-      layouts[r] = as_model_made(model, question->value + r).layouts[i];
+      layouts[r] = as_space_made(space, question->value + r).layouts[i];
     candidates[i] = (Candidate){layouts, i, .price = prices[i]};
     if (free_prices && memcmp(layouts, question->chosen, bytes) == 0)
       chosen_free_price = fmin(chosen_free_price, free_prices[i]);
@@ -107,29 +107,29 @@ static void answer(Scales *s, AsQuestion *question, AsArena *arena) {
   as_map_insert(&listed, &s->arena, question->chosen, bytes, NULL);
   for (int i = 0; i < count; i++) {
     bool added = false;
-    if (s->space.problem.nodes[node].costs[candidates[i].strategy] < AS_FORBIDDEN)
+    if (s->space->problem.nodes[node].costs[candidates[i].strategy] < AS_FORBIDDEN)
       as_map_insert(&listed, &s->arena, candidates[i].layouts, bytes, &added);
     if (added)
       *AS_PUSH(arena, &question->alternatives) = candidates[i].layouts;
   }
 }
 
-AsBaseline as_plan_weigh(const AsGraph *graph, const AsPlanOptions *options,
-                         AsQuestion *const *questions, int count, AsArena *arena) {
-  Scales s = {0};
+AsBaseline as_plan_list_alternatives(const AsGraph *graph, const AsPlanOptions *options,
+                                     AsQuestion *const *questions, int count, AsArena *arena) {
+  Comparison s = {0};
   s.space = as_space_create(graph, AS_NO_LIMIT, &s.arena);
-  AsProblem *problem = &s.space.problem;
+  AsProblem *problem = &s.space->problem;
   s.edges = as_arena_alloc(&s.arena, (size_t)problem->node_count, sizeof *s.edges);
   for (const AsProblemEdge *e = problem->edges; e && e < problem->edges + problem->edge_count;
        e++) {
     *AS_PUSH(&s.arena, &s.edges[e->from]) = e;
     *AS_PUSH(&s.arena, &s.edges[e->to]) = e;
   }
-  s.limited = s.unlimited = as_space_solve(&s.space, options, &s.arena).choice;
-  AsBaseline unlimited = as_space_price(&s.space, s.unlimited);
+  s.limited = s.unlimited = as_space_solve(s.space, options, &s.arena).choice;
+  AsBaseline unlimited = as_space_price(s.space, s.unlimited);
   problem->limit_bytes = options->limit_bytes;
   if (unlimited.peak_bytes > options->limit_bytes)
-    s.limited = as_space_solve(&s.space, options, &s.arena).choice;
+    s.limited = as_space_solve(s.space, options, &s.arena).choice;
   for (int i = 0; i < count; i++)
     answer(&s, questions[i], arena);
   as_arena_release(&s.arena);

@@ -16,5 +16,5 @@ typedef struct {
 } AsQuestion;
 
 // Answers each question. Returns the price of the cheapest plan with no memory limit.
-AsBaseline as_plan_weigh(const AsGraph *graph, const AsPlanOptions *options,
-                         AsQuestion *const *questions, int count, AsArena *arena);
+AsBaseline as_plan_list_alternatives(const AsGraph *graph, const AsPlanOptions *options,
+                                     AsQuestion *const *questions, int count, AsArena *arena);

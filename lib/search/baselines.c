@@ -1,4 +1,4 @@
-// Prices plain data parallel and FSDP over all ranks, by the model that the search uses.
+// Prices plain data parallel and FSDP over all ranks, by the costs that the search uses.
 //
 // Data parallel is stated as demands on parameters alone: each is stored and used whole, each op
 // that applies one to the data is split on every axis, and each gradient is made as a partial sum.
@@ -11,7 +11,7 @@
 #define GAP 0.01
 
 typedef struct {
-  AsModel *model;
+  AsSpace *space;
   AsProblemNode *nodes;
   AsArena arena;
   AsMap narrowed;
@@ -27,7 +27,7 @@ static int score(const AsLayout *layout, Goal goal) {
 
 // Of the strategies still allowed, keeps those that come nearest to the goal.
 static void demand(Demands *d, AsPort port, int value, Goal goal) {
-  const AsLayouts *layouts = d->model->graph->values[value].layouts;
+  const AsLayouts *layouts = d->space->graph->values[value].layouts;
   AsProblemNode *node = &d->nodes[port.node];
   intptr_t key[] = {(intptr_t)node->costs, (intptr_t)port.layouts, (intptr_t)layouts, goal};
   AsMapEntry *entry = as_map_insert(&d->narrowed, &d->arena, key, sizeof key, NULL);
@@ -40,7 +40,7 @@ static void demand(Demands *d, AsPort port, int value, Goal goal) {
     for (int s = 0; s < node->strategy_count; s++)
       costs[s] = score(as_layouts_get(layouts, port.layouts[s]), goal) == best ? node->costs[s]
                                                                                : AS_FORBIDDEN;
-    entry->pointer = (void *)as_model_share(d->model, costs, node->strategy_count, sizeof *costs);
+    entry->pointer = (void *)as_space_share(d->space, costs, node->strategy_count, sizeof *costs);
   }
   node->costs = entry->pointer;
 }
@@ -61,42 +61,42 @@ static const bool *find_data(const AsGraph *graph, AsArena *arena) {
 }
 
 static void demand_data_parallel(Demands *d) {
-  const AsModel *model = d->model;
-  const AsGraph *graph = model->graph;
+  const AsSpace *space = d->space;
+  const AsGraph *graph = space->graph;
   const bool *is_data = find_data(graph, &d->arena);
   bool *applies = AS_NEW(&d->arena, bool, graph->op_count + 1); // a parameter, by time
-  for (int i = 0; i < model->holders.count; i++) {
-    const AsHolder *holder = &model->holders.items[i];
-    if (model->parameters[holder->root] != AS_NONE)
-      demand(d, holder->port, holder->root, MOST_WHOLE);
+  for (int i = 0; i < space->shared_copies.count; i++) {
+    const AsSharedCopy *shared_copy = &space->shared_copies.items[i];
+    if (space->parameters[shared_copy->root] != AS_NONE)
+      demand(d, shared_copy->port, shared_copy->root, MOST_WHOLE);
   }
-  const AsUse *end = model->uses.items + model->uses.count;
-  for (const AsUse *use = model->uses.items; use < end; use++)
-    if (use->output == AS_NONE && model->parameters[use->root] != AS_NONE) {
+  const AsUse *end = space->uses.items + space->uses.count;
+  for (const AsUse *use = space->uses.items; use < end; use++)
+    if (use->output == AS_NONE && space->parameters[use->root] != AS_NONE) {
       demand(d, use->wanted, use->value, MOST_WHOLE);
       applies[use->time] = true;
     }
-  for (const AsUse *use = model->uses.items; use < end; use++) {
+  for (const AsUse *use = space->uses.items; use < end; use++) {
     if (!is_data[use->root])
       continue;
     if (use->output == AS_NONE && applies[use->time])
       demand(d, use->wanted, use->value, MOST_SHARDED);
     if (use->output != AS_NONE && graph->outputs[use->output].role == AS_GRADIENT) {
-      demand(d, as_model_made(model, use->root), use->root, MOST_PARTIAL);
-      if (use->holder != model->made[use->root])
-        demand(d, model->holders.items[use->holder].port, use->root, MOST_PARTIAL);
+      demand(d, as_space_made(space, use->root), use->root, MOST_PARTIAL);
+      if (use->shared_copy != space->made[use->root])
+        demand(d, space->shared_copies.items[use->shared_copy].port, use->root, MOST_PARTIAL);
     }
   }
 }
 
 // The strategy that stores the fewest bytes and keeps no gathered copy, on dimension 0 if it can.
-static int find_full_shard(const AsModel *model, int argument) {
-  const AsLayouts *layouts = model->graph->values[argument].layouts;
-  AsPort stored = as_model_made(model, argument);
-  AsPort kept = model->holders.items[model->kept[argument]].port;
+static int find_full_shard(const AsSpace *space, int argument) {
+  const AsLayouts *layouts = space->graph->values[argument].layouts;
+  AsPort stored = as_space_made(space, argument);
+  AsPort kept = space->shared_copies.items[space->kept[argument]].port;
   int best = 0;
   int64_t least = INT64_MAX;
-  for (int s = 0; s < as_model_strategy_count(model, stored); s++) {
+  for (int s = 0; s < as_space_strategy_count(space, stored); s++) {
     const AsLayout *layout = as_layouts_get(layouts, stored.layouts[s]);
     int64_t rank = layout->bytes;
     if (layout->sharded == as_mesh_wide_axes(&layouts->machine->mesh) &&
@@ -112,9 +112,9 @@ static int find_full_shard(const AsModel *model, int argument) {
 
 AsBaseline as_space_price(const AsSpace *space, const int32_t *choice) {
   AsArena arena = {0};
-  AsPlan plan = as_model_realize(space->model, choice, &arena);
+  AsPlan plan = as_space_realize(space, choice, &arena);
   AsBaseline baseline = {as_problem_cost(&space->problem, choice) * AS_SECONDS_PER_COST,
-                         as_plan_measure(&plan, space->model->graph, NULL, &arena).peak_bytes};
+                         as_plan_measure(&plan, space->graph, NULL, &arena).peak_bytes};
   as_arena_release(&arena);
   return baseline;
 }
@@ -148,8 +148,8 @@ static const AsGraph *set_free(const AsGraph *graph, AsArena *arena) {
   return bound ? copy : NULL;
 }
 
-void as_space_price_baselines(const AsSpace *space, AsBaseline baselines[AS_BASELINE_COUNT]) {
-  const AsGraph *graph = space->model->graph;
+void as_space_price_baselines(AsSpace *space, AsBaseline baselines[AS_BASELINE_COUNT]) {
+  const AsGraph *graph = space->graph;
   bool has_parameters = false;
   for (int i = 0; i < graph->argument_count; i++)
     has_parameters |= graph->arguments[i].role == AS_PARAMETER;
@@ -158,20 +158,20 @@ void as_space_price_baselines(const AsSpace *space, AsBaseline baselines[AS_BASE
 
   Demands d = {0};
   const AsGraph *freed = set_free(graph, &d.arena);
-  AsSpace open = freed ? as_space_create(freed, AS_NO_LIMIT, &d.arena) : *space;
-  AsProblem problem = open.problem;
-  d.model = open.model;
+  AsSpace *open = freed ? as_space_create(freed, AS_NO_LIMIT, &d.arena) : space;
+  AsProblem problem = open->problem;
+  d.space = open;
   d.nodes = as_arena_copy(&d.arena, problem.nodes, (size_t)problem.node_count, sizeof *d.nodes);
   demand_data_parallel(&d);
   problem.nodes = d.nodes;
   problem.usage_count = 0;
   problem.limit_bytes = AS_NO_LIMIT;
   int32_t *choice = as_solve(&problem, &(AsSolveOptions){.gap = GAP}, &d.arena).choice;
-  baselines[AS_DATA_PARALLEL] = as_space_price(&open, choice);
+  baselines[AS_DATA_PARALLEL] = as_space_price(open, choice);
 
   for (int i = 0; i < graph->argument_count; i++)
     if (graph->arguments[i].role == AS_PARAMETER)
-      choice[as_model_made(open.model, i).node] = find_full_shard(open.model, i);
-  baselines[AS_FSDP] = as_space_price(&open, choice);
+      choice[as_space_made(open, i).node] = find_full_shard(open, i);
+  baselines[AS_FSDP] = as_space_price(open, choice);
   as_arena_release(&d.arena);
 }

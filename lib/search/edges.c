@@ -1,7 +1,7 @@
-// Prices the reshards between holders and their users. There is one table for each shape, over
-// the layouts that edges of that shape can meet, and an edge maps strategies into it.
+// Prices the reshards between shared copies and their users. There is one table for each shape,
+// over the layouts that edges of that shape can meet, and an edge maps strategies into it.
 
-#include "lib/search/model.h"
+#include "lib/search/space.h"
 
 #include "lib/cost/reshard.h"
 
@@ -16,31 +16,31 @@ typedef struct {
 } Table;
 
 typedef struct {
-  AsModel *model;
+  AsSpace *space;
   AsMap by_shape;
   AS_LIST(Table *) tables;
   AS_LIST(AsProblemEdge) edges;
 } Pricing;
 
 static Table *find_table(Pricing *p, AsLayouts *layouts, bool hidden, AsAxes manual) {
-  AsArena *arena = p->model->arena;
+  AsArena *arena = p->space->arena;
   intptr_t key[] = {(intptr_t)layouts, hidden, manual};
   AsMapEntry *entry = as_map_insert(&p->by_shape, arena, key, sizeof key, NULL);
   if (!entry->pointer) {
     Table *table = entry->pointer = AS_NEW(arena, Table, 1);
-    *table = (Table){layouts, hidden ? p->model->exposed_share : 1, manual};
+    *table = (Table){layouts, hidden ? p->space->exposed_share : 1, manual};
     *AS_PUSH(arena, &p->tables) = table;
   }
   return entry->pointer;
 }
 
-static const int32_t *map_port(AsModel *model, Table *table, AsPort port) {
-  AsArena *arena = model->arena;
+static const int32_t *map_port(AsSpace *space, Table *table, AsPort port) {
+  AsArena *arena = space->arena;
   AsMapEntry *entry =
       as_map_insert(&table->ports, arena, (void *)&port.layouts, sizeof port.layouts, NULL);
   if (entry->pointer)
     return entry->pointer;
-  int count = as_model_strategy_count(model, port);
+  int count = as_space_strategy_count(space, port);
   int32_t *rows = entry->pointer = AS_NEW(arena, int32_t, count);
   for (int s = 0; s < count; s++) {
     bool added;
@@ -55,47 +55,47 @@ static const int32_t *map_port(AsModel *model, Table *table, AsPort port) {
 }
 
 // A reshard between two ports of one node is a cost of that node.
-static void add_to_node(AsModel *model, const Table *table, AsPort from, AsPort to) {
-  AsProblemNode *node = &model->nodes.items[from.node];
-  int64_t *costs = AS_NEW(model->arena, int64_t, node->strategy_count);
+static void add_to_node(AsSpace *space, const Table *table, AsPort from, AsPort to) {
+  AsProblemNode *node = &space->nodes.items[from.node];
+  int64_t *costs = AS_NEW(space->arena, int64_t, node->strategy_count);
   for (int s = 0; s < node->strategy_count; s++) {
     const AsRoute *route = as_reshard_route(table->layouts, from.layouts[s], to.layouts[s]);
-    costs[s] = node->costs[s] + as_model_cost(route->seconds * table->share);
+    costs[s] = node->costs[s] + as_space_cost(route->seconds * table->share);
   }
-  node->costs = as_model_share(model, costs, node->strategy_count, sizeof *costs);
+  node->costs = as_space_share(space, costs, node->strategy_count, sizeof *costs);
 }
 
 // A fully sharded parameter is gathered on its tag's axes alone, so that its unit can be one
 // launch. On the other axes it is stored as it is used, unless a pin says otherwise.
-static AsAxes ungathered_axes(const AsModel *model, int root) {
-  int parameter = model->parameters[root];
-  if (parameter == AS_NONE || model->graph->values[parameter].pin != AS_NONE)
+static AsAxes ungathered_axes(const AsSpace *space, int root) {
+  int parameter = space->parameters[root];
+  if (parameter == AS_NONE || space->graph->values[parameter].pin != AS_NONE)
     return 0;
-  AsAxes sharded = model->graph->arguments[parameter].tag.fully_sharded;
-  AsAxes wide = as_mesh_wide_axes(&model->graph->machine->mesh);
+  AsAxes sharded = space->graph->arguments[parameter].tag.fully_sharded;
+  AsAxes wide = as_mesh_wide_axes(&space->graph->machine->mesh);
   return sharded & wide ? wide & ~sharded : 0;
 }
 
-static void add_edge(Pricing *p, int holder, AsPort to, bool is_gradient, AsAxes manual) {
-  AsModel *model = p->model;
-  const AsGraph *graph = model->graph;
-  const AsHolder *from = &model->holders.items[holder];
-  bool hidden = is_gradient || model->parameters[from->root] != AS_NONE;
+static void add_edge(Pricing *p, int shared_copy, AsPort to, bool is_gradient, AsAxes manual) {
+  AsSpace *space = p->space;
+  const AsGraph *graph = space->graph;
+  const AsSharedCopy *from = &space->shared_copies.items[shared_copy];
+  bool hidden = is_gradient || space->parameters[from->root] != AS_NONE;
   Table *table = find_table(p, graph->values[from->root].layouts, hidden,
-                            manual | ungathered_axes(model, from->root));
+                            manual | ungathered_axes(space, from->root));
   if (from->port.node == to.node) {
-    add_to_node(model, table, from->port, to);
+    add_to_node(space, table, from->port, to);
     return;
   }
-  const int32_t *rows = map_port(model, table, from->port), *columns = map_port(model, table, to);
-  *AS_PUSH(model->arena, &p->edges) =
+  const int32_t *rows = map_port(space, table, from->port), *columns = map_port(space, table, to);
+  *AS_PUSH(space->arena, &p->edges) =
       (AsProblemEdge){from->port.node, to.node, &table->table, rows, columns};
 }
 
 static bool breaks_manual(const Table *table, int from, int to) {
   const AsRoute *route = as_reshard_route(table->layouts, from, to);
-  for (int i = 0; i < route->step_count; i++)
-    if (route->steps[i].kind < AS_COLLECTIVE_COUNT && (route->steps[i].axes & table->manual))
+  for (int i = 0; i < route->hop_count; i++)
+    if (route->hops[i].kind < AS_COLLECTIVE_COUNT && (route->hops[i].axes & table->manual))
       return true;
   return false;
 }
@@ -111,28 +111,29 @@ static void fill_table(Table *table, AsArena *arena) {
   for (size_t i = 0; i < cells; i++)
     costs[i] = table->manual && breaks_manual(table, numbers[i / count], numbers[i % count])
                    ? AS_FORBIDDEN
-                   : as_model_cost(seconds[i] * table->share);
+                   : as_space_cost(seconds[i] * table->share);
   table->table = (AsCostTable){count, count, costs};
   as_arena_release(&scratch);
 }
 
-void as_model_price_edges(AsModel *model, AsProblem *problem) {
-  Pricing p = {model};
-  for (int i = 0; i < model->holders.count; i++) {
-    const AsHolder *holder = &model->holders.items[i];
+void as_space_price_edges(AsSpace *space) {
+  AsProblem *problem = &space->problem;
+  Pricing p = {space};
+  for (int i = 0; i < space->shared_copies.count; i++) {
+    const AsSharedCopy *shared_copy = &space->shared_copies.items[i];
     // A parameter's node has already paid for the copy that it keeps.
-    if (holder->source != AS_NONE &&
-        model->holders.items[holder->source].port.node != holder->port.node)
-      add_edge(&p, holder->source, holder->port, false, 0);
+    if (shared_copy->source != AS_NONE &&
+        space->shared_copies.items[shared_copy->source].port.node != shared_copy->port.node)
+      add_edge(&p, shared_copy->source, shared_copy->port, false, 0);
   }
-  for (int i = 0; i < model->uses.count; i++) {
-    const AsUse *use = &model->uses.items[i];
-    add_edge(&p, use->holder, use->rooted,
-             use->output != AS_NONE && model->graph->outputs[use->output].role == AS_GRADIENT,
+  for (int i = 0; i < space->uses.count; i++) {
+    const AsUse *use = &space->uses.items[i];
+    add_edge(&p, use->shared_copy, use->rooted,
+             use->output != AS_NONE && space->graph->outputs[use->output].role == AS_GRADIENT,
              use->manual);
   }
   for (int i = 0; i < p.tables.count; i++)
-    fill_table(p.tables.items[i], model->arena);
+    fill_table(p.tables.items[i], space->arena);
   problem->edges = p.edges.items;
   problem->edge_count = p.edges.count;
 }

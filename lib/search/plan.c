@@ -9,28 +9,19 @@
 #define GAP 0.005
 
 typedef struct {
-  AsModel *model;
+  const AsSpace *space;
   const AsPlanOptions *options;
 } Search;
 
-AsSpace as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *arena) {
-  AsSpace space = {as_model_create(graph, arena), {.limit_bytes = limit_bytes}};
-  as_model_price_edges(space.model, &space.problem);
-  as_model_list_usages(space.model, &space.problem);
-  space.problem.nodes = space.model->nodes.items;
-  space.problem.node_count = space.model->nodes.count;
-  return space;
-}
-
 AsProblem as_plan_problem(const AsGraph *graph, int64_t limit_bytes, AsArena *arena) {
-  return as_space_create(graph, limit_bytes, arena).problem;
+  return as_space_create(graph, limit_bytes, arena)->problem;
 }
 
 static void measure(void *context, const int32_t *choice, int64_t *bytes_by_time) {
-  const AsModel *model = ((Search *)context)->model;
+  const AsSpace *space = ((Search *)context)->space;
   AsArena arena = {0};
-  AsPlan plan = as_model_realize(model, choice, &arena);
-  as_plan_measure(&plan, model->graph, bytes_by_time, &arena);
+  AsPlan plan = as_space_realize(space, choice, &arena);
+  as_plan_measure(&plan, space->graph, bytes_by_time, &arena);
   as_arena_release(&arena);
 }
 
@@ -49,7 +40,7 @@ AsSolution as_space_solve(const AsSpace *space, const AsPlanOptions *options, As
                           .gap = GAP,
                           .measure = measure,
                           .progress = options->progress ? report_progress : NULL,
-                          .context = &(Search){space->model, options}};
+                          .context = &(Search){space, options}};
   return as_solve(&space->problem, &solve, arena);
 }
 
@@ -91,7 +82,7 @@ static const int32_t *solve_leniently(AsProblem problem, AsArena *arena) {
       size_t cells = (size_t)table->row_count * table->column_count;
       int64_t *costs = AS_NEW(arena, int64_t, cells);
       for (size_t i = 0; i < cells; i++)
-        costs[i] = table->costs[i] >= AS_FORBIDDEN ? as_model_cost(1000) : table->costs[i];
+        costs[i] = table->costs[i] >= AS_FORBIDDEN ? as_space_cost(1000) : table->costs[i];
       table->costs = costs;
     }
     edge->table = entry->pointer;
@@ -117,44 +108,46 @@ static int find_conflict(const AsProblem *problem, AsArena *arena) {
   return AS_NONE;
 }
 
-static void blame(AsPlan *plan, const AsModel *model, int node) {
-  plan->blamed_argument = node < model->graph->argument_count ? node : AS_NONE;
+static void blame(AsPlan *plan, const AsSpace *space, int node) {
+  plan->blamed_argument = node < space->graph->argument_count ? node : AS_NONE;
   plan->blamed_op = AS_NONE;
-  for (int i = 0; node != AS_NONE && i < model->graph->op_count; i++)
-    if (model->op_nodes[i] == node)
+  for (int i = 0; node != AS_NONE && i < space->graph->op_count; i++)
+    if (space->op_nodes[i] == node)
       plan->blamed_op = i;
 }
 
 static AsPlan conclude(const AsSpace *space, const int32_t *choice, double bound,
                        const AsPlanOptions *options, AsArena *arena) {
-  AsModel *model = space->model;
-  AsPlan plan = as_model_realize(model, choice, arena);
-  plan.memory = as_plan_measure(&plan, model->graph, NULL, model->arena);
+  AsPlan plan = as_space_realize(space, choice, arena);
+  plan.memory = as_plan_measure(&plan, space->graph, NULL, space->arena);
   plan.cost_seconds = as_problem_cost(&space->problem, choice) * AS_SECONDS_PER_COST;
   plan.bound_seconds = bound * AS_SECONDS_PER_COST;
   plan.legal = isfinite(plan.cost_seconds);
   plan.fits = plan.memory.peak_bytes <= options->limit_bytes;
-  if (plan.legal && plan.fits && options->wants_outline)
-    plan.outline = as_model_outline(model, choice, arena);
+  if (plan.legal && plan.fits && options->wants_saved)
+    plan.saved = as_space_save(space, choice, arena);
   return plan;
 }
 
 AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsArena *arena) {
   AsArena scratch = {0};
-  AsSpace space = as_space_create(graph, options->limit_bytes, &scratch), open = space;
+  AsSpace *space = as_space_create(graph, options->limit_bytes, &scratch);
+  const AsProblemNode *unrestricted = space->problem.nodes;
   const bool *dropped = NULL;
-  if (options->outline) {
-    open.problem.nodes = as_arena_copy(&scratch, space.problem.nodes,
-                                       (size_t)space.problem.node_count, sizeof(AsProblemNode));
-    dropped = as_model_restrict(space.model, options->outline, arena);
+  if (options->saved) {
+    unrestricted = as_arena_copy(&scratch, space->problem.nodes, (size_t)space->problem.node_count,
+                                 sizeof(AsProblemNode));
+    dropped = as_space_restrict(space, options->saved, arena);
   }
-  AsSolution solution = as_space_solve(&space, options, &scratch);
-  AsPlan plan = conclude(&space, solution.choice, solution.bound, options, arena);
+  AsSolution solution = as_space_solve(space, options, &scratch);
+  AsPlan plan = conclude(space, solution.choice, solution.bound, options, arena);
   plan.dropped = dropped;
-  if (!plan.legal)
-    blame(&plan, space.model, find_conflict(&space.problem, &scratch));
-  else if (plan.fits && options->wants_baselines)
-    as_space_price_baselines(&open, plan.baselines);
+  if (!plan.legal) {
+    blame(&plan, space, find_conflict(&space->problem, &scratch));
+  } else if (plan.fits && options->wants_baselines) {
+    space->problem.nodes = unrestricted;
+    as_space_price_baselines(space, plan.baselines);
+  }
   as_arena_release(&scratch);
   return plan;
 }
@@ -162,18 +155,18 @@ AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsAren
 bool as_plan_replay(AsPlan *plan, const AsGraph *graph, const AsPlanOptions *options,
                     AsArena *arena) {
   AsArena scratch = {0};
-  AsSpace space = as_space_create(graph, options->limit_bytes, &scratch);
-  const int32_t *choice = as_model_derive(space.model, options->outline, &scratch);
-  bool replayed = choice && isfinite(as_problem_cost(&space.problem, choice));
+  AsSpace *space = as_space_create(graph, options->limit_bytes, &scratch);
+  const int32_t *choice = as_space_derive(space, options->saved, &scratch);
+  bool replayed = choice && isfinite(as_problem_cost(&space->problem, choice));
   if (replayed)
-    *plan = conclude(&space, choice, as_problem_floor(&space.problem), options, arena);
+    *plan = conclude(space, choice, as_problem_floor(&space->problem), options, arena);
   as_arena_release(&scratch);
   return replayed;
 }
 
 void as_plan_price_baselines(const AsGraph *graph, AsBaseline baselines[AS_BASELINE_COUNT]) {
   AsArena scratch = {0};
-  AsSpace space = as_space_create(graph, AS_NO_LIMIT, &scratch);
-  as_space_price_baselines(&space, baselines);
+  AsSpace *space = as_space_create(graph, AS_NO_LIMIT, &scratch);
+  as_space_price_baselines(space, baselines);
   as_arena_release(&scratch);
 }

@@ -45,8 +45,8 @@ typedef struct {
 
   // If the options ask for them, and the plan fits.
   AsBaseline baselines[AS_BASELINE_COUNT];
-  AsOutline outline;
-  // By value, if the options have an outline: what it says of the value cannot be met.
+  AsSavedPlan saved;
+  // By value, if the options have a saved plan: what it says of the value cannot be met.
   const bool *dropped;
 } AsPlan;
 
@@ -55,8 +55,8 @@ typedef struct {
   double time_limit_seconds; // 0 for none
   bool random;               // take a random legal plan, and do not search
   uint64_t seed;
-  const AsOutline *outline; // if not NULL, what it says holds
-  bool wants_baselines, wants_outline;
+  const AsSavedPlan *saved; // if not NULL, what it says holds
+  bool wants_baselines, wants_saved;
   void (*progress)(void *context, const AsSolveProgress *progress); // costs are seconds
   void *progress_context;
 } AsPlanOptions;
@@ -64,8 +64,8 @@ typedef struct {
 // If no plan fits, returns the one with the smallest peak found.
 AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsArena *arena);
 
-// Gives the plan that the options' outline was made from, with no search and only the weakest
-// bound. Fails if the outline has changed since, or the graph's pins, tags or rules exclude it.
+// Gives the plan that the options' saved plan was made from, with no search and only the weakest
+// bound. Fails if the saved plan has changed since, or the graph's pins, tags or rules exclude it.
 bool as_plan_replay(AsPlan *plan, const AsGraph *graph, const AsPlanOptions *options,
                     AsArena *arena);
 

@@ -1,7 +1,7 @@
-// Writes out the plan that a choice of strategies stands for. A holder is made just before its
+// Writes out the plan that a choice of strategies stands for. A shared copy is made just before its
 // first use, and the views between a root and a use are repeated for that use.
 
-#include "lib/search/realize.h"
+#include "lib/search/space.h"
 
 #include "lib/cost/reshard.h"
 
@@ -9,12 +9,12 @@
 #include <string.h>
 
 typedef struct {
-  const AsModel *model;
+  const AsSpace *space;
   const AsGraph *graph;
   const int32_t *choice;
   AsArena *arena;
   AsPlan plan;
-  int *held; // 1 + the copy, by holder
+  int *held; // by shared copy: 1 + its number among the plan's copies, or 0 until it is made
   int time;
   AS_LIST(int) views;
 } Writer;
@@ -46,16 +46,17 @@ static int reshard(Writer *w, int copy, int layout) {
   return add_copy(w, source.value, layout);
 }
 
-static int make_holder(Writer *w, int index) {
-  const AsHolder *holder = &w->model->holders.items[index];
+static int make_shared_copy(Writer *w, int index) {
+  const AsSharedCopy *shared_copy = &w->space->shared_copies.items[index];
   if (!w->held[index])
-    w->held[index] = 1 + reshard(w, make_holder(w, holder->source), chosen(w, holder->port));
+    w->held[index] =
+        1 + reshard(w, make_shared_copy(w, shared_copy->source), chosen(w, shared_copy->port));
   return w->held[index] - 1;
 }
 
 static int make_use(Writer *w, const AsUse *use) {
   const AsGraph *graph = w->graph;
-  int copy = reshard(w, make_holder(w, use->holder), chosen(w, use->rooted));
+  int copy = reshard(w, make_shared_copy(w, use->shared_copy), chosen(w, use->rooted));
   w->views.count = 0;
   for (int value = use->value; value != use->root;) {
     *AS_PUSH(w->arena, &w->views) = graph->values[value].op;
@@ -74,23 +75,24 @@ static int make_use(Writer *w, const AsUse *use) {
 }
 
 static void make_root(Writer *w, int root) {
-  int holder = w->model->made[root];
-  w->held[holder] = 1 + add_copy(w, root, chosen(w, w->model->holders.items[holder].port));
+  int shared_copy = w->space->made[root];
+  w->held[shared_copy] =
+      1 + add_copy(w, root, chosen(w, w->space->shared_copies.items[shared_copy].port));
 }
 
-AsPlan as_model_realize(const AsModel *model, const int32_t *choice, AsArena *arena) {
-  const AsGraph *graph = model->graph;
-  Writer w = {model, graph, choice, arena, .held = AS_NEW(arena, int, model->holders.count)};
+AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, AsArena *arena) {
+  const AsGraph *graph = space->graph;
+  Writer w = {space, graph, choice, arena, .held = AS_NEW(arena, int, space->shared_copies.count)};
   w.plan.outputs = AS_NEW(arena, int, graph->output_count);
   for (int i = 0; i < graph->argument_count; i++)
     make_root(&w, i);
 
   AS_LIST(int) operands = {0};
   int next_use = 0;
-  const AsUse *uses = model->uses.items;
+  const AsUse *uses = space->uses.items;
   for (; w.time <= graph->op_count; w.time++) {
     int index = w.time - 1;
-    if (index >= 0 && model->strategies[index]) {
+    if (index >= 0 && space->strategies[index]) {
       const AsOp *op = &graph->ops[index];
       operands.count = 0;
       for (int i = 0; i < op->rule->operand_count; i++) {
@@ -98,11 +100,11 @@ AsPlan as_model_realize(const AsModel *model, const int32_t *choice, AsArena *ar
         *AS_PUSH(arena, &operands) = copy;
       }
       add_instruction(&w, index, operands.items, operands.count)->scratch_bytes =
-          model->strategies[index]->scratch_bytes[choice[model->op_nodes[index]]];
+          space->strategies[index]->scratch_bytes[choice[space->op_nodes[index]]];
       for (int i = 0; i < op->rule->result_count; i++)
         make_root(&w, op->first_result + i);
     }
-    for (; next_use < model->uses.count && uses[next_use].time == w.time; next_use++)
+    for (; next_use < space->uses.count && uses[next_use].time == w.time; next_use++)
       w.plan.outputs[uses[next_use].output] = make_use(&w, &uses[next_use]);
   }
   return w.plan;
@@ -133,12 +135,12 @@ static void replay_reshard(Replay *r, const AsInstruction *instruction) {
   AsLayouts *layouts = r->graph->values[from.value].layouts;
   const AsRoute *route = as_reshard_route(layouts, from.layout, to.layout);
   int buffer = r->buffers[source];
-  for (const AsStep *step = route->steps; step < route->steps + route->step_count; step++) {
+  for (const AsHop *hop = route->hops; hop < route->hops + route->hop_count; hop++) {
     next_step(r, instruction->time);
     as_trace_use(&r->trace, buffer);
-    as_trace_allocate(&r->trace, step->scratch_bytes, AS_MEMORY_BUFFERS);
+    as_trace_allocate(&r->trace, hop->scratch_bytes, AS_MEMORY_BUFFERS);
     buffer =
-        as_trace_allocate_resharded(&r->trace, as_layouts_get(layouts, step->to)->bytes, buffer);
+        as_trace_allocate_resharded(&r->trace, as_layouts_get(layouts, hop->to)->bytes, buffer);
   }
   r->buffers[instruction->first_result] = buffer;
 }

@@ -1,7 +1,7 @@
 // A plan in words that outlast the search that found it: layouts of values, and no strategy
 // numbers.
 //
-// An outline leaves out whatever follows from the rest. A copy is laid out like its source. An op
+// A saved plan leaves out whatever follows from the rest. A copy is laid out like its source. An op
 // takes its operands as they arrive, slicing them if it must, and splits as little as it can.
 
 #pragma once
@@ -12,21 +12,21 @@
 // backward pass, and those made from it for each pass.
 typedef enum { AS_KEPT, AS_FORWARD, AS_BACKWARD, AS_COPY_KIND_COUNT } AsCopyKind;
 
-// Each layout is AS_NONE where the outline is silent.
+// Each layout is AS_NONE where the saved plan is silent.
 typedef struct {
   int *made;                       // by value: as an argument is stored, or as its op makes it
   int *copies[AS_COPY_KIND_COUNT]; // by value
   int **operands;                  // by op, or NULL
   int *outputs;
   uint64_t digest; // of the whole plan. It tells an omission from a line that someone deleted.
-} AsOutline;
+} AsSavedPlan;
 
-AsOutline as_outline_create(const AsGraph *graph, AsArena *arena);
+AsSavedPlan as_saved_plan_create(const AsGraph *graph, AsArena *arena);
 
-// For each argument and then each output, whether the search lists the outline's layout for it only
-// under a pin, or a tag forbids it.
-const bool *as_outline_find_unlisted(const AsOutline *outline, const AsGraph *graph,
-                                     AsArena *arena);
+// For each argument and then each output, whether the search lists the saved plan's layout for it
+// only under a pin, or a tag forbids it.
+const bool *as_saved_plan_find_unlisted(const AsSavedPlan *saved, const AsGraph *graph,
+                                        AsArena *arena);
 
 // FNV-1a. Digests are stored in files, so this never changes. Start from AS_DIGEST_SEED.
 #define AS_DIGEST_SEED UINT64_C(0xcbf29ce484222325)

@@ -1,16 +1,104 @@
-// The plans of a graph, as a problem for the solver. Private to lib/plan.
+// The search space: the plans of a graph, stated as a problem for the solver. Private to
+// lib/search.
+//
+// A *node* chooses among strategies: there is one for each argument, output and op. Ops that only
+// rearrange (views) have none. Each use of a view reads the view's *root* through a private copy
+// of the views between, so a weight's transpose does not carry a gathered weight from the forward
+// pass to the backward pass, and users of different views can share one reshard.
+//
+// A *shared copy* is a copy of a root in some layout. The first is the root as it is made. Others
+// are reshards with a node of their own, which are paid for once and serve several uses:
+//
+//     made --> kept between the passes --+--> shared by forward uses
+//                                        +--> shared by backward uses
+//
+// A shared copy whose layout equals its source's is that same memory.
 
 #pragma once
 
-#include "lib/search/realize.h"
+#include "lib/search/plan.h"
+
+// The layout that each strategy of a node gives a tensor. Equal arrays are the same pointer.
+typedef struct {
+  int node;
+  const int32_t *layouts;
+} AsPort;
 
 typedef struct {
-  AsModel *model;
-  AsProblem problem; // its nodes are the model's
+  AsPort port;
+  int root;
+  int source; // a shared copy, or AS_NONE
+} AsSharedCopy;
+
+typedef struct {
+  int value, root;
+  int time;
+  bool backward;
+  int output;    // its number, or AS_NONE if an op is the user
+  AsPort wanted; // of the value
+  AsPort rooted; // of the root, such that views and slices lead to the wanted one
+  int shared_copy;
+  AsAxes manual; // on which no collective may come between the root and this use
+  int next;      // the root's next use in time, or AS_NONE
+} AsUse;
+
+// Arguments exist at time 0, op i runs at time i + 1, and an output is taken when it is defined.
+typedef struct {
+  const AsGraph *graph;
+  AsArena *arena;
+  AS_LIST(AsProblemNode) nodes;
+  AS_LIST(AsSharedCopy) shared_copies;
+  AS_LIST(AsUse) uses; // in order of time
+
+  // By value.
+  int *roots;
+  int *made, *kept; // shared copies of a root; `kept` may be `made`
+  int *first_uses;
+  int *parameters; // the parameter that a root is, or is a cast of; else AS_NONE
+  // By op; AS_NONE and NULL for a view.
+  int *op_nodes;
+  const AsStrategies **strategies;
+
+  double exposed_share; // of the time of parameter gathers and gradient reductions
+  AsMap arrays;
+  AsProblem problem; // its nodes are `nodes`
 } AsSpace;
 
-AsSpace as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *arena);
-// Searches, or draws a random choice. The options' outline and limit are not read.
+AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *arena);
+
+// The space's one copy of an array with these contents.
+const void *as_space_share(AsSpace *space, const void *array, int count, size_t size);
+
+static inline int as_space_strategy_count(const AsSpace *space, AsPort port) {
+  return space->nodes.items[port.node].strategy_count;
+}
+
+// Costs are whole picoseconds.
+int64_t as_space_cost(double seconds);
+#define AS_SECONDS_PER_COST 1e-12
+
+void as_space_apply_tags(AsSpace *space);
+// Adds the edges, which price reshards, and the usages, which are a floor on memory.
+void as_space_price_edges(AsSpace *space);
+void as_space_list_usages(AsSpace *space);
+
+// The optimizer's state for an argument stored in `layout`.
+int64_t as_graph_optimizer_bytes(const AsGraph *graph, int argument, int layout);
+
+// A random choice that is legal if one can be found, whatever its memory.
+AsSolution as_problem_draw(const AsProblem *problem, uint64_t seed, AsArena *arena);
+// The cost of an edge that has both maps.
+int64_t as_edge_cost(const AsProblemEdge *edge, const int32_t *choice);
+
+// Fills in the copies, instructions and outputs.
+AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, AsArena *arena);
+
+// Replays the plan as the partition pass will expand it. If `bytes_by_time` is not NULL, it
+// receives the most that is in use at each time of the space.
+AsMemoryUse as_plan_measure(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time,
+                            AsArena *arena);
+
+// Searches, or draws a random choice. The options' saved plan and limit are not read.
 AsSolution as_space_solve(const AsSpace *space, const AsPlanOptions *options, AsArena *arena);
 
 // INFINITY if the choice is forbidden.
@@ -22,18 +110,18 @@ static inline int as_port_layout(AsPort port, const int32_t *choice) {
   return port.layouts[choice[port.node]];
 }
 
-static inline AsPort as_model_made(const AsModel *model, int root) {
-  return model->holders.items[model->made[root]].port;
+static inline AsPort as_space_made(const AsSpace *space, int root) {
+  return space->shared_copies.items[space->made[root]].port;
 }
 
 AsBaseline as_space_price(const AsSpace *space, const int32_t *choice);
 // `space` is reused if its graph has no pin and no tag.
-void as_space_price_baselines(const AsSpace *space, AsBaseline baselines[AS_BASELINE_COUNT]);
+void as_space_price_baselines(AsSpace *space, AsBaseline baselines[AS_BASELINE_COUNT]);
 
-// The shortest outline from which `as_model_derive` gives `choice` again.
-AsOutline as_model_outline(const AsModel *model, const int32_t *choice, AsArena *arena);
-// The choice that an outline stands for. NULL if it leaves one open, or the digest is another's.
-const int32_t *as_model_derive(const AsModel *model, const AsOutline *outline, AsArena *arena);
-// Forbids the strategies that go against the outline. Returns, by value, whether what it says of
+// The shortest saved plan from which `as_space_derive` gives `choice` again.
+AsSavedPlan as_space_save(const AsSpace *space, const int32_t *choice, AsArena *arena);
+// The choice that a saved plan stands for. NULL if it leaves one open, or the digest is another's.
+const int32_t *as_space_derive(const AsSpace *space, const AsSavedPlan *saved, AsArena *arena);
+// Forbids the strategies that go against the saved plan. Returns, by value, whether what it says of
 // the value or its op had to be dropped, because no allowed strategy agrees.
-const bool *as_model_restrict(AsModel *model, const AsOutline *outline, AsArena *arena);
+const bool *as_space_restrict(AsSpace *space, const AsSavedPlan *saved, AsArena *arena);

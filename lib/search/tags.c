@@ -1,11 +1,11 @@
 // Forbids the strategies that tags rule out. What `manual` asks of edges is in edges.c.
 
-#include "lib/search/model.h"
+#include "lib/search/space.h"
 
 typedef enum { WHOLE, SHARDED, AS_STORED, NO_COLLECTIVE } Demand;
 
 typedef struct {
-  AsModel *model;
+  AsSpace *space;
   const AsGraph *graph;
   AsMap cache;
 } Tagging;
@@ -23,7 +23,7 @@ typedef struct {
 
 static bool runs_collective(const Tagging *t, const Filter *filter, int s) {
   const AsRule *rule = filter->op->rule;
-  AsPlacement *placements = AS_NEW(t->model->arena, AsPlacement, as_rule_tensor_count(rule));
+  AsPlacement *placements = AS_NEW(t->space->arena, AsPlacement, as_rule_tensor_count(rule));
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
     placements[tensor] = as_layouts_get(t->graph->values[as_op_value(filter->op, tensor)].layouts,
                                         filter->strategies->layouts[tensor][s])
@@ -53,14 +53,14 @@ static void apply(Tagging *t, int index, Filter filter) {
   filter.axes &= as_mesh_wide_axes(&t->graph->machine->mesh);
   if (!filter.axes)
     return;
-  AsProblemNode *node = &t->model->nodes.items[index];
+  AsProblemNode *node = &t->space->nodes.items[index];
   filter.costs = node->costs;
-  AsMapEntry *entry = as_map_insert(&t->cache, t->model->arena, &filter, sizeof filter, NULL);
+  AsMapEntry *entry = as_map_insert(&t->cache, t->space->arena, &filter, sizeof filter, NULL);
   if (!entry->pointer) {
-    int64_t *costs = AS_NEW(t->model->arena, int64_t, node->strategy_count);
+    int64_t *costs = AS_NEW(t->space->arena, int64_t, node->strategy_count);
     for (int s = 0; s < node->strategy_count; s++)
       costs[s] = allows(t, &filter, s) ? node->costs[s] : AS_FORBIDDEN;
-    entry->pointer = (void *)as_model_share(t->model, costs, node->strategy_count, sizeof *costs);
+    entry->pointer = (void *)as_space_share(t->space, costs, node->strategy_count, sizeof *costs);
   }
   node->costs = entry->pointer;
 }
@@ -73,8 +73,8 @@ static void demand(Tagging *t, AsPort port, int value, AsAxes axes, Demand kind)
 static void tag_argument(Tagging *t, int argument) {
   const AsTag *tag = &t->graph->arguments[argument].tag;
   const AsLayouts *layouts = t->graph->values[argument].layouts;
-  AsPort stored = t->model->holders.items[t->model->made[argument]].port;
-  AsPort kept = t->model->holders.items[t->model->kept[argument]].port;
+  AsPort stored = t->space->shared_copies.items[t->space->made[argument]].port;
+  AsPort kept = t->space->shared_copies.items[t->space->kept[argument]].port;
   demand(t, stored, argument, tag->replicated, WHOLE);
   if (layouts->shape.rank > 0 && as_shape_elements(&layouts->shape) > 0)
     demand(t, stored, argument, tag->fully_sharded, SHARDED);
@@ -92,39 +92,39 @@ static void tag_argument(Tagging *t, int argument) {
 static void tag_use(Tagging *t, const AsUse *use) {
   const AsOp *op = &t->graph->ops[use->time - 1];
   demand(t, use->wanted, use->value, op->tag.replicated, WHOLE);
-  int parameter = t->model->parameters[use->root];
+  int parameter = t->space->parameters[use->root];
   if (parameter == AS_NONE || as_rule_is_cast(op->rule))
     return;
   AsAxes axes = t->graph->arguments[parameter].tag.fully_sharded;
   demand(t, use->rooted, use->root, axes, WHOLE);
   // Uses in one pass share one gather.
-  const AsHolder *holder = &t->model->holders.items[use->holder];
-  if (holder->source != AS_NONE && use->holder != t->model->kept[use->root])
-    demand(t, holder->port, use->root, axes, WHOLE);
+  const AsSharedCopy *shared_copy = &t->space->shared_copies.items[use->shared_copy];
+  if (shared_copy->source != AS_NONE && use->shared_copy != t->space->kept[use->root])
+    demand(t, shared_copy->port, use->root, axes, WHOLE);
 }
 
 static void tag_op(Tagging *t, int index) {
   const AsOp *op = &t->graph->ops[index];
   for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
-    demand(t, t->model->holders.items[t->model->made[value]].port, value, op->tag.replicated,
+    demand(t, t->space->shared_copies.items[t->space->made[value]].port, value, op->tag.replicated,
            WHOLE);
   bool may_communicate = false;
   for (const AsRule *rule = op->rule; rule; rule = rule->next)
     for (int f = 0; f < rule->factor_count; f++)
       may_communicate |= rule->factors[f].all_reduces > 0;
   if (may_communicate)
-    apply(t, t->model->op_nodes[index],
-          (Filter){.op = op, t->model->strategies[index], op->tag.manual, NO_COLLECTIVE});
+    apply(t, t->space->op_nodes[index],
+          (Filter){.op = op, t->space->strategies[index], op->tag.manual, NO_COLLECTIVE});
 }
 
-void as_model_apply_tags(AsModel *model) {
-  Tagging t = {model, model->graph};
+void as_space_apply_tags(AsSpace *space) {
+  Tagging t = {space, space->graph};
   for (int i = 0; i < t.graph->argument_count; i++)
     tag_argument(&t, i);
-  for (int i = 0; i < model->uses.count; i++)
-    if (model->uses.items[i].output == AS_NONE)
-      tag_use(&t, &model->uses.items[i]);
+  for (int i = 0; i < space->uses.count; i++)
+    if (space->uses.items[i].output == AS_NONE)
+      tag_use(&t, &space->uses.items[i]);
   for (int i = 0; i < t.graph->op_count; i++)
-    if (model->strategies[i])
+    if (space->strategies[i])
       tag_op(&t, i);
 }

@@ -3,28 +3,27 @@
 // counts: the one that the running op wants, or else the newest. The sum is a floor on the real
 // use, which keeps the solver's bound valid; the real use of each candidate is measured apart.
 
-#include "lib/search/model.h"
+#include "lib/search/space.h"
 
 #include "lib/sharding/owners.h"
 
 typedef struct {
-  AsModel *model;
+  AsSpace *space;
   const AsGraph *graph;
   int end_time;
   bool *owns; // by root: it is not a window on memory that another root may count
   AsMap cache;
   AS_LIST(AsProblemUsage) usages;
-} Listing;
+} Usages;
 
 typedef struct {
   int node;
   const int64_t *bytes;
-} Holding;
+} NodeBytes;
 
-static void hold(Listing *l, Holding holding, int start, int end) {
+static void hold(Usages *l, NodeBytes held, int start, int end) {
   if (start < end)
-    *AS_PUSH(l->model->arena, &l->usages) =
-        (AsProblemUsage){holding.node, start, end, holding.bytes};
+    *AS_PUSH(l->space->arena, &l->usages) = (AsProblemUsage){held.node, start, end, held.bytes};
 }
 
 // A tensor with owners may not be on the fullest rank at all. `hold_owned` counts those that are.
@@ -32,68 +31,68 @@ static bool has_owners(const AsLayouts *layouts, int layout) {
   return as_placement_owned_axes(&as_layouts_get(layouts, layout)->placement) != 0;
 }
 
-static int64_t least_bytes(const AsLayouts *layouts, int layout) {
+static int64_t floor_bytes(const AsLayouts *layouts, int layout) {
   return has_owners(layouts, layout) ? 0 : as_layouts_get(layouts, layout)->bytes;
 }
 
 // The bytes of `port`, and of `beside` too where that is another layout of the same node.
-static Holding copies(Listing *l, int root, AsPort port, const int32_t *beside) {
+static NodeBytes bytes_in(Usages *l, int root, AsPort port, const int32_t *beside) {
   const AsLayouts *layouts = l->graph->values[root].layouts;
   const void *key[] = {layouts, port.layouts, beside};
-  AsMapEntry *entry = as_map_insert(&l->cache, l->model->arena, key, sizeof key, NULL);
+  AsMapEntry *entry = as_map_insert(&l->cache, l->space->arena, key, sizeof key, NULL);
   if (!entry->pointer) {
-    int count = as_model_strategy_count(l->model, port);
-    int64_t *bytes = AS_NEW(l->model->arena, int64_t, count);
+    int count = as_space_strategy_count(l->space, port);
+    int64_t *bytes = AS_NEW(l->space->arena, int64_t, count);
     for (int s = 0; s < count; s++) {
-      bytes[s] = least_bytes(layouts, port.layouts[s]);
+      bytes[s] = floor_bytes(layouts, port.layouts[s]);
       if (beside && beside[s] != port.layouts[s])
-        bytes[s] += least_bytes(layouts, beside[s]);
+        bytes[s] += floor_bytes(layouts, beside[s]);
     }
-    entry->pointer = (void *)as_model_share(l->model, bytes, count, sizeof *bytes);
+    entry->pointer = (void *)as_space_share(l->space, bytes, count, sizeof *bytes);
   }
-  return (Holding){port.node, entry->pointer};
+  return (NodeBytes){port.node, entry->pointer};
 }
 
-static Holding held_by(Listing *l, int holder) {
-  const AsHolder *holders = l->model->holders.items, *h = &holders[holder];
-  bool with_source = h->source != AS_NONE && holders[h->source].port.node == h->port.node;
-  return copies(l, h->root, h->port, with_source ? holders[h->source].port.layouts : NULL);
+static NodeBytes held_by(Usages *l, int shared_copy) {
+  const AsSharedCopy *copies = l->space->shared_copies.items, *h = &copies[shared_copy];
+  bool with_source = h->source != AS_NONE && copies[h->source].port.node == h->port.node;
+  return bytes_in(l, h->root, h->port, with_source ? copies[h->source].port.layouts : NULL);
 }
 
 // An op that aliases takes over its operand's memory if nothing else uses it. Its results are
 // then disjoint parts of that memory, provided that together they are no larger.
-static bool owns_memory(Listing *l, int root) {
+static bool owns_memory(Usages *l, int root) {
   const AsGraph *graph = l->graph;
   if (root < graph->argument_count ||
       graph->ops[graph->values[root].op].rule->effect == AS_COMPUTES)
     return true;
   const AsOp *op = &graph->ops[graph->values[root].op];
-  int base = l->model->roots[op->operands[0]];
+  int base = l->space->roots[op->operands[0]];
   int64_t bytes = 0;
   for (int i = 0; i < op->rule->result_count; i++)
     bytes += as_shape_bytes(&graph->values[op->first_result + i].layouts->shape);
   return base >= graph->argument_count && l->owns[base] &&
-         l->model->uses.items[l->model->first_uses[base]].next == AS_NONE &&
+         l->space->uses.items[l->space->first_uses[base]].next == AS_NONE &&
          bytes <= as_shape_bytes(&graph->values[base].layouts->shape);
 }
 
-static void hold_root(Listing *l, int root) {
-  const AsModel *model = l->model;
+static void hold_root(Usages *l, int root) {
+  const AsSpace *space = l->space;
   int op = l->graph->values[root].op;
-  Holding made = held_by(l, model->made[root]);
+  NodeBytes made = held_by(l, space->made[root]);
   int time = op + 2; // the first not yet covered
   if (op == AS_NONE || l->graph->ops[op].rule->effect == AS_COMPUTES)
     hold(l, made, op + 1, time);
 
   const AsUse *previous = NULL, *output = NULL;
-  for (int u = model->first_uses[root]; u != AS_NONE; u = model->uses.items[u].next) {
-    const AsUse *use = &model->uses.items[u];
-    Holding waiting = !previous                         ? made
-                      : previous->holder == use->holder ? held_by(l, use->holder)
-                                                        : held_by(l, model->kept[root]);
+  for (int u = space->first_uses[root]; u != AS_NONE; u = space->uses.items[u].next) {
+    const AsUse *use = &space->uses.items[u];
+    NodeBytes waiting = !previous                                   ? made
+                        : previous->shared_copy == use->shared_copy ? held_by(l, use->shared_copy)
+                                                                    : held_by(l, space->kept[root]);
     hold(l, waiting, time, use->time);
     if (use->time >= time)
-      hold(l, copies(l, root, use->rooted, NULL), use->time, use->time + 1);
+      hold(l, bytes_in(l, root, use->rooted, NULL), use->time, use->time + 1);
     time = AS_MAX(time, use->time + 1);
     previous = use;
     output = use->output != AS_NONE ? use : output;
@@ -101,21 +100,21 @@ static void hold_root(Listing *l, int root) {
   if (op == AS_NONE)
     hold(l, made, time, l->end_time);
   else if (output)
-    hold(l, copies(l, root, output->rooted, NULL), time, l->end_time);
+    hold(l, bytes_in(l, root, output->rooted, NULL), time, l->end_time);
 }
 
-static void hold_if_any(Listing *l, int node, const int64_t *bytes, int start, int end) {
-  int count = l->model->nodes.items[node].strategy_count;
+static void hold_if_any(Usages *l, int node, const int64_t *bytes, int start, int end) {
+  int count = l->space->nodes.items[node].strategy_count;
   for (int s = 0; s < count; s++)
     if (bytes[s]) {
-      hold(l, (Holding){node, as_model_share(l->model, bytes, count, sizeof *bytes)}, start, end);
+      hold(l, (NodeBytes){node, as_space_share(l->space, bytes, count, sizeof *bytes)}, start, end);
       return;
     }
 }
 
-static void hold_optimizer_state(Listing *l, int argument) {
-  AsPort port = l->model->holders.items[l->model->made[argument]].port;
-  int count = as_model_strategy_count(l->model, port);
+static void hold_optimizer_state(Usages *l, int argument) {
+  AsPort port = l->space->shared_copies.items[l->space->made[argument]].port;
+  int count = as_space_strategy_count(l->space, port);
   AsArena scratch = {0};
   int64_t *bytes = AS_NEW(&scratch, int64_t, count);
   for (int s = 0; s < count; s++)
@@ -126,7 +125,7 @@ static void hold_optimizer_state(Listing *l, int argument) {
 }
 
 // Owners come from pins, so what they hold is the same under every strategy.
-static void hold_owned(Listing *l) {
+static void hold_owned(Usages *l) {
   const AsGraph *graph = l->graph;
   AsArena scratch = {0};
   AS_LIST(AsHolding) holdings = {0};
@@ -139,7 +138,7 @@ static void hold_owned(Listing *l) {
         &layout->placement, layout->bytes + as_graph_optimizer_bytes(graph, i, value->pin)};
   }
   if (holdings.count) {
-    int count = l->model->nodes.items[0].strategy_count;
+    int count = l->space->nodes.items[0].strategy_count;
     int64_t *bytes = AS_NEW(&scratch, int64_t, count);
     bytes[0] = as_holdings_find_fullest(holdings.items, holdings.count);
     for (int s = 1; s < count; s++)
@@ -149,11 +148,12 @@ static void hold_owned(Listing *l) {
   as_arena_release(&scratch);
 }
 
-void as_model_list_usages(AsModel *model, AsProblem *problem) {
-  const AsGraph *graph = model->graph;
-  Listing l = {model, graph, graph->op_count + 2, AS_NEW(model->arena, bool, graph->value_count)};
+void as_space_list_usages(AsSpace *space) {
+  AsProblem *problem = &space->problem;
+  const AsGraph *graph = space->graph;
+  Usages l = {space, graph, graph->op_count + 2, AS_NEW(space->arena, bool, graph->value_count)};
   for (int value = 0; value < graph->value_count; value++) {
-    l.owns[value] = model->roots[value] == value && owns_memory(&l, value);
+    l.owns[value] = space->roots[value] == value && owns_memory(&l, value);
     if (l.owns[value])
       hold_root(&l, value);
   }
@@ -161,8 +161,8 @@ void as_model_list_usages(AsModel *model, AsProblem *problem) {
     hold_optimizer_state(&l, i);
   hold_owned(&l);
   for (int i = 0; i < graph->op_count; i++)
-    if (model->strategies[i])
-      hold_if_any(&l, model->op_nodes[i], model->strategies[i]->scratch_bytes, i + 1, i + 2);
+    if (space->strategies[i])
+      hold_if_any(&l, space->op_nodes[i], space->strategies[i]->scratch_bytes, i + 1, i + 2);
   problem->usages = l.usages.items;
   problem->usage_count = l.usages.count;
   problem->time_count = l.end_time;

@@ -18,9 +18,10 @@ typedef struct {
   pthread_t caller;
   pthread_mutex_t measuring; // guards `measure` and the two arrays
   int32_t *untied, *expanded;
-} AsJob;
+} AsSolveContext;
 
 // The tied network of `blocks`, or the whole one if that is NULL.
-static inline const AsNetwork *as_job_network(const AsJob *job, const AsBlocks *blocks) {
-  return blocks ? &blocks->net : &job->net;
+static inline const AsNetwork *as_context_network(const AsSolveContext *context,
+                                                  const AsBlocks *blocks) {
+  return blocks ? &blocks->net : &context->net;
 }

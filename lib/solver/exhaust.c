@@ -28,8 +28,8 @@ typedef struct {
 static void book(Tree *tree, int node, int sign) {
   for (int u = tree->net->first_usage[node]; u < tree->net->first_usage[node + 1]; u++) {
     const AsProblemUsage *usage = &tree->net->usages[u];
-    as_ledger_add(&tree->search->ledger, usage->start, usage->end,
-                  sign * (usage->bytes[tree->choice[node]] - tree->least_bytes[u]));
+    as_peak_tree_add(&tree->search->peaks, usage->start, usage->end,
+                     sign * (usage->bytes[tree->choice[node]] - tree->least_bytes[u]));
   }
 }
 
@@ -80,7 +80,7 @@ static bool branch(Tree *tree, int depth, double cost) {
       break;
     book(tree, node, 1);
     search->work += 50 + count;
-    if (may_win(search, with_node + rest, as_ledger_peak(&search->ledger))) {
+    if (may_win(search, with_node + rest, as_peak_tree_peak(&search->peaks))) {
       memcpy(next + later, costs + later, (width - later) * sizeof *next);
       pass_on_edges(tree, node, next);
       search->work += width - later;
@@ -139,7 +139,7 @@ static double plant_node(Tree *tree, int depth) {
   return cost;
 }
 
-// The ledger must hold the bytes of the best choice.
+// The peak tree must hold the bytes of the best choice.
 static bool search_tree(AsSearch *search, const AsRegion *region, int64_t work) {
   const AsNetwork *net = search->net;
   int offsets[MAX_NODES + 1] = {0};
@@ -174,10 +174,10 @@ bool as_search_exhaust(AsSearch *search) {
   AsArena scratch = {0};
   int64_t *bytes_by_time = AS_NEW(&scratch, int64_t, search->net->problem->time_count + 1);
   as_problem_profile(search->net->problem, search->best.choice, bytes_by_time);
-  as_ledger_set(&search->ledger, bytes_by_time);
+  as_peak_tree_set(&search->peaks, bytes_by_time);
   as_arena_release(&scratch);
   // Against the clock, a proof may take about a fifth of the time.
-  double work = fmax(PROOF_WORK, fmin(1e8 * search->job->options->time_limit_seconds, 1e12));
+  double work = fmax(PROOF_WORK, fmin(1e8 * search->context->options->time_limit_seconds, 1e12));
   bool finished = search_tree(search, &search->whole, (int64_t)work);
   if (finished && as_search_succeeded(search))
     search->bound = search->best.cost;
@@ -188,6 +188,6 @@ void as_search_branch(AsSearch *search, const AsRegion *region) {
   if (as_cost_is_barred(search->best.cost))
     return;
   const AsReading *reading = as_meter_read(&search->meter, search->best.choice, &search->work);
-  as_ledger_set(&search->ledger, reading->bytes_by_time);
+  as_peak_tree_set(&search->peaks, reading->bytes_by_time);
   search_tree(search, region, REGION_WORK);
 }

@@ -93,9 +93,9 @@ static void find_parts(AsMerger *merger, const AsRegion *region, const AsPrices 
     merger->listed[merger->nodes[i]] = false;
 }
 
-static void flip(AsMerger *merger, Part *part, AsLedger *ledger) {
+static void flip(AsMerger *merger, Part *part, AsPeakTree *peaks) {
   for (Shift *s = merger->shifts + part->first_shift; s < merger->shifts + part->end_shift; s++) {
-    as_ledger_add(ledger, s->start, s->end, s->bytes);
+    as_peak_tree_add(peaks, s->start, s->end, s->bytes);
     s->bytes = -s->bytes;
   }
   part->cost = -part->cost;
@@ -109,8 +109,8 @@ static int compare_offers(const void *left, const void *right) {
 }
 
 // Flips the parts that lose least for each byte they free at the peak. False if too few can.
-static bool lower_peak(AsMerger *merger, AsLedger *ledger, int64_t excess) {
-  int time = as_ledger_peak_time(ledger), count = 0;
+static bool lower_peak(AsMerger *merger, AsPeakTree *peaks, int64_t excess) {
+  int time = as_peak_tree_peak_time(peaks), count = 0;
   for (int i = 0; i < merger->part_count; i++) {
     const Part *part = &merger->parts[i];
     if (part->locked || as_cost_is_barred(part->cost))
@@ -129,7 +129,7 @@ static bool lower_peak(AsMerger *merger, AsLedger *ledger, int64_t excess) {
   qsort(merger->offers, count, sizeof(Offer), compare_offers);
   for (int i = 0; i < count && excess > 0; i++) {
     Part *part = &merger->parts[merger->offers[i].part];
-    flip(merger, part, ledger);
+    flip(merger, part, peaks);
     part->locked = true;
     excess -= merger->offers[i].relief_bytes;
   }
@@ -137,7 +137,7 @@ static bool lower_peak(AsMerger *merger, AsLedger *ledger, int64_t excess) {
 }
 
 // Flips every part that saves cost and keeps the peak within `ceiling`, best value first.
-static void fill_room(AsMerger *merger, AsLedger *ledger, int64_t ceiling) {
+static void fill_room(AsMerger *merger, AsPeakTree *peaks, int64_t ceiling) {
   int count = 0;
   for (int i = 0; i < merger->part_count; i++) {
     const Part *part = &merger->parts[i];
@@ -147,9 +147,9 @@ static void fill_room(AsMerger *merger, AsLedger *ledger, int64_t ceiling) {
   qsort(merger->offers, count, sizeof(Offer), compare_offers);
   for (int i = 0; i < count; i++) {
     Part *part = &merger->parts[merger->offers[i].part];
-    flip(merger, part, ledger);
-    if (as_ledger_peak(ledger) > ceiling)
-      flip(merger, part, ledger);
+    flip(merger, part, peaks);
+    if (as_peak_tree_peak(peaks) > ceiling)
+      flip(merger, part, peaks);
   }
 }
 
@@ -168,27 +168,27 @@ static void apply_taken(const AsMerger *merger, int32_t *choice, const int32_t *
 }
 
 double as_merger_merge(AsMerger *merger, const AsRegion *region, const AsPrices *prices,
-                       AsLedger *ledger, int64_t limit_bytes, int32_t *choice,
+                       AsPeakTree *peaks, int64_t limit_bytes, int32_t *choice,
                        const int32_t *other) {
   find_parts(merger, region, prices, choice, other);
   Part *end = merger->parts + merger->part_count;
-  int64_t ceiling = AS_MAX(as_ledger_peak(ledger), limit_bytes);
+  int64_t ceiling = AS_MAX(as_peak_tree_peak(peaks), limit_bytes);
 
   for (Part *part = merger->parts; part < end; part++)
     if (part->cost + part->charge < 0)
-      flip(merger, part, ledger);
-  for (int i = 0; i < MAX_PEAKS && as_ledger_peak(ledger) > limit_bytes; i++)
-    if (!lower_peak(merger, ledger, as_ledger_peak(ledger) - limit_bytes))
+      flip(merger, part, peaks);
+  for (int i = 0; i < MAX_PEAKS && as_peak_tree_peak(peaks) > limit_bytes; i++)
+    if (!lower_peak(merger, peaks, as_peak_tree_peak(peaks) - limit_bytes))
       break;
-  int64_t reached = AS_MAX(as_ledger_peak(ledger), limit_bytes);
+  int64_t reached = AS_MAX(as_peak_tree_peak(peaks), limit_bytes);
   if (reached <= ceiling)
-    fill_room(merger, ledger, reached);
+    fill_room(merger, peaks, reached);
 
   if (reached > ceiling || (reached == ceiling && cost_change(merger) > 0)) {
     for (Part *part = merger->parts; part < end; part++)
       if (part->taken)
-        flip(merger, part, ledger);
-    fill_room(merger, ledger, ceiling);
+        flip(merger, part, peaks);
+    fill_room(merger, peaks, ceiling);
   }
   apply_taken(merger, choice, other);
   return cost_change(merger);

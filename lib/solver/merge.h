@@ -19,10 +19,10 @@ typedef struct {
 AsMerger as_merger_create(const AsNetwork *net, AsArena *arena);
 
 // Takes into `choice` some of the ways in which `other` differs from it, all of which lie in the
-// region. `ledger` holds the bytes that `choice` uses, before and after. The result is never
+// region. `peaks` holds the bytes that `choice` uses, before and after. The result is never
 // further over the limit, nor dearer unless it is nearer. Returns the change in cost.
 double as_merger_merge(AsMerger *merger, const AsRegion *region, const AsPrices *prices,
-                       AsLedger *ledger, int64_t limit_bytes, int32_t *choice,
+                       AsPeakTree *peaks, int64_t limit_bytes, int32_t *choice,
                        const int32_t *other);
 
 // Takes into `choice` those differences that pay at these prices, whether or not they fit.

@@ -6,9 +6,9 @@
 
 #include <string.h>
 
-AsMeter as_meter_create(AsJob *job, const AsBlocks *blocks, AsArena *arena) {
-  const AsProblem *problem = as_job_network(job, blocks)->problem;
-  AsMeter meter = {job, blocks};
+AsMeter as_meter_create(AsSolveContext *context, const AsBlocks *blocks, AsArena *arena) {
+  const AsProblem *problem = as_context_network(context, blocks)->problem;
+  AsMeter meter = {context, blocks};
   for (int i = 0; i < AS_METER_READINGS; i++)
     meter.readings[i] = (AsReading){AS_NEW(arena, int32_t, problem->node_count),
                                     AS_NEW(arena, int64_t, problem->time_count + 1)};
@@ -16,22 +16,22 @@ AsMeter as_meter_create(AsJob *job, const AsBlocks *blocks, AsArena *arena) {
 }
 
 static void ask_caller(const AsMeter *meter, AsReading *reading) {
-  AsJob *job = meter->job;
-  int time_count = job->net.problem->time_count;
+  AsSolveContext *context = meter->context;
+  int time_count = context->net.problem->time_count;
   memset(reading->bytes_by_time, 0, time_count * sizeof(int64_t));
-  pthread_mutex_lock(&job->measuring);
-  as_blocks_untie(meter->blocks, job->net.node_count, reading->choice, job->untied);
-  as_presolved_expand(&job->presolved, job->untied, job->expanded);
-  job->options->measure(job->options->context, job->expanded, reading->bytes_by_time);
-  pthread_mutex_unlock(&job->measuring);
+  pthread_mutex_lock(&context->measuring);
+  as_blocks_untie(meter->blocks, context->net.node_count, reading->choice, context->untied);
+  as_presolved_expand(&context->presolved, context->untied, context->expanded);
+  context->options->measure(context->options->context, context->expanded, reading->bytes_by_time);
+  pthread_mutex_unlock(&context->measuring);
   reading->peak_bytes = 0;
   for (int t = 0; t < time_count; t++)
     reading->peak_bytes = AS_MAX(reading->peak_bytes, reading->bytes_by_time[t]);
 }
 
 const AsReading *as_meter_read(AsMeter *meter, const int32_t *choice, int64_t *work) {
-  const AsJob *job = meter->job;
-  const AsNetwork *net = as_job_network(job, meter->blocks);
+  const AsSolveContext *context = meter->context;
+  const AsNetwork *net = as_context_network(context, meter->blocks);
   size_t choice_bytes = net->node_count * sizeof *choice;
   AsReading *oldest = meter->readings;
   for (AsReading *reading = oldest; reading < meter->readings + AS_METER_READINGS; reading++) {
@@ -45,9 +45,10 @@ const AsReading *as_meter_read(AsMeter *meter, const int32_t *choice, int64_t *w
 
   oldest->last_use = ++meter->use_count;
   memcpy(oldest->choice, choice, choice_bytes);
-  if (job->options->measure && job->allowed && !as_cost_is_barred(as_network_cost(net, choice))) {
+  if (context->options->measure && context->allowed &&
+      !as_cost_is_barred(as_network_cost(net, choice))) {
     ask_caller(meter, oldest);
-    *work += 150 * (int64_t)job->presolved.source_count;
+    *work += 150 * (int64_t)context->presolved.source_count;
   } else {
     oldest->peak_bytes = as_problem_profile(net->problem, choice, oldest->bytes_by_time);
     *work += 4 * ((int64_t)net->problem->usage_count + net->problem->time_count);

@@ -14,13 +14,13 @@ typedef struct {
 } AsReading;
 
 typedef struct {
-  AsJob *job;
+  AsSolveContext *context;
   const AsBlocks *blocks; // set if the choices are tied ones
   int64_t use_count;
   AsReading readings[AS_METER_READINGS];
 } AsMeter;
 
-AsMeter as_meter_create(AsJob *job, const AsBlocks *blocks, AsArena *arena);
+AsMeter as_meter_create(AsSolveContext *context, const AsBlocks *blocks, AsArena *arena);
 
 // The reading lasts until the next call. Adds what it took to `*work`.
 const AsReading *as_meter_read(AsMeter *meter, const int32_t *choice, int64_t *work);

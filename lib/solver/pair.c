@@ -60,7 +60,7 @@ static void lead(AsSearch *search) {
 static void step(AsSearch *search, Improver *improver) {
   brief(&improver->search, search);
   pthread_t thread;
-  bool beside = search->job->options->thread_count != 1 &&
+  bool beside = search->context->options->thread_count != 1 &&
                 pthread_create(&thread, NULL, improve, improver) == 0;
   int64_t first_work = search->work;
   lead(search);
@@ -81,7 +81,7 @@ typedef struct {
 } Mark;
 
 static Mark mark_progress(const AsSearch *search) {
-  double gain = 1 + AS_MAX(search->job->options->gap / 4, 1e-5);
+  double gain = 1 + AS_MAX(search->context->options->gap / 4, 1e-5);
   return (Mark){{NULL, search->best.cost / gain, search->best.peak_bytes},
                 search->bound * gain,
                 search->work};
@@ -89,7 +89,7 @@ static Mark mark_progress(const AsSearch *search) {
 
 void as_search_in_pair(AsSearch *search) {
   // Lifted messages often close the gap in a sweep or two.
-  for (int i = 0; i < 3 && search->job->blocks && !is_done(search); i++)
+  for (int i = 0; i < 3 && search->context->blocks && !is_done(search); i++)
     as_search_sweep(search, 1);
   if (!is_done(search))
     lead(search);
@@ -97,7 +97,7 @@ void as_search_in_pair(AsSearch *search) {
     return;
 
   Improver improver = {.step_work = 8 * search->net->sweep_work};
-  as_search_init(&improver.search, search->job, NULL, search->limit_bytes, 1);
+  as_search_init(&improver.search, search->context, NULL, search->limit_bytes, 1);
   Mark mark = mark_progress(search);
   for (int idle = 0; idle < IDLE_ROUNDS; idle += ROUNDS_PER_STEP) {
     step(search, &improver);

@@ -24,11 +24,11 @@ static const AsReading *measure(AsSearch *search, const int32_t *choice) {
   return as_meter_read(&search->meter, choice, &search->work);
 }
 
-void as_search_init(AsSearch *search, AsJob *job, const AsBlocks *blocks, int64_t limit_bytes,
-                    uint64_t seed) {
-  const AsNetwork *net = as_job_network(job, blocks);
+void as_search_init(AsSearch *search, AsSolveContext *context, const AsBlocks *blocks,
+                    int64_t limit_bytes, uint64_t seed) {
+  const AsNetwork *net = as_context_network(context, blocks);
   *search = (AsSearch){
-      .job = job, .net = net, .blocks = blocks, .limit_bytes = limit_bytes, .random = seed};
+      .context = context, .net = net, .blocks = blocks, .limit_bytes = limit_bytes, .random = seed};
   AsArena *arena = &search->arena;
   int time_count = net->problem->time_count;
   search->prices = as_prices_create(time_count, arena);
@@ -40,8 +40,8 @@ void as_search_init(AsSearch *search, AsJob *job, const AsBlocks *blocks, int64_
   search->region_messages = as_messages_create(net, arena);
   search->forest = as_forest_create(net, arena);
   search->merger = as_merger_create(net, arena);
-  search->ledger = as_ledger_create(time_count, arena);
-  search->meter = as_meter_create(job, blocks, arena);
+  search->peaks = as_peak_tree_create(time_count, arena);
+  search->meter = as_meter_create(context, blocks, arena);
   int32_t **choices[] = {&search->best.choice, &search->relaxed, &search->trial, &search->blended,
                          &search->proposal};
   for (int i = 0; i < AS_COUNT(choices); i++)
@@ -58,7 +58,7 @@ bool as_search_succeeded(const AsSearch *search) {
 
 // While rounds are cheap, the search aims well inside the gap that it was given.
 bool as_search_would_settle(const AsSearch *search, double cost) {
-  double gap = search->job->options->gap;
+  double gap = search->context->options->gap;
   if (search->round_count < EAGER_ROUNDS && search->work < EAGER_WORK)
     gap /= 50;
   // Single precision leaves the bound a little short even when it is tight.
@@ -74,12 +74,12 @@ bool as_search_is_hopeless(const AsSearch *search) {
 }
 
 bool as_search_is_late(AsSearch *search) {
-  AsJob *job = search->job;
-  const AsSolveOptions *options = job->options;
-  double seconds = as_clock_seconds() - job->start_seconds;
-  if (options->progress && pthread_equal(pthread_self(), job->caller) &&
-      seconds > job->reported_seconds + 0.25) {
-    job->reported_seconds = seconds;
+  AsSolveContext *context = search->context;
+  const AsSolveOptions *options = context->options;
+  double seconds = as_clock_seconds() - context->start_seconds;
+  if (options->progress && pthread_equal(pthread_self(), context->caller) &&
+      seconds > context->reported_seconds + 0.25) {
+    context->reported_seconds = seconds;
     AsSolveProgress progress = {seconds, as_search_succeeded(search) ? search->best.cost : INFINITY,
                                 search->blocks ? 0 : search->bound};
     options->progress(options->context, &progress);
@@ -109,8 +109,8 @@ static bool same_choice(const AsSearch *search, const int32_t *a, const int32_t 
   return memcmp(a, b, search->net->node_count * sizeof *a) == 0;
 }
 
-// The ledger starts from the measured bytes, so whatever the usages leave out is held in reserve.
-// If the mixture then measures more, it is led back toward `base` with the larger reserve.
+// The peak tree starts from the measured bytes, so whatever the usages leave out is held in
+// reserve. If the mixture then measures more, it is led back toward `base` with the larger reserve.
 void as_search_blend(AsSearch *search, const int32_t *base, const int32_t *other) {
   copy_choice(search, search->proposal, base);
   copy_choice(search, search->blended, base);
@@ -118,8 +118,8 @@ void as_search_blend(AsSearch *search, const int32_t *base, const int32_t *other
     return;
   int64_t base_peak = measure(search, base)->peak_bytes;
   for (int attempt = 0; attempt <= MAX_BLEND_RETRIES; attempt++) {
-    as_ledger_set(&search->ledger, measure(search, search->blended)->bytes_by_time);
-    as_merger_merge(&search->merger, &search->whole, &search->prices, &search->ledger,
+    as_peak_tree_set(&search->peaks, measure(search, search->blended)->bytes_by_time);
+    as_merger_merge(&search->merger, &search->whole, &search->prices, &search->peaks,
                     search->limit_bytes, search->blended, attempt ? search->proposal : other);
     search->work += 10 * (int64_t)search->net->node_count;
     if (same_choice(search, search->blended, search->proposal) ||

@@ -16,7 +16,7 @@ enum { AS_POOL_SIZE = 6 };
 
 typedef struct {
   AsArena arena;
-  AsJob *job;
+  AsSolveContext *context;
   const AsNetwork *net;
   const AsBlocks *blocks; // set if `net` is theirs
   int64_t limit_bytes;
@@ -39,15 +39,15 @@ typedef struct {
   AsPrices raised_prices;
   AsForest forest;
   AsMerger merger;
-  AsLedger ledger;
+  AsPeakTree peaks;
   AsMeter meter;
   int32_t *trial, *blended, *proposal;
 } AsSearch;
 
 // Searches the tied network of `blocks`, or the whole one if that is NULL. Starts with the first
 // strategy of every node as the best. Release `search->arena` when done.
-void as_search_init(AsSearch *search, AsJob *job, const AsBlocks *blocks, int64_t limit_bytes,
-                    uint64_t seed);
+void as_search_init(AsSearch *search, AsSolveContext *context, const AsBlocks *blocks,
+                    int64_t limit_bytes, uint64_t seed);
 
 // Whether the best choice fits and is not forbidden.
 bool as_search_succeeded(const AsSearch *search);

@@ -5,13 +5,14 @@
 
 #include "lib/solver/stages.h"
 
-// A peak that the limit's own search found might not be found again with that peak as the limit, so
-// when nothing fits the answer is the squeezed choice.
+// When nothing fits, the answer is the choice from `as_search_squeeze`, even if the search met a
+// smaller peak. Only that choice is sure to be found again if the user raises the limit to its
+// peak.
 static AsCandidate conclude(AsSearch *search) {
   if (!as_search_succeeded(search))
     as_search_squeeze(search);
   if (!as_search_succeeded(search) ||
-      search->best.cost > search->bound * (1 + search->job->options->gap))
+      search->best.cost > search->bound * (1 + search->context->options->gap))
     as_search_exhaust(search);
   if (as_search_succeeded(search))
     return search->best;
@@ -22,20 +23,20 @@ static AsCandidate conclude(AsSearch *search) {
 
 AsSolution as_solve(const AsProblem *problem, const AsSolveOptions *options, AsArena *arena) {
   AsArena scratch = {0};
-  AsJob job = {.options = options,
-               .start_seconds = as_clock_seconds(),
-               .caller = pthread_self(),
-               .measuring = PTHREAD_MUTEX_INITIALIZER,
-               .untied = AS_NEW(&scratch, int32_t, problem->node_count),
-               .expanded = AS_NEW(&scratch, int32_t, problem->node_count)};
-  job.allowed = as_presolve(&job.presolved, problem, &scratch);
-  if (!job.allowed)
-    job.presolved.problem = as_problem_soften(&job.presolved.problem, &scratch);
-  job.net = as_network_build(&job.presolved.problem, NULL, &scratch);
-  job.blocks = as_blocks_find(&job.net, &scratch);
+  AsSolveContext context = {.options = options,
+                            .start_seconds = as_clock_seconds(),
+                            .caller = pthread_self(),
+                            .measuring = PTHREAD_MUTEX_INITIALIZER,
+                            .untied = AS_NEW(&scratch, int32_t, problem->node_count),
+                            .expanded = AS_NEW(&scratch, int32_t, problem->node_count)};
+  context.allowed = as_presolve(&context.presolved, problem, &scratch);
+  if (!context.allowed)
+    context.presolved.problem = as_problem_soften(&context.presolved.problem, &scratch);
+  context.net = as_network_build(&context.presolved.problem, NULL, &scratch);
+  context.blocks = as_blocks_find(&context.net, &scratch);
 
   AsSearch search;
-  as_search_init(&search, &job, NULL, problem->limit_bytes, 0);
+  as_search_init(&search, &context, NULL, problem->limit_bytes, 0);
   as_search_start_tied(&search);
   if (options->time_limit_seconds > 0)
     as_search_in_team(&search);
@@ -48,11 +49,11 @@ AsSolution as_solve(const AsProblem *problem, const AsSolveOptions *options, AsA
                          .cost = answer.cost,
                          .bound = search.bound,
                          .peak_bytes = answer.peak_bytes};
-  if (!job.allowed || as_cost_is_barred(answer.cost))
+  if (!context.allowed || as_cost_is_barred(answer.cost))
     solution.status = AS_SOLVE_FORBIDDEN;
   else if (answer.peak_bytes > problem->limit_bytes)
     solution.status = AS_SOLVE_OVER_LIMIT;
-  as_presolved_expand(&job.presolved, answer.choice, solution.choice);
+  as_presolved_expand(&context.presolved, answer.choice, solution.choice);
   as_arena_release(&search.arena);
   as_arena_release(&scratch);
   return solution;

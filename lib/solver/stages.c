@@ -8,8 +8,9 @@
 
 enum { TIED_ROUNDS = 60, STALL_ROUNDS = 12, SQUEEZE_ROUNDS = 30 };
 
-// What blending could reach once blocks may differ: the point between the best choice and a cheaper
-// one over the limit at which memory just runs out.
+// Estimates the cost if some blocks took `over`, a cheaper choice that does not fit when all take
+// it. Interpolates between that choice and the best one that fits, to where the peak meets the
+// limit.
 static double foresee_blend(const AsSearch *tied, AsCandidate over) {
   const AsCandidate *best = &tied->best;
   if (!as_search_succeeded(tied))
@@ -22,7 +23,7 @@ static double foresee_blend(const AsSearch *tied, AsCandidate over) {
 }
 
 static void settle_prices(AsSearch *tied) {
-  double gap = tied->job->options->gap, last_bound = 0;
+  double gap = tied->context->options->gap, last_bound = 0;
   for (int stalled = 0; tied->round_count < TIED_ROUNDS && stalled < STALL_ROUNDS; stalled++) {
     as_search_sweep(tied, 6);
     double foreseen = foresee_blend(tied, as_search_round(tied, tied->round_count % 8 == 7));
@@ -38,12 +39,12 @@ static void settle_prices(AsSearch *tied) {
 }
 
 void as_search_start_tied(AsSearch *search) {
-  const AsBlocks *blocks = search->job->blocks;
+  const AsBlocks *blocks = search->context->blocks;
   int node_count = search->net->node_count;
   if (!blocks)
     return;
   AsSearch tied;
-  as_search_init(&tied, search->job, blocks, search->limit_bytes, search->random);
+  as_search_init(&tied, search->context, blocks, search->limit_bytes, search->random);
   settle_prices(&tied);
   as_prices_scale(&tied.prices, &tied.bound_prices, 1);
   as_search_sweep(&tied, 16);
@@ -64,9 +65,9 @@ void as_search_start_tied(AsSearch *search) {
   as_arena_release(&tied.arena);
 }
 
-// The limit trails just under the least peak so far, which spreads the prices over the times that
-// matter. Their total climbs until cost only breaks ties. It pauses at a multiple of the cost, and
-// then goes on, since a plan with no collective may cost a thousandth of the next smaller one.
+// Minimises the peak by making memory ever dearer. The limit is kept just under the least peak so
+// far, so that the times near the peak get prices. Their total is capped at first, and the cap is
+// lifted in later rounds: a plan with no collective may cost a thousandth of the next smaller one.
 static void lower_peak(AsSearch *least) {
   double wanted = 0;
   do {
@@ -91,7 +92,7 @@ void as_search_squeeze(AsSearch *search) {
   if (search->squeezed)
     return;
   AsSearch least;
-  as_search_init(&least, search->job, search->job->blocks, 0, 0);
+  as_search_init(&least, search->context, search->context->blocks, 0, 0);
   lower_peak(&least);
   search->squeezed = AS_NEW(&search->arena, int32_t, search->net->node_count);
   as_blocks_untie(least.blocks, search->net->node_count, least.best.choice, search->squeezed);

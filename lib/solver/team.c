@@ -14,7 +14,7 @@ enum { MAX_MEMBERS = 16, MEETING_ROUNDS = 8, FIRST_LIFE_ROUNDS = 64 };
 #define TEAM_BYTES 4e9
 
 typedef struct {
-  AsJob *job;
+  AsSolveContext *context;
   pthread_mutex_t meeting; // guards the rest
   AsCandidate best;
   double bound;
@@ -80,7 +80,7 @@ static void *run_member(void *argument) {
   for (int life = 0; going; life++, life_rounds += life_rounds / 4) {
     int sweep_count = sweep_counts[(member->index + life) % AS_COUNT(sweep_counts)];
     AsSearch search;
-    as_search_init(&search, team->job, NULL, team->job->net.problem->limit_bytes,
+    as_search_init(&search, team->context, NULL, team->context->net.problem->limit_bytes,
                    (uint64_t)life * MAX_MEMBERS + member->index);
     if (life % 2)
       as_search_start_tied(&search);
@@ -96,21 +96,21 @@ static int count_cores(void) {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-static int count_members(const AsJob *job) {
-  const AsNetwork *net = &job->net;
+static int count_members(const AsSolveContext *context) {
+  const AsNetwork *net = &context->net;
   double bytes = 8.0 * (double)net->message_floats +
                  12.0 * (double)net->first_strategy[net->node_count] + 200.0 * net->node_count +
                  400.0 * net->problem->time_count;
-  int wanted = job->options->thread_count > 0 ? job->options->thread_count : count_cores();
+  int wanted = context->options->thread_count > 0 ? context->options->thread_count : count_cores();
   return (int)AS_MIN(AS_MIN(wanted, MAX_MEMBERS), 1 + TEAM_BYTES / (bytes + 1));
 }
 
 void as_search_in_team(AsSearch *search) {
-  Team team = {search->job, PTHREAD_MUTEX_INITIALIZER, search->best, search->bound};
+  Team team = {search->context, PTHREAD_MUTEX_INITIALIZER, search->best, search->bound};
   team.best.choice =
       as_arena_copy(&search->arena, search->best.choice, search->net->node_count, sizeof(int32_t));
   Member members[MAX_MEMBERS] = {0};
-  for (int i = 1, count = count_members(search->job); i < count; i++) {
+  for (int i = 1, count = count_members(search->context); i < count; i++) {
     members[i] = (Member){.team = &team, .index = i};
     // If a thread cannot start, the others carry on without it.
     members[i].started = pthread_create(&members[i].thread, NULL, run_member, &members[i]) == 0;

@@ -3,56 +3,73 @@
 
 #include "lib/support/peak_tree.h"
 
-AsLedger as_ledger_create(int time_count, AsArena *arena) {
+typedef struct AsPeakNode {
+  int64_t change; // from before the node's times to the last of them
+  int64_t rise;   // from before the node's times to the fullest of them
+  bool stale;
+} Node;
+
+AsPeakTree as_peak_tree_create(int time_count, AsArena *arena) {
   int leaf_count = 1;
   while (leaf_count <= time_count)
     leaf_count *= 2;
-  return (AsLedger){time_count, leaf_count, AS_NEW(arena, AsLedgerSpan, 2 * (size_t)leaf_count)};
+  return (AsPeakTree){time_count, leaf_count, AS_NEW(arena, Node, 2 * (size_t)leaf_count)};
 }
 
-static void change_at(AsLedger *ledger, int time, int64_t bytes) {
-  AsLedgerSpan *leaf = &ledger->spans[ledger->leaf_count + time];
+static void change_at(AsPeakTree *tree, int time, int64_t bytes) {
+  Node *leaf = &tree->nodes[tree->leaf_count + time];
   leaf->rise = leaf->change += bytes;
-  for (int i = (ledger->leaf_count + time) / 2; i && !ledger->spans[i].stale; i /= 2)
-    ledger->spans[i].stale = true;
+  for (int i = (tree->leaf_count + time) / 2; i && !tree->nodes[i].stale; i /= 2)
+    tree->nodes[i].stale = true;
 }
 
-void as_ledger_set(AsLedger *ledger, const int64_t *bytes_by_time) {
+void as_peak_tree_set(AsPeakTree *tree, const int64_t *bytes_by_time) {
   int64_t before = 0;
-  for (int t = 0; t <= ledger->time_count; t++) {
-    int64_t now = t < ledger->time_count ? bytes_by_time[t] : 0;
-    int64_t difference = now - before - ledger->spans[ledger->leaf_count + t].change;
+  for (int t = 0; t <= tree->time_count; t++) {
+    int64_t now = t < tree->time_count ? bytes_by_time[t] : 0;
+    int64_t difference = now - before - tree->nodes[tree->leaf_count + t].change;
     if (difference)
-      change_at(ledger, t, difference);
+      change_at(tree, t, difference);
     before = now;
   }
 }
 
-void as_ledger_add(AsLedger *ledger, int start, int end, int64_t bytes) {
-  change_at(ledger, start, bytes);
-  change_at(ledger, end, -bytes);
+void as_peak_tree_add(AsPeakTree *tree, int start, int end, int64_t bytes) {
+  change_at(tree, start, bytes);
+  change_at(tree, end, -bytes);
 }
 
-static void refresh(AsLedgerSpan *spans, int i) {
-  AsLedgerSpan *left = &spans[2 * i], *right = left + 1;
+void as_peak_tree_clip(AsPeakTree *tree, int64_t ceiling) {
+  int64_t bytes = 0;
+  for (int t = 0; t < tree->time_count; t++) {
+    bytes += tree->nodes[tree->leaf_count + t].change;
+    if (bytes > ceiling) {
+      as_peak_tree_add(tree, t, t + 1, ceiling - bytes);
+      bytes = ceiling;
+    }
+  }
+}
+
+static void refresh(Node *nodes, int i) {
+  Node *left = &nodes[2 * i], *right = left + 1;
   if (left->stale)
-    refresh(spans, 2 * i);
+    refresh(nodes, 2 * i);
   if (right->stale)
-    refresh(spans, 2 * i + 1);
-  spans[i] = (AsLedgerSpan){left->change + right->change,
-                            AS_MAX(left->rise, left->change + right->rise), false};
+    refresh(nodes, 2 * i + 1);
+  nodes[i] =
+      (Node){left->change + right->change, AS_MAX(left->rise, left->change + right->rise), false};
 }
 
-int64_t as_ledger_peak(AsLedger *ledger) {
-  if (ledger->spans[1].stale)
-    refresh(ledger->spans, 1);
-  return ledger->spans[1].rise;
+int64_t as_peak_tree_peak(AsPeakTree *tree) {
+  if (tree->nodes[1].stale)
+    refresh(tree->nodes, 1);
+  return tree->nodes[1].rise;
 }
 
-int as_ledger_peak_time(AsLedger *ledger) {
-  as_ledger_peak(ledger);
+int as_peak_tree_peak_time(AsPeakTree *tree) {
+  as_peak_tree_peak(tree);
   int i = 1;
-  while (i < ledger->leaf_count)
-    i = 2 * i + (ledger->spans[2 * i].rise != ledger->spans[i].rise);
-  return i - ledger->leaf_count;
+  while (i < tree->leaf_count)
+    i = 2 * i + (tree->nodes[2 * i].rise != tree->nodes[i].rise);
+  return i - tree->leaf_count;
 }

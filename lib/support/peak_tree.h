@@ -8,18 +8,16 @@
 #include <stdint.h>
 
 typedef struct {
-  int64_t change; // from before the span to its end
-  int64_t rise;   // from before the span to its highest point
-  bool stale;
-} AsLedgerSpan;
-
-typedef struct {
   int time_count, leaf_count;
-  AsLedgerSpan *spans; // a binary tree rooted at 1, with a leaf for each time
-} AsLedger;
+  struct AsPeakNode *nodes; // a binary tree rooted at 1, with a leaf for each time
+} AsPeakTree;
 
-AsLedger as_ledger_create(int time_count, AsArena *arena);
-void as_ledger_set(AsLedger *ledger, const int64_t *bytes_by_time);
-void as_ledger_add(AsLedger *ledger, int start, int end, int64_t bytes);
-int64_t as_ledger_peak(AsLedger *ledger);
-int as_ledger_peak_time(AsLedger *ledger);
+AsPeakTree as_peak_tree_create(int time_count, AsArena *arena);
+void as_peak_tree_set(AsPeakTree *tree, const int64_t *bytes_by_time);
+// Adds `bytes`, which may be negative, at the times from `start` up to but not including `end`.
+void as_peak_tree_add(AsPeakTree *tree, int start, int end, int64_t bytes);
+// Lowers the bytes to `ceiling` at every time that has more.
+void as_peak_tree_clip(AsPeakTree *tree, int64_t ceiling);
+int64_t as_peak_tree_peak(AsPeakTree *tree);
+// The first time that has the peak.
+int as_peak_tree_peak_time(AsPeakTree *tree);

@@ -34,7 +34,7 @@ typedef struct {
   double seconds[AS_MAX_AXES][AS_USE_COUNT];
 } Tally;
 
-struct AsCensus {
+struct AsAxisStats {
   const AsGraph *graph;
   Origin *origins;  // by value
   AsAxes *gathered; // by argument
@@ -43,12 +43,12 @@ struct AsCensus {
   double peak_seconds;
 };
 
-static const AsShape *shape_of(const AsCensus *c, int value) {
+static const AsShape *shape_of(const AsAxisStats *c, int value) {
   return &c->graph->values[value].layouts->shape;
 }
 
-AsCensus *as_census_create(const AsGraph *graph, AsArena *arena) {
-  AsCensus *c = AS_NEW(arena, AsCensus, 1);
+AsAxisStats *as_axis_stats_create(const AsGraph *graph, AsArena *arena) {
+  AsAxisStats *c = AS_NEW(arena, AsAxisStats, 1);
   c->graph = graph;
   c->origins = AS_NEW(arena, Origin, graph->value_count);
   c->gathered = AS_NEW(arena, AsAxes, graph->argument_count);
@@ -67,7 +67,7 @@ AsCensus *as_census_create(const AsGraph *graph, AsArena *arena) {
 }
 
 // Gives the results the batch of the operand at `from`, if that factor holds it.
-static void carry_batch(AsCensus *c, const AsOp *op, const AsOccurrence *from) {
+static void carry_batch(AsAxisStats *c, const AsOp *op, const AsOccurrence *from) {
   const AsRule *rule = op->rule;
   const Origin *source = &c->origins[op->operands[from->tensor]];
   if (source->batch_dim != from->dim || source->batch.size == 1 ||
@@ -84,7 +84,7 @@ static void carry_batch(AsCensus *c, const AsOp *op, const AsOccurrence *from) {
   }
 }
 
-static void trace_origins(AsCensus *c, const AsOp *op) {
+static void trace_origins(AsAxisStats *c, const AsOp *op) {
   const AsRule *rule = op->rule;
   Origin merged = {false, AS_NONE, AS_NONE};
   for (int i = 0; i < rule->operand_count; i++) {
@@ -102,7 +102,7 @@ static void trace_origins(AsCensus *c, const AsOp *op) {
 }
 
 // The largest operand that comes from an input, or else from a parameter. AS_NONE if none does.
-static int largest_operand(const AsCensus *c, const AsOp *op, bool from_input) {
+static int largest_operand(const AsAxisStats *c, const AsOp *op, bool from_input) {
   int best = AS_NONE;
   for (int i = 0; i < op->rule->operand_count; i++) {
     const Origin *origin = &c->origins[op->operands[i]];
@@ -115,7 +115,7 @@ static int largest_operand(const AsCensus *c, const AsOp *op, bool from_input) {
 }
 
 // A convolution's weight may be 3-D too, but its window is no factor.
-static bool is_stack_of_matrices(const AsCensus *c, const AsOp *op, int weight) {
+static bool is_stack_of_matrices(const AsAxisStats *c, const AsOp *op, int weight) {
   unsigned dims = 0;
   for (int i = 0; i < op->rule->occurrences.count; i++)
     if (op->rule->occurrences.items[i].tensor == weight)
@@ -126,7 +126,7 @@ static bool is_stack_of_matrices(const AsCensus *c, const AsOp *op, int weight) 
 
 // Whether a cut of an activation starts within its batch. Where the trail was lost, as after
 // routing tokens, the batch is taken to lead.
-static bool cuts_batch(const AsCensus *c, int value, const AsEntry *entry) {
+static bool cuts_batch(const AsAxisStats *c, int value, const AsEntry *entry) {
   const Origin *origin = &c->origins[value];
   bool known = origin->batch_dim != AS_NONE;
   AsSpan batch = known ? origin->batch : (AsSpan){1, c->batch_size};
@@ -134,7 +134,7 @@ static bool cuts_batch(const AsCensus *c, int value, const AsEntry *entry) {
          entry->span.outer < batch.outer * batch.size;
 }
 
-static AsAxisUse classify(const AsCensus *c, const AsOp *op, const AsPlacement *placements,
+static AsAxisUse classify(const AsAxisStats *c, const AsOp *op, const AsPlacement *placements,
                           int activation, int weight, int axis) {
   if (weight != AS_NONE && placements[weight].axes[axis].owner)
     return AS_USE_TABLE;
@@ -153,7 +153,7 @@ static AsAxisUse classify(const AsCensus *c, const AsOp *op, const AsPlacement *
   return AS_USE_REPLICATED;
 }
 
-static void note_gathers(AsCensus *c, const AsOp *op, const AsPlacement *placements) {
+static void note_gathers(AsAxisStats *c, const AsOp *op, const AsPlacement *placements) {
   for (int i = 0; i < op->rule->operand_count; i++) {
     int parameter = c->origins[op->operands[i]].parameter;
     if (parameter == AS_NONE)
@@ -164,7 +164,7 @@ static void note_gathers(AsCensus *c, const AsOp *op, const AsPlacement *placeme
   }
 }
 
-void as_census_count(AsCensus *c, const AsOp *op, const AsPlacement *placements) {
+void as_axis_stats_count(AsAxisStats *c, const AsOp *op, const AsPlacement *placements) {
   if (!placements) {
     c->origins[op->first_result] = c->origins[op->operands[0]];
     return;
@@ -200,7 +200,7 @@ static double share_of(const Tally *tally, int axis, AsAxisUse use) {
   return tally->total_seconds > 0 ? tally->seconds[axis][use] / tally->total_seconds : 0;
 }
 
-static double gathered_share(const AsCensus *c, int axis) {
+static double gathered_share(const AsAxisStats *c, int axis) {
   double total = 0, gathered = 0;
   for (int i = 0; i < c->graph->argument_count; i++) {
     double bytes = c->origins[i].parameter == i ? (double)as_shape_bytes(shape_of(c, i)) : 0;
@@ -210,7 +210,7 @@ static double gathered_share(const AsCensus *c, int axis) {
   return total > 0 ? gathered / total : 0;
 }
 
-static MlirAttribute describe_axis(const AsCensus *c, MlirContext context, int axis) {
+static MlirAttribute describe_axis(const AsAxisStats *c, MlirContext context, int axis) {
   const Tally *tally = c->tallies;
   while (tally->total_seconds == 0 && tally < &c->tallies[NO_PARAMETER])
     tally++;
@@ -231,7 +231,7 @@ static MlirAttribute describe_axis(const AsCensus *c, MlirContext context, int a
   return mlirDictionaryAttrGet(context, count, entries);
 }
 
-void as_census_write(const AsCensus *c, MlirOperation function) {
+void as_axis_stats_write(const AsAxisStats *c, MlirOperation function) {
   MlirContext context = mlirOperationGetContext(function);
   int axis_count = c->graph->machine->mesh.axis_count;
   MlirAttribute axes[AS_MAX_AXES];

@@ -28,11 +28,11 @@ typedef enum {
 
 extern const char *const as_axis_use_names[AS_USE_COUNT];
 
-typedef struct AsCensus AsCensus;
+typedef struct AsAxisStats AsAxisStats;
 
 // Every argument of the graph must have its placement as a pin.
-AsCensus *as_census_create(const AsGraph *graph, AsArena *arena);
+AsAxisStats *as_axis_stats_create(const AsGraph *graph, AsArena *arena);
 // Call it for each op in order, with the placement of each tensor as the op runs. That is NULL for
 // a reshard.
-void as_census_count(AsCensus *census, const AsOp *op, const AsPlacement *placements);
-void as_census_write(const AsCensus *census, MlirOperation function);
+void as_axis_stats_count(AsAxisStats *stats, const AsOp *op, const AsPlacement *placements);
+void as_axis_stats_write(const AsAxisStats *stats, MlirOperation function);

@@ -66,7 +66,7 @@ bool as_cut_find(AsListing *listing, AsPass *pass) {
   if (!is_cut && (listing->scheduled || cut == listing->op_count))
     return true;
   while (!listing->scheduled && cut > 0 &&
-         (listing->ops[cut - 1].step || listing->ops[cut - 1].aliases))
+         (listing->ops[cut - 1].hop || listing->ops[cut - 1].aliases))
     cut--;
   const bool *needed = find_needed_values(listing, &pass->arena);
   for (AsListedOp *op = listing->ops + cut; op < listing->ops + listing->op_count; op++)

@@ -13,7 +13,7 @@ typedef struct {
   AsFunction *function;
   AsMap numbers; // of values
   AsMap types, scopes;
-  AsKinds kinds;
+  AsRuleLookup lookup;
 } Reader;
 
 static bool add_value(Reader *r, MlirValue value, int op) {
@@ -95,16 +95,16 @@ static int number_scope(Reader *r, MlirAttribute scope) {
   return (int)entry->integer;
 }
 
-static MlirWalkResult find_step(MlirOperation op, void *found) {
-  *(bool *)found |= as_dialect_step_kind(op) >= 0;
+static MlirWalkResult find_hop(MlirOperation op, void *found) {
+  *(bool *)found |= as_dialect_hop_kind(op) >= 0;
   return MlirWalkResultAdvance;
 }
 
 static bool read_op(Reader *r, MlirOperation source) {
   AsGraph *graph = &r->function->graph;
-  bool has_step = false;
-  mlirOperationWalk(source, find_step, &has_step, MlirWalkPreOrder);
-  const char *fault = has_step ? "belongs in a per-rank program" : NULL;
+  bool has_hop = false;
+  mlirOperationWalk(source, find_hop, &has_hop, MlirWalkPreOrder);
+  const char *fault = has_hop ? "belongs in a per-rank program" : NULL;
   AsValues inputs = as_op_inputs(source, r->arena);
   if (inputs.count + mlirOperationGetNumResults(source) > AS_MAX_OP_TENSORS)
     fault = as_arena_format(r->arena, "is over the limit of %d operands and results",
@@ -127,11 +127,12 @@ static bool read_op(Reader *r, MlirOperation source) {
   for (intptr_t i = 0; i < mlirOperationGetNumResults(source); i++)
     if (!add_value(r, mlirOperationGetResult(source, i), index))
       return false;
-  const AsKind *kind = as_kinds_find(&r->kinds, source, op, inputs.count);
-  if (!kind)
+  const AsFoundRule *found = as_rule_lookup_find(&r->lookup, source, op, inputs.count);
+  if (!found)
     return false;
-  op->rule = kind->rule;
-  r->function->ops[index] = (AsSourceOp){source, kind->vocabulary, as_op_is(source, AS_OP_RESHARD)};
+  op->rule = found->rule;
+  r->function->ops[index] =
+      (AsSourceOp){source, found->vocabulary, as_op_is(source, AS_OP_RESHARD)};
   op->scope = number_scope(r, as_op_get(source, AS_ATTR_SCOPE));
   return read_placements(r, source, op) &&
          as_pass_read_tag(r->pass, as_op_get(source, AS_ATTR_TAG), mlirOperationGetLocation(source),
@@ -176,7 +177,7 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
   *function = (AsFunction){op};
   Reader r = {pass, &pass->arena, function};
   MlirBlock body = as_op_body(op);
-  if (!as_kinds_begin(&r.kinds, pass, function) ||
+  if (!as_rule_lookup_begin(&r.lookup, pass, function) ||
       !as_signature_read(&function->signature, pass, op) || !allocate_graph(&r, body))
     return false;
 

@@ -86,7 +86,7 @@ static void start_launch(Replay *r, int first, int count) {
   r->flights[first] = as_arena_copy(arena, &flight, 1, sizeof flight);
   r->free_seconds[queue] = flight.end_seconds;
   if (r->timeline)
-    *AS_PUSH(arena, &r->timeline->launches) = (AsLaunchSpan){
+    *AS_PUSH(arena, &r->timeline->launches) = (AsLaunchInterval){
         start_seconds, flight.end_seconds, .crosses_network = queue == NETWORK_QUEUE, .op = first};
 }
 
@@ -125,7 +125,7 @@ static void count_unsharded(Replay *r, MlirOperation op) {
 static void replay_local(Replay *r, const AsListedOp *op) {
   use_operands(r, op);
   r->figures->step_seconds += op->seconds;
-  if (op->step) {
+  if (op->hop) {
     allocate_results(r, op, 1);
     return;
   }
@@ -157,7 +157,7 @@ static void replay_op(Replay *r, int index) {
   }
   if (r->timeline)
     r->timeline->ops[r->trace.step - 1] =
-        (AsOpSpan){index, start_seconds, r->figures->step_seconds};
+        (AsOpInterval){index, start_seconds, r->figures->step_seconds};
 }
 
 static void add_arguments(Replay *r) {
@@ -175,7 +175,7 @@ static void add_arguments(Replay *r) {
 }
 
 static bool only_moves_data(const AsListedOp *op) {
-  return op->step || op->is_wait || op->aliases;
+  return op->hop || op->is_wait || op->aliases;
 }
 
 static void find_served_ops(Replay *r) {
@@ -219,7 +219,7 @@ static bool compute(AsFigures *figures, AsPass *pass, MlirOperation function, bo
   r.flights = AS_NEW(&pass->arena, Flight *, listing->op_count);
   if (with_timeline) {
     r.timeline = &figures->timeline;
-    r.timeline->ops = AS_NEW(&pass->arena, AsOpSpan, listing->op_count);
+    r.timeline->ops = AS_NEW(&pass->arena, AsOpInterval, listing->op_count);
   }
   add_arguments(&r);
   for (int backward = 0; backward < 2; backward++)

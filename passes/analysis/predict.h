@@ -16,7 +16,7 @@ typedef struct {
   int op; // in the listing
   double start_seconds, end_seconds;
   int64_t bytes[AS_MEMORY_KIND_COUNT]; // live meanwhile; the largest sum is the peak
-} AsOpSpan;
+} AsOpInterval;
 
 // When a launch holds its links.
 typedef struct {
@@ -27,11 +27,11 @@ typedef struct {
   // The first op to compute with that member's result. If none does, as for a gradient, the op
   // that computed its operand. AS_NONE if there is neither.
   int served_op;
-} AsLaunchSpan;
+} AsLaunchInterval;
 
 typedef struct {
-  AsOpSpan *ops;                  // one for each op of the listing, in the order that they run
-  AS_LIST(AsLaunchSpan) launches; // one for each of `collectives`
+  AsOpInterval *ops;                  // one for each op of the listing, in the order that they run
+  AS_LIST(AsLaunchInterval) launches; // one for each of `collectives`
 } AsTimeline;
 
 typedef struct {

@@ -59,14 +59,14 @@ static bool read_result_bytes(Reader *r, MlirOperation op, intptr_t index, int64
                        "a result of dynamic shape needs its size in " AS_ATTR_LARGEST);
 }
 
-static bool read_step(Reader *r, AsListedOp *op, int index) {
-  AsStep *step = AS_NEW(r->arena, AsStep, 1);
-  if (!as_dialect_read_step(step, &op->layouts, op->op, r->pass->machine, r->pass->diag))
+static bool read_hop(Reader *r, AsListedOp *op, int index) {
+  AsHop *hop = AS_NEW(r->arena, AsHop, 1);
+  if (!as_dialect_read_hop(hop, &op->layouts, op->op, r->pass->machine, r->pass->diag))
     return false;
-  op->step = step;
-  op->seconds = step->kind < AS_COLLECTIVE_COUNT ? 0 : step->copy_seconds;
+  op->hop = hop;
+  op->seconds = hop->kind < AS_COLLECTIVE_COUNT ? 0 : hop->copy_seconds;
   add_value(r, mlirOperationGetResult(op->op, 0), index)->bytes =
-      as_layouts_get(op->layouts, step->to)->bytes;
+      as_layouts_get(op->layouts, hop->to)->bytes;
   return true;
 }
 
@@ -76,8 +76,8 @@ static bool read_op(Reader *r, MlirOperation source) {
   int *operands = read_operands(r, source);
   *op = (AsListedOp){source, r->operands.count, (int)mlirOperationGetNumResults(source), operands,
                      r->listing->value_count};
-  if (as_dialect_step_kind(source) >= 0)
-    return read_step(r, op, index);
+  if (as_dialect_hop_kind(source) >= 0)
+    return read_hop(r, op, index);
 
   op->is_wait = as_op_is(source, AS_OP_WAIT);
   op->aliases = op->operand_count > 0 && !mlirAttributeIsNull(as_op_get(source, AS_ATTR_ALIASES));
@@ -102,7 +102,7 @@ static bool check_total_bytes(const AsListing *listing, AsPass *pass) {
   for (int i = 0; i < listing->value_count && total <= most_total_bytes; i++)
     total += listing->values[i].bytes;
   for (int i = 0; i < listing->op_count && total <= most_total_bytes; i++)
-    total += listing->ops[i].step ? listing->ops[i].step->bytes : listing->ops[i].scratch_bytes;
+    total += listing->ops[i].hop ? listing->ops[i].hop->bytes : listing->ops[i].scratch_bytes;
   return total <= most_total_bytes ||
          as_diag_error(pass->diag, as_op_place(listing->function, &pass->arena),
                        "the values of this function add up to more than 1 EiB");
@@ -123,16 +123,16 @@ static void note_owners(AsListing *listing, AsSide side) {
 }
 
 bool as_listed_travels_alone(const AsListedOp *op) {
-  return op->step->kind == AS_ALL_TO_ALL || find_owners(op->layouts, op->step->from) ||
-         find_owners(op->layouts, op->step->to);
+  return op->hop->kind == AS_ALL_TO_ALL || find_owners(op->layouts, op->hop->from) ||
+         find_owners(op->layouts, op->hop->to);
 }
 
 int as_listed_bucket_key(const AsListedOp *op) {
-  const AsStep *step = op->step;
-  const AsPlacement *from = &as_layouts_get(op->layouts, step->from)->placement;
-  int key = step->kind * AS_REDUCTION_COUNT + from->axes[__builtin_ctz(step->axes)].reduction;
-  int dtype = step->kind == AS_ALL_GATHER ? 0 : (int)op->layouts->shape.dtype; // it moves bytes
-  return (key * AS_DTYPE_COUNT + dtype) << AS_MAX_AXES | (int)step->axes;
+  const AsHop *hop = op->hop;
+  const AsPlacement *from = &as_layouts_get(op->layouts, hop->from)->placement;
+  int key = hop->kind * AS_REDUCTION_COUNT + from->axes[__builtin_ctz(hop->axes)].reduction;
+  int dtype = hop->kind == AS_ALL_GATHER ? 0 : (int)op->layouts->shape.dtype; // it moves bytes
+  return (key * AS_DTYPE_COUNT + dtype) << AS_MAX_AXES | (int)hop->axes;
 }
 
 bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function) {

@@ -19,8 +19,8 @@ typedef struct {
   int operand_count, result_count;
   int *operands; // its own, then the values that its regions capture
   int first_result;
-  const AsStep *step; // NULL unless it is a step of a reshard
-  AsLayouts *layouts; // of a step
+  const AsHop *hop;   // NULL unless it is a hop of a reshard
+  AsLayouts *layouts; // of a hop
   bool aliases, is_wait;
   bool backward;  // see cut.h
   double seconds; // on the device's compute stream
@@ -40,11 +40,11 @@ typedef struct {
   int *results;
 } AsListing;
 
-// Also checks each step of each reshard, and each bucket.
+// Also checks each hop of each reshard, and each bucket.
 bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function);
 
 static inline bool as_listed_is_collective(const AsListedOp *op) {
-  return op->step && op->step->kind < AS_COLLECTIVE_COUNT;
+  return op->hop && op->hop->kind < AS_COLLECTIVE_COUNT;
 }
 
 // Whether a collective cannot share a launch: an all-to-all, or one with an owner at either end.

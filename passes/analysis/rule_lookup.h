@@ -9,7 +9,7 @@
 typedef struct {
   const AsRule *rule;
   const AsVocabulary *vocabulary; // NULL if the op has no rule, or is a reshard
-} AsKind;
+} AsFoundRule;
 
 typedef struct {
   AsPass *pass;
@@ -17,8 +17,9 @@ typedef struct {
   AsUserRules user_rules;
   AsMap by_op, by_contents;
   AS_LIST(const void *) key;
-} AsKinds;
+} AsRuleLookup;
 
-bool as_kinds_begin(AsKinds *kinds, AsPass *pass, const AsFunction *function);
+bool as_rule_lookup_begin(AsRuleLookup *lookup, AsPass *pass, const AsFunction *function);
 // The op's inputs and results must be in the graph. Returns NULL after an error.
-const AsKind *as_kinds_find(AsKinds *kinds, MlirOperation source, const AsOp *op, int input_count);
+const AsFoundRule *as_rule_lookup_find(AsRuleLookup *lookup, MlirOperation source, const AsOp *op,
+                                       int input_count);

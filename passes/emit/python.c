@@ -146,20 +146,20 @@ static void write_table(Emitter *e, AsSide side) {
 
 static void write_step(Emitter *e, const AsListedOp *op) {
   as_text_print(e->text, "%s = mesh.%s(%s, \"%s\", ", e->names[op->first_result],
-                as_step_names[op->step->kind], e->names[op->operands[0]],
-                as_axes_format(e->mesh, op->step->axes, e->arena));
-  write_layouts(e, op->layouts, op->step->from, op->step->to);
+                as_hop_names[op->hop->kind], e->names[op->operands[0]],
+                as_axes_format(e->mesh, op->hop->axes, e->arena));
+  write_layouts(e, op->layouts, op->hop->from, op->hop->to);
   as_text_put(e->text, ")");
 }
 
 static void write_start(Emitter *e, const AsListedOp *members) {
   bool alone = members->bucket_size == 1;
   as_text_print(e->text, "%s = mesh.%s_start(%s\"%s\",", e->names[members->first_result],
-                as_step_names[members->step->kind], alone ? "" : "\n        ",
-                as_axes_format(e->mesh, members->step->axes, e->arena));
+                as_hop_names[members->hop->kind], alone ? "" : "\n        ",
+                as_axes_format(e->mesh, members->hop->axes, e->arena));
   for (const AsListedOp *op = members; op < members + members->bucket_size; op++) {
     as_text_print(e->text, "%s(%s, ", alone ? " " : "\n        ", e->names[op->operands[0]]);
-    write_layouts(e, op->layouts, op->step->from, op->step->to);
+    write_layouts(e, op->layouts, op->hop->from, op->hop->to);
     as_text_put(e->text, alone ? ")" : "),");
   }
   as_text_put(e->text, alone ? ")" : "\n    )");
@@ -216,7 +216,7 @@ static void write_heading(Emitter *e, MlirOperation op) {
 }
 
 static bool write_statement(Emitter *e, const AsListedOp *op) {
-  if (op->step || op->is_wait) {
+  if (op->hop || op->is_wait) {
     if (op->is_wait)
       write_wait(e, op);
     else if (op->bucket_size)

@@ -1,5 +1,5 @@
-// Lists the collectives of a plan that an inquiry asks about, as they stand before the schedule
-// puts them in buckets: the steps of its reshards, and the all-reduces inside ops.
+// Lists the collectives of a plan that a query asks about, as they stand before the schedule
+// puts them in buckets: the hops of its reshards, and the all-reduces inside ops.
 
 #include "lib/support/units.h"
 #include "passes/explain/query.h"
@@ -19,16 +19,16 @@ typedef struct {
 } Collective;
 
 typedef struct {
-  AsInquiry *q;
+  AsQuery *q;
   const AsGraph *graph;
   int *roots;        // by value: what it is a view of
   int *arguments;    // by value: the argument that it is a view or a cast of, or AS_NONE
   int *gradients_of; // by root: an argument, or AS_NONE
   AS_LIST(Collective) collectives;
   AsLines lines; // one for each collective, until they are folded
-} Listing;
+} Collectives;
 
-static void trace_values(Listing *l) {
+static void trace_values(Collectives *l) {
   const AsGraph *graph = l->graph;
   l->roots = AS_NEW(l->q->arena, int, graph->value_count);
   l->arguments = AS_NEW(l->q->arena, int, graph->value_count);
@@ -63,11 +63,11 @@ static const char *without_digits(const char *name, AsArena *arena) {
   return copy;
 }
 
-static void add(Listing *l, Collective collective) {
-  AsInquiry *q = l->q;
+static void add(Collectives *l, Collective collective) {
+  AsQuery *q = l->q;
   *AS_PUSH(q->arena, &l->collectives) = collective;
   const AsOpName *op = collective.op == AS_NONE ? NULL : &q->names.ops[collective.op];
-  const char *source = op ? as_inquiry_source(q, collective.op) : NULL;
+  const char *source = op ? as_query_source(q, collective.op) : NULL;
   const char *argument =
       collective.argument == AS_NONE ? "" : q->names.slots[AS_ARGUMENT][collective.argument];
   as_lines_add(&l->lines, op ? as_arena_format(q->arena, "%s\n%s", op->module, op->name) : argument,
@@ -77,15 +77,15 @@ static void add(Listing *l, Collective collective) {
                q->arena);
 }
 
-static const char *title(const Listing *l, int kind, AsAxes axes, int64_t bytes) {
+static const char *title(const Collectives *l, int kind, AsAxes axes, int64_t bytes) {
   AsArena *arena = l->q->arena;
-  return as_arena_format(arena, "%s over %s, %s", as_step_names[kind],
+  return as_arena_format(arena, "%s over %s, %s", as_hop_names[kind],
                          as_axes_format(&l->graph->machine->mesh, axes, arena),
                          as_bytes_format(bytes, arena));
 }
 
-static void list_reshard(Listing *l, const AsInstruction *instruction) {
-  const AsInquiry *q = l->q;
+static void list_reshard(Collectives *l, const AsInstruction *instruction) {
+  const AsQuery *q = l->q;
   AsCopy from = q->plan->copies.items[q->plan->operands.items[instruction->first_operand]];
   int root = l->roots[from.value], maker = l->graph->values[root].op;
   Collective collective = {
@@ -101,20 +101,20 @@ static void list_reshard(Listing *l, const AsInstruction *instruction) {
   AsLayouts *layouts = l->graph->values[from.value].layouts;
   const AsRoute *route = as_reshard_route(layouts, from.layout,
                                           q->plan->copies.items[instruction->first_result].layout);
-  for (int i = 0; i < route->step_count; i++) {
-    const AsStep *step = &route->steps[i];
-    if (step->kind >= AS_COLLECTIVE_COUNT)
+  for (int i = 0; i < route->hop_count; i++) {
+    const AsHop *hop = &route->hops[i];
+    if (hop->kind >= AS_COLLECTIVE_COUNT)
       continue;
-    collective.title = title(l, step->kind, step->axes, step->bytes);
+    collective.title = title(l, hop->kind, hop->axes, hop->bytes);
     collective.movement =
         as_arena_format(q->arena, "%s, from %s to %s", as_shape_text(&layouts->shape, q->arena),
-                        as_layouts_text(layouts, step->from), as_layouts_text(layouts, step->to));
-    collective.seconds = step->seconds;
+                        as_layouts_text(layouts, hop->from), as_layouts_text(layouts, hop->to));
+    collective.seconds = hop->seconds;
     add(l, collective);
   }
 }
 
-static void list_op(Listing *l, const AsInstruction *instruction) {
+static void list_op(Collectives *l, const AsInstruction *instruction) {
   const AsPlan *plan = l->q->plan;
   const AsRule *rule = l->graph->ops[instruction->op].rule;
   bool may_communicate = false;
@@ -154,7 +154,7 @@ static int compare_ranked(const void *left, const void *right) {
   return a->seconds != b->seconds ? (a->seconds > b->seconds ? -1 : 1) : (int)(a->line - b->line);
 }
 
-static const char *fold_arguments(const Listing *l, const AsLine *line) {
+static const char *fold_arguments(const Collectives *l, const AsLine *line) {
   AsArena *arena = l->q->arena;
   AsLines names = {0};
   for (int m = 0; m < line->members.count; m++)
@@ -167,8 +167,8 @@ static const char *fold_arguments(const Listing *l, const AsLine *line) {
                          names.count > 1 ? " and the like" : "");
 }
 
-static void write_line(Listing *l, Ranked ranked) {
-  AsInquiry *q = l->q;
+static void write_line(Collectives *l, Ranked ranked) {
+  AsQuery *q = l->q;
   const AsLine *line = ranked.line;
   const Collective *first = &l->collectives.items[line->members.items[0]];
   as_text_print(&q->text, "\n  %d x %s: %.3g s\n    of ", line->members.count, first->title,
@@ -181,39 +181,39 @@ static void write_line(Listing *l, Ranked ranked) {
     as_text_put(&q->text, "\n    for an output");
     return;
   }
-  as_text_print(&q->text, "\n    for %s", as_inquiry_op_title(q, line->name, first->op));
-  const char *source = as_inquiry_source(q, first->op);
+  as_text_print(&q->text, "\n    for %s", as_query_op_title(q, line->name, first->op));
+  const char *source = as_query_source(q, first->op);
   source = source ? source : as_op_place(q->function->ops[first->op].op, q->arena);
   if (source)
     as_text_print(&q->text, "\n    at %s", as_name_escape(source, "\\{", q->arena));
 }
 
-void as_inquiry_write_collectives(AsInquiry *inquiry) {
-  Listing l = {inquiry, &inquiry->function->graph};
+void as_query_write_collectives(AsQuery *query) {
+  Collectives l = {query, &query->function->graph};
   trace_values(&l);
-  for (int i = 0; i < inquiry->plan->instructions.count; i++) {
-    const AsInstruction *instruction = &inquiry->plan->instructions.items[i];
+  for (int i = 0; i < query->plan->instructions.count; i++) {
+    const AsInstruction *instruction = &query->plan->instructions.items[i];
     if (instruction->op == AS_NONE)
       list_reshard(&l, instruction);
-    else if (inquiry->ops[instruction->op])
+    else if (query->ops[instruction->op])
       list_op(&l, instruction);
   }
   if (l.collectives.count == 0) {
-    as_text_put(&inquiry->text, "\n\nno collectives");
+    as_text_put(&query->text, "\n\nno collectives");
     return;
   }
-  as_lines_fold(&l.lines, inquiry->arena);
-  Ranked *ranked = AS_NEW(inquiry->arena, Ranked, l.lines.count);
+  as_lines_fold(&l.lines, query->arena);
+  Ranked *ranked = AS_NEW(query->arena, Ranked, l.lines.count);
   for (int i = 0; i < l.lines.count; i++) {
     const AsLine *line = &l.lines.items[i];
     ranked[i] =
         (Ranked){line, line->members.count * l.collectives.items[line->members.items[0]].seconds};
   }
   qsort(ranked, (size_t)l.lines.count, sizeof *ranked, compare_ranked);
-  as_text_put(&inquiry->text, "\n\ncollectives, the longest first, before buckets and overlap");
+  as_text_put(&query->text, "\n\ncollectives, the longest first, before buckets and overlap");
   for (int i = 0; i < AS_MIN(l.lines.count, MOST_SHOWN); i++)
     write_line(&l, ranked[i]);
   if (l.lines.count > MOST_SHOWN)
-    as_text_print(&inquiry->text, "\n  and %d shorter ones; a narrower glob shows them",
+    as_text_print(&query->text, "\n  and %d shorter ones; a narrower glob shows them",
                   l.lines.count - MOST_SHOWN);
 }

@@ -53,7 +53,7 @@ static bool match_argument(Matching *m, const AsSlot *slot) {
   return false;
 }
 
-static AsAsked match_op(Matching *m, const AsInquiry *q, int index) {
+static AsAsked match_op(Matching *m, const AsQuery *q, int index) {
   const char *module = as_name_unescape(q->names.ops[index].module, q->arena);
   if (matches(m, module, strlen(module)) || matches_outside(m, module))
     return AS_ASKED_BY_MODULE;
@@ -73,7 +73,7 @@ static AsAsked match_op(Matching *m, const AsInquiry *q, int index) {
   return AS_UNASKED;
 }
 
-static void answer(AsInquiry *q, Matching *m) {
+static void answer(AsQuery *q, Matching *m) {
   const AsGraph *graph = &q->function->graph;
   bool asked = false;
   for (int i = 0; i < graph->argument_count; i++)
@@ -86,8 +86,8 @@ static void answer(AsInquiry *q, Matching *m) {
                 m->state->glob, as_mesh_format(&graph->machine->mesh, q->arena),
                 q->plan->cost_seconds, as_bytes_format(q->plan->memory.peak_bytes, q->arena),
                 as_bytes_format(q->pass->limit_bytes, q->arena));
-  as_inquiry_write_subjects(q);
-  as_inquiry_write_collectives(q);
+  as_query_write_subjects(q);
+  as_query_write_collectives(q);
   as_diag_note(q->pass->diag, "--explain", "%s\n", q->text.data);
   as_text_release(&q->text);
 }
@@ -96,17 +96,17 @@ void as_explaining_answer(AsExplaining *explaining, AsPass *pass, AsFunction *fu
                           const AsPlan *plan, const AsPlanOptions *options, bool saved) {
   for (int i = 0; i < explaining->count; i++) {
     AsArena arena = {0};
-    AsInquiry q = {pass,
-                   &arena,
-                   function,
-                   plan,
-                   saved             ? "the plan file"
-                   : options->random ? "the random plan"
-                                     : NULL,
-                   {options->limit_bytes, options->time_limit_seconds},
-                   as_names_create(function, &arena),
-                   AS_NEW(&arena, bool, function->graph.argument_count),
-                   AS_NEW(&arena, AsAsked, function->graph.op_count)};
+    AsQuery q = {pass,
+                 &arena,
+                 function,
+                 plan,
+                 saved             ? "the plan file"
+                 : options->random ? "the random plan"
+                                   : NULL,
+                 {options->limit_bytes, options->time_limit_seconds},
+                 as_names_create(function, &arena),
+                 AS_NEW(&arena, bool, function->graph.argument_count),
+                 AS_NEW(&arena, AsAsked, function->graph.op_count)};
     answer(&q, &(Matching){explaining, &pass->arena, &explaining->globs[i]});
     as_arena_release(&arena);
   }

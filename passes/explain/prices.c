@@ -17,7 +17,7 @@ static int ration_searches(const AsGraph *graph) {
 }
 
 // Fails if no legal plan fits.
-static bool plan_again(const AsInquiry *q, AsBaseline *price) {
+static bool plan_again(const AsQuery *q, AsBaseline *price) {
   AsDiag unheard = {0};
   AsHost host = {&unheard};
   AsPass pass;
@@ -32,17 +32,17 @@ static bool plan_again(const AsInquiry *q, AsBaseline *price) {
   return plan.legal && plan.fits;
 }
 
-static MlirAttribute make_pin(const AsInquiry *q, const AsSubject *subject, const int *layouts) {
+static MlirAttribute make_pin(const AsQuery *q, const AsSubject *subject, const int *layouts) {
   int width = as_subject_width(q, subject);
   MlirAttribute *texts = AS_NEW(q->arena, MlirAttribute, width);
   for (int i = 0; i < width; i++)
     texts[i] = as_string_attribute(
-        q->pass->context, as_inquiry_placement(q, subject->question.value + i, layouts + i, 1));
+        q->pass->context, as_query_placement(q, subject->question.value + i, layouts + i, 1));
   return width == 1 ? texts[0] : mlirArrayAttrGet(q->pass->context, width, texts);
 }
 
 // Exchanges the pins of the subject's members with `pins`.
-static void swap_pins(const AsInquiry *q, const AsSubject *subject, MlirAttribute *pins) {
+static void swap_pins(const AsQuery *q, const AsSubject *subject, MlirAttribute *pins) {
   const AsFunction *function = q->function;
   int count = subject->is_op ? 0 : function->graph.argument_count;
   MlirAttribute *arguments = AS_NEW(q->arena, MlirAttribute, count);
@@ -63,7 +63,7 @@ static void swap_pins(const AsInquiry *q, const AsSubject *subject, MlirAttribut
     as_function_set(function->op, AS_ARGUMENT, AS_ATTR_PLACEMENT, arguments);
 }
 
-static void try_next(const AsInquiry *q, AsSubject *subject) {
+static void try_next(const AsQuery *q, AsSubject *subject) {
   const int *layouts = subject->question.alternatives.items[subject->tried++];
   MlirAttribute *pins = AS_NEW(q->arena, MlirAttribute, subject->pinned_count);
   for (int m = 0; m < subject->pinned_count; m++)
@@ -79,8 +79,8 @@ static void try_next(const AsInquiry *q, AsSubject *subject) {
   }
 }
 
-// Pinned subjects are weighed apart, on the graph without their pins.
-static AsBaseline weigh(const AsInquiry *q, AsSubject *subjects, int count, bool pinned) {
+// Pinned subjects are compared apart, on the graph without their pins.
+static AsBaseline list_alternatives(const AsQuery *q, AsSubject *subjects, int count, bool pinned) {
   AsGraph graph = q->function->graph;
   graph.values = as_arena_copy(q->arena, graph.values, (size_t)graph.value_count, sizeof(AsValue));
   AS_LIST(AsQuestion *) questions = {0};
@@ -95,22 +95,22 @@ static AsBaseline weigh(const AsInquiry *q, AsSubject *subjects, int count, bool
         graph.values[subject->is_op ? graph.ops[member].first_result + i : member].pin = AS_NONE;
     }
   }
-  return questions.count
-             ? as_plan_weigh(&graph, &q->options, questions.items, questions.count, q->arena)
-             : (AsBaseline){0};
+  return questions.count ? as_plan_list_alternatives(&graph, &q->options, questions.items,
+                                                     questions.count, q->arena)
+                         : (AsBaseline){0};
 }
 
-AsBaseline as_inquiry_price(AsInquiry *inquiry, AsSubject *subjects, int count) {
+AsBaseline as_query_price(AsQuery *query, AsSubject *subjects, int count) {
   double start = as_clock_seconds();
-  AsBaseline unlimited = weigh(inquiry, subjects, count, false);
-  weigh(inquiry, subjects, count, true);
-  int ration = ration_searches(&inquiry->function->graph), searches = 0;
+  AsBaseline unlimited = list_alternatives(query, subjects, count, false);
+  list_alternatives(query, subjects, count, true);
+  int ration = ration_searches(&query->function->graph), searches = 0;
   for (int before = -1; before < searches;) {
     before = searches;
     for (AsSubject *subject = subjects; subject < subjects + count; subject++)
       if (subject->tried < subject->question.alternatives.count && searches < ration &&
           (searches == 0 || as_clock_seconds() - start < MOST_SECONDS)) {
-        try_next(inquiry, subject);
+        try_next(query, subject);
         searches++;
       }
   }

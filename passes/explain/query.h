@@ -19,7 +19,7 @@ typedef struct {
   bool *arguments; // whether each is asked about
   AsAsked *ops;
   AsText text;
-} AsInquiry;
+} AsQuery;
 
 // An argument or an op, or several that are alike in repeated blocks.
 typedef struct {
@@ -39,21 +39,20 @@ typedef struct {
 
 // Finds each subject's reasons and prices its alternatives, as far as a count of searches allows.
 // Returns the price of the cheapest plan with no memory limit.
-AsBaseline as_inquiry_price(AsInquiry *inquiry, AsSubject *subjects, int count);
+AsBaseline as_query_price(AsQuery *query, AsSubject *subjects, int count);
 
-void as_inquiry_write_subjects(AsInquiry *inquiry);
+void as_query_write_subjects(AsQuery *query);
 // Writes the collectives that the asked ops cause and those that move the asked arguments.
-void as_inquiry_write_collectives(AsInquiry *inquiry);
+void as_query_write_collectives(AsQuery *query);
 
 // Layouts of consecutive values, with "; " between.
-const char *as_inquiry_placement(const AsInquiry *inquiry, int first, const int *layouts,
-                                 int count);
+const char *as_query_placement(const AsQuery *query, int first, const int *layouts, int count);
 // "aten.mm#2 (backward) in layers.{0-3}.up", from a line's name and the first of its ops.
-const char *as_inquiry_op_title(const AsInquiry *inquiry, const char *folded, int op);
+const char *as_query_op_title(const AsQuery *query, const char *folded, int op);
 // The op's line of source, or NULL.
-const char *as_inquiry_source(const AsInquiry *inquiry, int op);
+const char *as_query_source(const AsQuery *query, int op);
 
-static inline int as_subject_width(const AsInquiry *inquiry, const AsSubject *subject) {
-  return subject->is_op ? inquiry->function->graph.ops[subject->members.items[0]].rule->result_count
+static inline int as_subject_width(const AsQuery *query, const AsSubject *subject) {
+  return subject->is_op ? query->function->graph.ops[subject->members.items[0]].rule->result_count
                         : 1;
 }

@@ -1,4 +1,4 @@
-// Groups the arguments and ops that an inquiry asks about, and writes a paragraph on each group.
+// Groups the arguments and ops that a query asks about, and writes a paragraph on each group.
 
 #include "lib/support/glob.h"
 #include "lib/support/units.h"
@@ -11,40 +11,38 @@
 enum { MOST_ARGUMENTS = 60, MOST_NAMED_OPS = 24, MOST_MODULE_OPS = 6 };
 
 typedef struct {
-  AsInquiry *q;
+  AsQuery *q;
   const AsGraph *graph;
   const AsInstruction **instructions; // by op: the first that runs it
   AS_LIST(AsSubject) subjects;
   AsBaseline unlimited;
 } Subjects;
 
-const char *as_inquiry_placement(const AsInquiry *inquiry, int first, const int *layouts,
-                                 int count) {
+const char *as_query_placement(const AsQuery *query, int first, const int *layouts, int count) {
   const char *text = "";
   for (int i = 0; i < count; i++)
     text = as_arena_format(
-        inquiry->arena, "%s%s%s", text, i ? "; " : "",
-        as_layouts_text(inquiry->function->graph.values[first + i].layouts, layouts[i]));
+        query->arena, "%s%s%s", text, i ? "; " : "",
+        as_layouts_text(query->function->graph.values[first + i].layouts, layouts[i]));
   return text;
 }
 
-const char *as_inquiry_op_title(const AsInquiry *inquiry, const char *folded, int op) {
+const char *as_query_op_title(const AsQuery *query, const char *folded, int op) {
   int length = (int)strcspn(folded, "\n");
-  AsPhase phase = inquiry->names.ops[op].phase;
-  return as_arena_format(inquiry->arena, "%s%s%s%.*s", folded + length + 1,
-                         phase ? as_arena_format(inquiry->arena, " (%s)", as_phase_names[phase])
-                               : "",
+  AsPhase phase = query->names.ops[op].phase;
+  return as_arena_format(query->arena, "%s%s%s%.*s", folded + length + 1,
+                         phase ? as_arena_format(query->arena, " (%s)", as_phase_names[phase]) : "",
                          length ? " in " : "", length, folded);
 }
 
-const char *as_inquiry_source(const AsInquiry *inquiry, int op) {
-  MlirLocation location = mlirOperationGetLocation(inquiry->function->ops[op].op);
+const char *as_query_source(const AsQuery *query, int op) {
+  MlirLocation location = mlirOperationGetLocation(query->function->ops[op].op);
   while (mlirLocationIsAName(location))
     location = mlirLocationNameGetChildLoc(location);
   if (!mlirLocationIsAFileLineColRange(location))
     return NULL;
   MlirStringRef file = mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location));
-  return as_arena_format(inquiry->arena, "%.*s:%d", (int)file.length, file.data,
+  return as_arena_format(query->arena, "%.*s:%d", (int)file.length, file.data,
                          mlirLocationFileLineColRangeGetStartLine(location));
 }
 
@@ -65,21 +63,21 @@ static MlirAttribute attribute_of(const Subjects *s, bool is_op, int index, cons
 
 // The lines under a subject's name that need no search. Members of a subject have the same.
 static const char *describe(const Subjects *s, bool is_op, int index) {
-  AsInquiry *q = s->q;
+  AsQuery *q = s->q;
   const AsOp *op = is_op ? &s->graph->ops[index] : NULL;
   int first = op ? op->first_result : index;
   const char *text =
       as_arena_format(q->arena, "\n  type       %s\n  placement  %s",
                       as_shape_text(&s->graph->values[first].layouts->shape, q->arena),
-                      as_inquiry_placement(q, first, chosen_layouts(s, is_op, index),
-                                           op ? op->rule->result_count : 1));
+                      as_query_placement(q, first, chosen_layouts(s, is_op, index),
+                                         op ? op->rule->result_count : 1));
   for (int i = 0; op && i < op->rule->operand_count; i++) {
     AsCopy copy =
         q->plan->copies.items[q->plan->operands.items[s->instructions[index]->first_operand + i]];
     text = as_arena_format(q->arena, "%s%s%s", text, i ? "; " : "\n  operands   ",
-                           as_inquiry_placement(q, copy.value, &copy.layout, 1));
+                           as_query_placement(q, copy.value, &copy.layout, 1));
   }
-  const char *source = op ? as_inquiry_source(q, index) : NULL;
+  const char *source = op ? as_query_source(q, index) : NULL;
   return source ? as_arena_format(q->arena, "%s\n  source     %s", text,
                                   as_name_escape(source, "\\{", q->arena))
                 : text;
@@ -124,7 +122,7 @@ static AsSubject make_subject(const Subjects *s, const AsLine *line, const int *
 // arguments asked about. Returns how many of them it has left out.
 static int add_subjects(Subjects *s, AsAsked ops, int room) {
   bool is_op = ops != AS_UNASKED;
-  AsInquiry *q = s->q;
+  AsQuery *q = s->q;
   AsLines lines = {0};
   AS_LIST(int) indices = {0};
   for (int i = 0; i < (is_op ? s->graph->op_count : s->graph->argument_count); i++) {
@@ -183,15 +181,15 @@ static const char *describe_tag(const Subjects *s, const AsSubject *subject, AsA
 }
 
 static const char *describe_search(const Subjects *s, const AsSubject *subject) {
-  AsInquiry *q = s->q;
+  AsQuery *q = s->q;
   if (q->origin)
     return q->origin;
   if (!subject->question.unlimited)
     return "cost";
   return as_arena_format(
       q->arena, "memory: with no limit it would be %s, in a plan of %.6g s and %s",
-      as_inquiry_placement(q, subject->question.value, subject->question.unlimited,
-                           as_subject_width(q, subject)),
+      as_query_placement(q, subject->question.value, subject->question.unlimited,
+                         as_subject_width(q, subject)),
       s->unlimited.cost_seconds, as_bytes_format(s->unlimited.peak_bytes, q->arena));
 }
 
@@ -220,7 +218,7 @@ static const char *quote_for_shell(const char *word, AsArena *arena) {
 }
 
 static void write_next_best(const Subjects *s, const AsSubject *subject) {
-  AsInquiry *q = s->q;
+  AsQuery *q = s->q;
   int count = subject->question.alternatives.count;
   as_text_put(&q->text, "\n  next best  ");
   if (!subject->best) {
@@ -234,7 +232,7 @@ static void write_next_best(const Subjects *s, const AsSubject *subject) {
     return;
   }
   const char *placement =
-      as_inquiry_placement(q, subject->question.value, subject->best, as_subject_width(q, subject));
+      as_query_placement(q, subject->question.value, subject->best, as_subject_width(q, subject));
   double cost = q->plan->cost_seconds, more = subject->best_price.cost_seconds - cost;
   as_text_print(&q->text, "%s at a cost of %.6g s, or %+.3g s (%+.2f%%), and a peak of %s",
                 placement, subject->best_price.cost_seconds, more, cost > 0 ? 100 * more / cost : 0,
@@ -253,34 +251,33 @@ static void write_next_best(const Subjects *s, const AsSubject *subject) {
 }
 
 static void write_subject(const Subjects *s, const AsSubject *subject) {
-  AsInquiry *q = s->q;
+  AsQuery *q = s->q;
   int first = subject->members.items[0];
   as_text_print(&q->text, "\n\n%s %s%s\n  forced by  %s",
                 subject->is_op ? "op" : q->function->signature.slots[AS_ARGUMENT][first].role_name,
-                subject->is_op ? as_inquiry_op_title(q, subject->name, first) : subject->name,
+                subject->is_op ? as_query_op_title(q, subject->name, first) : subject->name,
                 describe(s, subject->is_op, first), describe_reason(s, subject));
   if (!subject->is_view)
     write_next_best(s, subject);
 }
 
-void as_inquiry_write_subjects(AsInquiry *inquiry) {
-  const AsGraph *graph = &inquiry->function->graph;
-  Subjects s = {inquiry, graph, AS_NEW(inquiry->arena, const AsInstruction *, graph->op_count)};
-  for (int i = inquiry->plan->instructions.count - 1; i >= 0; i--)
-    if (inquiry->plan->instructions.items[i].op != AS_NONE)
-      s.instructions[inquiry->plan->instructions.items[i].op] =
-          &inquiry->plan->instructions.items[i];
+void as_query_write_subjects(AsQuery *query) {
+  const AsGraph *graph = &query->function->graph;
+  Subjects s = {query, graph, AS_NEW(query->arena, const AsInstruction *, graph->op_count)};
+  for (int i = query->plan->instructions.count - 1; i >= 0; i--)
+    if (query->plan->instructions.items[i].op != AS_NONE)
+      s.instructions[query->plan->instructions.items[i].op] = &query->plan->instructions.items[i];
   int arguments = add_subjects(&s, AS_UNASKED, MOST_ARGUMENTS);
   int ops = add_subjects(&s, AS_ASKED_BY_NAME, MOST_NAMED_OPS);
   ops += add_subjects(&s, AS_ASKED_BY_MODULE, MOST_MODULE_OPS);
   if (s.subjects.count > 0)
-    s.unlimited = as_inquiry_price(inquiry, s.subjects.items, s.subjects.count);
+    s.unlimited = as_query_price(query, s.subjects.items, s.subjects.count);
   for (int i = 0; i < s.subjects.count; i++)
     write_subject(&s, &s.subjects.items[i]);
   if (arguments)
-    as_text_print(&inquiry->text, "\n\nand %d smaller arguments; a narrower glob shows them",
+    as_text_print(&query->text, "\n\nand %d smaller arguments; a narrower glob shows them",
                   arguments);
   if (ops)
-    as_text_print(&inquiry->text, "\n\nand %d lighter ops; a glob such as 'MODULE/OP' shows them",
+    as_text_print(&query->text, "\n\nand %d lighter ops; a glob such as 'MODULE/OP' shows them",
                   ops);
 }

@@ -1,5 +1,5 @@
 // Turns a placed function into the per-rank program: local types, the local form of each op, and
-// the steps of each reshard.
+// the hops of each reshard.
 //
 // Expects a placement on every value. Where an op's placements are not those of one of its
 // strategies, as after an edit by hand, it takes the strategy that is cheapest to reshard to and
@@ -24,9 +24,9 @@ typedef struct {
   AsPass *pass;
   AsArena *arena;
   AsFunction function;
-  AsRankProgram program;
+  AsProgramBuilder program;
   MlirValue *values; // local, by value of the graph
-  AsCensus *census;
+  AsAxisStats *stats;
   AsMap choices, resharded;
 } Partition;
 
@@ -109,8 +109,8 @@ static MlirValue value_in(Partition *p, int index, int layout, bool backward) {
   int key[] = {index, layout, backward};
   AsMapEntry *entry = as_map_insert(&p->resharded, p->arena, key, sizeof key, NULL);
   if (!entry->pointer)
-    entry->pointer = (void *)as_program_reshard(&p->program, p->values[index], value->layouts,
-                                                value->pin, layout)
+    entry->pointer = (void *)as_program_builder_reshard(&p->program, p->values[index],
+                                                        value->layouts, value->pin, layout)
                          .ptr;
   return (MlirValue){entry->pointer};
 }
@@ -123,8 +123,8 @@ static MlirValue add_once(Partition *p, const AsOp *op, const Choice *choice, in
   for (AsAxes axes = as_placement_axes(result, AS_PARTIAL); axes; axes &= axes - 1)
     partial.axes[__builtin_ctz(axes)] = as_entry_partial(AS_REDUCE_SUM);
   AsLayouts *layouts = p->function.graph.values[op->operands[operand]].layouts;
-  return as_program_reshard(&p->program, value, layouts, choice->layouts[operand],
-                            as_layouts_number(layouts, &partial));
+  return as_program_builder_reshard(&p->program, value, layouts, choice->layouts[operand],
+                                    as_layouts_number(layouts, &partial));
 }
 
 // Notes the op's predicted time on the first op of its local form. Scratch memory is noted too,
@@ -146,14 +146,15 @@ static MlirType local_type(const Partition *p, int value, int layout) {
   MlirType whole = mlirValueGetType(p->function.values[value]);
   return p->function.opaque[value]
              ? whole
-             : as_program_type(&p->program, whole, p->function.graph.values[value].layouts, layout);
+             : as_program_builder_type(&p->program, whole, p->function.graph.values[value].layouts,
+                                       layout);
 }
 
 static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source) {
   const AsValue *values = p->function.graph.values;
   const AsRule *rule = op->rule;
   const Choice *choice = choose(p, op);
-  as_census_count(p->census, op, choice->placements);
+  as_axis_stats_count(p->stats, op, choice->placements);
   MlirValue *operands = AS_NEW(p->arena, MlirValue, rule->operand_count);
   for (int i = 0; i < rule->operand_count; i++)
     operands[i] = value_in(p, op->operands[i], choice->layouts[i], op->backward);
@@ -176,8 +177,8 @@ static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source)
   note_work(p, marker, &choice->work);
   mlirOperationDestroy(marker);
   for (int i = 0, value = op->first_result; i < rule->result_count; i++, value++)
-    results[i] = as_program_reshard(&p->program, results[i], values[value].layouts,
-                                    result_layouts[i], values[value].pin);
+    results[i] = as_program_builder_reshard(&p->program, results[i], values[value].layouts,
+                                            result_layouts[i], values[value].pin);
 }
 
 static void note_whole_types(Partition *p, AsSide side) {
@@ -205,16 +206,16 @@ static bool partition_function(AsPass *pass, MlirOperation function, const int *
   for (int i = 0; i < graph->argument_count; i++)
     p.values[i] = mlirBlockGetArgument(p.program.builder.block, i);
 
-  p.census = as_census_create(graph, p.arena);
+  p.stats = as_axis_stats_create(graph, p.arena);
   for (int i = 0; i < graph->op_count; i++) {
     const AsOp *op = &graph->ops[i];
     const AsValue *result = &graph->values[op->first_result];
     p.program.builder.location = mlirOperationGetLocation(p.function.ops[i].op);
     if (p.function.ops[i].is_reshard) {
-      as_census_count(p.census, op, NULL);
+      as_axis_stats_count(p.stats, op, NULL);
       p.values[op->first_result] =
-          as_program_reshard(&p.program, p.values[op->operands[0]], result->layouts,
-                             graph->values[op->operands[0]].pin, result->pin);
+          as_program_builder_reshard(&p.program, p.values[op->operands[0]], result->layouts,
+                                     graph->values[op->operands[0]].pin, result->pin);
     } else {
       partition_op(&p, op, &p.function.ops[i]);
     }
@@ -227,7 +228,7 @@ static bool partition_function(AsPass *pass, MlirOperation function, const int *
   note_whole_types(&p, AS_ARGUMENT);
   note_whole_types(&p, AS_RESULT);
   as_function_end_body(&p.function, &p.program.builder, results);
-  as_census_write(p.census, function);
+  as_axis_stats_write(p.stats, function);
   as_op_set(function, AS_ATTR_PER_RANK, mlirUnitAttrGet(pass->context));
   return true;
 }

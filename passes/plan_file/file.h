@@ -24,7 +24,7 @@ void as_plan_file_begin(AsPass *pass);
 // Plans a function as the file says. The file's pins become the function's.
 bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *function,
                         AsPlanOptions options);
-// Adds a function to the file that is to be saved. The plan must have its outline.
+// Adds a function to the file that is to be saved. The plan must have its saved plan.
 void as_plan_file_add(AsPass *pass, const AsFunction *function, const AsPlan *plan);
 
 // The rest is shared within this folder.

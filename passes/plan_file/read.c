@@ -1,4 +1,4 @@
-// Reads the lines of a plan file into an outline. If that still gives the plan that was saved,
+// Reads the lines of a plan file into a saved plan. If that still gives the plan that was saved,
 // there is no search. Otherwise, after an edit or under other rules, the search completes it.
 
 #include "lib/support/fold.h"
@@ -18,7 +18,7 @@ typedef struct {
   AsArena *arena;
   AsFunction *function;
   AsNames names;
-  AsOutline outline;
+  AsSavedPlan saved;
   const xmlNode **lines;         // by value: the last that speaks of it or its op
   const xmlNode **slot_lines[2]; // by AsSide
 
@@ -64,10 +64,10 @@ static bool read_results(Reader *r, const char *subject, int first, int count) {
   for (int i = 0; i < count; i++)
     r->lines[first + i] = r->node;
   for (int kind = 0; kind < AS_COPY_KIND_COUNT; kind++)
-    if (!read_layouts(r, as_copy_attributes[kind], subject, r->outline.copies[kind] + first, count,
+    if (!read_layouts(r, as_copy_attributes[kind], subject, r->saved.copies[kind] + first, count,
                       NULL, first))
       return false;
-  return read_layouts(r, "placement", subject, r->outline.made + first, count, NULL, first);
+  return read_layouts(r, "placement", subject, r->saved.made + first, count, NULL, first);
 }
 
 static bool read_slot(void *context, const char *name) {
@@ -87,8 +87,8 @@ static bool read_slot(void *context, const char *name) {
                         name, stored, type);
   r->slot_lines[side][index] = r->node;
   return side == AS_ARGUMENT ? read_results(r, name, index, 1)
-                             : read_layouts(r, "placement", name, &r->outline.outputs[index], 1,
-                                            NULL, r->function->graph.outputs[index].value);
+                             : read_layouts(r, "placement", name, &r->saved.outputs[index], 1, NULL,
+                                            r->function->graph.outputs[index].value);
 }
 
 static bool read_op(void *context, const char *name) {
@@ -105,7 +105,7 @@ static bool read_op(void *context, const char *name) {
     return as_xml_error(r->xml, r->node, "the model has no %s op '%.200s' in the module '%.200s'",
                         as_phase_names[phase], name, r->module);
   const AsOp *op = &r->function->graph.ops[index];
-  int **operands = &r->outline.operands[index];
+  int **operands = &r->saved.operands[index];
   *operands =
       as_xml_attribute(r->node, "operands") ? AS_NEW(r->arena, int, op->rule->operand_count) : NULL;
   return read_results(r, name, op->first_result, op->rule->result_count) &&
@@ -155,7 +155,7 @@ static void pin_slots(Reader *r, AsSide side, const bool *unlisted) {
   for (int i = 0; i < count; i++) {
     AsSlot *slot = &function->signature.slots[side][i];
     const xmlNode *line = r->slot_lines[side][i];
-    int *stated = side == AS_ARGUMENT ? &r->outline.made[i] : &r->outline.outputs[i];
+    int *stated = side == AS_ARGUMENT ? &r->saved.made[i] : &r->saved.outputs[i];
     pins[i] = as_function_get(function->op, side, i, AS_ATTR_PLACEMENT);
     if (*stated == AS_NONE || as_pass_is_placed(r->pass, slot)) {
       *stated = slot->layout;
@@ -178,7 +178,7 @@ static double read_real(const xmlNode *node, const char *attribute) {
 
 static void take_figures(Reader *r, const xmlNode *figures, AsPlan *plan) {
   if (as_xml_digest(figures, "key") !=
-      as_plan_figures_key(plan, r->outline.digest, r->pass->limit_bytes)) {
+      as_plan_figures_key(plan, r->saved.digest, r->pass->limit_bytes)) {
     if (plan->fits)
       as_plan_price_baselines(&r->function->graph, plan->baselines);
     return;
@@ -212,7 +212,7 @@ static void warn_of_dropped(Reader *r, const bool *dropped) {
 
 static AsPlan complete(Reader *r, AsPlanOptions options) {
   const AsGraph *graph = &r->function->graph;
-  const bool *unlisted = as_outline_find_unlisted(&r->outline, graph, r->arena);
+  const bool *unlisted = as_saved_plan_find_unlisted(&r->saved, graph, r->arena);
   pin_slots(r, AS_ARGUMENT, unlisted);
   pin_slots(r, AS_RESULT, unlisted + graph->argument_count);
   AsPlan plan = as_plan_search(graph, &options, r->arena);
@@ -225,10 +225,10 @@ static AsPlan complete(Reader *r, AsPlanOptions options) {
   }
 
   // A tag can tie an op to its parameter, so that an edit of the one rules out the other's line.
-  AsOutline slots = as_outline_create(graph, r->arena);
-  memcpy(slots.made, r->outline.made, graph->argument_count * sizeof *slots.made);
-  slots.outputs = r->outline.outputs;
-  options.outline = &slots;
+  AsSavedPlan slots = as_saved_plan_create(graph, r->arena);
+  memcpy(slots.made, r->saved.made, graph->argument_count * sizeof *slots.made);
+  slots.outputs = r->saved.outputs;
+  options.saved = &slots;
   plan = as_plan_search(graph, &options, r->arena);
   if (plan.legal)
     as_diag_warning(r->xml->diag, r->xml->place,
@@ -260,16 +260,16 @@ bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *func
               arena,
               function,
               as_names_create(function, arena),
-              as_outline_create(graph, arena),
+              as_saved_plan_create(graph, arena),
               AS_NEW(arena, const xmlNode *, graph->value_count),
               {AS_NEW(arena, const xmlNode *, graph->argument_count),
                AS_NEW(arena, const xmlNode *, graph->output_count)}};
-  r.outline.digest = as_xml_digest(section, "digest");
+  r.saved.digest = as_xml_digest(section, "digest");
   if (!read_lines(&r, section))
     return false;
   pin_slots(&r, AS_ARGUMENT, NULL);
   pin_slots(&r, AS_RESULT, NULL);
-  options.outline = &r.outline;
+  options.saved = &r.saved;
   if (as_plan_replay(plan, graph, &options, arena)) {
     take_figures(&r, as_xml_child(section, "figures"), plan);
     return true;

@@ -12,7 +12,7 @@
 typedef struct {
   const AsFunction *function;
   const AsGraph *graph;
-  const AsOutline *outline;
+  const AsSavedPlan *saved;
   AsNames names;
   AsArena *arena;
   AsText text;
@@ -43,8 +43,8 @@ static const char *attribute(const Writer *w, const char *name, const int *layou
 static const char *copy_attributes(const Writer *w, int first, int count) {
   const char *text = "";
   for (int kind = 0; kind < AS_COPY_KIND_COUNT; kind++) {
-    const char *more = attribute(w, as_copy_attributes[kind], w->outline->copies[kind] + first,
-                                 count, NULL, first);
+    const char *more =
+        attribute(w, as_copy_attributes[kind], w->saved->copies[kind] + first, count, NULL, first);
     text = *more ? as_arena_format(w->arena, "%s%s", text, more) : text;
   }
   return text;
@@ -55,7 +55,7 @@ static const char *slot_attributes(const Writer *w, AsSide side, int index) {
   const AsSlot *slot = &w->function->signature.slots[side][index];
   const AsOutput *output = side == AS_RESULT ? &w->graph->outputs[index] : NULL;
   int value = output ? output->value : index;
-  int layout = output ? w->outline->outputs[index] : w->outline->made[index];
+  int layout = output ? w->saved->outputs[index] : w->saved->made[index];
   if (layout == AS_NONE)
     return NULL;
   const AsMesh *mesh = &w->graph->machine->mesh;
@@ -96,9 +96,9 @@ static AsLines list_ops(const Writer *w) {
     const AsOp *op = &w->graph->ops[i];
     const AsOpName *name = &w->names.ops[i];
     int first = op->first_result, count = op->rule->result_count;
-    const char *results = attribute(w, "placement", w->outline->made + first, count, NULL, first);
+    const char *results = attribute(w, "placement", w->saved->made + first, count, NULL, first);
     const char *operands =
-        attribute(w, "operands", w->outline->operands[i], op->rule->operand_count, op->operands, 0);
+        attribute(w, "operands", w->saved->operands[i], op->rule->operand_count, op->operands, 0);
     const char *copies = copy_attributes(w, first, count);
     if (!*results && !*operands && !*copies)
       continue;
@@ -144,7 +144,7 @@ static void write_modules(Writer *w) {
 
 static void write_figures(Writer *w, const AsPlan *plan, int64_t limit_bytes) {
   as_text_print(&w->text, "    <figures key=\"%016" PRIx64 "\" bound-seconds=\"%s\"",
-                as_plan_figures_key(plan, plan->outline.digest, limit_bytes),
+                as_plan_figures_key(plan, plan->saved.digest, limit_bytes),
                 as_number_format(plan->bound_seconds, w->arena));
   for (int kind = 0; kind < AS_BASELINE_COUNT; kind++)
     if (plan->baselines[kind].peak_bytes)
@@ -162,12 +162,11 @@ static const char *saved_so_far(AsPass *pass) {
 
 void as_plan_file_add(AsPass *pass, const AsFunction *function, const AsPlan *plan) {
   AsArena arena = {0};
-  Writer w = {function, &function->graph, &plan->outline, as_names_create(function, &arena),
-              &arena};
+  Writer w = {function, &function->graph, &plan->saved, as_names_create(function, &arena), &arena};
   const char *name = as_attribute_string(as_op_get(function->op, "sym_name"), &arena);
   as_text_put(&w.text, saved_so_far(pass));
   as_text_print(&w.text, "  <function name=\"%s\" digest=\"%016" PRIx64 "\">\n",
-                as_markup_escape(as_name_escape(name, "", &arena), &arena), plan->outline.digest);
+                as_markup_escape(as_name_escape(name, "", &arena), &arena), plan->saved.digest);
   write_slots(&w, AS_ARGUMENT);
   write_slots(&w, AS_RESULT);
   write_modules(&w);

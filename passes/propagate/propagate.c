@@ -48,7 +48,7 @@ static AsPlanOptions read_options(const AsPass *pass) {
       .random = has(pass->module, AS_SETTING_RANDOM_PLAN),
       .seed = (uint64_t)as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANDOM_PLAN), 0),
       .wants_baselines = true,
-      .wants_outline = has(pass->module, AS_SETTING_SAVE_PLAN),
+      .wants_saved = has(pass->module, AS_SETTING_SAVE_PLAN),
       .progress = pass->host->progress,
       .progress_context = pass->host->progress_context,
   };
@@ -212,7 +212,7 @@ static bool propagate_function(Propagation *p, MlirOperation op) {
     return false;
   }
   as_explaining_answer(&p->explaining, pass, &function, &plan, &options, saved);
-  if (options.wants_outline)
+  if (options.wants_saved)
     as_plan_file_add(pass, &function, &plan);
   write_plan(pass, &function, &plan);
   return true;

@@ -42,7 +42,7 @@ static const void *unit_of(const Overlap *o, int argument) {
 }
 
 static bool is_reduction(const Overlap *o, int op) {
-  int kind = o->listing->ops[op].step->kind;
+  int kind = o->listing->ops[op].hop->kind;
   return (kind == AS_ALL_REDUCE || kind == AS_REDUCE_SCATTER) &&
          o->order->traits[op].gradient != AS_NONE;
 }
@@ -50,7 +50,7 @@ static bool is_reduction(const Overlap *o, int op) {
 // The unit that a collective gathers a parameter of, or scatters a gradient of. May be NULL.
 static const void *find_unit(const Overlap *o, int op) {
   const AsTraits *traits = &o->order->traits[op];
-  int kind = o->listing->ops[op].step->kind;
+  int kind = o->listing->ops[op].hop->kind;
   if (as_listed_travels_alone(&o->listing->ops[op]))
     return NULL;
   if (kind == AS_ALL_GATHER)
@@ -140,10 +140,10 @@ static void warn_of_split(const Overlap *o, int gather, AsDiag *diag) {
 static bool is_worth_packing(const Overlap *o, const AsListedOp *op) {
   const AsMachine *machine = op->layouts->machine;
   if (o->bucket_bytes != AS_NONE)
-    return op->step->bytes <= o->bucket_bytes;
-  return op->step->bytes <= DEFAULT_BUCKET_BYTES &&
-         op->step->bytes * machine->copy_seconds_per_byte <=
-             machine->rates[op->step->axes][op->step->kind].latency_seconds;
+    return op->hop->bytes <= o->bucket_bytes;
+  return op->hop->bytes <= DEFAULT_BUCKET_BYTES &&
+         op->hop->bytes * machine->copy_seconds_per_byte <=
+             machine->rates[op->hop->axes][op->hop->kind].latency_seconds;
 }
 
 // A bucket closes when it is full, or when a member is needed before the next one is ready.
@@ -156,14 +156,14 @@ static void merge_buckets(Overlap *o, const AsIndices *ops) {
     const AsListedOp *op = &o->listing->ops[index];
     if (as_listed_travels_alone(op) || !is_worth_packing(o, op))
       continue;
-    if (bytes + op->step->bytes > capacity || as_order_earliest(o->order, index) > deadline) {
+    if (bytes + op->hop->bytes > capacity || as_order_earliest(o->order, index) > deadline) {
       merge(o, open.items, open.count);
       open.count = 0;
       bytes = 0;
       deadline = o->order->end_gap;
     }
     *AS_PUSH(o->arena, &open) = index;
-    bytes += op->step->bytes;
+    bytes += op->hop->bytes;
     int latest = as_order_latest(o->order, index);
     deadline = AS_MIN(deadline, latest);
   }
@@ -264,7 +264,7 @@ static void sum_work(Overlap *o) {
   for (int op = 0; op < o->listing->op_count; op++) {
     int after = o->order->times[op].point + 1;
     o->work_seconds[after] = o->listing->ops[op].seconds;
-    o->work_counts[after] = !o->order->traits[op].light && !o->listing->ops[op].step;
+    o->work_counts[after] = !o->order->traits[op].light && !o->listing->ops[op].hop;
   }
   for (int point = 1; point < point_count; point++) {
     o->work_seconds[point] += o->work_seconds[point - 1];

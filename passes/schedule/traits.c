@@ -52,9 +52,9 @@ static void follow_state(const AsListing *listing, AsTraits *traits, int index) 
     state = traits[producer].state;
   else if (as_role_is_state(listing->signature.slots[AS_ARGUMENT][source].role))
     state = source;
-  t->light = op->step ? !as_listed_is_collective(op)
-                      : op->aliases || (state != AS_NONE && is_cast(listing, op));
-  if (state == AS_NONE || !(t->light || op->step))
+  t->light = op->hop ? !as_listed_is_collective(op)
+                     : op->aliases || (state != AS_NONE && is_cast(listing, op));
+  if (state == AS_NONE || !(t->light || op->hop))
     return;
   t->state = state;
   if (producer != AS_NONE)
@@ -83,7 +83,7 @@ static void follow_gradients(const AsListing *listing, AsTraits *traits, AsArena
     for (int value = op->first_result; value < op->first_result + op->result_count; value++)
       if (purposes[value] != UNUSED)
         add_purpose(&purpose, purposes[value]);
-    bool finishes = purpose >= 0 && (op->step || op->aliases || keeps_size(listing, op));
+    bool finishes = purpose >= 0 && (op->hop || op->aliases || keeps_size(listing, op));
     traits[index].gradient = finishes ? purpose : AS_NONE;
     for (int i = 0; i < op->operand_count; i++)
       add_purpose(&purposes[op->operands[i]], traits[index].gradient);

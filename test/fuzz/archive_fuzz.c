@@ -43,6 +43,6 @@ void fuzz_run(Fuzz *fuzz) {
   FUZZ_CHECK(mlirOperationVerify(module));
   fuzz_choose_settings(fuzz, module);
   if (fuzz_compile(fuzz, module))
-    fuzz_check_forms(fuzz, module);
+    fuzz_check_formats(fuzz, module);
   mlirOperationDestroy(module);
 }

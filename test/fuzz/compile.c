@@ -70,13 +70,13 @@ static void check_figures(MlirOperation module, const AsHost *host) {
 
 const char *fuzz_write(Fuzz *fuzz, MlirOperation module, const char *form) {
   AsText text = {0};
-  bool ok = fuzz_accepted(fuzz, as_form_write(form, module, &(AsHost){&fuzz->diag}, &text, NULL));
+  bool ok = fuzz_accepted(fuzz, as_format_write(form, module, &(AsHost){&fuzz->diag}, &text, NULL));
   const char *copy = ok ? as_arena_string(&fuzz->arena, text.data, text.length) : NULL;
   as_text_release(&text);
   return copy;
 }
 
-void fuzz_check_forms(Fuzz *fuzz, MlirOperation module) {
+void fuzz_check_formats(Fuzz *fuzz, MlirOperation module) {
   check_figures(module, &(AsHost){&fuzz->diag});
   const char *json = fuzz_write(fuzz, module, "json"), *error;
   FUZZ_CHECK(json && as_json_parse(&fuzz->arena, (char *)json, strlen(json), &error));

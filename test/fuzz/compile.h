@@ -19,4 +19,4 @@ bool fuzz_compile(Fuzz *fuzz, MlirOperation module);
 // Writes a compiled module in a form such as "json". Returns NULL if that is refused.
 const char *fuzz_write(Fuzz *fuzz, MlirOperation module, const char *form);
 // Checks that a compiled module's figures add up, and that each form of it is well formed.
-void fuzz_check_forms(Fuzz *fuzz, MlirOperation module);
+void fuzz_check_formats(Fuzz *fuzz, MlirOperation module);

@@ -23,10 +23,10 @@ static bool holds(const AsPlacement *placement, const AsMesh *mesh, int dim, int
     for (int outer = 0; !entry->owner && outer <= axis; outer++) {
       if (!as_entry_equal(entry, &placement->axes[outer]))
         continue;
-      int64_t step = (length + mesh->sizes[outer] - 1) / mesh->sizes[outer];
-      chunk = digit / step;
-      digit %= step;
-      length = AS_MIN(step, length - chunk * step);
+      int64_t hop = (length + mesh->sizes[outer] - 1) / mesh->sizes[outer];
+      chunk = digit / hop;
+      digit %= hop;
+      length = AS_MIN(hop, length - chunk * hop);
     }
     if (chunk != coordinates[axis])
       return false;
@@ -98,12 +98,12 @@ static void check_route(Fuzz *fuzz, const AsPlacement *from, const AsPlacement *
   int at = as_layouts_number(layouts, from), goal = as_layouts_number(layouts, to);
   const AsRoute *route = as_reshard_route(layouts, at, goal);
   FUZZ_CHECK(isfinite(route->seconds) && route->seconds >= 0);
-  for (const AsStep *step = route->steps; step && step < route->steps + route->step_count; step++) {
-    FUZZ_CHECK(step->from == at && step->bytes >= 0 && step->scratch_bytes >= 0);
-    at = step->to;
-    // The emitters run a step on a view of the tensor in which both of its ends are plain.
+  for (const AsHop *hop = route->hops; hop && hop < route->hops + route->hop_count; hop++) {
+    FUZZ_CHECK(hop->from == at && hop->bytes >= 0 && hop->scratch_bytes >= 0);
+    at = hop->to;
+    // The emitters run a hop on a view of the tensor in which both of its ends are plain.
     AsFactored factored;
-    FUZZ_CHECK(as_placement_factor(&factored, &as_layouts_get(layouts, step->from)->placement,
+    FUZZ_CHECK(as_placement_factor(&factored, &as_layouts_get(layouts, hop->from)->placement,
                                    &as_layouts_get(layouts, at)->placement, mesh, shape));
   }
   FUZZ_CHECK(at == goal);

@@ -71,6 +71,6 @@ void fuzz_run(Fuzz *fuzz) {
             mlirArrayAttrGet(mlirOperationGetContext(module), 1, &document));
   fuzz_choose_settings(fuzz, module);
   if (fuzz_compile(fuzz, module))
-    fuzz_check_forms(fuzz, module);
+    fuzz_check_formats(fuzz, module);
   mlirOperationDestroy(module);
 }

@@ -18,9 +18,9 @@ static int layout_of(AsLayouts *layouts, const char *text) {
   return as_layouts_number(layouts, &placement);
 }
 
-static void routes_take_the_expected_steps(void) {
+static void routes_take_the_expected_hops(void) {
   const struct {
-    const char *from, *to, *steps; // of a [4096, 1001] tensor
+    const char *from, *to, *hops; // of a [4096, 1001] tensor
   } rows[] = {
       {"R,S(0)", "R,S(0)", ""},
       {"R,S(0)", "R,R", "all_gather(b)"},
@@ -41,12 +41,12 @@ static void routes_take_the_expected_steps(void) {
   for (int i = 0; i < AS_COUNT(rows); i++) {
     const AsRoute *route =
         as_reshard_route(layouts, layout_of(layouts, rows[i].from), layout_of(layouts, rows[i].to));
-    const char *steps = "";
-    for (int s = 0; s < route->step_count; s++)
-      steps = as_arena_format(
-          &diag.arena, "%s%s%s(%s)", steps, s ? " " : "", as_step_names[route->steps[s].kind],
-          as_axes_format(&layouts->machine->mesh, route->steps[s].axes, &diag.arena));
-    CU_ASSERT_STRING_EQUAL(steps, rows[i].steps);
+    const char *hops = "";
+    for (int s = 0; s < route->hop_count; s++)
+      hops = as_arena_format(
+          &diag.arena, "%s%s%s(%s)", hops, s ? " " : "", as_hop_names[route->hops[s].kind],
+          as_axes_format(&layouts->machine->mesh, route->hops[s].axes, &diag.arena));
+    CU_ASSERT_STRING_EQUAL(hops, rows[i].hops);
   }
   as_diag_release(&diag);
 }
@@ -61,7 +61,7 @@ static void bytes_count_as_in_nccl_tests(void) {
   for (int i = 0; i < AS_COUNT(rows); i++)
     CU_ASSERT_EQUAL(
         as_reshard_route(layouts, layout_of(layouts, rows[i].from), layout_of(layouts, rows[i].to))
-            ->steps[0]
+            ->hops[0]
             .bytes,
         rows[i].bytes);
   as_diag_release(&diag);
@@ -83,9 +83,8 @@ static void the_table_agrees_with_each_route(void) {
     const AsRoute *route = as_reshard_route(layouts, numbers[i / COUNT], numbers[i % COUNT]);
     CU_ASSERT_EQUAL(seconds[i], route->seconds);
     CU_ASSERT_EQUAL(route->seconds == 0, i / COUNT == i % COUNT);
-    for (const AsStep *step = route->steps; step < route->steps + route->step_count; step++)
-      CU_ASSERT(
-          as_reshard_step(&(AsStep){0}, layouts, step->kind, step->axes, step->from, step->to));
+    for (const AsHop *hop = route->hops; hop < route->hops + route->hop_count; hop++)
+      CU_ASSERT(as_reshard_hop(&(AsHop){0}, layouts, hop->kind, hop->axes, hop->from, hop->to));
   }
   as_diag_release(&diag);
 }
@@ -117,5 +116,5 @@ static void every_pair_on_four_axes_has_a_route(void) {
   as_diag_release(&diag);
 }
 
-SUITE(CASE(routes_take_the_expected_steps), CASE(every_pair_on_four_axes_has_a_route),
+SUITE(CASE(routes_take_the_expected_hops), CASE(every_pair_on_four_axes_has_a_route),
       CASE(bytes_count_as_in_nccl_tests), CASE(the_table_agrees_with_each_route))

@@ -99,13 +99,13 @@ static bool run(Tool *tool) {
 
 int main(int argc, char **argv) {
   Tool tool = {.driver = {.program = "autoshard-opt", .usage = usage},
-               .output = {.path = "-", .form = "mlir"},
+               .output = {.path = "-", .format = "mlir"},
                .split_marker = "// -----",
                .verify_mode = "all"};
   bool bytecode = false;
   const Flag flags[] = {
       {"-o", .value = &tool.output.path},
-      {"--emit", .value = &tool.output.form},
+      {"--emit", .value = &tool.output.format},
       {"--emit-bytecode", .on = &bytecode},
       {"--mlir-print-debuginfo", .on = &tool.output.locations},
       {"--mlir-print-op-generic", .on = &tool.output.generic},
@@ -116,6 +116,6 @@ int main(int argc, char **argv) {
   };
   bool ok = driver_parse(&tool.driver, argc, argv, flags);
   if (bytecode)
-    tool.output.form = "bytecode";
+    tool.output.format = "bytecode";
   return driver_finish(&tool.driver, ok && (tool.driver.answered || run(&tool)));
 }

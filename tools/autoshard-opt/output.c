@@ -7,34 +7,34 @@
 
 #include <string.h>
 
-// These are streamed, since they can be far larger than the forms that are built as text.
-static const char *const streamed_forms[] = {"mlir", "bytecode", "problem"};
+// These are streamed, since they can be far larger than the formats that are built as text.
+static const char *const streamed_formats[] = {"mlir", "bytecode", "problem"};
 
-static const char *form_name(int index) {
-  return index < AS_COUNT(streamed_forms) ? streamed_forms[index]
-                                          : as_form_name(index - AS_COUNT(streamed_forms));
+static const char *format_name(int index) {
+  return index < AS_COUNT(streamed_formats) ? streamed_formats[index]
+                                            : as_format_name(index - AS_COUNT(streamed_formats));
 }
 
-static bool is_form(const Output *output, const char *name) {
-  return strcasecmp(output->form, name) == 0;
+static bool is_format(const Output *output, const char *name) {
+  return strcasecmp(output->format, name) == 0;
 }
 
 bool output_check(const Output *output, AsDiag *diag) {
-  for (int i = 0; form_name(i); i++)
-    if (is_form(output, form_name(i)))
+  for (int i = 0; format_name(i); i++)
+    if (is_format(output, format_name(i)))
       return file_check_writable(output->path, diag);
-  as_diag_error(diag, "--emit", "unknown form '%s'", output->form);
-  as_diag_hint(diag, "the forms are %s", as_names_join(form_name, &diag->arena));
+  as_diag_error(diag, "--emit", "unknown form '%s'", output->format);
+  as_diag_hint(diag, "the formats are %s", as_names_join(format_name, &diag->arena));
   diag->status = AS_BAD_USAGE;
   return false;
 }
 
 bool output_needs_kept_plan(const Output *output) {
-  return is_form(output, "plan");
+  return is_format(output, "plan");
 }
 
 bool output_precedes_passes(const Output *output) {
-  return is_form(output, "problem");
+  return is_format(output, "problem");
 }
 
 static bool deliver(const Output *output, Writer writer, void *context, AsDiag *diag) {
@@ -66,7 +66,7 @@ typedef struct {
 static void write_module(FILE *stream, void *context) {
   const Printing *printing = context;
   const Output *output = printing->output;
-  if (is_form(output, "bytecode")) {
+  if (is_format(output, "bytecode")) {
     mlirOperationWriteBytecode(printing->module, write_part, stream);
     return;
   }
@@ -99,13 +99,13 @@ static bool emit_problem(const Output *output, Driver *driver) {
 }
 
 bool output_emit(const Output *output, Driver *driver) {
-  if (is_form(output, "problem"))
+  if (is_format(output, "problem"))
     return emit_problem(output, driver);
-  bool is_ir = is_form(output, "mlir") || is_form(output, "bytecode");
+  bool is_ir = is_format(output, "mlir") || is_format(output, "bytecode");
   AsText text = {0}, summary = {0};
   bool ok =
-      as_form_write(is_ir ? NULL : output->form, driver->module, &driver->host, &text,
-                    output->summary ? &summary : NULL) &&
+      as_format_write(is_ir ? NULL : output->format, driver->module, &driver->host, &text,
+                      output->summary ? &summary : NULL) &&
       (is_ir ? deliver(output, write_module, &(Printing){output, driver->module}, &driver->diag)
              : output_emit_text(output, text.data, text.length, &driver->diag));
   if (ok && summary.data) {

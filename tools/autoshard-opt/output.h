@@ -1,21 +1,21 @@
-// Writes the module in the form that the command line asks for.
+// Writes the module in the format that the command line asks for.
 
 #pragma once
 
 #include "tools/common/driver.h"
 
 typedef struct {
-  const char *path, *form;
+  const char *path, *format;
   bool locations, generic, local_scope; // how MLIR is printed
   bool summary;                         // follows on standard error
   FILE *held; // if not NULL, the output goes here, and the caller writes it to `path` later
 } Output;
 
-// Refuses an unknown form or a path that cannot be written, before any work is done.
+// Refuses an unknown format or a path that cannot be written, before any work is done.
 bool output_check(const Output *output, AsDiag *diag);
-// Whether the form needs the option "keep-plan".
+// Whether the format needs the option "keep-plan".
 bool output_needs_kept_plan(const Output *output);
-// Whether the form is written from the module as it is read.
+// Whether the format is written from the module as it is read.
 bool output_precedes_passes(const Output *output);
 bool output_emit(const Output *output, Driver *driver);
 // Writes the text to the path.

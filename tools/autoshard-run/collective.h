@@ -1,4 +1,4 @@
-// Runs the steps of reshards between the ranks. Shards may be uneven or empty.
+// Runs the hops of reshards between the ranks. Shards may be uneven or empty.
 
 #pragma once
 
@@ -11,7 +11,7 @@ typedef struct {
   AsPart sent, received; // within the operand, and within the result
 } AsPeer;
 
-// A step as one rank runs it.
+// A hop as one rank runs it.
 typedef struct {
   int kind;
   AsReduction reduction;
@@ -21,7 +21,7 @@ typedef struct {
   AsPeer *peers;
 } AsExchange;
 
-AsExchange as_exchange_plan(const AsStep *step, const AsLayouts *layouts, int rank, AsArena *arena);
+AsExchange as_exchange_plan(const AsHop *hop, const AsLayouts *layouts, int rank, AsArena *arena);
 void as_exchange_run(const AsExchange *exchange, const char *operand, char *result);
 
 // Takes this rank's part of a tensor to another layout. The result may be `data` itself.

@@ -16,7 +16,7 @@
 #include <string.h>
 
 typedef struct {
-  const AsJob *job;
+  const AsCommand *command;
   AsDiag *diag;
   AsArena arena;
   const char **paths[2]; // of each argument and result, by AsSide; NULL if it has no file
@@ -26,7 +26,7 @@ typedef struct {
 } Run;
 
 static bool agree(const Run *r, bool ok) {
-  return as_world_agree(&r->job->world, ok, r->diag);
+  return as_world_agree(&r->command->world, ok, r->diag);
 }
 
 static bool misuse(const Run *r) {
@@ -69,7 +69,7 @@ static bool assign_files(Run *r, const AsSignature *signature, AsSide side,
     paths[i] = path;
   }
   // Numbers that are made up must not pass for the user's own.
-  for (int i = 0; side == AS_ARGUMENT && word_count > 0 && !r->job->verify && i < count; i++)
+  for (int i = 0; side == AS_ARGUMENT && word_count > 0 && !r->command->verify && i < count; i++)
     if (!paths[i]) {
       as_diag_error(r->diag, option, "'%s' has no file", signature->slots[side][i].names.items[0]);
       as_diag_hint(r->diag, "give every argument a file, or none to have them all seeded");
@@ -103,7 +103,7 @@ static int reduced_layout(const AsSlot *slot) {
   return as_layouts_number_of_key(slot->layouts, key);
 }
 
-static bool has_nan(const AsProgram *program) {
+static bool has_nan(const AsNativeProgram *program) {
   bool any = false;
   for (int i = 0; i < program->entry.counts[AS_RESULT]; i++)
     any |=
@@ -134,9 +134,9 @@ static bool find_reference(const Run *r, const AsTrial *t, MlirOperation module,
 
 // Runs the model as it was read, so that no rewriting of autoshard's is taken on trust.
 static bool run_reference(Run *r, AsTrial *t, MlirOperation source, char **results) {
-  AsPass pass = {mlirOperationClone(source), t->pass.context, r->job->host, r->diag,
+  AsPass pass = {mlirOperationClone(source), t->pass.context, r->command->host, r->diag,
                  .machine = t->pass.machine};
-  AsProgram program = {&pass};
+  AsNativeProgram program = {&pass};
   AsPart *parts = AS_NEW(&pass.arena, AsPart, t->signature.counts[AS_ARGUMENT]);
   for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++) {
     int count = program.entry.counts[side] = t->signature.counts[side];
@@ -149,7 +149,7 @@ static bool run_reference(Run *r, AsTrial *t, MlirOperation source, char **resul
 
   MlirOperation function = {NULL};
   bool ok = find_reference(r, t, pass.module, &function) &&
-            as_program_compile(&program, function, (int)r->job->opt_level);
+            as_native_program_compile(&program, function, (int)r->command->opt_level);
   program.results = results;
   for (int attempt = 0; ok && attempt < 2 && (attempt == 0 || has_nan(&program)); attempt++) {
     AsArena arena = {0};
@@ -157,10 +157,10 @@ static bool run_reference(Run *r, AsTrial *t, MlirOperation source, char **resul
     char **arguments = make_arguments(r, t, parts, &arena);
     ok = arguments;
     if (ok)
-      as_program_run(&program, arguments);
+      as_native_program_run(&program, arguments);
     as_arena_release(&arena);
   }
-  as_program_release(&program);
+  as_native_program_release(&program);
   mlirOperationDestroy(pass.module);
   as_pass_end(&pass);
   return ok;
@@ -186,7 +186,7 @@ static bool expect_results(Run *r, AsTrial *t, MlirOperation source) {
   char **results = AS_NEW(&r->arena, char *, count);
   for (int i = 0; i < count; i++)
     results[i] = AS_NEW(&r->arena, char, as_shape_bytes(&t->parts[AS_RESULT][i].within));
-  bool is_first = r->job->world.rank == 0;
+  bool is_first = r->command->world.rank == 0;
   if (!agree(r, !is_first || run_reference(r, t, source, results)))
     return false;
   double precision = as_world_max(is_first ? as_compare_precision(source) : 0);
@@ -203,12 +203,15 @@ static bool expect_results(Run *r, AsTrial *t, MlirOperation source) {
 
 // Finds what all plans share.
 static bool set_up(Run *r, AsTrial *t) {
-  const AsJob *job = r->job;
-  MlirOperation source = mlirOperationIsNull(job->reference) ? job->model : job->reference;
-  r->seeding = (AsSeeding){(uint64_t)job->seed, as_seeding_index_bound(source)};
-  if (!agree(r, assign_files(r, &t->signature, AS_ARGUMENT, job->inputs, job->input_count) &&
-                    assign_files(r, &t->signature, AS_RESULT, job->outputs, job->output_count)) ||
-      (job->verify && !expect_results(r, t, source)))
+  const AsCommand *command = r->command;
+  MlirOperation source =
+      mlirOperationIsNull(command->reference) ? command->model : command->reference;
+  r->seeding = (AsSeeding){(uint64_t)command->seed, as_seeding_index_bound(source)};
+  if (!agree(
+          r,
+          assign_files(r, &t->signature, AS_ARGUMENT, command->inputs, command->input_count) &&
+              assign_files(r, &t->signature, AS_RESULT, command->outputs, command->output_count)) ||
+      (command->verify && !expect_results(r, t, source)))
     return false;
   as_world_share(&r->seeding, sizeof r->seeding);
   return true;
@@ -223,12 +226,12 @@ static bool execute(const Run *r, AsTrial *t, double *seconds) {
   for (int i = 0; i < t->signature.counts[AS_ARGUMENT]; i++) {
     const AsSlot *slot = &t->signature.slots[AS_ARGUMENT][i];
     arguments[i] = (char *)as_exchange_reshard(slot->layouts, reduced_layout(slot), slot->layout,
-                                               r->job->world.rank, arguments[i], arena);
+                                               r->command->world.rank, arguments[i], arena);
   }
   *seconds = INFINITY;
-  for (int64_t i = 0; i < r->job->repeats; i++) {
+  for (int64_t i = 0; i < r->command->repeats; i++) {
     double start = as_world_time();
-    as_program_run(&t->program, arguments);
+    as_native_program_run(&t->program, arguments);
     *seconds = fmin(*seconds, as_world_time() - start);
   }
   return true;
@@ -236,7 +239,7 @@ static bool execute(const Run *r, AsTrial *t, double *seconds) {
 
 static bool check_results(const Run *r, AsTrial *t, const char *label, double *error) {
   AsArena *arena = &t->pass.arena;
-  int rank = r->job->world.rank;
+  int rank = r->command->world.rank;
   bool ok = true;
   for (int i = 0; i < t->signature.counts[AS_RESULT]; i++) {
     const AsSlot *slot = &t->signature.slots[AS_RESULT][i];
@@ -258,9 +261,9 @@ static void gather_outputs(Run *r, AsTrial *t) {
     if (!r->paths[AS_RESULT][i])
       continue;
     const AsShape *shape = &slot->layouts->shape;
-    const char *data = as_exchange_reshard(slot->layouts, slot->layout, 0, r->job->world.rank,
+    const char *data = as_exchange_reshard(slot->layouts, slot->layout, 0, r->command->world.rank,
                                            t->program.results[i], &t->pass.arena);
-    if (r->job->world.rank == 0)
+    if (r->command->world.rank == 0)
       *AS_PUSH(&r->arena, &r->files) =
           (AsOutputFile){r->paths[AS_RESULT][i], *shape,
                          as_arena_copy(&r->arena, data, (size_t)as_shape_bytes(shape), 1)};
@@ -269,18 +272,18 @@ static void gather_outputs(Run *r, AsTrial *t) {
 
 static void log_trial(const Run *r, const AsTrial *t, const char *label, double seconds,
                       double error) {
-  const AsJob *job = r->job;
-  if (!job->log || job->world.rank != 0)
+  const AsCommand *command = r->command;
+  if (!command->log || command->world.rank != 0)
     return;
   int collectives = 0;
   for (int i = 0; i < t->program.entry.exchanges.count; i++)
     collectives += t->program.entry.exchanges.items[i].kind < AS_COLLECTIVE_COUNT;
-  fprintf(job->log, "%s: %d collective%s, %.4g s", label, collectives, collectives == 1 ? "" : "s",
-          seconds);
-  if (job->verify)
-    fprintf(job->log, ", agrees to %.1e", error);
-  fputs("\n", job->log);
-  fflush(job->log);
+  fprintf(command->log, "%s: %d collective%s, %.4g s", label, collectives,
+          collectives == 1 ? "" : "s", seconds);
+  if (command->verify)
+    fprintf(command->log, ", agrees to %.1e", error);
+  fputs("\n", command->log);
+  fflush(command->log);
 }
 
 // Each plan would repeat the warnings of the first.
@@ -297,8 +300,9 @@ static bool try_plan(Run *r, int64_t plan) {
   int message_count = r->diag->messages.count;
   double seconds = 0, error = 0;
   AsTrial t;
-  bool ok = as_trial_begin(&t, r->job, plan) && (plan > 0 || set_up(r, &t)) &&
-            execute(r, &t, &seconds) && (!r->job->verify || check_results(r, &t, label, &error));
+  bool ok = as_trial_begin(&t, r->command, plan) && (plan > 0 || set_up(r, &t)) &&
+            execute(r, &t, &seconds) &&
+            (!r->command->verify || check_results(r, &t, label, &error));
   if (ok && plan == 0)
     gather_outputs(r, &t);
   if (ok)
@@ -309,15 +313,15 @@ static bool try_plan(Run *r, int64_t plan) {
   return ok;
 }
 
-bool as_job_run(const AsJob *job) {
-  AsJob settled = *job;
-  if (job->opt_level < 0)
-    settled.opt_level = job->repeats > 1 ? 2 : as_lower_choose_level(job->model);
+bool as_command_run(const AsCommand *command) {
+  AsCommand settled = *command;
+  if (command->opt_level < 0)
+    settled.opt_level = command->repeats > 1 ? 2 : as_lower_choose_level(command->model);
   as_world_share(&settled.opt_level, sizeof settled.opt_level);
 
-  Run r = {&settled, job->host->diag};
+  Run r = {&settled, command->host->diag};
   bool ok = true;
-  for (int64_t plan = 0; ok && plan <= job->plans; plan++)
+  for (int64_t plan = 0; ok && plan <= command->plans; plan++)
     ok = try_plan(&r, plan);
   ok = ok && agree(&r, as_outputs_write(r.files.items, r.files.count, r.diag));
   as_arena_release(&r.arena);

@@ -6,16 +6,16 @@
 #include "tools/autoshard-run/world.h"
 
 typedef enum {
-  AS_JOB_PLAN,   // the passes that the user names, or else those that choose placements
-  AS_JOB_FINISH, // whichever passes have not run yet
-} AsJobStage;
+  AS_COMMAND_PLAN,   // the passes that the user names, or else those that choose placements
+  AS_COMMAND_FINISH, // whichever passes have not run yet
+} AsCommandStage;
 
 typedef struct {
   AsWorld world;
   const AsHost *host;
   MlirOperation model;     // with its settings; only rank 0 needs more of it than its context
   MlirOperation reference; // on rank 0, what --verify compares with; null for the model itself
-  bool (*run_passes)(void *context, MlirOperation module, AsJobStage stage);
+  bool (*run_passes)(void *context, MlirOperation module, AsCommandStage stage);
   void *context;
 
   const char *const *inputs, *const *outputs; // "FILE" in order, or "NAME=FILE"
@@ -24,7 +24,7 @@ typedef struct {
   int64_t plans, repeats, seed;
   int64_t opt_level; // negative to choose by the size of the model
   FILE *log;         // for a line on each plan; may be NULL
-} AsJob;
+} AsCommand;
 
 // Every rank calls it, and all return the same.
-bool as_job_run(const AsJob *job);
+bool as_command_run(const AsCommand *command);

@@ -76,7 +76,7 @@ static void call_host(Rewriter *r, AsBuilder *b, int number, MlirValue input, Ml
   for (int i = 2; i < count; i++)
     operands[i] = as_builder_value(b, "memref.cast", 1, &operands[i], unranked);
 
-  const char *name = as_arena_format(b->arena, "autoshard.%s.%s", takes_result ? "result" : "step",
+  const char *name = as_arena_format(b->arena, "autoshard.%s.%s", takes_result ? "result" : "hop",
                                      as_type_text(element, b->arena));
   bool added;
   as_map_insert(&r->declared, b->arena, name, as_ref(name).length, &added);
@@ -100,13 +100,13 @@ static bool check_type(Rewriter *r, MlirValue value, const AsShape *shape, MlirO
                                as_type_text(type, &r->pass->arena), r->entry->rank);
 }
 
-static bool rewrite_step(Rewriter *r, AsBuilder *b, MlirOperation op, MlirValue *replacement) {
-  AsStep step;
+static bool rewrite_hop(Rewriter *r, AsBuilder *b, MlirOperation op, MlirValue *replacement) {
+  AsHop hop;
   AsLayouts *layouts;
-  if (!as_dialect_read_step(&step, &layouts, op, r->pass->machine, r->pass->diag))
+  if (!as_dialect_read_hop(&hop, &layouts, op, r->pass->machine, r->pass->diag))
     return false;
   AsExchange *exchange = AS_PUSH(b->arena, &r->entry->exchanges);
-  *exchange = as_exchange_plan(&step, layouts, r->entry->rank, b->arena);
+  *exchange = as_exchange_plan(&hop, layouts, r->entry->rank, b->arena);
   *AS_PUSH(b->arena, &r->entry->places) = as_op_place(op, b->arena);
   MlirValue operand = mlirOperationGetOperand(op, 0), result = mlirOperationGetResult(op, 0);
   if (!check_type(r, operand, &exchange->from, op) || !check_type(r, result, &exchange->to, op))
@@ -140,8 +140,8 @@ static bool rewrite_op(Rewriter *r, MlirOperation op) {
     replacement = mlirOperationGetOperand(op, 0);
   else if (as_op_is(op, AS_OP_LOCAL_SIZE) || as_op_is(op, AS_OP_LOCAL_OFFSET))
     ok = rewrite_extent(r, &b, op, &replacement);
-  else if (as_dialect_step_kind(op) >= 0)
-    ok = rewrite_step(r, &b, op, &replacement);
+  else if (as_dialect_hop_kind(op) >= 0)
+    ok = rewrite_hop(r, &b, op, &replacement);
   if (!mlirValueIsNull(replacement)) {
     mlirValueReplaceAllUsesOfWith(mlirOperationGetResult(op, 0), replacement);
     mlirOperationDestroy(op);

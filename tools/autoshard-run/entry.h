@@ -1,5 +1,5 @@
 // Turns a function into the entry point of native code, for one rank. Its arguments become buffers,
-// sizes that depend on the rank become constants, and steps and results become calls to the host.
+// sizes that depend on the rank become constants, and hops and results become calls to the host.
 
 #pragma once
 
@@ -8,7 +8,7 @@
 
 #define AS_ENTRY_NAME "autoshard_entry"
 
-// A function of the host. For a step it takes (i64 host, i64 number, memref<*> operand,
+// A function of the host. For a hop it takes (i64 host, i64 number, memref<*> operand,
 // memref<*> result). For a result it takes the first three.
 typedef struct {
   const char *name;

@@ -9,7 +9,7 @@
 // The ops that are no loop nests, and that no pass lowers.
 static const char decompose_script[] =
     "%softmax = transform.structured.match ops{[\"linalg.softmax\"]} in %root : (!op) -> !op\n"
-    "%steps = transform.structured.decompose_interface %softmax : (!op) -> !op\n"
+    "%hops = transform.structured.decompose_interface %softmax : (!op) -> !op\n"
     "%packs = transform.structured.match ops{[\"linalg.pack\"]} in %root\n"
     "    : (!op) -> !transform.op<\"linalg.pack\">\n"
     "transform.foreach %packs : !transform.op<\"linalg.pack\"> {\n"

@@ -34,7 +34,7 @@ static const char usage[] =
 
 typedef struct {
   Driver driver;
-  AsJob job;
+  AsCommand command;
   Strings inputs, outputs;
   const char *reference, *plans, *repeats, *seed, *opt_level;
 } Tool;
@@ -55,18 +55,18 @@ static bool parse_count(Tool *tool, const char *option, const char *text, int64_
 }
 
 static bool check_options(Tool *tool) {
-  AsJob *job = &tool->job;
-  if (!job->verify && (tool->plans || tool->reference))
+  AsCommand *command = &tool->command;
+  if (!command->verify && (tool->plans || tool->reference))
     return driver_fail_usage(&tool->driver, "--plans and --reference go with --verify");
-  return parse_count(tool, "--plans", tool->plans, 0, INT32_MAX, &job->plans) &&
-         parse_count(tool, "--repeat", tool->repeats, 1, INT32_MAX, &job->repeats) &&
-         parse_count(tool, "--seed", tool->seed, 0, INT64_MAX, &job->seed) &&
-         parse_count(tool, "--opt-level", tool->opt_level, 0, 3, &job->opt_level);
+  return parse_count(tool, "--plans", tool->plans, 0, INT32_MAX, &command->plans) &&
+         parse_count(tool, "--repeat", tool->repeats, 1, INT32_MAX, &command->repeats) &&
+         parse_count(tool, "--seed", tool->seed, 0, INT64_MAX, &command->seed) &&
+         parse_count(tool, "--opt-level", tool->opt_level, 0, 3, &command->opt_level);
 }
 
 static bool parse(Tool *tool, int argc, char **argv) {
   const Flag flags[] = {
-      {"--verify", .on = &tool->job.verify},
+      {"--verify", .on = &tool->command.verify},
       {"--plans", .value = &tool->plans},
       {"--reference", .value = &tool->reference},
       {"--input", .values = &tool->inputs},
@@ -74,7 +74,7 @@ static bool parse(Tool *tool, int argc, char **argv) {
       {"-o", .values = &tool->outputs},
       {"--seed", .value = &tool->seed},
       {"--repeat", .value = &tool->repeats},
-      {"--static-shapes", .on = &tool->job.static_shapes},
+      {"--static-shapes", .on = &tool->command.static_shapes},
       {"--opt-level", .value = &tool->opt_level},
       {NULL},
   };
@@ -86,7 +86,7 @@ static bool parse(Tool *tool, int argc, char **argv) {
 static bool read_modules(Tool *tool) {
   Driver *driver = &tool->driver;
   static const char nothing[] = "module {}";
-  if (tool->job.world.rank != 0)
+  if (tool->command.world.rank != 0)
     return driver_load(driver, &(Input){"<nothing>", nothing, strlen(nothing)});
   if (!driver_read(driver))
     return false;
@@ -94,18 +94,18 @@ static bool read_modules(Tool *tool) {
     return true;
   Input input;
   if (input_open(&input, tool->reference, &driver->diag))
-    tool->job.reference = source_read(&input, driver->context, &driver->diag);
+    tool->command.reference = source_read(&input, driver->context, &driver->diag);
   input_close(&input);
-  return !mlirOperationIsNull(tool->job.reference);
+  return !mlirOperationIsNull(tool->command.reference);
 }
 
-static bool run_passes(void *context, MlirOperation module, AsJobStage stage) {
+static bool run_passes(void *context, MlirOperation module, AsCommandStage stage) {
   Driver *driver = context;
   MlirOperation model = driver->module;
   Strings named = driver->pipelines;
   const char *planning[] = {"autoshard-tag,autoshard-propagate"};
   driver->module = module;
-  if (stage == AS_JOB_FINISH)
+  if (stage == AS_COMMAND_FINISH)
     driver->pipelines = (Strings){0};
   else if (named.count == 0)
     driver->pipelines = (Strings){planning, AS_COUNT(planning)};
@@ -117,17 +117,17 @@ static bool run_passes(void *context, MlirOperation module, AsJobStage stage) {
 
 static bool run(Tool *tool) {
   Driver *driver = &tool->driver;
-  AsJob *job = &tool->job;
-  job->host = &driver->host;
-  job->model = driver->module;
-  job->run_passes = run_passes;
-  job->context = driver;
-  job->inputs = tool->inputs.items;
-  job->input_count = tool->inputs.count;
-  job->outputs = tool->outputs.items;
-  job->output_count = tool->outputs.count;
-  job->log = driver->quiet ? NULL : stdout;
-  return as_job_run(job);
+  AsCommand *command = &tool->command;
+  command->host = &driver->host;
+  command->model = driver->module;
+  command->run_passes = run_passes;
+  command->context = driver;
+  command->inputs = tool->inputs.items;
+  command->input_count = tool->inputs.count;
+  command->outputs = tool->outputs.items;
+  command->output_count = tool->outputs.count;
+  command->log = driver->quiet ? NULL : stdout;
+  return as_command_run(command);
 }
 
 int main(int argc, char **argv) {
@@ -137,12 +137,12 @@ int main(int argc, char **argv) {
   if (driver->answered)
     return driver_finish(driver, ok);
 
-  const AsWorld *world = &tool.job.world;
-  tool.job.world = as_world_join();
+  const AsWorld *world = &tool.command.world;
+  tool.command.world = as_world_join();
   ok = as_world_agree(world, ok, &driver->diag) &&
        as_world_agree(world, read_modules(&tool), &driver->diag) && run(&tool);
-  if (!mlirOperationIsNull(tool.job.reference))
-    mlirOperationDestroy(tool.job.reference);
+  if (!mlirOperationIsNull(tool.command.reference))
+    mlirOperationDestroy(tool.command.reference);
   int status = driver_finish(driver, ok);
   as_world_leave();
   return status;

@@ -113,8 +113,8 @@ static void load_run(void *context, int64_t index, int64_t packed, int64_t count
   const Loader *loader = context;
   const Array *array = loader->array;
   int64_t bytes = as_dtypes[array->shape.dtype].bytes;
-  int64_t step = array->column_major || loader->dtype == AS_BF16 ? 1 : count;
-  for (int64_t i = 0; i < count; i += step) {
+  int64_t hop = array->column_major || loader->dtype == AS_BF16 ? 1 : count;
+  for (int64_t i = 0; i < count; i += hop) {
     int64_t at = array->column_major ? column_major_index(&array->shape, index + i) : index + i;
     if (loader->dtype == AS_BF16) {
       float value;
@@ -122,7 +122,7 @@ static void load_run(void *context, int64_t index, int64_t packed, int64_t count
       as_element_write(AS_BF16, loader->packed, packed + i, value);
     } else {
       memcpy(loader->packed + (packed + i) * bytes, array->data + at * bytes,
-             (size_t)(step * bytes));
+             (size_t)(hop * bytes));
     }
   }
 }

@@ -93,8 +93,8 @@ static void walk(Walk *w, int dim, int64_t outer) {
       w->visit(w->context, first * w->inner, w->packed, run.size * w->inner);
       w->packed += run.size * w->inner;
     }
-    for (int64_t step = 0; dim < w->last_cut && step < run.size; step++)
-      walk(w, dim + 1, first + step);
+    for (int64_t hop = 0; dim < w->last_cut && hop < run.size; hop++)
+      walk(w, dim + 1, first + hop);
   }
 }
 

@@ -12,7 +12,7 @@ typedef struct {
   int64_t extents[2 * AS_MAX_DIMS]; // the sizes, then the strides
 } Buffer;
 
-static char *contents(const AsProgram *program, const Buffer *buffer, const AsShape *shape,
+static char *contents(const AsNativeProgram *program, const Buffer *buffer, const AsShape *shape,
                       const char *place) {
   if (memcmp(buffer->extents, shape->sizes, shape->rank * sizeof *shape->sizes) != 0) {
     as_diag_error(program->pass->diag, place,
@@ -24,8 +24,8 @@ static char *contents(const AsProgram *program, const Buffer *buffer, const AsSh
 }
 
 // An unranked memref is passed as its rank and its address.
-static void run_step(const AsProgram *program, int64_t number, int64_t rank, const Buffer *operand,
-                     int64_t same_rank, const Buffer *result) {
+static void run_hop(const AsNativeProgram *program, int64_t number, int64_t rank,
+                    const Buffer *operand, int64_t same_rank, const Buffer *result) {
   (void)rank;
   (void)same_rank;
   const AsExchange *exchange = &program->entry.exchanges.items[number];
@@ -34,7 +34,7 @@ static void run_step(const AsProgram *program, int64_t number, int64_t rank, con
                   contents(program, result, &exchange->to, place));
 }
 
-static void take_result(const AsProgram *program, int64_t number, int64_t rank,
+static void take_result(const AsNativeProgram *program, int64_t number, int64_t rank,
                         const Buffer *result) {
   (void)rank;
   const AsShape *shape = &program->entry.shapes[AS_RESULT][number];
@@ -43,7 +43,7 @@ static void take_result(const AsProgram *program, int64_t number, int64_t rank,
     memcpy(program->results[number], data, (size_t)as_shape_bytes(shape));
 }
 
-bool as_program_compile(AsProgram *program, MlirOperation function, int opt_level) {
+bool as_native_program_compile(AsNativeProgram *program, MlirOperation function, int opt_level) {
   AsPass *pass = program->pass;
   AsEntryPoint *entry = &program->entry;
   MlirOperation module = mlirOperationGetParentOperation(function);
@@ -61,7 +61,7 @@ bool as_program_compile(AsProgram *program, MlirOperation function, int opt_leve
   for (int i = 0; i < entry->host_functions.count; i++) {
     const AsHostFunction *host = &entry->host_functions.items[i];
     mlirExecutionEngineRegisterSymbol(program->engine, as_ref(host->name),
-                                      host->takes_result ? (void *)take_result : (void *)run_step);
+                                      host->takes_result ? (void *)take_result : (void *)run_hop);
   }
   program->function = (void (*)(void **))mlirExecutionEngineLookupPacked(
       program->engine, as_ref("_mlir_ciface_" AS_ENTRY_NAME));
@@ -74,7 +74,7 @@ bool as_program_compile(AsProgram *program, MlirOperation function, int opt_leve
   return true;
 }
 
-void as_program_run(AsProgram *program, char *const *arguments) {
+void as_native_program_run(AsNativeProgram *program, char *const *arguments) {
   AsArena arena = {0};
   int count = program->entry.counts[AS_ARGUMENT];
   // The packed function takes the address of each parameter, and each parameter is an address.
@@ -97,7 +97,7 @@ void as_program_run(AsProgram *program, char *const *arguments) {
   as_arena_release(&arena);
 }
 
-void as_program_release(AsProgram *program) {
+void as_native_program_release(AsNativeProgram *program) {
   if (!mlirExecutionEngineIsNull(program->engine))
     mlirExecutionEngineDestroy(program->engine);
 }

@@ -12,11 +12,11 @@ typedef struct {
   MlirExecutionEngine engine;
   void (*function)(void **arguments);
   char **results; // packed, once it has run
-} AsProgram;
+} AsNativeProgram;
 
 // The caller sets `pass` and the given fields of `entry`. The function's module is lowered in
-// place. Whether or not it succeeds, call `as_program_release`.
-bool as_program_compile(AsProgram *program, MlirOperation function, int opt_level);
+// place. Whether or not it succeeds, call `as_native_program_release`.
+bool as_native_program_compile(AsNativeProgram *program, MlirOperation function, int opt_level);
 // The arguments are packed, and stay as they are.
-void as_program_run(AsProgram *program, char *const *arguments);
-void as_program_release(AsProgram *program);
+void as_native_program_run(AsNativeProgram *program, char *const *arguments);
+void as_native_program_release(AsNativeProgram *program);

@@ -16,15 +16,15 @@ static bool is_per_rank(MlirOperation module) {
   return all;
 }
 
-static bool check_mesh(const AsJob *job, MlirOperation module) {
+static bool check_mesh(const AsCommand *command, MlirOperation module) {
   AsPass pass;
   MlirOperation function;
-  bool ok = as_pass_begin(&pass, module, job->host) && as_pass_find_main(&pass, &function);
+  bool ok = as_pass_begin(&pass, module, command->host) && as_pass_find_main(&pass, &function);
   const AsMesh *mesh = ok ? &pass.machine->mesh : NULL;
   int ranks = ok ? as_mesh_group_size(mesh, as_mesh_all_axes(mesh)) : 0;
-  if (ok && ranks != job->world.size) {
-    ok = as_diag_error(pass.diag, "--mesh", "the mesh %s has %d ranks, and this job has %d",
-                       as_mesh_format(mesh, &pass.arena), ranks, job->world.size);
+  if (ok && ranks != command->world.size) {
+    ok = as_diag_error(pass.diag, "--mesh", "the mesh %s has %d ranks, and this command has %d",
+                       as_mesh_format(mesh, &pass.arena), ranks, command->world.size);
     as_diag_hint(pass.diag, "start it with mpirun -n %d", ranks);
     pass.diag->status = AS_BAD_USAGE;
   } else if (ok && ranks > 1 && !mlirAttributeIsNull(as_op_get(module, AS_SETTING_RANK))) {
@@ -36,43 +36,43 @@ static bool check_mesh(const AsJob *job, MlirOperation module) {
   return ok;
 }
 
-static bool make_plan(AsTrial *t, const AsJob *job, int64_t plan) {
-  t->module = mlirOperationClone(job->model);
+static bool make_plan(AsTrial *t, const AsCommand *command, int64_t plan) {
+  t->module = mlirOperationClone(command->model);
   if (plan > 0) {
     as_op_set(t->module, AS_SETTING_PLAN, AS_NO_ATTRIBUTE);
     as_op_set(t->module, AS_SETTING_RANDOM_PLAN,
               as_integer_attribute(mlirOperationGetContext(t->module), plan));
   }
-  if (!check_mesh(job, t->module))
+  if (!check_mesh(command, t->module))
     return false;
-  if (is_per_rank(t->module) && (plan > 0 || job->static_shapes)) {
-    job->host->diag->status = AS_BAD_USAGE;
-    return as_diag_error(job->host->diag, plan > 0 ? "--plans" : "--static-shapes",
+  if (is_per_rank(t->module) && (plan > 0 || command->static_shapes)) {
+    command->host->diag->status = AS_BAD_USAGE;
+    return as_diag_error(command->host->diag, plan > 0 ? "--plans" : "--static-shapes",
                          "the input is a per-rank program already");
   }
-  return job->run_passes(job->context, t->module, AS_JOB_PLAN) &&
-         (job->static_shapes || is_per_rank(t->module) ||
-          job->run_passes(job->context, t->module, AS_JOB_FINISH));
+  return command->run_passes(command->context, t->module, AS_COMMAND_PLAN) &&
+         (command->static_shapes || is_per_rank(t->module) ||
+          command->run_passes(command->context, t->module, AS_COMMAND_FINISH));
 }
 
-static bool share_plan(AsTrial *t, const AsJob *job) {
+static bool share_plan(AsTrial *t, const AsCommand *command) {
   AsText text = {0};
-  if (job->world.rank == 0 && job->world.size > 1) {
+  if (command->world.rank == 0 && command->world.size > 1) {
     MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
     mlirOpPrintingFlagsEnableDebugInfo(flags, true, false);
     mlirOperationPrintWithFlags(t->module, flags, as_ref_append, &text);
     mlirOpPrintingFlagsDestroy(flags);
   }
-  as_world_share_text(&job->world, &text);
-  MlirContext context = mlirOperationGetContext(job->model);
-  if (job->world.rank != 0)
+  as_world_share_text(&command->world, &text);
+  MlirContext context = mlirOperationGetContext(command->model);
+  if (command->world.rank != 0)
     t->module = mlirOperationCreateParse(context, mlirStringRefCreate(text.data, text.length),
                                          as_ref("<plan>"));
   as_text_release(&text);
-  if (mlirOperationIsNull(t->module) || !job->static_shapes)
+  if (mlirOperationIsNull(t->module) || !command->static_shapes)
     return !mlirOperationIsNull(t->module);
-  as_op_set(t->module, AS_SETTING_RANK, as_integer_attribute(context, job->world.rank));
-  return job->run_passes(job->context, t->module, AS_JOB_FINISH);
+  as_op_set(t->module, AS_SETTING_RANK, as_integer_attribute(context, command->world.rank));
+  return command->run_passes(command->context, t->module, AS_COMMAND_FINISH);
 }
 
 static bool read_side(AsTrial *t, MlirOperation function, AsSide side) {
@@ -96,42 +96,43 @@ static bool read_side(AsTrial *t, MlirOperation function, AsSide side) {
   return true;
 }
 
-// Arguments and results alone, so that a hopeless job is refused before it allocates anything.
-static bool check_memory(AsTrial *t, const AsJob *job, MlirOperation function) {
+// Arguments and results alone, so that a hopeless command is refused before it allocates anything.
+static bool check_memory(AsTrial *t, const AsCommand *command, MlirOperation function) {
   int64_t bytes = 0, most = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  bool whole = job->verify && job->world.rank == 0;
+  bool whole = command->verify && command->world.rank == 0;
   for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++)
     for (int i = 0; i < t->signature.counts[side] && bytes <= most; i++)
       bytes += as_shape_bytes(whole ? &t->parts[side][i].within : &t->parts[side][i].shape);
   return bytes <= most ||
          as_diag_error(t->pass.diag, as_op_place(function, &t->pass.arena),
                        "the arguments and results of rank %d do not fit in this machine's %s",
-                       job->world.rank, as_bytes_format(most, &t->pass.arena));
+                       command->world.rank, as_bytes_format(most, &t->pass.arena));
 }
 
-static bool compile(AsTrial *t, const AsJob *job) {
+static bool compile(AsTrial *t, const AsCommand *command) {
   MlirOperation function;
-  if (!as_pass_begin(&t->pass, t->module, job->host) || !as_pass_find_main(&t->pass, &function) ||
+  if (!as_pass_begin(&t->pass, t->module, command->host) ||
+      !as_pass_find_main(&t->pass, &function) ||
       !as_signature_read(&t->signature, &t->pass, function))
     return false;
   t->name = as_attribute_string(as_op_get(function, "sym_name"), &t->pass.arena);
-  as_mesh_coordinates(&t->pass.machine->mesh, job->world.rank, t->coordinates);
-  t->program = (AsProgram){&t->pass, {job->world.rank}};
+  as_mesh_coordinates(&t->pass.machine->mesh, command->world.rank, t->coordinates);
+  t->program = (AsNativeProgram){&t->pass, {command->world.rank}};
   return read_side(t, function, AS_ARGUMENT) && read_side(t, function, AS_RESULT) &&
-         check_memory(t, job, function) &&
-         as_program_compile(&t->program, function, (int)job->opt_level);
+         check_memory(t, command, function) &&
+         as_native_program_compile(&t->program, function, (int)command->opt_level);
 }
 
-bool as_trial_begin(AsTrial *trial, const AsJob *job, int64_t plan) {
+bool as_trial_begin(AsTrial *trial, const AsCommand *command, int64_t plan) {
   *trial = (AsTrial){0};
-  const AsWorld *world = &job->world;
-  AsDiag *diag = job->host->diag;
-  return as_world_agree(world, world->rank != 0 || make_plan(trial, job, plan), diag) &&
-         as_world_agree(world, share_plan(trial, job) && compile(trial, job), diag);
+  const AsWorld *world = &command->world;
+  AsDiag *diag = command->host->diag;
+  return as_world_agree(world, world->rank != 0 || make_plan(trial, command, plan), diag) &&
+         as_world_agree(world, share_plan(trial, command) && compile(trial, command), diag);
 }
 
 void as_trial_end(AsTrial *trial) {
-  as_program_release(&trial->program);
+  as_native_program_release(&trial->program);
   as_pass_end(&trial->pass);
   if (!mlirOperationIsNull(trial->module))
     mlirOperationDestroy(trial->module);

@@ -1,4 +1,4 @@
-// One plan of a job, from the model to native code on every rank.
+// One plan of a command, from the model to native code on every rank.
 
 #pragma once
 
@@ -13,10 +13,10 @@ typedef struct {
   AsSignature signature;
   int coordinates[AS_MAX_AXES];
   AsPart *parts[2]; // of each argument and result, by AsSide
-  AsProgram program;
+  AsNativeProgram program;
 } AsTrial;
 
 // Plan 0 is the one that the options ask for, and any other is that random plan. All ranks return
 // the same. Whether or not it succeeds, call `as_trial_end`.
-bool as_trial_begin(AsTrial *trial, const AsJob *job, int64_t plan);
+bool as_trial_begin(AsTrial *trial, const AsCommand *command, int64_t plan);
 void as_trial_end(AsTrial *trial);

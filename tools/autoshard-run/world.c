@@ -1,4 +1,4 @@
-// MPI's default handler ends the job on any failure, so no call here needs a check.
+// MPI's default handler ends every rank on any failure, so no call here needs a check.
 
 #include "tools/autoshard-run/world.h"
 
@@ -18,7 +18,7 @@ AsWorld as_world_join(void) {
 }
 
 void as_world_leave(void) {
-  // mpirun ends the job when one rank exits with a failure, so all must have printed by then.
+  // mpirun ends every rank when one rank exits with a failure, so all must have printed by then.
   fflush(NULL);
   MPI_Barrier(MPI_COMM_WORLD);
   MPI_Finalize();

@@ -1,4 +1,4 @@
-// The ranks of a job, over MPI. Every rank must make the same calls in the same order.
+// The ranks of a run, over MPI. Every rank must make the same calls in the same order.
 
 #pragma once
 

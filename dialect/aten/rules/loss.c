@@ -197,11 +197,11 @@ static void localize_composite_loss(AsAtenCall *call) {
     as_aten_call_divide(call, as_shape_elements(scores) / AS_MAX(scores->sizes[classes], 1));
     return;
   }
-  AsAtenCall weigh = as_aten_call_on(call, AS_ATEN_LOCAL "target_weight", local->operands[1]);
-  set_target_arguments(&weigh);
+  AsAtenCall weights = as_aten_call_on(call, AS_ATEN_LOCAL "target_weight", local->operands[1]);
+  set_target_arguments(&weights);
   AsAtenCall divide = as_aten_call_on(call, AS_ATEN_LOCAL "divide_by_weight", local->results[0]);
   as_aten_call_set_tensor(&divide, "total",
-                          as_aten_call_combine(&weigh, (AsAtenStatistic){1, ~0u}));
+                          as_aten_call_combine(&weights, (AsAtenStatistic){1, ~0u}));
   as_aten_call_finish(&divide);
 }
 

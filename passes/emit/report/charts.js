@@ -18,21 +18,21 @@ const charts = (() => {
     .filter((c) => c.exposed > 0)
     .map((c) => ({ start: c.start + c.duration - c.exposed, duration: c.exposed, cause: c }));
   const links = (name, network) => ({
-    name, spans: plan.collectives.filter((c) => c.network === network),
+    name, intervals: plan.collectives.filter((c) => c.network === network),
     series: (c) => c.kind, describe: describeCollective,
   });
   const lanes = [
     {
-      name: "compute", spans: plan.compute,
+      name: "compute", intervals: plan.compute,
       series: (s) => (s.backward ? "backward" : "forward"), describe: describeCompute,
     },
     {
-      name: "waiting", spans: stalls,
+      name: "waiting", intervals: stalls,
       series: () => "exposed", describe: (s) => `Waiting for ${describeCollective(s.cause)}`,
     },
     links("in node", 0),
     links("network", 1),
-  ].filter((lane) => lane.spans.length > 0);
+  ].filter((lane) => lane.intervals.length > 0);
 
   const plotWidth = () => Math.max(timeline.clientWidth - LEFT - RIGHT, 1);
   const xOf = (time, width) => LEFT + ((time - start) / length) * width;
@@ -103,16 +103,16 @@ const charts = (() => {
     drawDrag(drawing);
   }
 
-  // Each column of pixels is shared out by the time that each series takes in it, so that spans
+  // Each column of pixels is shared out by the time that each series takes in it, so that intervals
   // thinner than a pixel show their true weight.
   function drawLane({ context, colour }, lane, y, width) {
     const shares = new Map();
-    for (const item of lane.spans) {
+    for (const item of lane.intervals) {
       const from = Math.max(xOf(item.start, width) - LEFT, 0);
       const to = Math.min(xOf(item.start + item.duration, width) - LEFT, width);
       const series = lane.series(item);
       if (!shares.has(series)) shares.set(series, new Float32Array(width));
-      // Wide spans leave a line between them.
+      // Wide intervals leave a line between them.
       const end = to - from > 4 ? to - 1 : to;
       for (let x = Math.floor(from); x < end; x++) {
         shares.get(series)[x] += Math.min(end, x + 1) - Math.max(from, x);
@@ -136,7 +136,7 @@ const charts = (() => {
     lanes.forEach((lane, row) => {
       label(lane.name, LEFT - 6, row * LANE + LANE / 2, "right");
       drawLane(drawing, lane, row * LANE + 2, width);
-      if (!lane.spans.includes(marked)) return;
+      if (!lane.intervals.includes(marked)) return;
       const from = Math.max(xOf(marked.start, width), LEFT);
       const to = Math.min(xOf(marked.start + marked.duration, width), LEFT + width);
       context.strokeStyle = colour("text");
@@ -178,7 +178,7 @@ const charts = (() => {
   function readTimeline({ offsetX, offsetY }) {
     const lane = lanes[Math.floor(offsetY / LANE)], time = timeOf(offsetX);
     const distance = (s) => Math.max(s.start - time, time - s.start - s.duration, 0);
-    const nearest = lane?.spans.reduce((best, s) => (distance(s) < distance(best) ? s : best));
+    const nearest = lane?.intervals.reduce((best, s) => (distance(s) < distance(best) ? s : best));
     const near = nearest && distance(nearest) <= (3 * length) / plotWidth();
     return near ? lane.describe(nearest) : `At ${formatSeconds(time)}: idle`;
   }
@@ -210,7 +210,7 @@ const charts = (() => {
     .filter((kind) => plan.memory.some(({ bytes }) => bytes[kind] > 0))
     .sort((a, b) => varies(a) - varies(b));
   byId("memory-legend").append(...stack.map((k) => legendItem(plan.kinds[k].name, plan.kinds[k].name)));
-  const series = new Set(lanes.flatMap((lane) => lane.spans.map(lane.series)));
+  const series = new Set(lanes.flatMap((lane) => lane.intervals.map(lane.series)));
   byId("timeline-legend").append(...[...series].map((name) => legendItem(name, name)));
   memoryChart.ariaLabel =
     `Memory over the step. It peaks at ${formatBytes(plan.peakBytes)}, ` +

@@ -64,14 +64,14 @@ static void read_modules(Writer *w) {
     const char *path = as_attribute_string(as_op_get(op->op, AS_ATTR_MODULE), w->arena);
     w->modules[i] = as_catalog_module(&w->catalog, path ? path : "");
     AsCatalogModule *module = &w->catalog.modules.items[w->modules[i]];
-    module->compute_seconds += op->step ? 0 : op->seconds;
+    module->compute_seconds += op->hop ? 0 : op->seconds;
     if (!module->class_name && path)
       module->class_name = as_attribute_string(as_op_get(op->op, AS_ATTR_CLASS), w->arena);
   }
 }
 
 static bool only_moves_data(const AsListedOp *op) {
-  return (op->step || op->is_wait || op->aliases) && op->result_count > 0;
+  return (op->hop || op->is_wait || op->aliases) && op->result_count > 0;
 }
 
 // Finds which arguments and results the collectives carry.
@@ -165,51 +165,51 @@ static bool is_backward(const AsListedOp *op) {
   return op->backward || !mlirAttributeIsNull(as_op_get(op->op, AS_ATTR_BACKWARD));
 }
 
-// Ops in a row that share a module and a pass are one span. Reshards between them leave a gap.
+// Ops in a row that share a module and a pass are one interval. Reshards between them leave a gap.
 static void write_compute(Writer *w) {
-  const AsOpSpan *spans = w->figures->timeline.ops;
+  const AsOpInterval *intervals = w->figures->timeline.ops;
   as_text_put(w->text, "\"compute\":[");
   for (int first = 0, next; first < w->listing->op_count; first = next) {
-    const AsListedOp *op = &w->listing->ops[spans[first].op];
-    int module = w->modules[spans[first].op];
+    const AsListedOp *op = &w->listing->ops[intervals[first].op];
+    int module = w->modules[intervals[first].op];
     next = first + 1;
-    if (op->step || op->seconds == 0)
+    if (op->hop || op->seconds == 0)
       continue;
     for (; next < w->listing->op_count; next++) {
-      const AsListedOp *other = &w->listing->ops[spans[next].op];
-      if (spans[next].end_seconds > spans[next].start_seconds &&
-          (other->step || other->is_wait || is_backward(other) != is_backward(op) ||
-           w->modules[spans[next].op] != module))
+      const AsListedOp *other = &w->listing->ops[intervals[next].op];
+      if (intervals[next].end_seconds > intervals[next].start_seconds &&
+          (other->hop || other->is_wait || is_backward(other) != is_backward(op) ||
+           w->modules[intervals[next].op] != module))
         break;
     }
-    double start = nanoseconds(spans[first].start_seconds);
+    double start = nanoseconds(intervals[first].start_seconds);
     begin_row(w);
     as_text_print(w->text, "%.0f,%.0f,%d,%d]", start,
-                  nanoseconds(spans[next - 1].end_seconds) - start, module, is_backward(op));
+                  nanoseconds(intervals[next - 1].end_seconds) - start, module, is_backward(op));
   }
   as_text_put(w->text, "],\n");
 }
 
-static int64_t live_bytes(const AsOpSpan *span) {
+static int64_t live_bytes(const AsOpInterval *interval) {
   int64_t bytes = 0;
   for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++)
-    bytes += span->bytes[kind];
+    bytes += interval->bytes[kind];
   return bytes;
 }
 
 static void write_memory(Writer *w) {
-  const AsOpSpan *spans = w->figures->timeline.ops;
+  const AsOpInterval *intervals = w->figures->timeline.ops;
   double stretch_seconds = w->figures->step_seconds / MEMORY_SAMPLES;
   as_text_put(w->text, "\"memory\":[");
   for (int first = 0, next; first < w->listing->op_count; first = next) {
-    const AsOpSpan *fullest = &spans[first];
+    const AsOpInterval *fullest = &intervals[first];
     for (next = first + 1;
          next < w->listing->op_count &&
-         spans[next].start_seconds <= spans[first].start_seconds + stretch_seconds;
+         intervals[next].start_seconds <= intervals[first].start_seconds + stretch_seconds;
          next++)
-      fullest = live_bytes(&spans[next]) > live_bytes(fullest) ? &spans[next] : fullest;
+      fullest = live_bytes(&intervals[next]) > live_bytes(fullest) ? &intervals[next] : fullest;
     begin_row(w);
-    as_text_print(w->text, "%.0f", nanoseconds(spans[first].start_seconds));
+    as_text_print(w->text, "%.0f", nanoseconds(intervals[first].start_seconds));
     for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++)
       as_text_print(w->text, ",%" PRId64, fullest->bytes[kind]);
     as_text_put(w->text, "]");
@@ -243,26 +243,26 @@ static const char *source_of(MlirOperation op, AsArena *arena) {
 }
 
 // A bucket is described by its first member.
-static void write_collective(Writer *w, const AsLaunch *launch, const AsLaunchSpan *span) {
+static void write_collective(Writer *w, const AsLaunch *launch, const AsLaunchInterval *interval) {
   AsCatalog *catalog = &w->catalog;
-  const AsListedOp *op = &w->listing->ops[span->op];
-  int served = span->served_op == AS_NONE ? span->op : span->served_op;
+  const AsListedOp *op = &w->listing->ops[interval->op];
+  int served = interval->served_op == AS_NONE ? interval->op : interval->served_op;
   MlirOperation cause = w->listing->ops[served].op;
   begin_row(w);
-  as_text_print(w->text, "%d", as_catalog_string(catalog, as_step_names[launch->kind]));
+  as_text_print(w->text, "%d", as_catalog_string(catalog, as_hop_names[launch->kind]));
   as_text_print(
       w->text, ",%d,%" PRId64 ",%d,%d,%d",
       as_catalog_string(catalog, as_axes_format(&w->pass->machine->mesh, launch->axes, w->arena)),
-      launch->bytes, launch->tensor_count, span->crosses_network,
+      launch->bytes, launch->tensor_count, interval->crosses_network,
       is_backward(&w->listing->ops[served]));
-  as_text_print(w->text, ",%.0f,%.0f,%.0f", nanoseconds(span->start_seconds),
-                nanoseconds(launch->seconds), nanoseconds(span->exposed_seconds));
+  as_text_print(w->text, ",%.0f,%.0f,%.0f", nanoseconds(interval->start_seconds),
+                nanoseconds(launch->seconds), nanoseconds(interval->exposed_seconds));
   as_text_print(w->text, ",%d,%d", w->modules[served],
                 as_catalog_string(catalog, as_ref_copy(as_op_name(cause), w->arena)));
   as_text_print(w->text, ",%d,%d", as_catalog_string(catalog, source_of(cause, w->arena)),
                 tensor_of(w, op));
-  as_text_print(w->text, ",%d", as_catalog_layout(catalog, op->layouts, op->step->from));
-  as_text_print(w->text, ",%d]", as_catalog_layout(catalog, op->layouts, op->step->to));
+  as_text_print(w->text, ",%d", as_catalog_layout(catalog, op->layouts, op->hop->from));
+  as_text_print(w->text, ",%d]", as_catalog_layout(catalog, op->layouts, op->hop->to));
 }
 
 static void write_collectives(Writer *w) {

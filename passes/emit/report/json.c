@@ -45,7 +45,7 @@ static void write_collectives(AsText *text, AsPass *pass, const AsFigures *figur
   for (int i = 0; i < figures->collectives.count; i++) {
     const AsLaunch *launch = &figures->collectives.items[i];
     as_text_print(text, "%s\n    {\"kind\": \"%s\", \"axis\": \"%s\", \"bytes\": %" PRId64,
-                  i ? "," : "", as_step_names[launch->kind],
+                  i ? "," : "", as_hop_names[launch->kind],
                   as_axes_format(&pass->machine->mesh, launch->axes, &pass->arena), launch->bytes);
     as_text_put(text, ", \"seconds\": ");
     as_text_real(text, launch->seconds);

@@ -158,7 +158,7 @@ AutoshardStatus autoshard_session_print(AutoshardSession *session, MlirModule mo
   locale_t locale = as_locale_enter();
   bool ok = require(!mlirModuleIsNull(module) && form && callback,
                     "the module, the form or the callback is null", &diag) &&
-            as_form_write(form, mlirModuleGetOperation(module), &host, &text, NULL);
+            as_format_write(form, mlirModuleGetOperation(module), &host, &text, NULL);
   as_locale_leave(locale);
   if (ok)
     callback(mlirStringRefCreate(text.data, text.length), user_data);

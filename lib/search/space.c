@@ -1,0 +1,492 @@
+// Lists the nodes, shared copies and uses of a graph. Repeated blocks need no special care here:
+// every array is cached by what it derives from, so alike ops share theirs.
+
+#include "lib/search/space.h"
+
+#include "lib/cost/reshard.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Distinct layouts of one shape, in ascending order.
+typedef struct {
+  int count;
+  const int32_t *layouts;
+} Domain;
+
+typedef AS_LIST(int32_t) Numbers;
+
+typedef struct {
+  AsSpace *space;
+  const AsGraph *graph;
+  AsArena *arena;
+  const AsSpans ***spans;
+  AsMap strategies, domains, storages, carried, unions; // caches
+  AsAxes ties;                                          // see `as_graph_tie_axes`
+  const int *owned;                                     // see `as_graph_spread_owners`
+  int *last_uses;
+  bool *stored_apart; // by value: it is pinned to a layout that its op cannot make
+} Builder;
+
+// At most this many plain placements are listed for an argument or output.
+enum { PLAIN_BUDGET = 1300 };
+
+static int add_node(Builder *b, AsProblemNode node) {
+  *AS_PUSH(b->arena, &b->space->nodes) = node;
+  return b->space->nodes.count - 1;
+}
+
+// Adds a node that picks one of these layouts at no cost.
+static AsPort add_free_node(Builder *b, Domain domain) {
+  AsArena scratch = {0};
+  const int64_t *costs = as_space_share(b->space, AS_NEW(&scratch, int64_t, domain.count),
+                                        domain.count, sizeof *costs);
+  as_arena_release(&scratch);
+  return (AsPort){add_node(b, (AsProblemNode){domain.count, costs}), domain.layouts};
+}
+
+static int add_shared_copy(Builder *b, AsPort port, int root, int source) {
+  *AS_PUSH(b->arena, &b->space->shared_copies) = (AsSharedCopy){port, root, source};
+  return b->space->shared_copies.count - 1;
+}
+
+static int compare_numbers(const void *a, const void *b) {
+  return *(const int32_t *)a - *(const int32_t *)b;
+}
+
+// Sorts `numbers`, which may repeat.
+static Domain create_domain(Builder *b, int32_t *numbers, int count) {
+  qsort(numbers, (size_t)count, sizeof *numbers, compare_numbers);
+  int distinct = 0;
+  for (int i = 0; i < count; i++)
+    if (i == 0 || numbers[i] != numbers[i - 1])
+      numbers[distinct++] = numbers[i];
+  return (Domain){distinct, as_space_share(b->space, numbers, distinct, sizeof *numbers)};
+}
+
+typedef struct {
+  AsLayouts *layouts;
+  AsArena *arena;
+  Numbers numbers;
+} PlainLayouts;
+
+static void add_plain(void *context, AsPlacement placement) {
+  PlainLayouts *plain = context;
+  as_placement_normalize(&placement, &plain->layouts->machine->mesh);
+  *AS_PUSH(plain->arena, &plain->numbers) = as_layouts_number(plain->layouts, &placement);
+}
+
+// The pinned layout, or else all that a DTensor can hold and that are not partial.
+static Domain find_plain_domain(Builder *b, AsLayouts *layouts, int32_t pin) {
+  if (pin != AS_NONE)
+    return create_domain(b, &pin, 1);
+  AsMapEntry *entry = as_map_insert(&b->domains, b->arena, (void *)&layouts, sizeof(void *), NULL);
+  if (!entry->pointer) {
+    AsEntry choices[AS_MAX_DIMS + 1] = {0};
+    for (int dim = 0; dim < layouts->shape.rank; dim++)
+      choices[dim + 1] = as_entry_plain(&layouts->shape, dim);
+    PlainLayouts plain = {layouts, b->arena};
+    as_placements_combine(&layouts->machine->mesh, b->ties, choices, layouts->shape.rank + 1,
+                          PLAIN_BUDGET, add_plain, &plain);
+    Domain domain = create_domain(b, plain.numbers.items, plain.numbers.count);
+    entry->pointer = as_arena_copy(b->arena, &domain, 1, sizeof domain);
+  }
+  return *(Domain *)entry->pointer;
+}
+
+typedef struct {
+  AsProblemNode node;
+  const int32_t *stored, *kept;
+} Storage;
+
+int64_t as_graph_optimizer_bytes(const AsGraph *graph, int argument, int layout) {
+  const AsLayouts *layouts = graph->values[argument].layouts;
+  AsShape local = as_placement_local_shape(&as_layouts_get(layouts, layout)->placement,
+                                           &graph->machine->mesh, &layouts->shape, NULL);
+  return as_optimizers_state_bytes(&graph->arguments[argument].optimizers, local.dtype, local.rank,
+                                   local.sizes);
+}
+
+// The time that an optimizer's step spends in collectives, for a parameter stored in `layout`.
+static double optimizer_seconds(const AsOptimizers *optimizers, const AsLayouts *layouts,
+                                const AsLayout *layout) {
+  const AsMachine *machine = layouts->machine;
+  const AsPlacement *placement = &layout->placement;
+  AsShape local = as_placement_local_shape(placement, &machine->mesh, &layouts->shape, NULL);
+  double seconds = 0;
+  for (int dim = 0; dim < local.rank; dim++) {
+    AsAxes axes = as_placement_dim_axes(placement, dim) & ~as_placement_owned_axes(placement);
+    int64_t bytes = as_optimizers_summed_bytes(optimizers, local.rank, local.sizes, dim);
+    AsCollectiveRate rate = machine->rates[axes][AS_ALL_REDUCE];
+    if (axes && bytes)
+      seconds += rate.latency_seconds + bytes * rate.seconds_per_byte;
+  }
+  return seconds;
+}
+
+// Pairs each stored layout with those that gather some of its axes, if `may_keep`.
+static Storage list_storage(Builder *b, int argument, bool may_keep) {
+  AsSpace *space = b->space;
+  AsLayouts *layouts = b->graph->values[argument].layouts;
+  Domain domain = find_plain_domain(b, layouts, b->graph->values[argument].pin);
+  Numbers stored = {0}, kept = {0};
+  AS_LIST(int64_t) costs = {0};
+  bool by_axis = __builtin_popcount(as_mesh_wide_axes(&layouts->machine->mesh)) <= 4;
+  for (int i = 0; i < domain.count; i++) {
+    const AsLayout *layout = as_layouts_get(layouts, domain.layouts[i]);
+    double step_seconds =
+        optimizer_seconds(&b->graph->arguments[argument].optimizers, layouts, layout);
+    AsAxes sharded = may_keep ? layout->sharded : 0;
+    for (AsAxes axes = 0; axes <= sharded; axes++) {
+      if ((axes & ~sharded) || (!by_axis && axes && axes != sharded))
+        continue;
+      AsLayoutKey key = layout->key;
+      for (AsAxes left = axes; left; left &= left - 1)
+        key.entries[__builtin_ctz(left)] = 0;
+      int gathered = as_layouts_number_of_key(layouts, key);
+      if (!as_layouts_get(layouts, gathered)->valid)
+        continue;
+      double seconds = as_reshard_route(layouts, domain.layouts[i], gathered)->seconds;
+      *AS_PUSH(b->arena, &stored) = domain.layouts[i];
+      *AS_PUSH(b->arena, &kept) = gathered;
+      *AS_PUSH(b->arena, &costs) = as_space_cost(seconds * space->exposed_share + step_seconds);
+    }
+  }
+  return (Storage){{costs.count, as_space_share(space, costs.items, costs.count, sizeof(int64_t))},
+                   as_space_share(space, stored.items, stored.count, sizeof(int32_t)),
+                   as_space_share(space, kept.items, kept.count, sizeof(int32_t))};
+}
+
+// An argument's node chooses how it is stored. If `may_keep`, it also chooses a gathered copy to
+// keep from the forward to the backward pass.
+static void add_argument(Builder *b, int argument, bool may_keep) {
+  const AsValue *value = &b->graph->values[argument];
+  const void *optimizers =
+      as_space_share(b->space, &b->graph->arguments[argument].optimizers, 1, sizeof(AsOptimizers));
+  intptr_t key[] = {(intptr_t)value->layouts, value->pin, may_keep, (intptr_t)optimizers};
+  AsMapEntry *entry = as_map_insert(&b->storages, b->arena, key, sizeof key, NULL);
+  if (!entry->pointer) {
+    Storage storage = list_storage(b, argument, may_keep);
+    entry->pointer = as_arena_copy(b->arena, &storage, 1, sizeof storage);
+  }
+  const Storage *storage = entry->pointer;
+  int node = add_node(b, storage->node);
+  int made = add_shared_copy(b, (AsPort){node, storage->stored}, argument, AS_NONE);
+  b->space->made[argument] = made;
+  b->space->kept[argument] =
+      may_keep ? add_shared_copy(b, (AsPort){node, storage->kept}, argument, made) : made;
+}
+
+// Adds a shared copy that may take any layout that its source or one of the root's users may.
+static int add_resharded_copy(Builder *b, int root, int source, AsArena *scratch) {
+  AsSpace *space = b->space;
+  AS_LIST(intptr_t) key = {0};
+  AS_LIST(AsPort) ports = {0};
+  *AS_PUSH(scratch, &ports) = space->shared_copies.items[source].port;
+  // Whatever an argument's pin, the copy has the same choices, so that no pin can lower the cost.
+  bool is_argument = root < b->graph->argument_count;
+  *AS_PUSH(scratch, &key) = is_argument ? (intptr_t)b->graph->values[root].layouts : 0;
+  for (int u = space->first_uses[root]; u != AS_NONE; u = space->uses.items[u].next)
+    *AS_PUSH(scratch, &ports) = space->uses.items[u].rooted;
+  for (int i = 0; i < ports.count; i++)
+    *AS_PUSH(scratch, &key) = (intptr_t)ports.items[i].layouts;
+
+  AsMapEntry *entry =
+      as_map_insert(&b->unions, b->arena, key.items, key.count * sizeof *key.items, NULL);
+  if (!entry->pointer) {
+    Numbers numbers = {0};
+    AsMap seen = {0};
+    for (int i = 0; i < ports.count; i++) {
+      bool added;
+      as_map_insert(&seen, scratch, &key.items[i + 1], sizeof *key.items, &added);
+      for (int s = 0; added && s < as_space_strategy_count(space, ports.items[i]); s++)
+        *AS_PUSH(scratch, &numbers) = ports.items[i].layouts[s];
+    }
+    Domain plain =
+        is_argument ? find_plain_domain(b, b->graph->values[root].layouts, AS_NONE) : (Domain){0};
+    for (int s = 0; s < plain.count; s++)
+      *AS_PUSH(scratch, &numbers) = plain.layouts[s];
+    Domain domain = create_domain(b, numbers.items, numbers.count);
+    entry->pointer = as_arena_copy(b->arena, &domain, 1, sizeof domain);
+  }
+  return add_shared_copy(b, add_free_node(b, *(Domain *)entry->pointer), root, source);
+}
+
+// Gives each use of a root the shared copy that it reads.
+static void add_shared_copies(Builder *b, int root) {
+  AsSpace *space = b->space;
+  const AsValue *value = &b->graph->values[root];
+  int counts[2] = {0};
+  for (int u = space->first_uses[root]; u != AS_NONE; u = space->uses.items[u].next) {
+    counts[space->uses.items[u].backward]++;
+    if (space->uses.items[u].manual) { // a shared reshard would hide a collective from the tag
+      counts[0] = counts[1] = 0;
+      break;
+    }
+  }
+
+  AsArena scratch = {0};
+  int *kept = &space->kept[root];
+  if (b->stored_apart[root])
+    *kept = add_shared_copy(b, add_free_node(b, find_plain_domain(b, value->layouts, value->pin)),
+                            root, *kept);
+  else if (counts[0] && counts[1] && *kept == space->made[root])
+    *kept = add_resharded_copy(b, root, *kept, &scratch);
+  int shared[2];
+  for (int phase = 0; phase < 2; phase++)
+    shared[phase] = counts[phase] > 1 ? add_resharded_copy(b, root, *kept, &scratch) : *kept;
+  for (int u = space->first_uses[root]; u != AS_NONE; u = space->uses.items[u].next)
+    space->uses.items[u].shared_copy = shared[space->uses.items[u].backward];
+  as_arena_release(&scratch);
+}
+
+// Each use repeats the views from its root, so a longer chain of them starts a new root.
+enum { MOST_VIEWS = 16 };
+
+int64_t as_space_cost(double seconds) {
+  return isinf(seconds) ? AS_FORBIDDEN
+                        : llround(fmin(seconds / AS_SECONDS_PER_COST, 0.1 * AS_FORBIDDEN));
+}
+
+const void *as_space_share(AsSpace *space, const void *array, int count, size_t size) {
+  return as_map_insert(&space->arrays, space->arena, array, count * size, NULL)->key;
+}
+
+typedef struct {
+  AsStrategies list; // with shared arrays
+  const int64_t *costs;
+} OpClass;
+
+static const AsOwned *find_owned(Builder *b, const AsOp *op) {
+  for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++) {
+    int value = as_op_value(op, tensor);
+    if (!b->owned[value])
+      continue;
+    AsOwned owned = {tensor,
+                     as_layouts_get(b->graph->values[value].layouts, b->owned[value])->placement};
+    return as_space_share(b->space, &owned, 1, sizeof owned);
+  }
+  return NULL;
+}
+
+static const OpClass *find_op_class(Builder *b, int index) {
+  const AsRule *rule = b->graph->ops[index].rule;
+  const AsOwned *owned = find_owned(b, &b->graph->ops[index]);
+  const void *key[2 + 4 * AS_MAX_FACTORS] = {rule, owned};
+  int length = 2;
+  for (const AsRule *each = rule; each; each = each->next)
+    for (int f = 0; f < each->factor_count; f++, length++)
+      key[length] = b->spans[index][length - 2];
+  AsMapEntry *entry = as_map_insert(&b->strategies, b->arena, key, length * sizeof *key, NULL);
+  if (entry->pointer)
+    return entry->pointer;
+
+  OpClass *class = entry->pointer = AS_NEW(b->arena, OpClass, 1);
+  AsStrategies *list = &class->list;
+  *list = *as_strategies_list_for(rule, b->spans[index], owned, b->ties, b->graph->machine);
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
+    list->layouts[tensor] =
+        (int32_t *)as_space_share(b->space, list->layouts[tensor], list->count, sizeof(int32_t));
+  int64_t *costs = AS_NEW(b->arena, int64_t, list->count);
+  for (int s = 0; s < list->count; s++)
+    costs[s] = as_space_cost(list->seconds[s]);
+  class->costs = as_space_share(b->space, costs, list->count, sizeof *costs);
+  return class;
+}
+
+// Forbids the strategies that do not make a pinned result, unless that is all of them.
+static const int64_t *apply_pin(Builder *b, const int64_t *costs, const int32_t *layouts, int count,
+                                int value) {
+  int64_t *pinned = as_arena_copy(b->arena, costs, (size_t)count, sizeof *costs);
+  bool possible = false;
+  for (int s = 0; s < count; s++) {
+    if (layouts[s] != b->graph->values[value].pin)
+      pinned[s] = AS_FORBIDDEN;
+    possible |= pinned[s] < AS_FORBIDDEN;
+  }
+  b->stored_apart[value] = !possible;
+  return possible ? as_space_share(b->space, pinned, count, sizeof *pinned) : costs;
+}
+
+// Carries the layouts that a user wants of `value` back to its root.
+static const int32_t *carry_to_root(Builder *b, int value, const int32_t *layouts, int count) {
+  while (value != b->space->roots[value]) {
+    const AsOp *view = &b->graph->ops[b->graph->values[value].op];
+    AsLayouts *from = b->graph->values[value].layouts;
+    value = view->operands[0];
+    intptr_t key[] = {(intptr_t)view->rule, (intptr_t)layouts, count};
+    AsMapEntry *entry = as_map_insert(&b->carried, b->arena, key, sizeof key, NULL);
+    if (!entry->pointer) {
+      int32_t *carried = AS_NEW(b->arena, int32_t, count);
+      for (int s = 0; s < count; s++) {
+        AsPlacement placement =
+            as_rule_carry(view->rule, &as_layouts_get(from, layouts[s])->placement, 1);
+        carried[s] = as_layouts_number(b->graph->values[value].layouts, &placement);
+      }
+      entry->pointer = (void *)as_space_share(b->space, carried, count, sizeof *carried);
+    }
+    layouts = entry->pointer;
+  }
+  return layouts;
+}
+
+// A parameter is inside its module, and its gradient is reduced at the module's edge.
+static AsAxes manual_axes(const AsGraph *graph, int root, int user) {
+  const AsOp *op = &graph->ops[user];
+  if (root < graph->argument_count) {
+    const AsArgument *argument = &graph->arguments[root];
+    return argument->scope == op->scope ? argument->tag.manual & op->tag.manual : 0;
+  }
+  const AsOp *source = &graph->ops[graph->values[root].op];
+  return source->scope == op->scope ? source->tag.manual & op->tag.manual : 0;
+}
+
+static void add_use(Builder *b, AsUse use) {
+  AsSpace *space = b->space;
+  use.root = space->roots[use.value];
+  use.rooted = (AsPort){use.wanted.node, carry_to_root(b, use.value, use.wanted.layouts,
+                                                       as_space_strategy_count(space, use.wanted))};
+  use.next = AS_NONE;
+  use.manual = use.output == AS_NONE ? manual_axes(b->graph, use.root, use.time - 1) : 0;
+  int index = space->uses.count;
+  if (space->first_uses[use.root] == AS_NONE)
+    space->first_uses[use.root] = index;
+  else
+    space->uses.items[b->last_uses[use.root]].next = index;
+  b->last_uses[use.root] = index;
+  *AS_PUSH(b->arena, &space->uses) = use;
+}
+
+static void add_op(Builder *b, int index) {
+  AsSpace *space = b->space;
+  const AsOp *op = &b->graph->ops[index];
+  const OpClass *class = find_op_class(b, index);
+  const AsStrategies *list = space->strategies[index] = &class->list;
+  int node = space->op_nodes[index] = add_node(b, (AsProblemNode){list->count, class->costs});
+  for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++) {
+    int value = as_op_value(op, tensor);
+    AsPort port = {node, list->layouts[tensor]};
+    if (tensor < op->rule->operand_count) {
+      add_use(b, (AsUse){.value = value, .time = index + 1, op->backward, AS_NONE, port});
+      continue;
+    }
+    space->made[value] = space->kept[value] = add_shared_copy(b, port, value, AS_NONE);
+    const int64_t **costs = &space->nodes.items[node].costs;
+    if (b->graph->values[value].pin != AS_NONE)
+      *costs = apply_pin(b, *costs, port.layouts, list->count, value);
+  }
+}
+
+static void add_output(Builder *b, int index) {
+  const AsOutput *output = &b->graph->outputs[index];
+  const AsValue *value = &b->graph->values[output->value];
+  AsPort port = output->argument != AS_NONE && output->pin == AS_NONE
+                    ? b->space->shared_copies.items[b->space->made[output->argument]].port
+                    : add_free_node(b, find_plain_domain(b, value->layouts, output->pin));
+  bool backward = value->op != AS_NONE && b->graph->ops[value->op].backward;
+  add_use(b, (AsUse){.value = output->value, .time = value->op + 1, backward, index, port});
+}
+
+// Parameter gathers and gradient reductions hide behind compute as long as there is more compute.
+// Both sides are estimated for full sharding, so the share depends on neither pins nor the plan.
+static double estimate_exposed_share(const AsGraph *graph) {
+  const AsMachine *machine = graph->machine;
+  AsAxes wide = as_mesh_wide_axes(&machine->mesh);
+  AsCollectiveRate rate = machine->rates[wide][AS_ALL_GATHER];
+  double compute = 0, traffic = 0;
+  int passes = 1;
+  for (int i = 0; i < graph->op_count; i++) {
+    compute += as_strategy_work(&(AsStrategy){graph->ops[i].rule}, machine).kernel_seconds;
+    passes = graph->ops[i].backward ? 3 : passes; // two gathers and a reduction
+  }
+  compute /= as_mesh_group_size(&machine->mesh, wide);
+  for (int i = 0; i < graph->argument_count; i++)
+    if (graph->arguments[i].role == AS_PARAMETER)
+      traffic += passes * (rate.latency_seconds + as_shape_bytes(&graph->values[i].layouts->shape) *
+                                                      rate.seconds_per_byte);
+  const double least = 0.1; // hidden traffic still takes cores and bandwidth from kernels
+  return traffic > 0 ? least + (1 - least) / (1 + pow(compute / traffic, 2)) : 1;
+}
+
+// Sets each value's root and parameter. Returns for each root the passes that use it, as bits.
+static uint8_t *find_roots(Builder *b) {
+  const AsGraph *graph = b->graph;
+  uint8_t *passes = AS_NEW(b->arena, uint8_t, graph->value_count);
+  uint8_t *depths = AS_NEW(b->arena, uint8_t, graph->value_count);
+  int *roots = b->space->roots;
+  int *parameters = b->space->parameters;
+  for (int value = 0; value < graph->value_count; value++) {
+    roots[value] = value;
+    if (value < graph->argument_count && graph->arguments[value].role == AS_PARAMETER)
+      parameters[value] = value;
+  }
+  for (const AsOp *op = graph->ops; op < graph->ops + graph->op_count; op++) {
+    if (op->rule->effect == AS_REARRANGES && graph->values[op->first_result].pin == AS_NONE &&
+        depths[op->operands[0]] < MOST_VIEWS) {
+      roots[op->first_result] = roots[op->operands[0]];
+      depths[op->first_result] = depths[op->operands[0]] + 1;
+    } else {
+      for (int i = 0; i < op->rule->operand_count; i++)
+        passes[roots[op->operands[i]]] |= 1 << op->backward;
+    }
+    if (as_rule_is_cast(op->rule))
+      parameters[op->first_result] = parameters[roots[op->operands[0]]];
+  }
+  return passes;
+}
+
+static int *new_indices(AsArena *arena, int count) {
+  return memset(AS_NEW(arena, int, count), AS_NONE, count * sizeof(int));
+}
+
+AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *arena) {
+  AsSpace *space = AS_NEW(arena, AsSpace, 1);
+  *space = (AsSpace){.graph = graph,
+                     .arena = arena,
+                     .roots = new_indices(arena, graph->value_count),
+                     .made = new_indices(arena, graph->value_count),
+                     .kept = new_indices(arena, graph->value_count),
+                     .first_uses = new_indices(arena, graph->value_count),
+                     .parameters = new_indices(arena, graph->value_count),
+                     .op_nodes = new_indices(arena, graph->op_count),
+                     .strategies = AS_NEW(arena, const AsStrategies *, graph->op_count),
+                     .exposed_share = estimate_exposed_share(graph)};
+  Builder b = {space,
+               graph,
+               arena,
+               as_graph_spread_spans(graph, arena),
+               .ties = as_graph_tie_axes(graph),
+               .owned = as_graph_spread_owners(graph, arena),
+               .last_uses = new_indices(arena, graph->value_count),
+               .stored_apart = AS_NEW(arena, bool, graph->value_count)};
+
+  const uint8_t *passes = find_roots(&b);
+  for (int i = 0; i < graph->argument_count; i++)
+    add_argument(&b, i, graph->arguments[i].role == AS_PARAMETER && passes[i] == 3);
+
+  int *first_outputs = new_indices(arena, graph->op_count + 1); // by time
+  int *next_outputs = new_indices(arena, graph->output_count);
+  for (int i = graph->output_count - 1; i >= 0; i--) {
+    int time = graph->values[graph->outputs[i].value].op + 1;
+    next_outputs[i] = first_outputs[time];
+    first_outputs[time] = i;
+  }
+  for (int time = 0; time <= graph->op_count; time++) {
+    const AsOp *op = time ? &graph->ops[time - 1] : NULL;
+    if (op &&
+        (op->rule->effect != AS_REARRANGES || space->roots[op->first_result] == op->first_result))
+      add_op(&b, time - 1);
+    for (int i = first_outputs[time]; i != AS_NONE; i = next_outputs[i])
+      add_output(&b, i);
+  }
+  for (int value = 0; value < graph->value_count; value++)
+    if (space->roots[value] == value)
+      add_shared_copies(&b, value);
+  as_space_apply_tags(space);
+  space->problem = (AsProblem){
+      .node_count = space->nodes.count, .nodes = space->nodes.items, .limit_bytes = limit_bytes};
+  as_space_price_edges(space);
+  as_space_list_usages(space);
+  return space;
+}
