@@ -233,7 +233,7 @@ static bool write_statement(Writer *w) {
   const AsAtenRow *row = as_aten_find_row(as_op_name(w->op));
   int count = (int)mlirOperationGetNumResults(w->op);
   // An op may return None for some results, or a list of one. `tensors` keeps just the tensors.
-  bool masked = !mlirAttributeIsNull(as_op_get(w->op, "output_mask"));
+  bool masked = as_op_has(w->op, "output_mask");
   bool is_kernel = as_ref_starts(as_op_name(w->op), AS_ATEN_LOCAL);
   bool unpacks = count > 0 && (masked || (row ? row->returns_list : !is_kernel));
 

@@ -32,6 +32,9 @@ int as_value_use_count(MlirValue value, int most); // stops counting at `most`
 // The first block of the op's first region.
 MlirBlock as_op_body(MlirOperation op);
 MlirAttribute as_op_get(MlirOperation op, const char *name);
+static inline bool as_op_has(MlirOperation op, const char *name) {
+  return !mlirAttributeIsNull(as_op_get(op, name));
+}
 // A null attribute removes the entry.
 void as_op_set(MlirOperation op, const char *name, MlirAttribute attribute);
 // "file:line:column", or whatever else the location tells, for a diagnostic.

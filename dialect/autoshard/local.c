@@ -161,7 +161,7 @@ void as_local_describe(const AsLocal *local, MlirOperation op, int first) {
                 (as_type_shape(type, &typed) && as_shape_bytes(&typed) == bytes[i]);
   }
   // Whoever made a value of unknown size may have given a bound.
-  if (!in_types && (as_placement_axes(&local->strategy.splits, AS_SHARD) ||
-                    mlirAttributeIsNull(as_op_get(op, AS_ATTR_LARGEST))))
+  if (!in_types &&
+      (as_placement_axes(&local->strategy.splits, AS_SHARD) || !as_op_has(op, AS_ATTR_LARGEST)))
     as_op_set(op, AS_ATTR_LARGEST, mlirDenseI64ArrayGet(builder->context, count, bytes));
 }

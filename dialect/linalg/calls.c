@@ -44,8 +44,7 @@ static MlirWalkResult note_call(MlirOperation op, void *inliner) {
 }
 
 static bool is_planned(MlirOperation function) {
-  return !mlirAttributeIsNull(as_op_get(function, AS_ATTR_COST)) ||
-         !mlirAttributeIsNull(as_op_get(function, AS_ATTR_PER_RANK));
+  return as_op_has(function, AS_ATTR_COST) || as_op_has(function, AS_ATTR_PER_RANK);
 }
 
 // Returns whether there is any call.
@@ -205,8 +204,7 @@ static void inline_all(Inliner *in, const Function *model) {
   for (int i = 0; i < in->calls.count; i++) {
     MlirOperation call = in->calls.items[i];
     const Function *callee = callee_of(in, call);
-    if (callee->measured && callee->size != NOT_INLINED &&
-        mlirAttributeIsNull(as_op_get(call, AS_ATTR_PLACEMENT)))
+    if (callee->measured && callee->size != NOT_INLINED && !as_op_has(call, AS_ATTR_PLACEMENT))
       inline_call(in, call, as_op_body(callee->op));
   }
 }

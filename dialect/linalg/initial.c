@@ -5,7 +5,7 @@
 #include "dialect/linalg/op.h"
 
 static bool is_placed(MlirOperation op) {
-  return !mlirAttributeIsNull(as_op_get(op, AS_ATTR_PLACEMENT));
+  return as_op_has(op, AS_ATTR_PLACEMENT);
 }
 
 static bool is_made_by(MlirValue value, const char *name) {

@@ -90,7 +90,7 @@ static bool prepare(MlirOperation module, AsDiag *diag) {
   if (!as_linalg_inline_calls(module, diag))
     return false;
   AS_EACH_OP(op, as_op_body(module)) {
-    if (as_op_is_function(op) && mlirAttributeIsNull(as_op_get(op, AS_ATTR_PER_RANK)))
+    if (as_op_is_function(op) && !as_op_has(op, AS_ATTR_PER_RANK))
       as_linalg_separate_initial_values(op);
   }
   return true;

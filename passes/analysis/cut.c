@@ -20,7 +20,7 @@ static bool begins_backward(const AsListing *listing, const AsListedOp *op) {
   for (int i = 0; i < op->operand_count; i++)
     if (is_tangent(listing, op->operands[i]))
       return true;
-  return !mlirAttributeIsNull(as_op_get(op->op, AS_ATTR_BACKWARD));
+  return as_op_has(op->op, AS_ATTR_BACKWARD);
 }
 
 // Marks the values that the results of the forward pass are computed from.

@@ -123,7 +123,7 @@ static bool read_op(Reader *r, MlirOperation source) {
   AsOp *op = &graph->ops[index];
   *op = (AsOp){.operands = operands,
                .first_result = graph->value_count,
-               .backward = !mlirAttributeIsNull(as_op_get(source, AS_ATTR_BACKWARD))};
+               .backward = as_op_has(source, AS_ATTR_BACKWARD)};
   for (intptr_t i = 0; i < mlirOperationGetNumResults(source); i++)
     if (!add_value(r, mlirOperationGetResult(source, i), index))
       return false;

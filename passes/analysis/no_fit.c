@@ -1,7 +1,6 @@
-// The error for a plan that is over the memory limit.
+#include "passes/analysis/no_fit.h"
 
 #include "lib/support/units.h"
-#include "passes/pipeline/passes.h"
 
 #include <inttypes.h>
 

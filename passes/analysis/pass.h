@@ -1,4 +1,5 @@
-// Settings travel as attributes of the module, since a pass made through the C API has no options.
+// The context of a pass, and the settings that it reads. Settings travel as attributes of the
+// module, since a pass made through the C API has no options.
 
 #pragma once
 
@@ -23,6 +24,10 @@ enum { AS_IR_VERSION = 1 };
 #define AS_SETTING_RANDOM_PLAN "autoshard.random_plan"
 #define AS_SETTING_TIME_LIMIT "autoshard.time_limit" // seconds
 #define AS_SETTING_PLAN "autoshard.plan"             // document
+#define AS_SETTING_EXPLAIN "autoshard.explain"       // ["GLOB", ...]; the answers are notes
+// The pipeline acts on these before the first pass.
+#define AS_SETTING_DEVICES "autoshard.devices"     // a count, in place of the mesh
+#define AS_SETTING_SAVE_PLAN "autoshard.save_plan" // unit, and then the text of the plan file
 
 // A user's file that travels in a setting, as {file = "NAME", text = "BYTES"}.
 typedef struct {

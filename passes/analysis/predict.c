@@ -132,7 +132,7 @@ static void replay_local(Replay *r, const AsListedOp *op) {
   r->figures->compute_seconds += op->seconds;
   if (op->scratch_bytes > 0)
     as_trace_allocate(&r->trace, op->scratch_bytes, AS_MEMORY_ACTIVATIONS);
-  if (!mlirAttributeIsNull(as_op_get(op->op, AS_ATTR_NO_RULE)))
+  if (as_op_has(op->op, AS_ATTR_NO_RULE))
     count_unsharded(r, op->op);
   for (int value = op->first_result; !op->aliases && value < op->first_result + op->result_count;
        value++)

@@ -2,7 +2,7 @@
 
 #include "passes/analysis/rank_program.h"
 
-#include "passes/schedule/buckets.h"
+#include "passes/analysis/buckets.h"
 
 #include <math.h>
 
@@ -80,7 +80,7 @@ static bool read_op(Reader *r, MlirOperation source) {
     return read_hop(r, op, index);
 
   op->is_wait = as_op_is(source, AS_OP_WAIT);
-  op->aliases = op->operand_count > 0 && !mlirAttributeIsNull(as_op_get(source, AS_ATTR_ALIASES));
+  op->aliases = op->operand_count > 0 && as_op_has(source, AS_ATTR_ALIASES);
   op->seconds = as_attribute_real(as_op_get(source, AS_ATTR_SECONDS), 0);
   op->scratch_bytes = as_attribute_integer(as_op_get(source, AS_ATTR_SCRATCH), 0);
   if (!isfinite(op->seconds) || op->seconds < 0 || op->scratch_bytes < 0 ||
@@ -137,7 +137,7 @@ int as_listed_bucket_key(const AsListedOp *op) {
 
 bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function) {
   *listing = (AsListing){.function = function};
-  if (mlirAttributeIsNull(as_op_get(function, AS_ATTR_PER_RANK))) {
+  if (!as_op_has(function, AS_ATTR_PER_RANK)) {
     as_diag_error(pass->diag, as_op_place(function, &pass->arena),
                   "this function is not a per-rank program yet");
     as_diag_hint(pass->diag, "run --autoshard-partition first, or name no pass to run them all");
@@ -145,7 +145,7 @@ bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function) {
   }
   if (!as_signature_read(&listing->signature, pass, function))
     return false;
-  listing->scheduled = !mlirAttributeIsNull(as_op_get(function, AS_ATTR_SCHEDULED));
+  listing->scheduled = as_op_has(function, AS_ATTR_SCHEDULED);
 
   Reader r = {pass, &pass->arena, listing};
   MlirBlock body = as_op_body(function);

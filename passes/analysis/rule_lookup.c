@@ -120,9 +120,28 @@ static AsMapEntry *find_alike(AsRuleLookup *lookup, const Subject *s) {
                        lookup->key.count * sizeof *lookup->key.items, NULL);
 }
 
+// Adds the rules that the module carries, if any, to `rules`.
+static bool read_user_rules(AsPass *pass, AsUserRules *rules) {
+  MlirAttribute setting = as_op_get(pass->module, AS_SETTING_RULES);
+  if (mlirAttributeIsNull(setting))
+    return true;
+  bool is_list = mlirAttributeIsAArray(setting);
+  for (int i = 0; i < (is_list ? as_attribute_count(setting) : 1); i++) {
+    AsDocument document;
+    if (!as_attribute_document(&document, is_list ? mlirArrayAttrGetElement(setting, i) : setting,
+                               AS_SETTING_RULES, &pass->arena))
+      return as_diag_error(pass->diag, as_op_place(pass->module, &pass->arena),
+                           AS_SETTING_RULES " must be the text of rules, or a list of such");
+    if (!as_user_rules_parse(rules, document.text, document.bytes, document.file, &pass->arena,
+                             pass->diag))
+      return false;
+  }
+  return true;
+}
+
 bool as_rule_lookup_begin(AsRuleLookup *lookup, AsPass *pass, const AsFunction *function) {
   *lookup = (AsRuleLookup){pass, function};
-  return as_pass_read_rules(pass, &lookup->user_rules);
+  return read_user_rules(pass, &lookup->user_rules);
 }
 
 const AsFoundRule *as_rule_lookup_find(AsRuleLookup *lookup, MlirOperation source, const AsOp *op,

@@ -3,8 +3,8 @@
 
 #pragma once
 
+#include "dialect/custom/custom.h"
 #include "passes/analysis/function.h"
-#include "passes/analysis/rules.h"
 
 typedef struct {
   const AsRule *rule;

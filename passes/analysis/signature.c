@@ -86,7 +86,7 @@ static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide
   MlirAttribute whole = as_function_get(function, side, i, AS_ATTR_WHOLE);
   bool is_local = !mlirAttributeIsNull(whole) && mlirAttributeIsAType(whole);
   MlirAttribute placement = as_function_get(function, side, i, AS_ATTR_PLACEMENT);
-  bool per_rank = !mlirAttributeIsNull(as_op_get(function, AS_ATTR_PER_RANK));
+  bool per_rank = as_op_has(function, AS_ATTR_PER_RANK);
   MlirType type = is_local ? mlirTypeAttrGetValue(whole) : mlirValueGetType(value);
   if (side == AS_ARGUMENT && mlirTypeIsATensor(type) && !is_static_tensor(type))
     return refuse_type(pass, type, slot->location);

@@ -204,12 +204,11 @@ static void write_heading(Emitter *e, MlirOperation op) {
   MlirAttribute module = as_op_get(op, AS_ATTR_MODULE);
   // A view is repeated where it is used, far from its module.
   if (mlirAttributeIsNull(module) || !mlirAttributeIsAString(module) ||
-      module.ptr == e->module.ptr || !mlirAttributeIsNull(as_op_get(op, AS_ATTR_ALIASES)))
+      module.ptr == e->module.ptr || as_op_has(op, AS_ATTR_ALIASES))
     return;
   e->module = module;
   MlirStringRef path = mlirStringAttrGetValue(module);
-  as_text_print(e->text, "    # %s ",
-                mlirAttributeIsNull(as_op_get(op, AS_ATTR_BACKWARD)) ? "forward" : "backward");
+  as_text_print(e->text, "    # %s ", !as_op_has(op, AS_ATTR_BACKWARD) ? "forward" : "backward");
   if (path.length)
     as_text_quote(e->text, path.data, path.length);
   as_text_put(e->text, path.length ? "\n" : "of the model\n");

@@ -5,7 +5,6 @@
 #include "lib/support/glob.h"
 #include "lib/support/units.h"
 #include "passes/explain/query.h"
-#include "passes/pipeline/prepare.h"
 
 #include <stdlib.h>
 #include <string.h>

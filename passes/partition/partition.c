@@ -1,24 +1,9 @@
 // Turns a placed function into the per-rank program: local types, the local form of each op, and
 // the hops of each reshard.
 //
-// Expects a placement on every value. Where an op's placements are not those of one of its
-// strategies, as after an edit by hand, it takes the strategy that is cheapest to reshard to and
-// from. So any placements give the right numbers. On failure the function is unchanged.
+// On failure the function is unchanged.
 
-#include "passes/analysis/axis_stats.h"
-#include "passes/analysis/function.h"
-#include "passes/pipeline/passes.h"
-
-#include <assert.h>
-#include <math.h>
-
-// How an op with given placements runs.
-typedef struct {
-  AsStrategy strategy;
-  int *layouts; // of each tensor
-  AsPlacement *placements;
-  AsWork work;
-} Choice;
+#include "passes/partition/partition.h"
 
 typedef struct {
   AsPass *pass;
@@ -26,80 +11,8 @@ typedef struct {
   AsFunction function;
   AsProgramBuilder program;
   MlirValue *values; // local, by value of the graph
-  AsAxisStats *stats;
-  AsMap choices, resharded;
+  AsMap resharded;
 } Partition;
-
-static bool check_placed(Partition *p) {
-  const AsGraph *graph = &p->function.graph;
-  MlirLocation location = {NULL};
-  for (int i = graph->output_count - 1; i >= 0; i--)
-    if (graph->outputs[i].pin == AS_NONE)
-      location = p->function.signature.slots[AS_RESULT][i].location;
-  for (int value = graph->value_count - 1; value >= 0; value--)
-    if (graph->values[value].pin == AS_NONE)
-      location = mlirValueGetLocation(p->function.values[value]);
-  if (mlirLocationIsNull(location))
-    return true;
-  as_diag_error(p->pass->diag, as_location_text(location, p->arena), "this value has no placement");
-  as_diag_hint(p->pass->diag, "run --autoshard-propagate first, or set " AS_ATTR_PLACEMENT);
-  return false;
-}
-
-static bool find_strategy(Partition *p, const AsOp *op, Choice *choice) {
-  for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++)
-    choice->placements[tensor] =
-        as_layouts_get(p->function.graph.values[as_op_value(op, tensor)].layouts,
-                       choice->layouts[tensor])
-            ->placement;
-  return as_strategy_find(&choice->strategy, op->rule, &p->pass->machine->mesh, choice->placements);
-}
-
-static void take_nearest_strategy(Partition *p, const AsOp *op, Choice *choice) {
-  const AsStrategies *list = as_strategies_list(op->rule, NULL, p->pass->machine);
-  int best = 0;
-  double least = INFINITY;
-  for (int s = 0; s < list->count; s++) {
-    double seconds = list->seconds[s];
-    for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++) {
-      const AsValue *value = &p->function.graph.values[as_op_value(op, tensor)];
-      int wanted = list->layouts[tensor][s];
-      seconds += tensor < op->rule->operand_count
-                     ? as_reshard_route(value->layouts, value->pin, wanted)->seconds
-                     : as_reshard_route(value->layouts, wanted, value->pin)->seconds;
-    }
-    if (seconds < least) {
-      least = seconds;
-      best = s;
-    }
-  }
-  for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++)
-    choice->layouts[tensor] = list->layouts[tensor][best];
-}
-
-static const Choice *choose(Partition *p, const AsOp *op) {
-  int count = as_rule_tensor_count(op->rule);
-  intptr_t *key = AS_NEW(p->arena, intptr_t, count + 1);
-  key[count] = (intptr_t)op->rule;
-  for (int tensor = 0; tensor < count; tensor++)
-    key[tensor] = p->function.graph.values[as_op_value(op, tensor)].pin;
-  AsMapEntry *entry = as_map_insert(&p->choices, p->arena, key, (count + 1) * sizeof *key, NULL);
-  if (entry->pointer)
-    return entry->pointer;
-
-  Choice *choice = entry->pointer = AS_NEW(p->arena, Choice, 1);
-  choice->layouts = AS_NEW(p->arena, int, count);
-  choice->placements = AS_NEW(p->arena, AsPlacement, count);
-  for (int tensor = 0; tensor < count; tensor++)
-    choice->layouts[tensor] = (int)key[tensor];
-  if (!find_strategy(p, op, choice)) {
-    take_nearest_strategy(p, op, choice);
-    bool found = find_strategy(p, op, choice);
-    assert(found);
-  }
-  choice->work = as_strategy_work(&choice->strategy, p->pass->machine);
-  return choice;
-}
 
 // Users in one pass that want a value in the same layout share the reshard.
 static MlirValue value_in(Partition *p, int index, int layout, bool backward) {
@@ -116,7 +29,7 @@ static MlirValue value_in(Partition *p, int index, int layout, bool backward) {
 }
 
 // Where the result is a partial sum, one rank adds the bias and the others add zeros.
-static MlirValue add_once(Partition *p, const AsOp *op, const Choice *choice, int operand,
+static MlirValue add_once(Partition *p, const AsOp *op, const AsOpStrategy *choice, int operand,
                           MlirValue value) {
   AsPlacement partial = choice->placements[operand];
   const AsPlacement *result = &choice->placements[op->rule->operand_count];
@@ -150,11 +63,10 @@ static MlirType local_type(const Partition *p, int value, int layout) {
                                        layout);
 }
 
-static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source) {
+static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
+                         const AsOpStrategy *choice) {
   const AsValue *values = p->function.graph.values;
   const AsRule *rule = op->rule;
-  const Choice *choice = choose(p, op);
-  as_axis_stats_count(p->stats, op, choice->placements);
   MlirValue *operands = AS_NEW(p->arena, MlirValue, rule->operand_count);
   for (int i = 0; i < rule->operand_count; i++)
     operands[i] = value_in(p, op->operands[i], choice->layouts[i], op->backward);
@@ -192,9 +104,25 @@ static void note_whole_types(Partition *p, AsSide side) {
   as_function_set(function, side, AS_ATTR_WHOLE, types);
 }
 
-static bool partition_function(AsPass *pass, MlirOperation function, const int *coordinates) {
-  Partition p = {pass, &pass->arena, .program = {.machine = pass->machine, coordinates}};
-  if (!as_function_read(&p.function, pass, function) || !check_placed(&p))
+static bool read_rank(AsPass *pass, AsProgramBuilder *program) {
+  const AsMesh *mesh = &pass->machine->mesh;
+  MlirAttribute setting = as_op_get(pass->module, AS_SETTING_RANK);
+  int64_t rank = mlirAttributeIsNull(setting) ? 0 : as_attribute_integer(setting, -1);
+  int ranks = as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
+  if (rank < 0 || rank >= ranks) {
+    as_diag_error(pass->diag, "--rank", "the mesh has ranks 0 to %d", ranks - 1);
+    pass->diag->status = AS_BAD_USAGE;
+    return false;
+  }
+  int *coordinates = AS_NEW(&pass->arena, int, AS_MAX_AXES);
+  as_mesh_coordinates(mesh, (int)rank, coordinates);
+  program->coordinates = mlirAttributeIsNull(setting) ? NULL : coordinates;
+  return true;
+}
+
+bool as_function_partition(AsPass *pass, const AsPlacedFunction *placed) {
+  Partition p = {pass, &pass->arena, placed->function, .program = {.machine = pass->machine}};
+  if (!read_rank(pass, &p.program))
     return false;
 
   const AsGraph *graph = &p.function.graph;
@@ -206,18 +134,16 @@ static bool partition_function(AsPass *pass, MlirOperation function, const int *
   for (int i = 0; i < graph->argument_count; i++)
     p.values[i] = mlirBlockGetArgument(p.program.builder.block, i);
 
-  p.stats = as_axis_stats_create(graph, p.arena);
   for (int i = 0; i < graph->op_count; i++) {
     const AsOp *op = &graph->ops[i];
     const AsValue *result = &graph->values[op->first_result];
     p.program.builder.location = mlirOperationGetLocation(p.function.ops[i].op);
     if (p.function.ops[i].is_reshard) {
-      as_axis_stats_count(p.stats, op, NULL);
       p.values[op->first_result] =
           as_program_builder_reshard(&p.program, p.values[op->operands[0]], result->layouts,
                                      graph->values[op->operands[0]].pin, result->pin);
     } else {
-      partition_op(&p, op, &p.function.ops[i]);
+      partition_op(&p, op, &p.function.ops[i], placed->strategies[i]);
     }
   }
   MlirValue *results = AS_NEW(p.arena, MlirValue, graph->output_count);
@@ -228,27 +154,6 @@ static bool partition_function(AsPass *pass, MlirOperation function, const int *
   note_whole_types(&p, AS_ARGUMENT);
   note_whole_types(&p, AS_RESULT);
   as_function_end_body(&p.function, &p.program.builder, results);
-  as_axis_stats_write(p.stats, function);
-  as_op_set(function, AS_ATTR_PER_RANK, mlirUnitAttrGet(pass->context));
-  return true;
-}
-
-bool as_pass_partition(AsPass *pass) {
-  const AsMesh *mesh = &pass->machine->mesh;
-  MlirAttribute setting = as_op_get(pass->module, AS_SETTING_RANK);
-  int64_t rank = mlirAttributeIsNull(setting) ? 0 : as_attribute_integer(setting, -1);
-  int ranks = as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
-  if (rank < 0 || rank >= ranks) {
-    as_diag_error(pass->diag, "--rank", "the mesh has ranks 0 to %d", ranks - 1);
-    pass->diag->status = AS_BAD_USAGE;
-    return false;
-  }
-  int coordinates[AS_MAX_AXES];
-  as_mesh_coordinates(mesh, (int)rank, coordinates);
-  AS_EACH_OP(op, as_op_body(pass->module)) {
-    if (as_op_is_function(op) && mlirAttributeIsNull(as_op_get(op, AS_ATTR_PER_RANK)) &&
-        !partition_function(pass, op, mlirAttributeIsNull(setting) ? NULL : coordinates))
-      return false;
-  }
+  as_op_set(p.function.op, AS_ATTR_PER_RANK, mlirUnitAttrGet(pass->context));
   return true;
 }

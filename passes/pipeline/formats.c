@@ -2,7 +2,7 @@
 
 #include "passes/emit/emit.h"
 #include "passes/emit/report/report.h"
-#include "passes/pipeline/prepare.h"
+#include "passes/plan_file/file.h"
 
 #include <string.h>
 

@@ -5,8 +5,7 @@
 
 #include "lib/support/units.h"
 #include "passes/analysis/predict.h"
-#include "passes/pipeline/pipeline.h"
-#include "passes/pipeline/prepare.h"
+#include "passes/pipeline/run_stage.h"
 
 #include <stdlib.h>
 
@@ -31,7 +30,7 @@ typedef struct {
 
 static bool run_passes(MlirOperation module, const AsHost *host) {
   for (AsStage stage = 0; stage < AS_STAGE_COUNT; stage++)
-    if (!as_pipeline_run_stage(stage, module, host))
+    if (!as_stage_run(stage, module, host))
       return false;
   return true;
 }

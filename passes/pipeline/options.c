@@ -3,7 +3,7 @@
 #include "lib/sharding/rule_file.h"
 #include "lib/support/encoding.h"
 #include "lib/support/units.h"
-#include "passes/pipeline/prepare.h"
+#include "passes/analysis/pass.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -275,7 +275,7 @@ static MlirAttribute make_setting(const AsOptions *options, const Option *option
 
 static bool has_function_with(MlirOperation module, const char *attribute) {
   AS_EACH_OP(op, as_op_body(module)) {
-    if (!mlirAttributeIsNull(as_op_get(op, attribute)))
+    if (as_op_has(op, attribute))
       return true;
   }
   return false;

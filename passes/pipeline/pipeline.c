@@ -4,69 +4,10 @@
 #include "passes/pipeline/pipeline.h"
 
 #include "lib/support/c_locale.h"
-#include "passes/pipeline/passes.h"
 #include "passes/pipeline/prepare.h"
+#include "passes/pipeline/run_stage.h"
 
 #include <string.h>
-
-typedef struct {
-  _Alignas(8) const char *name; // its address is also the pass's type id
-  const char *description;
-  bool (*run)(AsPass *pass);
-} PassInfo;
-
-// A module in a module has settings of its own, so it takes a pipeline of its own.
-static bool warn_and_propagate(AsPass *pass) {
-  AS_EACH_OP(op, as_op_body(pass->module)) {
-    if (as_op_is(op, "builtin.module") && mlirAttributeIsNull(as_op_get(op, AS_SETTING_MESH)))
-      as_diag_warning(pass->diag, as_op_place(op, &pass->arena),
-                      "the functions of a nested module are not sharded");
-  }
-  return as_pass_propagate(pass);
-}
-
-static bool lacks_placements(MlirOperation function) {
-  AS_EACH_OP(op, as_op_body(function)) {
-    if (mlirOperationGetNumResults(op) > 0 &&
-        mlirTypeIsARankedTensor(mlirValueGetType(mlirOperationGetResult(op, 0))) &&
-        mlirAttributeIsNull(as_op_get(op, AS_ATTR_PLACEMENT)))
-      return true;
-  }
-  return false;
-}
-
-// An upstream pass may have rewritten ops of a planned function, and dropped their placements.
-// Propagation keeps the others and chooses those again.
-static bool complete_and_partition(AsPass *pass) {
-  AS_EACH_OP(op, as_op_body(pass->module)) {
-    if (as_op_is_function(op) && !mlirAttributeIsNull(as_op_get(op, AS_ATTR_COST)) &&
-        mlirAttributeIsNull(as_op_get(op, AS_ATTR_PER_RANK)) && lacks_placements(op))
-      return as_pass_propagate(pass) && as_pass_partition(pass);
-  }
-  return as_pass_partition(pass);
-}
-
-static const PassInfo passes[AS_STAGE_COUNT] = {
-    [AS_STAGE_TAG] = {"autoshard-tag", "Tag the ops and parameters of modules", as_pass_tag},
-    [AS_STAGE_PROPAGATE] = {"autoshard-propagate", "Choose a placement for every value",
-                            warn_and_propagate},
-    [AS_STAGE_PARTITION] = {"autoshard-partition", "Make the per-rank program",
-                            complete_and_partition},
-    [AS_STAGE_SCHEDULE] = {"autoshard-schedule", "Bucket collectives and overlap them with compute",
-                           as_pass_schedule},
-};
-
-const char *as_pipeline_pass_name(int stage) {
-  return stage < AS_STAGE_COUNT ? passes[stage].name : NULL;
-}
-
-const char *as_pipeline_pass_description(int stage) {
-  return passes[stage].description;
-}
-
-const void *as_pipeline_pass_id(int stage) {
-  return &passes[stage];
-}
 
 static bool write_settings(AsStage stage, const char *arguments, MlirOperation module,
                            const AsOptions *shared, AsDiag *diag) {
@@ -79,23 +20,13 @@ static bool write_settings(AsStage stage, const char *arguments, MlirOperation m
   return ok;
 }
 
-bool as_pipeline_run_stage(AsStage stage, MlirOperation module, const AsHost *host) {
-  AsPass pass = {0};
-  bool ok = as_module_prepare(module, host) && as_pass_begin(&pass, module, host) &&
-            passes[stage].run(&pass);
-  if (ok)
-    as_op_set(module, AS_ATTR_VERSION, as_integer_attribute(pass.context, AS_IR_VERSION));
-  as_pass_end(&pass);
-  return ok;
-}
-
 bool as_pipeline_run_pass(AsStage stage, const char *arguments, MlirOperation module,
                           const AsClient *client) {
   AsDiag diag = {0};
   locale_t locale = as_locale_enter();
-  bool ok =
-      write_settings(stage, arguments, module, client->options, &diag) &&
-      as_pipeline_run_stage(stage, module, &(AsHost){&diag, client->progress, client->context});
+  AsHost host = {&diag, client->progress, client->context};
+  bool ok = write_settings(stage, arguments, module, client->options, &diag) &&
+            as_module_prepare(module, &host) && as_stage_run(stage, module, &host);
   as_locale_leave(locale);
   client->receive(client->context, &diag);
   as_diag_release(&diag);
@@ -145,16 +76,17 @@ typedef struct {
 } Builder;
 
 static void add_pass(Builder *builder, AsStage stage, MlirStringRef arguments) {
-  const PassInfo *info = &passes[stage];
+  MlirStringRef name = as_ref(as_pipeline_pass_name(stage));
   MlirExternalPassCallbacks callbacks = {.construct = construct_instance,
                                          .destruct = destroy_instance,
                                          .clone = clone_instance,
                                          .run = run_instance};
   mlirOpPassManagerAddOwnedPass(
       builder->manager,
-      mlirCreateExternalPass(mlirTypeIDCreate(info), as_ref(info->name), as_ref(info->name),
-                             as_ref(info->description), as_ref("builtin.module"), 0, NULL,
-                             callbacks, create_instance(stage, arguments, &builder->client)));
+      mlirCreateExternalPass(mlirTypeIDCreate(as_pipeline_pass_id(stage)), name, name,
+                             as_ref(as_pipeline_pass_description(stage)), as_ref("builtin.module"),
+                             0, NULL, callbacks,
+                             create_instance(stage, arguments, &builder->client)));
   builder->client.options = NULL;
 }
 
@@ -184,7 +116,7 @@ static bool add_upstream(Builder *builder, MlirStringRef element) {
     as_diag_error(builder->diag, "--pass-pipeline", "cannot add '%.*s': %.*s", (int)element.length,
                   element.data, (int)strcspn(cause, "\n"), cause);
     as_diag_hint(builder->diag, "autoshard's passes run on the module: builtin.module(%s)",
-                 passes[0].name);
+                 as_pipeline_pass_name(0));
     builder->diag->status = AS_BAD_USAGE;
   }
   as_text_release(&fault);
@@ -195,7 +127,7 @@ static bool add_element(Builder *builder, MlirStringRef element) {
   MlirStringRef arguments, name = split_name(element, "{}", &arguments);
   bool ours = false;
   for (AsStage stage = 0; stage < AS_STAGE_COUNT; stage++) {
-    if (as_ref_is(name, passes[stage].name) || as_ref_is(name, AS_WHOLE_PIPELINE)) {
+    if (as_ref_is(name, as_pipeline_pass_name(stage)) || as_ref_is(name, AS_WHOLE_PIPELINE)) {
       add_pass(builder, stage, ours ? as_ref("") : arguments);
       ours = true;
     }

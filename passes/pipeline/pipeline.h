@@ -16,9 +16,8 @@ typedef struct {
   void *context;
 } AsClient;
 
-// Runs one pass now, with the settings that the module has.
-bool as_pipeline_run_stage(AsStage stage, MlirOperation module, const AsHost *host);
-// The same for a client. `arguments` are the pass's own options, as "mesh=dp=2,tp=2 rank=0".
+// Writes the options on the module, prepares it, and runs one pass. `arguments` are the pass's own
+// options, as "mesh=dp=2,tp=2 rank=0".
 bool as_pipeline_run_pass(AsStage stage, const char *arguments, MlirOperation module,
                           const AsClient *client);
 

@@ -3,12 +3,8 @@
 #include "passes/pipeline/mesh_search.h"
 #include "passes/plan_file/file.h"
 
-static bool has(MlirOperation module, const char *setting) {
-  return !mlirAttributeIsNull(as_op_get(module, setting));
-}
-
 static bool take_plan(MlirOperation module, AsDiag *diag) {
-  if (has(module, AS_SETTING_RANDOM_PLAN))
+  if (as_op_has(module, AS_SETTING_RANDOM_PLAN))
     as_diag_warning(diag, "--plan", "a saved plan is given, so --random-plan is unused");
   as_op_set(module, AS_SETTING_RANDOM_PLAN, AS_NO_ATTRIBUTE);
   AsXml xml;
@@ -27,10 +23,11 @@ static bool begin_plan(MlirOperation module, const AsHost *host) {
 }
 
 bool as_module_prepare(MlirOperation module, const AsHost *host) {
-  bool has_new_plan = has(module, AS_SETTING_PLAN) && !has(module, AS_SETTING_PLAN_TAKEN);
+  bool has_new_plan =
+      as_op_has(module, AS_SETTING_PLAN) && !as_op_has(module, AS_SETTING_PLAN_TAKEN);
   MlirAttribute saved = as_op_get(module, AS_SETTING_SAVE_PLAN);
   bool starts_saving = !mlirAttributeIsNull(saved) && !mlirAttributeIsAString(saved);
   return (!has_new_plan || take_plan(module, host->diag)) &&
-         (!has(module, AS_SETTING_DEVICES) || as_module_choose_mesh(module, host)) &&
+         (!as_op_has(module, AS_SETTING_DEVICES) || as_module_choose_mesh(module, host)) &&
          (!starts_saving || begin_plan(module, host));
 }

@@ -26,6 +26,8 @@ bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *func
                         AsPlanOptions options);
 // Adds a function to the file that is to be saved. The plan must have its saved plan.
 void as_plan_file_add(AsPass *pass, const AsFunction *function, const AsPlan *plan);
+// Writes the file that propagation has left on the module.
+bool as_emit_plan(AsPass *pass, AsText *text);
 
 // The rest is shared within this folder.
 

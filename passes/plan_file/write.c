@@ -3,7 +3,6 @@
 
 #include "lib/support/fold.h"
 #include "lib/support/units.h"
-#include "passes/pipeline/prepare.h"
 #include "passes/plan_file/file.h"
 
 #include <inttypes.h>

@@ -117,7 +117,7 @@ static bool choose_all(Pinning *p, Setting *setting, AsSide last_side, const cha
   if (setting->count == 0)
     return true;
   AS_EACH_OP(op, as_op_body(p->pass->module)) {
-    if (!as_op_is_function(op) || !mlirAttributeIsNull(as_op_get(op, AS_ATTR_PER_RANK)))
+    if (!as_op_is_function(op) || as_op_has(op, AS_ATTR_PER_RANK))
       continue;
     AsSignature signature;
     if (!as_signature_read(&signature, p->pass, op))

@@ -2,32 +2,27 @@
 // pins. Afterwards each op gets its operands in the placements that it computes with: reshards are
 // ops of their own, and views are repeated where they are used.
 
-#include "passes/explain/explain.h"
-#include "passes/pipeline/passes.h"
-#include "passes/pipeline/prepare.h"
-#include "passes/plan_file/file.h"
+#include "passes/propagate/propagate.h"
+
+#include "passes/analysis/no_fit.h"
 #include "passes/propagate/pins.h"
 
-static bool has(MlirOperation op, const char *attribute) {
-  return !mlirAttributeIsNull(as_op_get(op, attribute));
-}
-
 static bool asks_for_a_new_plan(MlirOperation module) {
-  return has(module, AS_SETTING_PINS) || has(module, AS_SETTING_OPTIMIZERS) ||
-         has(module, AS_SETTING_RANDOM_PLAN);
+  return as_op_has(module, AS_SETTING_PINS) || as_op_has(module, AS_SETTING_OPTIMIZERS) ||
+         as_op_has(module, AS_SETTING_RANDOM_PLAN);
 }
 
-static bool is_planned(const AsFunction *function) {
+bool as_function_needs_plan(const AsPass *pass, const AsFunction *function) {
   const AsGraph *graph = &function->graph;
-  bool planned = has(function->op, AS_ATTR_COST);
+  bool planned = as_op_has(function->op, AS_ATTR_COST);
   for (int value = 0; value < graph->value_count; value++)
     planned &= graph->values[value].pin != AS_NONE;
   for (int i = 0; i < graph->output_count; i++)
     planned &= graph->outputs[i].pin != AS_NONE;
-  return planned;
+  return !planned || asks_for_a_new_plan(pass->module);
 }
 
-static void warn_of_missing_rules(AsPass *pass, const AsFunction *function, AsMap *warned) {
+void as_function_warn_of_missing_rules(AsPass *pass, const AsFunction *function, AsMap *warned) {
   for (const AsSourceOp *op = function->ops; op < function->ops + function->graph.op_count; op++) {
     if (op->vocabulary || op->is_reshard)
       continue;
@@ -41,14 +36,14 @@ static void warn_of_missing_rules(AsPass *pass, const AsFunction *function, AsMa
   }
 }
 
-static AsPlanOptions read_options(const AsPass *pass) {
+AsPlanOptions as_propagate_options(const AsPass *pass) {
   return (AsPlanOptions){
       .limit_bytes = pass->limit_bytes,
       .time_limit_seconds = as_attribute_real(as_op_get(pass->module, AS_SETTING_TIME_LIMIT), 0),
-      .random = has(pass->module, AS_SETTING_RANDOM_PLAN),
+      .random = as_op_has(pass->module, AS_SETTING_RANDOM_PLAN),
       .seed = (uint64_t)as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANDOM_PLAN), 0),
       .wants_baselines = true,
-      .wants_saved = has(pass->module, AS_SETTING_SAVE_PLAN),
+      .wants_saved = as_op_has(pass->module, AS_SETTING_SAVE_PLAN),
       .progress = pass->host->progress,
       .progress_context = pass->host->progress_context,
   };
@@ -133,7 +128,7 @@ static void write_baseline(AsPass *pass, MlirOperation function, const char *nam
                                 : AS_NO_ATTRIBUTE);
 }
 
-static void write_plan(AsPass *pass, const AsFunction *function, const AsPlan *plan) {
+void as_function_write_plan(AsPass *pass, const AsFunction *function, const AsPlan *plan) {
   const AsGraph *graph = &function->graph;
   Writer w = {function, plan, as_function_begin_body(function, pass, NULL),
               AS_NEW(&pass->arena, MlirValue, plan->copies.count)};
@@ -177,94 +172,29 @@ static bool report_conflict(AsPass *pass, const AsFunction *function, const AsPl
   return false;
 }
 
-typedef struct {
-  AsPass *pass;
-  AsXml file; // the saved plan; its root is NULL if there is none
-  AsExplaining explaining;
-  AsMap warned;
-} Propagation;
-
-static bool propagate_function(Propagation *p, MlirOperation op) {
-  AsPass *pass = p->pass;
-  AsFunction function;
-  if (!as_function_read(&function, pass, op))
-    return false;
-  if (is_planned(&function) && !asks_for_a_new_plan(pass->module))
-    return true;
-  warn_of_missing_rules(pass, &function, &p->warned);
-  AsPlanOptions options = read_options(pass);
-  AsPlan plan;
-  bool saved = p->file.root != NULL;
-  if (!saved)
-    plan = as_plan_search(&function.graph, &options, &pass->arena);
-  else if (!as_plan_file_apply(&plan, &p->file, pass, &function, options))
-    return false;
-  if (!plan.legal)
-    return report_conflict(pass, &function, &plan);
-  if (!plan.fits) {
-    as_pass_report_no_fit(pass, op,
-                          saved            ? "the given plan"
-                          : options.random ? "the random plan"
-                                           : "the smallest plan found",
-                          &plan.memory);
-    if (saved)
-      as_diag_hint(pass->diag, "delete lines of the plan to let the search place them anew");
-    return false;
-  }
-  as_explaining_answer(&p->explaining, pass, &function, &plan, &options, saved);
-  if (options.wants_saved)
-    as_plan_file_add(pass, &function, &plan);
-  write_plan(pass, &function, &plan);
-  return true;
+bool as_function_check_plan(AsPass *pass, const AsFunction *function, const AsPlan *plan,
+                            const char *whose) {
+  if (!plan->legal)
+    return report_conflict(pass, function, plan);
+  if (!plan->fits)
+    as_pass_report_no_fit(pass, function->op, whose, &plan->memory);
+  return plan->fits;
 }
 
-static bool propagate_functions(Propagation *p) {
-  AsPass *pass = p->pass;
-  if (has(pass->module, AS_SETTING_PLAN) &&
-      !(as_plan_file_open(&p->file, pass->module, pass->diag) &&
-        as_plan_file_take_mesh(&p->file, pass->module)))
+bool as_propagate_begin(AsPass *pass) {
+  if (as_op_has(pass->module, AS_SETTING_TAGS))
+    return as_diag_error(pass->diag, "--tag", "tags need --autoshard-tag to run first");
+  if (!as_pass_apply_pins(pass))
     return false;
   // Layouts are numbered as they are met, and the numbers break ties in the search. Starting anew
   // makes a plan depend on the pins alone, and not on how they were given.
   pass->machine = as_machine_create(&pass->machine->mesh, &pass->machine->cluster, &pass->arena);
-  AS_EACH_OP(op, as_op_body(pass->module)) {
-    if (as_op_is_function(op) && !has(op, AS_ATTR_PER_RANK) && !propagate_function(p, op))
-      return false;
-  }
-  return as_explaining_end(&p->explaining, pass);
+  return true;
 }
 
-static bool check_tagged(AsPass *pass) {
-  return !has(pass->module, AS_SETTING_TAGS) ||
-         as_diag_error(pass->diag, "--tag", "tags need --autoshard-tag to run first");
-}
-
-bool as_pass_propagate(AsPass *pass) {
-  if (!check_tagged(pass) || !as_pass_apply_pins(pass))
-    return false;
-  Propagation p = {pass, .explaining = as_explaining_begin(pass)};
-  bool ok = propagate_functions(&p);
-  as_xml_release(&p.file);
-  if (!ok)
-    return false;
-  const char *used_up[] = {AS_SETTING_PINS,       AS_SETTING_OPTIMIZERS, AS_SETTING_RANDOM_PLAN,
-                           AS_SETTING_TIME_LIMIT, AS_SETTING_PLAN,       AS_SETTING_PLAN_TAKEN,
-                           AS_SETTING_EXPLAIN};
+void as_propagate_end(AsPass *pass) {
+  const char *used_up[] = {AS_SETTING_PINS, AS_SETTING_OPTIMIZERS, AS_SETTING_RANDOM_PLAN,
+                           AS_SETTING_TIME_LIMIT};
   for (int i = 0; i < AS_COUNT(used_up); i++)
     as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
-  return true;
-}
-
-bool as_pass_state_problem(AsPass *pass, AsProblem *problem) {
-  MlirOperation op;
-  AsFunction function;
-  if (!as_pass_tag(pass) || !as_pass_apply_pins(pass) || !as_pass_find_main(pass, &op))
-    return false;
-  if (has(op, AS_ATTR_PER_RANK))
-    return as_diag_error(pass->diag, as_op_place(op, &pass->arena),
-                         "a per-rank program has no search problem");
-  if (!as_function_read(&function, pass, op))
-    return false;
-  *problem = as_plan_problem(&function.graph, pass->limit_bytes, &pass->arena);
-  return true;
 }

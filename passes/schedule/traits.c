@@ -22,8 +22,7 @@ static Extent extent_of(const AsListing *listing, int value) {
 
 // An op with no rule may have side effects, so it must pass for nothing that can move.
 static bool keeps_size(const AsListing *listing, const AsListedOp *op) {
-  if (op->result_count != 1 || op->operand_count == 0 ||
-      !mlirAttributeIsNull(as_op_get(op->op, AS_ATTR_NO_RULE)))
+  if (op->result_count != 1 || op->operand_count == 0 || as_op_has(op->op, AS_ATTR_NO_RULE))
     return false;
   Extent result = extent_of(listing, op->first_result);
   for (int i = 0; i < op->operand_count; i++) {

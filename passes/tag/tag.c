@@ -2,8 +2,9 @@
 // tagged module decides placement, and `recompute` combines with any of the other kinds. A tag
 // that is already in the IR stays. If a rule is wrong or matches nothing, the IR is unchanged.
 
+#include "passes/tag/tag.h"
+
 #include "lib/support/glob.h"
-#include "passes/pipeline/passes.h"
 #include "passes/tag/recompute.h"
 
 #include <ctype.h>
@@ -296,8 +297,7 @@ bool as_pass_tag(AsPass *pass) {
   if (!read_rules(&t))
     return false;
   AS_EACH_OP(op, as_op_body(pass->module)) {
-    if (!as_op_is_function(op) || !mlirAttributeIsNull(as_op_get(op, AS_ATTR_COST)) ||
-        !mlirAttributeIsNull(as_op_get(op, AS_ATTR_PER_RANK)))
+    if (!as_op_is_function(op) || as_op_has(op, AS_ATTR_COST) || as_op_has(op, AS_ATTR_PER_RANK))
       continue;
     Tree *tree = AS_PUSH(t.arena, &t.trees);
     if (!as_function_read(&tree->function, pass, op))

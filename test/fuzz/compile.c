@@ -6,6 +6,7 @@
 #include "passes/pipeline/formats.h"
 #include "passes/pipeline/pipeline.h"
 #include "passes/pipeline/prepare.h"
+#include "passes/pipeline/run_stage.h"
 
 #include <math.h>
 #include <mlir-c/Diagnostics.h>
@@ -94,7 +95,8 @@ bool fuzz_compile(Fuzz *fuzz, MlirOperation module) {
   as_op_set(module, AS_SETTING_SAVE_PLAN, mlirUnitAttrGet(context));
   bool ok = true;
   for (AsStage stage = 0; ok && stage < AS_STAGE_COUNT; stage++)
-    ok = as_pipeline_run_stage(stage, module, &(AsHost){&fuzz->diag});
+    ok = as_module_prepare(module, &(AsHost){&fuzz->diag}) &&
+         as_stage_run(stage, module, &(AsHost){&fuzz->diag});
   FUZZ_CHECK(mlirOperationVerify(module));
   return fuzz_accepted(fuzz, ok);
 }

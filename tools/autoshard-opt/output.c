@@ -2,7 +2,7 @@
 
 #include "lib/solver/iopddl.h"
 #include "passes/pipeline/formats.h"
-#include "passes/pipeline/passes.h"
+#include "passes/pipeline/planning.h"
 #include "passes/pipeline/prepare.h"
 
 #include <string.h>

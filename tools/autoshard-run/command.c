@@ -118,7 +118,7 @@ static bool find_reference(const Run *r, const AsTrial *t, MlirOperation module,
         !as_ref_is(mlirStringAttrGetValue(as_op_get(op, "sym_name")), t->name))
       continue;
     *function = op;
-    if (!mlirAttributeIsNull(as_op_get(op, AS_ATTR_PER_RANK))) {
+    if (as_op_has(op, AS_ATTR_PER_RANK)) {
       as_diag_error(r->diag, as_op_place(op, &r->diag->arena),
                     "--verify needs the unsharded function, and this is a per-rank program");
       as_diag_hint(r->diag, "name the model with --reference");

@@ -11,7 +11,7 @@
 static bool is_per_rank(MlirOperation module) {
   bool all = true;
   AS_EACH_OP(op, as_op_body(module)) {
-    all &= !as_op_is_function(op) || !mlirAttributeIsNull(as_op_get(op, AS_ATTR_PER_RANK));
+    all &= !as_op_is_function(op) || as_op_has(op, AS_ATTR_PER_RANK);
   }
   return all;
 }
@@ -27,7 +27,7 @@ static bool check_mesh(const AsCommand *command, MlirOperation module) {
                        as_mesh_format(mesh, &pass.arena), ranks, command->world.size);
     as_diag_hint(pass.diag, "start it with mpirun -n %d", ranks);
     pass.diag->status = AS_BAD_USAGE;
-  } else if (ok && ranks > 1 && !mlirAttributeIsNull(as_op_get(module, AS_SETTING_RANK))) {
+  } else if (ok && ranks > 1 && as_op_has(module, AS_SETTING_RANK)) {
     ok = as_diag_error(pass.diag, "--rank", "a program for one rank cannot run on them all");
     as_diag_hint(pass.diag, "--static-shapes gives each rank its own");
     pass.diag->status = AS_BAD_USAGE;

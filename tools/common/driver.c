@@ -50,9 +50,8 @@ static void unload(Driver *driver) {
 
 // Rules are for such ops, and a saved plan refuses any op that it was not made for.
 static bool allows_unregistered(const Driver *driver) {
-  return driver->allow_unregistered ||
-         !mlirAttributeIsNull(as_op_get(driver->module, AS_SETTING_RULES)) ||
-         !mlirAttributeIsNull(as_op_get(driver->module, AS_SETTING_PLAN));
+  return driver->allow_unregistered || as_op_has(driver->module, AS_SETTING_RULES) ||
+         as_op_has(driver->module, AS_SETTING_PLAN);
 }
 
 bool driver_load(Driver *driver, const Input *input) {

@@ -162,7 +162,7 @@ static void write_tensors(Writer *w) {
 }
 
 static bool is_backward(const AsListedOp *op) {
-  return op->backward || !mlirAttributeIsNull(as_op_get(op->op, AS_ATTR_BACKWARD));
+  return op->backward || as_op_has(op->op, AS_ATTR_BACKWARD);
 }
 
 // Ops in a row that share a module and a pass are one interval. Reshards between them leave a gap.

@@ -1,7 +1,6 @@
 #include "passes/emit/report/overview.h"
 
-#include "passes/analysis/axis_stats.h"
-#include "passes/pipeline/prepare.h"
+#include "passes/emit/report/axis_stats.h"
 
 #include <math.h>
 

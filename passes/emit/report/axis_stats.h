@@ -1,10 +1,9 @@
 // What each mesh axis is used for. The per-rank program no longer has the placements that tell,
-// so the partition pass counts its ops here, and leaves the totals on the function.
+// so they are counted from the placed function, and the totals are left on the function.
 
 #pragma once
 
-#include "lib/search/graph.h"
-#include "passes/analysis/pass.h"
+#include "passes/analysis/placed.h"
 
 // For each axis, a dictionary from the names below to shares between 0 and 1.
 #define AS_ATTR_AXIS_USES "autoshard.axis_uses"
@@ -28,11 +27,4 @@ typedef enum {
 
 extern const char *const as_axis_use_names[AS_USE_COUNT];
 
-typedef struct AsAxisStats AsAxisStats;
-
-// Every argument of the graph must have its placement as a pin.
-AsAxisStats *as_axis_stats_create(const AsGraph *graph, AsArena *arena);
-// Call it for each op in order, with the placement of each tensor as the op runs. That is NULL for
-// a reshard.
-void as_axis_stats_count(AsAxisStats *stats, const AsOp *op, const AsPlacement *placements);
-void as_axis_stats_write(const AsAxisStats *stats, MlirOperation function);
+void as_axis_stats_write(const AsPlacedFunction *placed, AsArena *arena);

@@ -4,7 +4,7 @@
 // the batch, and sequence parallelism when it does not. The batch starts as dimension 0 of each
 // input, and is followed through the factors of each rule.
 
-#include "passes/analysis/axis_stats.h"
+#include "passes/emit/report/axis_stats.h"
 
 #include <math.h>
 
@@ -34,48 +34,48 @@ typedef struct {
   double seconds[AS_MAX_AXES][AS_USE_COUNT];
 } Tally;
 
-struct AsAxisStats {
+typedef struct {
   const AsGraph *graph;
   Origin *origins;  // by value
   AsAxes *gathered; // by argument
   int64_t batch_size;
   Tally tallies[CLASS_COUNT];
   double peak_seconds;
-};
+} Stats;
 
-static const AsShape *shape_of(const AsAxisStats *c, int value) {
-  return &c->graph->values[value].layouts->shape;
+static const AsShape *shape_of(const Stats *stats, int value) {
+  return &stats->graph->values[value].layouts->shape;
 }
 
-AsAxisStats *as_axis_stats_create(const AsGraph *graph, AsArena *arena) {
-  AsAxisStats *c = AS_NEW(arena, AsAxisStats, 1);
-  c->graph = graph;
-  c->origins = AS_NEW(arena, Origin, graph->value_count);
-  c->gathered = AS_NEW(arena, AsAxes, graph->argument_count);
+static Stats *create_stats(const AsGraph *graph, AsArena *arena) {
+  Stats *stats = AS_NEW(arena, Stats, 1);
+  stats->graph = graph;
+  stats->origins = AS_NEW(arena, Origin, graph->value_count);
+  stats->gathered = AS_NEW(arena, AsAxes, graph->argument_count);
   for (int i = 0; i < graph->argument_count; i++) {
     AsArgumentRole role = graph->arguments[i].role;
-    const AsShape *shape = shape_of(c, i);
-    Origin *origin = &c->origins[i];
+    const AsShape *shape = shape_of(stats, i);
+    Origin *origin = &stats->origins[i];
     *origin = (Origin){!as_role_is_state(role), role == AS_PARAMETER ? i : AS_NONE, AS_NONE};
     if (role != AS_INPUT || shape->rank == 0 || shape->sizes[0] == 0)
       continue;
     origin->batch_dim = 0;
     origin->batch = (AsSpan){1, shape->sizes[0]};
-    c->batch_size = c->batch_size ? c->batch_size : shape->sizes[0];
+    stats->batch_size = stats->batch_size ? stats->batch_size : shape->sizes[0];
   }
-  return c;
+  return stats;
 }
 
 // Gives the results the batch of the operand at `from`, if that factor holds it.
-static void carry_batch(AsAxisStats *c, const AsOp *op, const AsOccurrence *from) {
+static void carry_batch(Stats *stats, const AsOp *op, const AsOccurrence *from) {
   const AsRule *rule = op->rule;
-  const Origin *source = &c->origins[op->operands[from->tensor]];
+  const Origin *source = &stats->origins[op->operands[from->tensor]];
   if (source->batch_dim != from->dim || source->batch.size == 1 ||
       !as_span_contains((AsSpan){from->outer, rule->factors[from->factor].size}, source->batch))
     return;
   for (int i = 0; i < rule->occurrences.count; i++) {
     const AsOccurrence *to = &rule->occurrences.items[i];
-    Origin *result = &c->origins[as_op_value(op, to->tensor)];
+    Origin *result = &stats->origins[as_op_value(op, to->tensor)];
     if (to->factor != from->factor || to->tensor < rule->operand_count ||
         result->batch_dim != AS_NONE)
       continue;
@@ -84,28 +84,28 @@ static void carry_batch(AsAxisStats *c, const AsOp *op, const AsOccurrence *from
   }
 }
 
-static void trace_origins(AsAxisStats *c, const AsOp *op) {
+static void trace_origins(Stats *stats, const AsOp *op) {
   const AsRule *rule = op->rule;
   Origin merged = {false, AS_NONE, AS_NONE};
   for (int i = 0; i < rule->operand_count; i++) {
-    const Origin *source = &c->origins[op->operands[i]];
+    const Origin *source = &stats->origins[op->operands[i]];
     merged.from_input |= source->from_input;
     merged.parameter = merged.parameter == AS_NONE ? source->parameter : merged.parameter;
   }
   if (merged.from_input)
     merged.parameter = AS_NONE;
   for (int i = 0; i < rule->result_count; i++)
-    c->origins[op->first_result + i] = merged;
+    stats->origins[op->first_result + i] = merged;
   for (int i = 0; merged.from_input && !op->backward && i < rule->occurrences.count; i++)
     if (rule->occurrences.items[i].tensor < rule->operand_count)
-      carry_batch(c, op, &rule->occurrences.items[i]);
+      carry_batch(stats, op, &rule->occurrences.items[i]);
 }
 
 // The largest operand that comes from an input, or else from a parameter. AS_NONE if none does.
-static int largest_operand(const AsAxisStats *c, const AsOp *op, bool from_input) {
+static int largest_operand(const Stats *stats, const AsOp *op, bool from_input) {
   int best = AS_NONE;
   for (int i = 0; i < op->rule->operand_count; i++) {
-    const Origin *origin = &c->origins[op->operands[i]];
+    const Origin *origin = &stats->origins[op->operands[i]];
     if ((from_input ? origin->from_input : origin->parameter != AS_NONE) &&
         (best == AS_NONE || as_shape_elements(as_rule_shape(op->rule, i)) >
                                 as_shape_elements(as_rule_shape(op->rule, best))))
@@ -115,35 +115,35 @@ static int largest_operand(const AsAxisStats *c, const AsOp *op, bool from_input
 }
 
 // A convolution's weight may be 3-D too, but its window is no factor.
-static bool is_stack_of_matrices(const AsAxisStats *c, const AsOp *op, int weight) {
+static bool is_stack_of_matrices(const Stats *stats, const AsOp *op, int weight) {
   unsigned dims = 0;
   for (int i = 0; i < op->rule->occurrences.count; i++)
     if (op->rule->occurrences.items[i].tensor == weight)
       dims |= 1u << op->rule->occurrences.items[i].dim;
   return as_rule_shape(op->rule, weight)->rank == 3 && (dims & 6) == 6 &&
-         shape_of(c, c->origins[op->operands[weight]].parameter)->rank == 3;
+         shape_of(stats, stats->origins[op->operands[weight]].parameter)->rank == 3;
 }
 
 // Whether a cut of an activation starts within its batch. Where the trail was lost, as after
 // routing tokens, the batch is taken to lead.
-static bool cuts_batch(const AsAxisStats *c, int value, const AsEntry *entry) {
-  const Origin *origin = &c->origins[value];
+static bool cuts_batch(const Stats *stats, int value, const AsEntry *entry) {
+  const Origin *origin = &stats->origins[value];
   bool known = origin->batch_dim != AS_NONE;
-  AsSpan batch = known ? origin->batch : (AsSpan){1, c->batch_size};
+  AsSpan batch = known ? origin->batch : (AsSpan){1, stats->batch_size};
   return entry->dim == (known ? origin->batch_dim : 0) && entry->span.outer >= batch.outer &&
          entry->span.outer < batch.outer * batch.size;
 }
 
-static AsAxisUse classify(const AsAxisStats *c, const AsOp *op, const AsPlacement *placements,
+static AsAxisUse classify(const Stats *stats, const AsOp *op, const AsPlacement *placements,
                           int activation, int weight, int axis) {
   if (weight != AS_NONE && placements[weight].axes[axis].owner)
     return AS_USE_TABLE;
   if (weight != AS_NONE && placements[weight].axes[axis].kind == AS_SHARD)
-    return placements[weight].axes[axis].dim == 0 && is_stack_of_matrices(c, op, weight)
+    return placements[weight].axes[axis].dim == 0 && is_stack_of_matrices(stats, op, weight)
                ? AS_USE_EXPERT
                : AS_USE_TENSOR;
   const AsEntry *entry = &placements[activation].axes[axis];
-  if (entry->kind == AS_SHARD && cuts_batch(c, op->operands[activation], entry))
+  if (entry->kind == AS_SHARD && cuts_batch(stats, op->operands[activation], entry))
     return AS_USE_DATA;
   if (entry->kind == AS_SHARD && weight != AS_NONE)
     return AS_USE_SEQUENCE;
@@ -153,72 +153,75 @@ static AsAxisUse classify(const AsAxisStats *c, const AsOp *op, const AsPlacemen
   return AS_USE_REPLICATED;
 }
 
-static void note_gathers(AsAxisStats *c, const AsOp *op, const AsPlacement *placements) {
+static void note_gathers(Stats *stats, const AsOp *op, const AsPlacement *placements) {
   for (int i = 0; i < op->rule->operand_count; i++) {
-    int parameter = c->origins[op->operands[i]].parameter;
+    int parameter = stats->origins[op->operands[i]].parameter;
     if (parameter == AS_NONE)
       continue;
-    const AsValue *stored = &c->graph->values[parameter];
-    c->gathered[parameter] |= as_layouts_get(stored->layouts, stored->pin)->sharded &
-                              as_placement_axes(&placements[i], AS_REPLICATE);
+    const AsValue *stored = &stats->graph->values[parameter];
+    stats->gathered[parameter] |= as_layouts_get(stored->layouts, stored->pin)->sharded &
+                                  as_placement_axes(&placements[i], AS_REPLICATE);
   }
 }
 
-void as_axis_stats_count(AsAxisStats *c, const AsOp *op, const AsPlacement *placements) {
+// `placements` are those of each tensor as the op runs, or NULL for a reshard.
+static void count_op(Stats *stats, const AsOp *op, const AsPlacement *placements) {
   if (!placements) {
-    c->origins[op->first_result] = c->origins[op->operands[0]];
+    stats->origins[op->first_result] = stats->origins[op->operands[0]];
     return;
   }
-  trace_origins(c, op);
+  trace_origins(stats, op);
   const AsRule *rule = op->rule;
   if (rule->effect != AS_COMPUTES || rule->result_count == 0)
     return;
-  const AsMachine *machine = c->graph->machine;
+  const AsMachine *machine = stats->graph->machine;
   AsDtype dtype = as_rule_shape(rule, 0)->dtype;
-  c->peak_seconds += as_cost_compute(&machine->cluster, dtype, rule->flops, 0) *
-                     machine->cluster.compute_efficiency;
+  stats->peak_seconds += as_cost_compute(&machine->cluster, dtype, rule->flops, 0) *
+                         machine->cluster.compute_efficiency;
 
-  int weight = largest_operand(c, op, false), activation = largest_operand(c, op, true);
+  int weight = largest_operand(stats, op, false), activation = largest_operand(stats, op, true);
   if (op->backward || activation == AS_NONE)
     return;
-  note_gathers(c, op, placements);
+  note_gathers(stats, op, placements);
   // Where nothing is marked as a parameter, the first operand stands for the activation.
-  if (weight == AS_NONE && c->origins[op->operands[0]].from_input)
+  if (weight == AS_NONE && stats->origins[op->operands[0]].from_input)
     activation = 0;
   OpClass class = NO_PARAMETER;
   if (weight != AS_NONE)
-    class = shape_of(c, c->origins[op->operands[weight]].parameter)->rank > 1 ? MATRIX : VECTOR;
-  Tally *tally = &c->tallies[class];
+    class =
+        shape_of(stats, stats->origins[op->operands[weight]].parameter)->rank > 1 ? MATRIX : VECTOR;
+  Tally *tally = &stats->tallies[class];
   double seconds = as_cost_compute(&machine->cluster, dtype, rule->flops,
-                                   (double)as_shape_bytes(shape_of(c, op->first_result)));
+                                   (double)as_shape_bytes(shape_of(stats, op->first_result)));
   tally->total_seconds += seconds;
   for (int axis = 0; axis < machine->mesh.axis_count; axis++)
-    tally->seconds[axis][classify(c, op, placements, activation, weight, axis)] += seconds;
+    tally->seconds[axis][classify(stats, op, placements, activation, weight, axis)] += seconds;
 }
 
 static double share_of(const Tally *tally, int axis, AsAxisUse use) {
   return tally->total_seconds > 0 ? tally->seconds[axis][use] / tally->total_seconds : 0;
 }
 
-static double gathered_share(const AsAxisStats *c, int axis) {
+static double gathered_share(const Stats *stats, int axis) {
   double total = 0, gathered = 0;
-  for (int i = 0; i < c->graph->argument_count; i++) {
-    double bytes = c->origins[i].parameter == i ? (double)as_shape_bytes(shape_of(c, i)) : 0;
+  for (int i = 0; i < stats->graph->argument_count; i++) {
+    double bytes =
+        stats->origins[i].parameter == i ? (double)as_shape_bytes(shape_of(stats, i)) : 0;
     total += bytes;
-    gathered += c->gathered[i] >> axis & 1 ? bytes : 0;
+    gathered += stats->gathered[i] >> axis & 1 ? bytes : 0;
   }
   return total > 0 ? gathered / total : 0;
 }
 
-static MlirAttribute describe_axis(const AsAxisStats *c, MlirContext context, int axis) {
-  const Tally *tally = c->tallies;
-  while (tally->total_seconds == 0 && tally < &c->tallies[NO_PARAMETER])
+static MlirAttribute describe_axis(const Stats *stats, MlirContext context, int axis) {
+  const Tally *tally = stats->tallies;
+  while (tally->total_seconds == 0 && tally < &stats->tallies[NO_PARAMETER])
     tally++;
   double shares[AS_USE_COUNT];
   for (AsAxisUse use = 0; use <= AS_USE_REPLICATED; use++)
     shares[use] = share_of(tally, axis, use);
-  shares[AS_USE_NORM_SEQUENCE] = share_of(&c->tallies[VECTOR], axis, AS_USE_SEQUENCE);
-  shares[AS_USE_GATHERED] = gathered_share(c, axis);
+  shares[AS_USE_NORM_SEQUENCE] = share_of(&stats->tallies[VECTOR], axis, AS_USE_SEQUENCE);
+  shares[AS_USE_GATHERED] = gathered_share(stats, axis);
 
   MlirNamedAttribute entries[AS_USE_COUNT];
   int count = 0;
@@ -231,12 +234,17 @@ static MlirAttribute describe_axis(const AsAxisStats *c, MlirContext context, in
   return mlirDictionaryAttrGet(context, count, entries);
 }
 
-void as_axis_stats_write(const AsAxisStats *c, MlirOperation function) {
+void as_axis_stats_write(const AsPlacedFunction *placed, AsArena *arena) {
+  Stats *stats = create_stats(&placed->function.graph, arena);
+  for (int i = 0; i < stats->graph->op_count; i++)
+    count_op(stats, &stats->graph->ops[i],
+             placed->strategies[i] ? placed->strategies[i]->placements : NULL);
+  MlirOperation function = placed->function.op;
   MlirContext context = mlirOperationGetContext(function);
-  int axis_count = c->graph->machine->mesh.axis_count;
+  int axis_count = stats->graph->machine->mesh.axis_count;
   MlirAttribute axes[AS_MAX_AXES];
   for (int axis = 0; axis < axis_count; axis++)
-    axes[axis] = describe_axis(c, context, axis);
+    axes[axis] = describe_axis(stats, context, axis);
   as_op_set(function, AS_ATTR_AXIS_USES, mlirArrayAttrGet(context, axis_count, axes));
-  as_op_set(function, AS_ATTR_PEAK_SECONDS, as_real_attribute(context, c->peak_seconds));
+  as_op_set(function, AS_ATTR_PEAK_SECONDS, as_real_attribute(context, stats->peak_seconds));
 }

@@ -1,0 +1,79 @@
+// The table of passes.
+
+#include "passes/emit/report/axis_stats.h"
+#include "passes/partition/partition.h"
+#include "passes/pipeline/planning.h"
+#include "passes/pipeline/run_stage.h"
+#include "passes/schedule/schedule.h"
+#include "passes/tag/tag.h"
+
+typedef struct {
+  _Alignas(8) const char *name; // its address is also the pass's type id
+  const char *description;
+  bool (*run)(AsPass *pass);
+} Stage;
+
+static bool is_whole_function(MlirOperation op) {
+  return as_op_is_function(op) && !as_op_has(op, AS_ATTR_PER_RANK);
+}
+
+// An upstream pass may have rewritten ops of a planned function, and dropped their placements.
+static bool has_disturbed_plan(MlirOperation module) {
+  AS_EACH_OP(function, as_op_body(module)) {
+    if (!is_whole_function(function) || !as_op_has(function, AS_ATTR_COST))
+      continue;
+    AS_EACH_OP(op, as_op_body(function)) {
+      if (mlirOperationGetNumResults(op) > 0 &&
+          mlirTypeIsARankedTensor(mlirValueGetType(mlirOperationGetResult(op, 0))) &&
+          !as_op_has(op, AS_ATTR_PLACEMENT))
+        return true;
+    }
+  }
+  return false;
+}
+
+// Planning a disturbed function again keeps the placements that it still has.
+static bool complete_and_partition(AsPass *pass) {
+  if (has_disturbed_plan(pass->module) && !as_pass_plan(pass))
+    return false;
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    if (!is_whole_function(op))
+      continue;
+    AsPlacedFunction placed;
+    if (!as_placed_function_read(&placed, pass, op) || !as_function_partition(pass, &placed))
+      return false;
+    as_axis_stats_write(&placed, &pass->arena);
+  }
+  return true;
+}
+
+static const Stage stages[AS_STAGE_COUNT] = {
+    [AS_STAGE_TAG] = {"autoshard-tag", "Tag the ops and parameters of modules", as_pass_tag},
+    [AS_STAGE_PROPAGATE] = {"autoshard-propagate", "Choose a placement for every value",
+                            as_pass_plan},
+    [AS_STAGE_PARTITION] = {"autoshard-partition", "Make the per-rank program",
+                            complete_and_partition},
+    [AS_STAGE_SCHEDULE] = {"autoshard-schedule", "Bucket collectives and overlap them with compute",
+                           as_pass_schedule},
+};
+
+const char *as_pipeline_pass_name(int stage) {
+  return stage < AS_STAGE_COUNT ? stages[stage].name : NULL;
+}
+
+const char *as_pipeline_pass_description(int stage) {
+  return stages[stage].description;
+}
+
+const void *as_pipeline_pass_id(int stage) {
+  return &stages[stage];
+}
+
+bool as_stage_run(AsStage stage, MlirOperation module, const AsHost *host) {
+  AsPass pass;
+  bool ok = as_pass_begin(&pass, module, host) && stages[stage].run(&pass);
+  if (ok)
+    as_op_set(module, AS_ATTR_VERSION, as_integer_attribute(pass.context, AS_IR_VERSION));
+  as_pass_end(&pass);
+  return ok;
+}
