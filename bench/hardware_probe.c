@@ -23,10 +23,6 @@ static bool print_cluster(const char *name, AsDiag *diag) {
 
 static bool print_collectives(const char *name, const char *mesh_text, const char *axes_text,
                               AsDiag *diag) {
-  static const char *const kinds[AS_COLLECTIVE_COUNT] = {[AS_ALL_GATHER] = "all_gather",
-                                                         [AS_ALL_REDUCE] = "all_reduce",
-                                                         [AS_REDUCE_SCATTER] = "reduce_scatter",
-                                                         [AS_ALL_TO_ALL] = "all_to_all"};
   AsCluster cluster;
   AsMesh mesh;
   AsAxes axes;
@@ -36,8 +32,8 @@ static bool print_collectives(const char *name, const char *mesh_text, const cha
   if (!as_axes_parse(&mesh, axes_text, &axes))
     return as_diag_error(diag, NULL, "'%s' are not axes of the mesh", axes_text);
   for (int kind = 0; kind < AS_COLLECTIVE_COUNT; kind++) {
-    AsCollectiveRate rate = as_cost_collective(&cluster, &mesh, axes, (AsCollective)kind);
-    printf("%s %.17g %.17g\n", kinds[kind], rate.latency_seconds, rate.seconds_per_byte);
+    AsCollectiveRate rate = as_cost_collective(&cluster, &mesh, axes, (AsHopKind)kind);
+    printf("%s %.17g %.17g\n", as_hops[kind].name, rate.latency_seconds, rate.seconds_per_byte);
   }
   return true;
 }

@@ -8,13 +8,16 @@ from pathlib import Path
 # Lowest first. A file may include the headers of its own layer and of those before it.
 LAYERS = [
     "include",
-    *(f"lib/{name}" for name in "support sharding cluster cost solver search".split()),
-    *(f"dialect/{name}" for name in "autoshard aten linalg custom".split()),
+    *(f"lib/{name}" for name in ["support", "sharding", "cluster", "cost", "solver", "search"]),
+    *(f"dialect/{name}" for name in ["autoshard", "aten", "linalg", "custom"]),
     "dialect/vocabularies.c",
-    *(f"passes/{name}" for name in "analysis import tag propagate partition schedule".split()),
-    *(f"passes/{name}" for name in "lower emit plan_file explain pipeline".split()),
+    *(
+        f"passes/{name}"
+        for name in ["analysis", "import", "tag", "propagate", "partition", "schedule"]
+    ),
+    *(f"passes/{name}" for name in ["lower", "emit", "plan_file", "explain", "pipeline"]),
     "tools/common",
-    *(f"tools/autoshard-{name}" for name in "solve opt run".split()),
+    *(f"tools/autoshard-{name}" for name in ["solve", "opt", "run"]),
 ]
 INCLUDE = re.compile(r'^#include ["<](.*)[">]', re.MULTILINE)
 

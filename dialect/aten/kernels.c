@@ -1,65 +1,47 @@
 #include "dialect/aten/kernels.h"
 
-#include <string.h>
+#include "dialect/aten/op.h"
 
 extern const char as_runtime_kernels[], as_runtime_kernels_norms[], as_runtime_kernels_indexing[],
     as_runtime_kernels_losses[], as_runtime_kernels_bags[], as_runtime_kernels_scores[],
     as_runtime_kernels_attention[];
 
-// Every program gets the first. A file comes after those that it imports from.
-static const char *const sources[] = {as_runtime_kernels,          as_runtime_kernels_norms,
-                                      as_runtime_kernels_indexing, as_runtime_kernels_losses,
-                                      as_runtime_kernels_bags,     as_runtime_kernels_scores,
-                                      as_runtime_kernels_attention};
-_Static_assert(AS_COUNT(sources) <= AS_MAX_KERNEL_FILES, "callers have room for every file");
+enum { BASE = 1 << 0, NORMS = 1 << 1, SCORES = 1 << 5 };
 
-// Finds the next public function from `*at` on, and leaves `*at` at its name.
-static size_t next_kernel(const char **at) {
-  do {
-    *at = strstr(*at, "\ndef ");
-    if (!*at)
-      return 0;
-    *at += strlen("\ndef ");
-  } while (**at == '_');
-  return strcspn(*at, "(");
-}
+const AsKernelFile as_kernel_files[] = {
+    {"kernels", as_runtime_kernels,
+     "unless_empty seeded tensors number_op wide_dtype view_as_complex "
+     "log_sigmoid_forward log_sigmoid_backward convolution_backward grouped_mm",
+     0},
+    {"kernels_norms", as_runtime_kernels_norms,
+     "line_sum line_max line_exp_sum line_dot line_square_sum line_product_sum "
+     "line_nans spread_nans log_of_total softmax_part softmax_part_backward "
+     "log_softmax_part log_softmax_part_backward batch_norm_part "
+     "batch_norm_part_backward rms_norm_backward weight_norm weight_norm_backward",
+     BASE},
+    {"kernels_indexing", as_runtime_kernels_indexing,
+     "piece piece_scatter piece_backward embedding_rows embedding_rows_backward "
+     "gather_part scatter_add_part index_select_part index_add_part index_part "
+     "index_put_part",
+     BASE},
+    {"kernels_losses", as_runtime_kernels_losses,
+     "nll_loss_classes nll_loss_classes_backward loss_of_classes target_weight "
+     "divide_by_weight",
+     BASE | NORMS},
+    {"kernels_bags", as_runtime_kernels_bags,
+     "bags bags_max bags_first_max bags_backward bags_weights_backward", BASE},
+    {"kernels_scores", as_runtime_kernels_scores,
+     "score_blocks attend_unfused attend_unfused_backward", BASE},
+    {"kernels_attention", as_runtime_kernels_attention,
+     "attention attention_as_traced attention_backward scaled_dot_product_attention",
+     BASE | SCORES},
+    {0},
+};
 
-bool as_kernel_exists(const char *name) {
-  for (int i = 0; i < AS_COUNT(sources); i++) {
-    const char *at = sources[i];
-    for (size_t length; (length = next_kernel(&at));)
-      if (strncmp(at, name, length) == 0 && name[length] == '\0')
-        return true;
-  }
-  return false;
-}
-
-// Whether the text calls a function of this name, or passes it to a wrapper.
-static bool calls(const char *text, const char *name, size_t length) {
-  const char *end = text + strlen(text);
-  for (const char *at = text; (at = memmem(at, (size_t)(end - at), name, length)); at++)
-    if (at > text && strchr(" (", at[-1]) && at[length] && strchr("(,)", at[length]))
-      return true;
-  return false;
-}
-
-static bool calls_into(const char *text, const char *source) {
-  for (size_t length; (length = next_kernel(&source));)
-    if (calls(text, source, length))
-      return true;
-  return false;
-}
-
-int as_kernels_used(const char *program, const char *used[AS_MAX_KERNEL_FILES]) {
-  int count = 0;
-  for (int i = AS_COUNT(sources) - 1; i >= 0; i--) {
-    bool needed = i == 0 || calls_into(program, sources[i]);
-    for (int later = 0; later < count; later++)
-      needed |= calls_into(used[later], sources[i]);
-    if (needed) {
-      memmove((void *)(used + 1), (const void *)used, count++ * sizeof *used);
-      used[0] = sources[i];
-    }
-  }
-  return count;
+unsigned as_kernel_find(const char *name) {
+  bool is_word = *name && !strchr(name, ' ');
+  for (int i = 0; is_word && as_kernel_files[i].name; i++)
+    if (as_aten_lists_name(as_kernel_files[i].kernels, name, strlen(name)))
+      return 1u << i | as_kernel_files[i].imports;
+  return 0;
 }

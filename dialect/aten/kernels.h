@@ -2,12 +2,14 @@
 
 #pragma once
 
-#include "lib/support/arena.h"
+typedef struct {
+  const char *name, *text;
+  const char *kernels; // the functions that a program may call, separated by spaces
+  unsigned imports;    // the files that it needs: bit i is row i
+} AsKernelFile;
 
-#include <stdbool.h>
+// Ends in a zeroed row. Every program gets the first, and a file comes after those that it imports.
+extern const AsKernelFile as_kernel_files[];
 
-enum { AS_MAX_KERNEL_FILES = 8 };
-
-bool as_kernel_exists(const char *name);
-// Lists the text of each file that a program needs, in order, and returns how many there are.
-int as_kernels_used(const char *program, const char *used[AS_MAX_KERNEL_FILES]);
+// The files that a program needs in order to call a kernel; 0 if there is no such kernel.
+unsigned as_kernel_find(const char *name);

@@ -28,7 +28,7 @@ const AsAtenTable as_aten_tables[] = {
     {0},
 };
 
-static bool lists_name(const char *names, const char *name, size_t length) {
+bool as_aten_lists_name(const char *names, const char *name, size_t length) {
   size_t left = strlen(names);
   for (const char *at = names; (at = memmem(at, left - (at - names), name, length)); at++)
     if ((at == names || at[-1] == ' ') && (at[length] == ' ' || at[length] == '\0'))
@@ -45,7 +45,7 @@ const AsAtenRow *as_aten_find_row(MlirStringRef op_name) {
     return NULL;
   for (const AsAtenTable *table = as_aten_tables; table->rows; table++)
     for (const AsAtenRow *row = table->rows; row->names; row++)
-      if (lists_name(row->names, op_name.data + prefix, op_name.length - prefix))
+      if (as_aten_lists_name(row->names, op_name.data + prefix, op_name.length - prefix))
         return row;
   return NULL;
 }

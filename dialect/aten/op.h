@@ -63,6 +63,8 @@ typedef struct {
 } AsAtenTable;
 extern const AsAtenTable as_aten_tables[]; // ends in a zeroed entry
 
+// Whether `names`, which are separated by spaces, include this one.
+bool as_aten_lists_name(const char *names, const char *name, size_t length);
 // Returns NULL if no row has the op.
 const AsAtenRow *as_aten_find_row(MlirStringRef op_name);
 
@@ -152,8 +154,9 @@ typedef struct {
   int copies;    // of `tensor`, widened, that the kernel holds while it runs
 } AsAtenStatistic;
 
-// Says that to split `factor`, the local form combines `count` statistics over `dims` of `tensor`.
-void as_aten_expect_statistics(AsRule *rule, AsFactor *factor, int count, int tensor,
+// Says that where any of `factors` is split, the local form combines `count` statistics over `dims`
+// of `tensor`. Bit i of the set is factor i.
+void as_aten_expect_statistics(AsRule *rule, uint32_t factors, int count, int tensor,
                                unsigned dims);
 // How many times larger a tensor is in the type of its statistics.
 int as_aten_widening(const AsShape *shape);

@@ -111,14 +111,12 @@ static bool write_function(Writer *w, const AsAtenRow *row) {
                                           "__rshift__"};
   AsText *text = w->s->text;
   const char *name = as_ref_copy(as_op_name(w->op), w->s->arena);
-  if (row && row->kernel) {
-    as_text_put(text, row->kernel);
-    return true;
-  }
-  if (as_ref_starts(as_ref(name), AS_ATEN_LOCAL)) {
-    name += strlen(AS_ATEN_LOCAL);
-    as_text_put(text, name);
-    return as_kernel_exists(name);
+  if ((row && row->kernel) || as_ref_starts(as_ref(name), AS_ATEN_LOCAL)) {
+    const char *kernel = row && row->kernel ? row->kernel : name + strlen(AS_ATEN_LOCAL);
+    unsigned files = as_kernel_find(kernel);
+    *w->s->kernel_files |= files;
+    as_text_put(text, kernel);
+    return files != 0;
   }
   if (as_ref_starts(as_ref(name), AS_ATEN_DYNAMIC))
     name += strlen("torch.");

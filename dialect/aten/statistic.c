@@ -16,11 +16,11 @@ int as_aten_widening(const AsShape *shape) {
 }
 
 // All are live at the end, and the last has a term beside it. Its all-reduce may need two buffers.
-void as_aten_expect_statistics(AsRule *rule, AsFactor *factor, int count, int tensor,
+void as_aten_expect_statistics(AsRule *rule, uint32_t factors, int count, int tensor,
                                unsigned dims) {
   AsShape shape = statistic_shape(as_rule_shape(rule, tensor), dims);
-  factor->all_reduces = count;
-  rule->all_reduced_bytes = AS_MAX(rule->all_reduced_bytes, as_shape_bytes(&shape));
+  as_rule_add_collective(rule,
+                         (AsRuleCollective){AS_ALL_REDUCE, factors, count, as_shape_bytes(&shape)});
   rule->statistic_bytes = AS_MAX(rule->statistic_bytes, (count + 3) * as_shape_bytes(&shape));
 }
 

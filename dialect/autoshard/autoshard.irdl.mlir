@@ -9,80 +9,64 @@ irdl.dialect @autoshard {
     irdl.results(output: %tensor)
   }
 
-  // In the per-rank program: one step of a reshard over the mesh axes in `axis`. It takes a tensor
-  // of type `whole` from one placement to another.
-  irdl.operation @all_gather {
-    %in = irdl.base "!builtin.tensor"
-    %out = irdl.base "!builtin.tensor"
-    %axis = irdl.base "#builtin.string"
-    %from = irdl.base "#builtin.string"
-    %to = irdl.base "#builtin.string"
-    %whole = irdl.base "#builtin.type"
-    irdl.operands(input: %in)
-    irdl.results(output: %out)
-    irdl.attributes {"axis" = %axis, "from" = %from, "to" = %to, "whole" = %whole}
-  }
-  irdl.operation @all_reduce {
-    %in = irdl.base "!builtin.tensor"
-    %out = irdl.base "!builtin.tensor"
-    %axis = irdl.base "#builtin.string"
-    %from = irdl.base "#builtin.string"
-    %to = irdl.base "#builtin.string"
-    %whole = irdl.base "#builtin.type"
-    irdl.operands(input: %in)
-    irdl.results(output: %out)
-    irdl.attributes {"axis" = %axis, "from" = %from, "to" = %to, "whole" = %whole}
-  }
-  irdl.operation @reduce_scatter {
-    %in = irdl.base "!builtin.tensor"
-    %out = irdl.base "!builtin.tensor"
-    %axis = irdl.base "#builtin.string"
-    %from = irdl.base "#builtin.string"
-    %to = irdl.base "#builtin.string"
-    %whole = irdl.base "#builtin.type"
-    irdl.operands(input: %in)
-    irdl.results(output: %out)
-    irdl.attributes {"axis" = %axis, "from" = %from, "to" = %to, "whole" = %whole}
-  }
-  irdl.operation @all_to_all {
-    %in = irdl.base "!builtin.tensor"
-    %out = irdl.base "!builtin.tensor"
-    %axis = irdl.base "#builtin.string"
-    %from = irdl.base "#builtin.string"
-    %to = irdl.base "#builtin.string"
-    %whole = irdl.base "#builtin.type"
-    irdl.operands(input: %in)
-    irdl.results(output: %out)
-    irdl.attributes {"axis" = %axis, "from" = %from, "to" = %to, "whole" = %whole}
-  }
-  irdl.operation @slice {
-    %in = irdl.base "!builtin.tensor"
-    %out = irdl.base "!builtin.tensor"
-    %axis = irdl.base "#builtin.string"
-    %from = irdl.base "#builtin.string"
-    %to = irdl.base "#builtin.string"
-    %whole = irdl.base "#builtin.type"
-    irdl.operands(input: %in)
-    irdl.results(output: %out)
-    irdl.attributes {"axis" = %axis, "from" = %from, "to" = %to, "whole" = %whole}
-  }
-  irdl.operation @partial {
-    %in = irdl.base "!builtin.tensor"
-    %out = irdl.base "!builtin.tensor"
-    %axis = irdl.base "#builtin.string"
-    %from = irdl.base "#builtin.string"
-    %to = irdl.base "#builtin.string"
-    %whole = irdl.base "#builtin.type"
-    irdl.operands(input: %in)
-    irdl.results(output: %out)
-    irdl.attributes {"axis" = %axis, "from" = %from, "to" = %to, "whole" = %whole}
-  }
+  // HOPS: dialect.c puts an op here for each row of lib/sharding/collective.c.
 
-  // A collective with `autoshard.bucket` only starts. This gives its result once it has ended.
+  // A collective with `autoshard.bucket` only starts, and so does a launch. This gives its result
+  // once it has ended.
   irdl.operation @wait {
     %tensor = irdl.base "!builtin.tensor"
     irdl.operands(pending: %tensor)
     irdl.results(output: %tensor)
+  }
+
+  // In the lowered program: a new flat buffer, a copy of a member into it, and a flat view of a
+  // member that needs no copy. A member goes from one placement of `whole` to another.
+  irdl.operation @buffer {
+    %flat = irdl.base "!builtin.tensor"
+    irdl.results(buffer: %flat)
+  }
+  irdl.operation @pack {
+    %flat = irdl.base "!builtin.tensor"
+    %in = irdl.base "!builtin.tensor"
+    %from = irdl.base "#builtin.string"
+    %to = irdl.base "#builtin.string"
+    %whole = irdl.base "#builtin.type"
+    irdl.operands(buffer: %flat, member: %in)
+    irdl.results(packed: %flat)
+    irdl.attributes {"from" = %from, "to" = %to, "whole" = %whole}
+  }
+  irdl.operation @flatten {
+    %in = irdl.base "!builtin.tensor"
+    %flat = irdl.base "!builtin.tensor"
+    %from = irdl.base "#builtin.string"
+    %to = irdl.base "#builtin.string"
+    %whole = irdl.base "#builtin.type"
+    irdl.operands(member: %in)
+    irdl.results(buffer: %flat)
+    irdl.attributes {"from" = %from, "to" = %to, "whole" = %whole}
+  }
+  // Starts a collective on a flat buffer.
+  irdl.operation @launch {
+    %in = irdl.base "!builtin.tensor"
+    %out = irdl.base "!builtin.tensor"
+    %kind = irdl.base "#builtin.string"
+    %axis = irdl.base "#builtin.string"
+    irdl.operands(sent: %in)
+    irdl.results(received: %out)
+    irdl.attributes {"kind" = %kind, "axis" = %axis}
+  }
+  // The next member of a buffer that was received: a copy, and a view.
+  irdl.operation @unpack {
+    %flat = irdl.base "!builtin.tensor"
+    %out = irdl.base "!builtin.tensor"
+    irdl.operands(buffer: %flat)
+    irdl.results(member: %out)
+  }
+  irdl.operation @unflatten {
+    %flat = irdl.base "!builtin.tensor"
+    %out = irdl.base "!builtin.tensor"
+    irdl.operands(buffer: %flat)
+    irdl.results(member: %out)
   }
 
   // The size and the first index of this rank's part of a 1-D tensor of `size`.

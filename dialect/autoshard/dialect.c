@@ -7,6 +7,31 @@
 
 extern const char as_dialect_irdl[];
 
+// Every kind of hop is an op of this form. It takes a tensor of type `whole` from one placement to
+// another, over the mesh axes in `axis`.
+static const char hop_irdl[] =
+    "%in = irdl.base \"!builtin.tensor\"\n"
+    "%out = irdl.base \"!builtin.tensor\"\n"
+    "%axis = irdl.base \"#builtin.string\"\n"
+    "%from = irdl.base \"#builtin.string\"\n"
+    "%to = irdl.base \"#builtin.string\"\n"
+    "%whole = irdl.base \"#builtin.type\"\n"
+    "irdl.operands(input: %in)\n"
+    "irdl.results(output: %out)\n"
+    "irdl.attributes {\"axis\" = %axis, \"from\" = %from, \"to\" = %to, \"whole\" = %whole}\n";
+
+static MlirModule parse_definition(MlirContext context) {
+  const char *place = strstr(as_dialect_irdl, "// HOPS");
+  AsText text = {0};
+  as_text_append(&text, as_dialect_irdl, (size_t)(place - as_dialect_irdl));
+  for (int kind = 0; kind < AS_HOP_KIND_COUNT; kind++)
+    as_text_print(&text, "irdl.operation @%s {\n%s}\n", as_hops[kind].name, hop_irdl);
+  as_text_put(&text, place);
+  MlirModule definition = mlirModuleCreateParse(context, as_ref(text.data));
+  as_text_release(&text);
+  return definition;
+}
+
 bool as_dialect_load(MlirContext context) {
   mlirContextSetAllowUnregisteredDialects(context, true);
   if (mlirContextIsRegisteredOperation(context, as_ref(AS_OP_RESHARD)))
@@ -18,7 +43,7 @@ bool as_dialect_load(MlirContext context) {
   mlirContextGetOrLoadDialect(context, as_ref("func"));
   mlirContextGetOrLoadDialect(context, as_ref("tensor")); // which loads arith
 
-  MlirModule definition = mlirModuleCreateParse(context, as_ref(as_dialect_irdl));
+  MlirModule definition = parse_definition(context);
   if (mlirModuleIsNull(definition))
     return false;
   bool ok = mlirLogicalResultIsSuccess(mlirLoadIRDLDialects(definition));
@@ -54,25 +79,27 @@ bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *lay
 int as_dialect_hop_kind(MlirOperation op) {
   MlirStringRef name = as_op_name(op);
   if (!as_ref_starts(name, AS_PREFIX))
-    return -1;
-  name = mlirStringRefCreate(name.data + strlen(AS_PREFIX), name.length - strlen(AS_PREFIX));
-  for (int kind = 0; kind < AS_HOP_KIND_COUNT; kind++)
-    if (as_ref_is(name, as_hop_names[kind]))
-      return kind;
-  return -1;
+    return AS_NONE;
+  return as_hop_kind_find(name.data + strlen(AS_PREFIX), name.length - strlen(AS_PREFIX));
 }
 
 bool as_dialect_read_hop(AsHop *hop, AsLayouts **layouts, MlirOperation op, AsMachine *machine,
                          AsDiag *diag) {
+  assert(as_dialect_hop_kind(op) != AS_NONE);
+  return as_dialect_read_member(hop, layouts, op, as_dialect_hop_kind(op), as_op_get(op, "axis"),
+                                machine, diag);
+}
+
+bool as_dialect_read_member(AsHop *hop, AsLayouts **layouts, MlirOperation op, int kind,
+                            MlirAttribute axis, AsMachine *machine, AsDiag *diag) {
   AsArena *arena = machine->arena;
   MlirLocation location = mlirOperationGetLocation(op);
-  int kind = as_dialect_hop_kind(op), from, to;
-  assert(kind >= 0);
+  int from, to;
   AsShape shape;
   if (!as_type_shape(mlirTypeAttrGetValue(as_op_get(op, "whole")), &shape))
     return as_diag_error(diag, as_op_place(op, arena), "'whole' must be a tensor of static shape");
   *layouts = as_machine_layouts(machine, &shape);
-  const char *names = as_attribute_string(as_op_get(op, "axis"), arena);
+  const char *names = as_attribute_string(axis, arena);
   AsAxes axes;
   if (!as_axes_parse(&machine->mesh, names, &axes))
     return as_diag_error(diag, as_op_place(op, arena), "'%s' does not name axes of the mesh %s",
@@ -83,7 +110,7 @@ bool as_dialect_read_hop(AsHop *hop, AsLayouts **layouts, MlirOperation op, AsMa
     return false;
   if (!as_reshard_hop(hop, *layouts, kind, axes, from, to))
     return as_diag_error(diag, as_op_place(op, arena), "%s on '%s' cannot turn %s into %s",
-                         as_hop_names[kind], names, as_layouts_text(*layouts, from),
+                         as_hops[kind].name, names, as_layouts_text(*layouts, from),
                          as_layouts_text(*layouts, to));
   return true;
 }
@@ -98,7 +125,7 @@ MlirValue as_dialect_add_hop(AsBuilder *builder, const AsHop *hop, AsLayouts *la
       as_named(context, "to", as_string_attribute(context, as_layouts_text(layouts, hop->to))),
       as_named(context, "whole", mlirTypeAttrGet(as_type_resized(result, &layouts->shape))),
   };
-  const char *name = as_arena_format(builder->arena, AS_PREFIX "%s", as_hop_names[hop->kind]);
+  const char *name = as_arena_format(builder->arena, AS_PREFIX "%s", as_hops[hop->kind].name);
   return mlirOperationGetResult(
       as_builder_add(builder, name, 1, &input, 1, &result, AS_COUNT(attributes), attributes), 0);
 }

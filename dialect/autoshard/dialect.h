@@ -11,6 +11,13 @@
 #define AS_OP_WAIT "autoshard.wait"
 #define AS_OP_LOCAL_SIZE "autoshard.local_size"
 #define AS_OP_LOCAL_OFFSET "autoshard.local_offset"
+// In the lowered program.
+#define AS_OP_BUFFER "autoshard.buffer"
+#define AS_OP_PACK "autoshard.pack"
+#define AS_OP_FLATTEN "autoshard.flatten"
+#define AS_OP_LAUNCH "autoshard.launch"
+#define AS_OP_UNPACK "autoshard.unpack"
+#define AS_OP_UNFLATTEN "autoshard.unflatten"
 
 // On arguments, results and ops.
 #define AS_ATTR_PLACEMENT "autoshard.placement"
@@ -21,6 +28,7 @@
 #define AS_ATTR_OUTPUT "autoshard.output"
 #define AS_ATTR_OF "autoshard.of"
 #define AS_ATTR_OPTIMIZER "autoshard.optimizer"
+#define AS_ATTR_WHOLE_INPUT "autoshard.whole_input"
 #define AS_ATTR_MODULE "autoshard.module"
 #define AS_ATTR_BACKWARD "autoshard.backward"
 // On a function.
@@ -48,11 +56,14 @@ bool as_dialect_load(MlirContext context);
 bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *layouts,
                             const char *subject, MlirLocation location, AsDiag *diag);
 
-// The kind of hop that the op is, or -1.
+// The kind of hop that the op is, or AS_NONE.
 int as_dialect_hop_kind(MlirOperation op);
 // Reads a hop, and checks that it does take the one placement to the other.
 bool as_dialect_read_hop(AsHop *hop, AsLayouts **layouts, MlirOperation op, AsMachine *machine,
                          AsDiag *diag);
+// The same for the op that packs or flattens a member of a launch of this `kind` and `axis`.
+bool as_dialect_read_member(AsHop *hop, AsLayouts **layouts, MlirOperation op, int kind,
+                            MlirAttribute axis, AsMachine *machine, AsDiag *diag);
 MlirValue as_dialect_add_hop(AsBuilder *builder, const AsHop *hop, AsLayouts *layouts,
                              MlirValue input, MlirType result);
 

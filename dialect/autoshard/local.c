@@ -119,11 +119,11 @@ AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims) {
   return axes;
 }
 
-MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, int split, int dim) {
+MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, AsAxes axes) {
   AsLayouts *layouts =
       as_machine_layouts(local->program->machine, as_rule_shape(local->strategy.rule, tensor));
   AsPlacement partial = local->placements[tensor];
-  for (AsAxes axes = as_placement_dim_axes(&local->placements[split], dim); axes; axes &= axes - 1)
+  for (; axes; axes &= axes - 1)
     partial.axes[__builtin_ctz(axes)] = as_entry_partial(AS_REDUCE_SUM);
   return as_program_builder_reshard(local->program, value, layouts,
                                     as_layouts_number(layouts, &partial),

@@ -46,8 +46,8 @@ AsExtent as_local_factor_size(AsLocal *local, int factor);
 AsExtent as_local_factor_offset(AsLocal *local, int factor);
 // The axes that split any of `dims`, a set with bit i for dimension i.
 AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims);
-// Sums a local `value` of `tensor` over the axes that split dimension `dim` of tensor `split`.
-MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, int split, int dim);
+// Sums a local `value` of `tensor` over `axes`.
+MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, AsAxes axes);
 // Appends a copy of the op on local inputs and types, and makes its results the op's.
 MlirOperation as_local_clone(AsLocal *local);
 // Notes on an op of the local form that its results have the sizes of the rule's, from `first` on.

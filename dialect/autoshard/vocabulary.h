@@ -10,6 +10,7 @@ typedef struct {
   const char *const *operands, *const *results; // variable names
   AsArena *arena;
   AsDiag *diag;
+  unsigned *kernel_files; // receives a bit for each file of the runtime that it calls into
 } AsPythonStatement;
 
 typedef enum {

@@ -1,5 +1,6 @@
 #include "lib/cost/layout.h"
 
+#include "lib/cluster/spread.h"
 #include "lib/sharding/placement_text.h"
 
 #include <assert.h>
@@ -12,9 +13,14 @@ AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsAre
   // A copy reads and writes each byte.
   machine->copy_seconds_per_byte = as_cost_compute(cluster, AS_F32, 0, 2e9) / 1e9;
   AsAxes wide = as_mesh_wide_axes(mesh);
-  for (AsAxes axes = wide; axes; axes = (axes - 1) & wide)
+  for (AsAxes axes = wide; axes; axes = (axes - 1) & wide) {
+    machine->crosses_network[axes] = as_spread_measure(cluster, mesh, axes).group_gb_per_second > 0;
     for (int kind = 0; kind < AS_COLLECTIVE_COUNT; kind++)
       machine->rates[axes][kind] = as_cost_collective(cluster, mesh, axes, kind);
+  }
+  memset(machine->hop_kinds, AS_NONE, sizeof machine->hop_kinds);
+  for (int kind = 0; kind < AS_HOP_KIND_COUNT; kind++)
+    machine->hop_kinds[as_hops[kind].from][as_hops[kind].to] = (int8_t)kind;
   return machine;
 }
 
@@ -107,4 +113,16 @@ const char *as_layouts_text(AsLayouts *layouts, int number) {
     layout->text = as_placement_format(&layout->placement, &layouts->machine->mesh, &layouts->shape,
                                        layouts->machine->arena);
   return layout->text;
+}
+
+const AsPlacement *as_layouts_owners(const AsLayouts *layouts, int number) {
+  const AsPlacement *placement = &as_layouts_get(layouts, number)->placement;
+  return as_placement_owned_axes(placement) ? placement : NULL;
+}
+
+int64_t as_layouts_optimizer_bytes(const AsLayouts *layouts, int number,
+                                   const AsOptimizers *optimizers) {
+  AsShape local = as_placement_local_shape(&as_layouts_get(layouts, number)->placement,
+                                           &layouts->machine->mesh, &layouts->shape, NULL);
+  return as_optimizers_state_bytes(optimizers, local.dtype, local.rank, local.sizes);
 }

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "lib/cost/optimizer.h"
 #include "lib/cost/rates.h"
 #include "lib/sharding/placement.h"
 #include "lib/support/map.h"
@@ -34,12 +35,18 @@ typedef struct {
   AsMap routes;  // see reshard.h
 } AsLayouts;
 
+// Beside the kinds of entry: what some axes have in common when their entries differ.
+enum { AS_MIXED = AS_PARTIAL + 1 };
+
 // A mesh on a cluster, with everything cached about it.
 typedef struct AsMachine {
   AsArena *arena;
   AsMesh mesh;
   AsCluster cluster;
   AsCollectiveRate rates[1 << AS_MAX_AXES][AS_COLLECTIVE_COUNT];
+  bool crosses_network[1 << AS_MAX_AXES]; // whether a group over these axes leaves its node
+  // The hop that takes one kind of entry to another, or AS_NONE.
+  int8_t hop_kinds[AS_MIXED + 1][AS_MIXED + 1];
   double copy_seconds_per_byte;
   AsMap by_shape;
 } AsMachine;
@@ -52,6 +59,12 @@ int as_layouts_number(AsLayouts *layouts, const AsPlacement *placement);
 const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, AsArena *arena);
 int as_layouts_number_of_key(AsLayouts *layouts, AsLayoutKey key);
 const char *as_layouts_text(AsLayouts *layouts, int number);
+
+// The placement of a layout that has owners; else NULL.
+const AsPlacement *as_layouts_owners(const AsLayouts *layouts, int number);
+// The optimizers' state on the fullest rank, for a parameter stored in a layout.
+int64_t as_layouts_optimizer_bytes(const AsLayouts *layouts, int number,
+                                   const AsOptimizers *optimizers);
 
 static inline const AsLayout *as_layouts_get(const AsLayouts *layouts, int number) {
   return layouts->list.items[number];

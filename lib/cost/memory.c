@@ -1,8 +1,10 @@
+// Every buffer has a lifetime in points, which follows from the points of the tasks that make and
+// use it. Counting derives them all. An update derives those around some ops again, by the same
+// functions, and charges the difference.
+
 #include "lib/cost/memory.h"
 
 #include "lib/sharding/owners.h"
-
-#include <limits.h>
 
 const char *const as_memory_kind_names[AS_MEMORY_KIND_COUNT] = {
     [AS_MEMORY_PARAMETERS] = "parameters", [AS_MEMORY_GRADIENTS] = "gradients",
@@ -10,119 +12,249 @@ const char *const as_memory_kind_names[AS_MEMORY_KIND_COUNT] = {
     [AS_MEMORY_BUFFERS] = "buffers",
 };
 
-int as_trace_allocate(AsTrace *trace, int64_t bytes, AsMemoryKind kind) {
-  *AS_PUSH(trace->arena, &trace->buffers) = (AsBuffer){bytes, kind, trace->step, trace->step};
-  return trace->buffers.count - 1;
+int64_t as_memory_reserve(int64_t limit_bytes) {
+  return AS_MIN(limit_bytes / 16 + (16 << 10), 256 << 20);
 }
 
-void as_trace_use(AsTrace *trace, int buffer) {
-  AsBuffer *used = &trace->buffers.items[buffer];
-  used->last_step = AS_MAX(used->last_step, trace->step);
-}
-
-int as_trace_allocate_resharded(AsTrace *trace, int64_t bytes, int source) {
-  bool is_activation = trace->buffers.items[source].kind == AS_MEMORY_ACTIVATIONS;
-  return as_trace_allocate(trace, bytes, is_activation ? AS_MEMORY_ACTIVATIONS : AS_MEMORY_BUFFERS);
-}
-
-static int keep(AsTrace *trace, int buffer) {
-  trace->buffers.items[buffer].last_step = INT_MAX;
-  return buffer;
-}
-
-int as_trace_add_argument(AsTrace *trace, int64_t bytes, bool is_state, int64_t optimizer_bytes) {
-  keep(trace, as_trace_allocate(trace, optimizer_bytes, AS_MEMORY_OPTIMIZER));
-  return keep(trace, as_trace_allocate(trace, bytes,
-                                       is_state ? AS_MEMORY_PARAMETERS : AS_MEMORY_ACTIVATIONS));
-}
-
-void as_trace_add_output(AsTrace *trace, int buffer, bool is_gradient) {
-  AsBuffer *kept = &trace->buffers.items[keep(trace, buffer)];
-  if (is_gradient && kept->kind != AS_MEMORY_PARAMETERS)
-    kept->kind = AS_MEMORY_GRADIENTS;
-}
-
-void as_trace_own(AsTrace *trace, int buffer, const AsPlacement *placement) {
-  if (!as_placement_owned_axes(placement))
-    return;
-  AsBuffer *owned = &trace->buffers.items[buffer];
-  owned->owners = placement;
-  if (buffer > 0 && owned[-1].kind == AS_MEMORY_OPTIMIZER) // as `as_trace_add_argument` lays them
-    owned[-1].owners = placement;
-}
-
-void as_trace_settle_owners(AsTrace *trace) {
-  AS_LIST(AsHolding) holdings = {0};
-  for (int i = 0; i < trace->buffers.count; i++) {
-    const AsBuffer *buffer = &trace->buffers.items[i];
-    if (buffer->owners)
-      *AS_PUSH(trace->arena, &holdings) = (AsHolding){buffer->owners, buffer->bytes};
+static void set_lifetime(AsMemory *memory, int index, AsLifetime now) {
+  AsLifetime *old = &memory->lifetimes[index];
+  if (memory->marks &&
+      (old->first != now.first || old->last != now.last || old->bytes != now.bytes)) {
+    as_peak_tree_add(&memory->peaks, old->first, old->last + 1, -old->bytes);
+    as_peak_tree_add(&memory->peaks, now.first, now.last + 1, now.bytes);
   }
+  *old = now;
+}
+
+// What owners hold is among the fixed bytes.
+static void hold_value(AsMemory *memory, int base, int first, int last) {
+  const AsProgramValue *value = &memory->schedule->program->values[base];
+  set_lifetime(memory, base,
+               (AsLifetime){first, AS_MAX(first, last), value->owners ? 0 : value->bytes});
+}
+
+static void hold_scratch(AsMemory *memory, int op, AsLifetime lifetime) {
+  set_lifetime(memory, memory->schedule->program->value_count + op, lifetime);
+}
+
+// The last point at which an op needs its operands.
+static int release_point(const AsSchedule *schedule, int op) {
+  if (!as_is_collective(&schedule->program->ops[op]))
+    return schedule->points[op];
+  int launch = schedule->leaders[op];
+  return schedule
+      ->points[schedule->launches[launch]->staging.packs ? launch : as_wait_task(schedule, launch)];
+}
+
+// Results that are views of the received buffer all live as long as it does.
+static void hold_launch(AsMemory *memory, int leader) {
+  const AsSchedule *schedule = memory->schedule;
+  const AsProgramOp *ops = schedule->program->ops;
+  const AsLaunch *launch = schedule->launches[leader];
+  int start = schedule->points[leader], wait = schedule->points[as_wait_task(schedule, leader)];
+  int last_of_all = wait;
+  for (int i = 0; i < launch->member_count; i++)
+    last_of_all = AS_MAX(last_of_all, memory->last_uses[ops[launch->members[i]].first_result]);
+  for (int i = 0; i < launch->member_count; i++) {
+    int value = ops[launch->members[i]].first_result;
+    if (launch->staging.unpacks)
+      hold_value(memory, value, wait, memory->last_uses[value]);
+    else
+      hold_value(memory, value, start, last_of_all);
+    hold_scratch(memory, launch->members[i],
+                 (AsLifetime){start, wait, i == 0 ? launch->staging_bytes : 0});
+  }
+}
+
+static void hold_results(AsMemory *memory, int index) {
+  const AsProgramOp *op = &memory->schedule->program->ops[index];
+  int point = memory->schedule->points[index];
+  for (int value = op->first_result; value < op->first_result + op->result_count; value++)
+    hold_value(memory, value, point, memory->last_uses[value]);
+  hold_scratch(memory, index, (AsLifetime){point, point, op->scratch_bytes});
+}
+
+static void find_kinds(AsMemory *memory) {
+  const AsProgram *program = memory->schedule->program;
+  uint8_t *kinds = memory->kinds;
+  for (int value = 0; value < program->value_count; value++) {
+    int producer = program->values[value].producer;
+    const AsProgramOp *op = producer == AS_NONE ? NULL : &program->ops[producer];
+    if (!op)
+      kinds[value] = as_role_is_state(program->arguments[value].role) ? AS_MEMORY_PARAMETERS
+                                                                      : AS_MEMORY_ACTIVATIONS;
+    else if (op->hop && kinds[program->values[op->operands[0]].base] != AS_MEMORY_ACTIVATIONS)
+      kinds[value] = AS_MEMORY_BUFFERS;
+    else
+      kinds[value] = AS_MEMORY_ACTIVATIONS;
+  }
+  for (int i = 0; i < program->result_count; i++) {
+    uint8_t *kind = &kinds[program->values[program->results[i].value].base];
+    if (program->results[i].role == AS_GRADIENT && *kind != AS_MEMORY_PARAMETERS)
+      *kind = AS_MEMORY_GRADIENTS;
+  }
+}
+
+static void find_fixed_bytes(AsMemory *memory) {
+  const AsProgram *program = memory->schedule->program;
+  AS_LIST(AsHolding) holdings = {0};
+  for (int value = 0; value < program->value_count; value++) {
+    int64_t state = value < program->argument_count ? program->arguments[value].optimizer_bytes : 0;
+    if (program->values[value].owners)
+      *AS_PUSH(memory->arena, &holdings) =
+          (AsHolding){program->values[value].owners, program->values[value].bytes + state};
+    else
+      memory->fixed_bytes[AS_MEMORY_OPTIMIZER] += state;
+  }
+  for (int i = 0; i < program->argument_count; i++)
+    memory->fixed_bytes[AS_MEMORY_ACTIVATIONS] += program->arguments[i].caller_bytes;
   if (holdings.count == 0)
     return;
   as_holdings_find_fullest(holdings.items, holdings.count);
-  for (int i = 0, next = 0; next < holdings.count; i++) {
-    AsBuffer *buffer = &trace->buffers.items[i];
-    if (!buffer->owners)
+  for (int value = 0, next = 0; next < holdings.count; value++) {
+    if (!program->values[value].owners || !holdings.items[next++].on_fullest)
       continue;
-    buffer->first_step = 0;
-    if (!holdings.items[next++].on_fullest)
-      buffer->bytes = 0;
+    memory->fixed_bytes[memory->kinds[value]] += program->values[value].bytes;
+    memory->fixed_bytes[AS_MEMORY_OPTIMIZER] +=
+        holdings.items[next - 1].bytes - program->values[value].bytes;
   }
 }
 
-int64_t as_trace_fixed_bytes(const AsTrace *trace) {
-  int64_t bytes = 0;
-  for (int i = 0; i < trace->buffers.count; i++) {
-    const AsBuffer *buffer = &trace->buffers.items[i];
-    if (buffer->owners || buffer->kind == AS_MEMORY_OPTIMIZER)
-      bytes += buffer->bytes;
-  }
-  return bytes;
-}
-
-// `kinds` is a set, with bit i for kind i.
-static int64_t *sum_by_step(const AsTrace *trace, unsigned kinds) {
-  int64_t *bytes = AS_NEW(trace->arena, int64_t, trace->step + 2);
-  for (int i = 0; i < trace->buffers.count; i++) {
-    const AsBuffer *buffer = &trace->buffers.items[i];
-    if (!(kinds >> buffer->kind & 1))
-      continue;
-    bytes[buffer->first_step] += buffer->bytes;
-    bytes[AS_MIN(buffer->last_step, trace->step) + 1] -= buffer->bytes;
-  }
-  for (int step = 1; step <= trace->step; step++)
-    bytes[step] += bytes[step - 1];
-  return bytes;
-}
-
-int64_t *as_trace_profile(const AsTrace *trace) {
-  return sum_by_step(trace, ~0u);
-}
-
-int64_t *as_trace_kind_profile(const AsTrace *trace, AsMemoryKind kind) {
-  return sum_by_step(trace, 1u << kind);
-}
-
-AsMemoryUse as_trace_peak(const AsTrace *trace) {
-  const int64_t *profile = as_trace_profile(trace);
-  int peak_step = 0;
-  for (int step = 1; step <= trace->step; step++)
-    if (profile[step] > profile[peak_step])
-      peak_step = step;
-
-  AsMemoryUse use = {.peak_bytes = profile[peak_step]};
-  int64_t rest = use.peak_bytes;
-  for (int i = 0; i < trace->buffers.count; i++) {
-    const AsBuffer *buffer = &trace->buffers.items[i];
-    if (buffer->kind < AS_MEMORY_ACTIVATIONS) {
-      use.bytes[buffer->kind] += buffer->bytes;
-      rest -= buffer->bytes;
-    } else if (buffer->first_step <= peak_step && peak_step <= buffer->last_step) {
-      use.bytes[buffer->kind] += buffer->bytes;
+static void find_last_uses(AsMemory *memory) {
+  const AsProgram *program = memory->schedule->program;
+  for (int index = 0; index < program->op_count; index++) {
+    const AsProgramOp *op = &program->ops[index];
+    int point = release_point(memory->schedule, index);
+    for (int i = 0; !op->is_wait && i < op->operand_count; i++) {
+      int *last = &memory->last_uses[program->values[op->operands[i]].base];
+      *last = AS_MAX(*last, point);
     }
   }
+  for (int i = 0; i < program->argument_count; i++)
+    memory->last_uses[i] = memory->point_count - 1;
+  for (int i = 0; i < program->result_count; i++)
+    memory->last_uses[program->values[program->results[i].value].base] = memory->point_count - 1;
+}
+
+AsMemory as_memory_count(const AsSchedule *schedule, AsArena *arena) {
+  const AsProgram *program = schedule->program;
+  AsMemory memory = {schedule,
+                     arena,
+                     schedule->end_gap + 2,
+                     .kinds = AS_NEW(arena, uint8_t, program->value_count),
+                     .last_uses = AS_NEW(arena, int, program->value_count),
+                     .lifetimes =
+                         AS_NEW(arena, AsLifetime, program->value_count + program->op_count)};
+  find_kinds(&memory);
+  find_fixed_bytes(&memory);
+  find_last_uses(&memory);
+  for (int i = 0; i < program->argument_count; i++)
+    hold_value(&memory, i, 0, memory.last_uses[i]);
+  for (int op = 0; op < program->op_count; op++)
+    if (!as_is_collective(&program->ops[op]))
+      hold_results(&memory, op);
+    else if (schedule->leaders[op] == op)
+      hold_launch(&memory, op);
+  return memory;
+}
+
+static AsMemoryKind kind_of(const AsMemory *memory, int lifetime) {
+  const AsProgram *program = memory->schedule->program;
+  if (lifetime < program->value_count)
+    return (AsMemoryKind)memory->kinds[lifetime];
+  return program->ops[lifetime - program->value_count].hop ? AS_MEMORY_BUFFERS
+                                                           : AS_MEMORY_ACTIVATIONS;
+}
+
+int64_t *as_memory_profile(const AsMemory *memory, int kind) {
+  const AsProgram *program = memory->schedule->program;
+  int64_t *bytes = AS_NEW(memory->arena, int64_t, memory->point_count + 1);
+  for (int each = 0; each < AS_MEMORY_KIND_COUNT; each++)
+    bytes[0] += kind == AS_NONE || kind == each ? memory->fixed_bytes[each] : 0;
+  for (int i = 0; i < program->value_count + program->op_count; i++) {
+    const AsLifetime *lifetime = &memory->lifetimes[i];
+    if (lifetime->bytes && (kind == AS_NONE || (int)kind_of(memory, i) == kind)) {
+      bytes[lifetime->first] += lifetime->bytes;
+      bytes[lifetime->last + 1] -= lifetime->bytes;
+    }
+  }
+  for (int point = 1; point < memory->point_count; point++)
+    bytes[point] += bytes[point - 1];
+  return bytes;
+}
+
+AsMemoryUse as_memory_use(const AsMemory *memory) {
+  const AsProgram *program = memory->schedule->program;
+  const int64_t *profile = as_memory_profile(memory, AS_NONE);
+  int peak = 0;
+  for (int point = 1; point < memory->point_count; point++)
+    peak = profile[point] > profile[peak] ? point : peak;
+
+  AsMemoryUse use = {.peak_bytes = profile[peak]};
+  memcpy(use.bytes, memory->fixed_bytes, sizeof use.bytes);
+  for (int i = 0; i < program->value_count + program->op_count; i++) {
+    const AsLifetime *lifetime = &memory->lifetimes[i];
+    AsMemoryKind kind = kind_of(memory, i);
+    if (kind < AS_MEMORY_ACTIVATIONS || (lifetime->first <= peak && peak <= lifetime->last))
+      use.bytes[kind] += lifetime->bytes;
+  }
+  int64_t rest = use.peak_bytes - use.bytes[AS_MEMORY_PARAMETERS] - use.bytes[AS_MEMORY_GRADIENTS] -
+                 use.bytes[AS_MEMORY_OPTIMIZER];
   use.bytes[AS_MEMORY_BUFFERS] = AS_MIN(use.bytes[AS_MEMORY_BUFFERS], rest);
   use.bytes[AS_MEMORY_ACTIVATIONS] = rest - use.bytes[AS_MEMORY_BUFFERS];
+  for (int i = 0; i < program->argument_count; i++)
+    use.caller_bytes += program->arguments[i].caller_bytes;
   return use;
+}
+
+void as_memory_follow(AsMemory *memory) {
+  const AsProgram *program = memory->schedule->program;
+  memory->peaks = as_peak_tree_create(memory->point_count, memory->arena);
+  as_peak_tree_set(&memory->peaks, as_memory_profile(memory, AS_NONE));
+  memory->users = as_program_find_users(program, true, memory->arena);
+  memory->marks = AS_NEW(memory->arena, int, program->value_count);
+}
+
+static void find_last_use(AsMemory *memory, int base) {
+  int *last = &memory->last_uses[base];
+  memory->marks[base] = memory->mark;
+  if (*last == memory->point_count - 1)
+    return; // an argument or a result
+  *last = 0;
+  for (int i = memory->users.starts[base]; i < memory->users.starts[base + 1]; i++) {
+    int point = release_point(memory->schedule, memory->users.users[i]);
+    *last = AS_MAX(*last, point);
+  }
+}
+
+// The members of a launch are updated together, so that a bucket of n costs n and not its square.
+static void update_value(AsMemory *memory, int value) {
+  const AsSchedule *schedule = memory->schedule;
+  const AsProgram *program = schedule->program;
+  int base = program->values[value].base, producer = program->values[base].producer;
+  if (memory->marks[base] == memory->mark || producer == AS_NONE)
+    return;
+  if (!as_is_collective(&program->ops[producer])) {
+    find_last_use(memory, base);
+    hold_value(memory, base, schedule->points[producer], memory->last_uses[base]);
+    return;
+  }
+  const AsLaunch *launch = schedule->launches[schedule->leaders[producer]];
+  for (int i = 0; i < launch->member_count; i++)
+    find_last_use(memory, program->ops[launch->members[i]].first_result);
+  hold_launch(memory, launch->members[0]);
+}
+
+void as_memory_update(AsMemory *memory, const int *ops, int count) {
+  memory->mark++;
+  for (const int *index = ops; index < ops + count; index++) {
+    const AsProgramOp *op = &memory->schedule->program->ops[*index];
+    for (int i = 0; i < op->operand_count; i++)
+      update_value(memory, op->operands[i]);
+    for (int i = 0; i < op->result_count; i++)
+      update_value(memory, op->first_result + i);
+    int point = memory->schedule->points[*index];
+    if (!as_is_collective(op))
+      hold_scratch(memory, *index, (AsLifetime){point, point, op->scratch_bytes});
+  }
 }

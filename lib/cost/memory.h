@@ -1,67 +1,69 @@
-// The memory of one rank over a run. A program is replayed as steps that allocate buffers and use
-// them; a buffer lives from the step that allocates it through the last step that uses it.
+// The memory of the fullest rank while a program runs on a schedule. This is the one account of it:
+// the search, the scheduler and the reports all read it.
+//
+// A value lives from the task that makes it through the last task that uses it or a view of it, and
+// counts with its largest shard. Arguments and results live until the end. Tasks at one point count
+// as simultaneous. Tensors with owners count all the time, but only those of the rank that has
+// most.
 
 #pragma once
 
-#include "lib/sharding/placement.h"
-#include "lib/support/arena.h"
-
-#include <stdbool.h>
-#include <stdint.h>
+#include "lib/cost/schedule.h"
+#include "lib/support/peak_tree.h"
 
 typedef enum {
-  AS_MEMORY_PARAMETERS,
+  AS_MEMORY_PARAMETERS, // a model's buffers and constants too
   AS_MEMORY_GRADIENTS,
   AS_MEMORY_OPTIMIZER,
   AS_MEMORY_ACTIVATIONS,
-  AS_MEMORY_BUFFERS,
+  AS_MEMORY_BUFFERS, // resharded parameters, and the staging of launches
   AS_MEMORY_KIND_COUNT
 } AsMemoryKind;
 
 extern const char *const as_memory_kind_names[AS_MEMORY_KIND_COUNT];
 
-typedef struct {
-  int64_t bytes;
-  AsMemoryKind kind;
-  int first_step, last_step;
-  const AsPlacement *owners; // see `as_trace_own`
-} AsBuffer;
-
-// Zeroed but for the arena, it is at step 0.
-typedef struct {
-  AsArena *arena;
-  int step;
-  AS_LIST(AsBuffer) buffers;
-} AsTrace;
-
-// Returns the number of a new buffer, in use at this step.
-int as_trace_allocate(AsTrace *trace, int64_t bytes, AsMemoryKind kind);
-void as_trace_use(AsTrace *trace, int buffer);
-// Allocates the result of a reshard. A gathered parameter is a communication buffer.
-int as_trace_allocate_resharded(AsTrace *trace, int64_t bytes, int source);
-// Arguments and outputs are still there when the run ends. A model's buffers and constants count
-// as parameters, and its inputs as activations.
-int as_trace_add_argument(AsTrace *trace, int64_t bytes, bool is_state, int64_t optimizer_bytes);
-void as_trace_add_output(AsTrace *trace, int buffer, bool is_gradient);
-
-// Gives the placement of an argument's or an output's buffer. If it has owners, only they hold the
-// buffer, and an argument's optimizer state. The placement must outlive the trace.
-void as_trace_own(AsTrace *trace, int buffer, const AsPlacement *placement);
-// Call once, after the last step. Of the buffers with owners, those of the rank that has the most
-// then count for the whole run, and the others not at all: no rank holds more than that.
-void as_trace_settle_owners(AsTrace *trace);
-// The bytes that no order of the steps could change: optimizer state, and what owners hold.
-int64_t as_trace_fixed_bytes(const AsTrace *trace);
-
-// The bytes in use at each step, from 0 through the current one.
-int64_t *as_trace_profile(const AsTrace *trace);
-int64_t *as_trace_kind_profile(const AsTrace *trace, AsMemoryKind kind);
-
 // The parts sum to the peak. Parameters, gradients and optimizer state count in full, as they
-// stand when the run ends; activations and communication buffers are what the peak adds to that.
+// stand when the run ends; activations and buffers are what the peak adds to that.
 typedef struct {
   int64_t peak_bytes;
   int64_t bytes[AS_MEMORY_KIND_COUNT];
+  int64_t caller_bytes; // the part of the activations that only the caller could free
 } AsMemoryUse;
 
-AsMemoryUse as_trace_peak(const AsTrace *trace);
+static inline bool as_memory_fits(const AsMemoryUse *use, int64_t limit_bytes) {
+  return use->peak_bytes - use->caller_bytes <= limit_bytes;
+}
+
+// The part of a limit that is left, where a plan allows, to what no one can predict: a kernel's
+// workspace, and the copy that a reshape makes of a strided tensor.
+int64_t as_memory_reserve(int64_t limit_bytes);
+
+typedef struct {
+  int first, last; // points
+  int64_t bytes;
+} AsLifetime;
+
+typedef struct {
+  const AsSchedule *schedule;
+  AsArena *arena;
+  int point_count;
+  int64_t fixed_bytes[AS_MEMORY_KIND_COUNT]; // held at every point
+  uint8_t *kinds;                            // by value
+  int *last_uses;                            // by value
+  AsLifetime *lifetimes;                     // by value, and then the scratch of each op
+
+  // Once it follows the schedule's changes.
+  AsPeakTree peaks;
+  AsUsers users;
+  int mark, *marks; // by value
+} AsMemory;
+
+AsMemory as_memory_count(const AsSchedule *schedule, AsArena *arena);
+AsMemoryUse as_memory_use(const AsMemory *memory);
+// The bytes in use at each point, of one kind or, with AS_NONE, of all.
+int64_t *as_memory_profile(const AsMemory *memory, int kind);
+
+// Starts to keep `peaks` up to date. Then, after tasks have moved or launches have changed, give
+// their ops to `as_memory_update`.
+void as_memory_follow(AsMemory *memory);
+void as_memory_update(AsMemory *memory, const int *ops, int count);

@@ -64,17 +64,18 @@ static double all_to_all_seconds_per_byte(const Group *g) {
 }
 
 AsCollectiveRate as_cost_collective(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes,
-                                    AsCollective kind) {
+                                    AsHopKind kind) {
   if (as_mesh_group_size(mesh, axes) == 1)
     return (AsCollectiveRate){0};
   Group group = describe_group(cluster, mesh, axes);
-  double steps_us = cluster->link.latency_us * log2(group.most_local) +
-                    cluster->card.latency_us * log2(group.node_count);
-  int passes = kind == AS_ALL_REDUCE ? 2 : 1;
-  AsCollectiveRate rate = {.latency_seconds = (cluster->launch_us + passes * steps_us) * 1e-6};
-  if (kind == AS_ALL_REDUCE)
+  double doublings_us = cluster->link.latency_us * log2(group.most_local) +
+                        cluster->card.latency_us * log2(group.node_count);
+  AsTraffic traffic = as_hops[kind].traffic;
+  int passes = traffic == AS_TRAFFIC_TWO_RINGS ? 2 : 1;
+  AsCollectiveRate rate = {.latency_seconds = (cluster->launch_us + passes * doublings_us) * 1e-6};
+  if (traffic == AS_TRAFFIC_TWO_RINGS)
     rate.seconds_per_byte = all_reduce_seconds_per_byte(&group, cluster->switch_reduces);
-  else if (kind == AS_ALL_TO_ALL)
+  else if (traffic == AS_TRAFFIC_PAIRWISE)
     rate.seconds_per_byte = all_to_all_seconds_per_byte(&group);
   else
     rate.seconds_per_byte = ring_seconds_per_byte(&group);

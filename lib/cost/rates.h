@@ -3,14 +3,7 @@
 #pragma once
 
 #include "lib/cluster/cluster.h"
-
-typedef enum {
-  AS_ALL_GATHER,
-  AS_ALL_REDUCE,
-  AS_REDUCE_SCATTER,
-  AS_ALL_TO_ALL,
-  AS_COLLECTIVE_COUNT
-} AsCollective;
+#include "lib/sharding/collective.h"
 
 // A collective takes `latency_seconds + bytes * seconds_per_byte`. Bytes count as in nccl-tests:
 // the gathered buffer for all_gather and reduce_scatter, and one rank's buffer for the others.
@@ -19,9 +12,13 @@ typedef struct {
   double seconds_per_byte;
 } AsCollectiveRate;
 
+static inline double as_rate_seconds(AsCollectiveRate rate, int64_t bytes) {
+  return rate.latency_seconds + bytes * rate.seconds_per_byte;
+}
+
 // The rate when every group that spans `axes` runs the collective at once.
 AsCollectiveRate as_cost_collective(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes,
-                                    AsCollective kind);
+                                    AsHopKind kind);
 
 // A roofline: the longer of the arithmetic and the memory traffic, without launch overhead.
 double as_cost_compute(const AsCluster *cluster, AsDtype dtype, double flops, double bytes);

@@ -8,36 +8,17 @@
 #include <assert.h>
 #include <math.h>
 
-const char *const as_hop_names[AS_HOP_KIND_COUNT] = {
-    [AS_ALL_GATHER] = "all_gather",
-    [AS_ALL_REDUCE] = "all_reduce",
-    [AS_REDUCE_SCATTER] = "reduce_scatter",
-    [AS_ALL_TO_ALL] = "all_to_all",
-    [AS_SLICE] = "slice",
-    [AS_MAKE_PARTIAL] = "partial",
-};
-
-enum { MIXED = AS_PARTIAL + 1, NO_HOP = -1 };
-
-// The hop between two kinds of entry.
-static const int hop_kinds[MIXED + 1][MIXED + 1] = {
-    [AS_REPLICATE] = {NO_HOP, AS_SLICE, AS_MAKE_PARTIAL, NO_HOP},
-    [AS_SHARD] = {AS_ALL_GATHER, AS_ALL_TO_ALL, NO_HOP, NO_HOP},
-    [AS_PARTIAL] = {AS_ALL_REDUCE, AS_REDUCE_SCATTER, NO_HOP, NO_HOP},
-    [MIXED] = {NO_HOP, NO_HOP, NO_HOP, NO_HOP},
-};
-
 static int common_kind(const AsLayout *layout, AsAxes axes) {
   if (!(axes & (layout->sharded | layout->partial)))
     return AS_REPLICATE;
   if (!(axes & ~layout->sharded))
     return AS_SHARD;
   if (axes & ~layout->partial)
-    return MIXED;
+    return AS_MIXED;
   int reduction = layout->placement.axes[__builtin_ctz(axes)].reduction;
   for (AsAxes left = axes; left; left &= left - 1)
     if (layout->placement.axes[__builtin_ctz(left)].reduction != reduction)
-      return MIXED;
+      return AS_MIXED;
   return AS_PARTIAL;
 }
 
@@ -72,7 +53,8 @@ static bool price(AsHop *hop, const AsLayouts *layouts) {
   AsAxes axes = hop->axes;
   if (!to->valid || !is_innermost(from, axes) || !is_innermost(to, axes))
     return false;
-  if (hop->kind == AS_ALL_TO_ALL && !cuts_agree(from, to, axes))
+  const AsHopInfo *info = &as_hops[hop->kind];
+  if (info->scatters && info->gathers && !cuts_agree(from, to, axes))
     return false;
 
   if (hop->kind >= AS_COLLECTIVE_COUNT) {
@@ -81,13 +63,37 @@ static bool price(AsHop *hop, const AsLayouts *layouts) {
   }
   hop->bytes = AS_MAX(from->bytes, to->bytes);
   AsCollectiveRate rate = machine->rates[axes][hop->kind];
-  hop->seconds = rate.latency_seconds + hop->bytes * rate.seconds_per_byte;
-  bool direct = hop->kind == AS_ALL_REDUCE ||
-                (hop->kind == AS_ALL_GATHER && is_direct(from, to, axes)) ||
-                (hop->kind == AS_REDUCE_SCATTER && is_direct(to, from, axes));
-  hop->scratch_bytes = direct ? 0 : from->bytes + to->bytes;
-  hop->copy_seconds = hop->scratch_bytes * machine->copy_seconds_per_byte;
+  hop->seconds = as_rate_seconds(rate, hop->bytes);
+  // The search prices too many hops to ask `lies_in_order` of each, so this may charge for a copy
+  // that is not made.
+  bool direct = (!info->gathers || is_direct(from, to, axes)) &&
+                (!info->scatters || is_direct(to, from, axes));
+  hop->copy_seconds = direct ? 0 : (from->bytes + to->bytes) * machine->copy_seconds_per_byte;
   return true;
+}
+
+// Whether the parts that `axes` cut out of a shard of `whole` lie end to end in it, in rank order.
+static bool lies_in_order(const AsLayouts *layouts, int cut, int whole, AsAxes axes) {
+  const AsMesh *mesh = &layouts->machine->mesh;
+  const AsPlacement *parts = &as_layouts_get(layouts, cut)->placement;
+  const AsPlacement *shard = &as_layouts_get(layouts, whole)->placement;
+  AsAxes owned = as_placement_owned_axes(parts);
+  if (!(axes & ~owned))
+    return true; // there is only one part
+  int dim = parts->axes[__builtin_ctz(axes)].dim;
+  AsAxes on_dim = as_placement_dim_axes(parts, dim);
+  AsShape local = as_placement_local_shape(shard, mesh, &layouts->shape, NULL);
+  bool leads = !(axes & (owned | ~on_dim)) && as_placement_dim_axes(shard, dim) == (on_dim & ~axes);
+  for (int outer = 0; outer < dim; outer++)
+    leads &= local.sizes[outer] <= 1;
+  return leads && (axes & (axes - 1) ? as_placement_is_plain(parts, mesh, &layouts->shape, dim)
+                                     : as_placement_is_contiguous(parts, mesh, dim));
+}
+
+static void note_order(AsHop *hop, const AsLayouts *layouts) {
+  const AsHopInfo *info = &as_hops[hop->kind];
+  hop->sends_in_order = !info->scatters || lies_in_order(layouts, hop->to, hop->from, hop->axes);
+  hop->receives_in_order = !info->gathers || lies_in_order(layouts, hop->from, hop->to, hop->axes);
 }
 
 static AsLayoutKey blend(AsLayoutKey kept, const AsLayoutKey *moved, AsAxes axes) {
@@ -99,9 +105,13 @@ static AsLayoutKey blend(AsLayoutKey kept, const AsLayoutKey *moved, AsAxes axes
 bool as_reshard_hop(AsHop *hop, AsLayouts *layouts, int kind, AsAxes axes, int from, int to) {
   *hop = (AsHop){.kind = kind, .axes = axes, .from = from, .to = to};
   const AsLayout *source = as_layouts_get(layouts, from), *target = as_layouts_get(layouts, to);
-  return axes && as_layouts_number_of_key(layouts, blend(source->key, &target->key, axes)) == to &&
-         hop_kinds[common_kind(source, axes)][common_kind(target, axes)] == kind &&
-         price(hop, layouts);
+  bool ok =
+      axes && as_layouts_number_of_key(layouts, blend(source->key, &target->key, axes)) == to &&
+      layouts->machine->hop_kinds[common_kind(source, axes)][common_kind(target, axes)] == kind &&
+      price(hop, layouts);
+  if (ok)
+    note_order(hop, layouts);
+  return ok;
 }
 
 typedef struct {
@@ -161,8 +171,9 @@ static void try_hop(Router *router, int from, AsAxes axes, int goal, Memo *best)
   const AsMesh *mesh = &layouts->machine->mesh;
   const AsLayout *source = as_layouts_get(layouts, from), *moved = as_layouts_get(layouts, goal);
   int goal_kind = common_kind(moved, axes);
-  AsHop hop = {.kind = hop_kinds[common_kind(source, axes)][goal_kind], axes, from};
-  if (hop.kind == NO_HOP || (goal != 0 && goal_kind == AS_REPLICATE))
+  AsHop hop = {
+      .kind = layouts->machine->hop_kinds[common_kind(source, axes)][goal_kind], axes, from};
+  if (hop.kind == AS_NONE || (goal != 0 && goal_kind == AS_REPLICATE))
     return;
   hop.to = find_layout(router, blend(source->key, &moved->key, axes));
   const AsLayout *reached = as_layouts_get(layouts, hop.to);
@@ -237,6 +248,8 @@ const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to) {
   AsHop hops[2 * AS_MAX_AXES];
   for (int at = from; at != to; at = router.memos.items[at].first.to)
     hops[route->hop_count++] = router.memos.items[at].first;
+  for (int i = 0; i < route->hop_count; i++)
+    note_order(&hops[i], layouts);
   route->hops = as_arena_copy(arena, hops, (size_t)route->hop_count, sizeof *hops);
   as_arena_release(&router.arena);
   return route;

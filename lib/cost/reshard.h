@@ -4,19 +4,16 @@
 
 #include "lib/cost/layout.h"
 
-// The collectives of AsCollective, and then the two hops that need no communication.
-enum { AS_SLICE = AS_COLLECTIVE_COUNT, AS_MAKE_PARTIAL, AS_HOP_KIND_COUNT };
-
-extern const char *const as_hop_names[AS_HOP_KIND_COUNT];
-
+// One part of a reshard: a collective, or a copy within each rank.
 typedef struct {
-  int kind;
+  int kind; // an AsHopKind
   AsAxes axes;
-  int from, to;          // layouts
-  int64_t bytes;         // as nccl-tests counts them
-  int64_t scratch_bytes; // packed buffers, beside the operand and the result
-  double seconds;        // of the collective alone
-  double copy_seconds;   // of local copies
+  int from, to;        // layouts
+  int64_t bytes;       // as nccl-tests counts them
+  double seconds;      // of the collective alone
+  double copy_seconds; // of local copies; for a collective, the search's estimate of its packing
+  // Whether the peers' parts lie end to end in the operand, and in the result.
+  bool sends_in_order, receives_in_order;
 } AsHop;
 
 typedef struct {

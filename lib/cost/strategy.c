@@ -168,6 +168,13 @@ bool as_strategy_find(AsStrategy *strategy, const AsRule *rule, const AsMesh *me
   return found;
 }
 
+AsAxes as_strategy_collective_axes(const AsStrategy *strategy, const AsRuleCollective *collective) {
+  AsAxes axes = 0;
+  for (uint32_t factors = collective->factors; factors; factors &= factors - 1)
+    axes |= as_placement_dim_axes(&strategy->splits, __builtin_ctz(factors));
+  return axes;
+}
+
 AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   const AsRule *rule = strategy->rule;
   const AsMesh *mesh = &machine->mesh;
@@ -200,11 +207,13 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
     // The last rank has the base of a triangle: 1 - (1 - share)^2 of it.
     flops *= factor->triangular ? share * (2 - share) : share;
     scratch = AS_MAX(scratch, factor->scratch);
-    statistic_bytes = factor->all_reduces ? rule->statistic_bytes : statistic_bytes;
-    AsCollectiveRate rate = machine->rates[axes][AS_ALL_REDUCE];
+  }
+  for (const AsRuleCollective *each = rule->collectives;
+       each < rule->collectives + rule->collective_count; each++) {
+    AsAxes axes = as_strategy_collective_axes(strategy, each);
+    statistic_bytes = axes ? rule->statistic_bytes : statistic_bytes;
     work.collective_seconds +=
-        factor->all_reduces *
-        (rate.latency_seconds + rule->all_reduced_bytes * rate.seconds_per_byte);
+        each->count * as_rate_seconds(machine->rates[axes][each->kind], each->bytes);
   }
   work.form_bytes = scratch * copied_bytes + statistic_bytes;
   work.scratch_bytes = work.form_bytes + (partial ? once_bytes : 0);
@@ -313,12 +322,7 @@ static void list_owned(Enumeration *e, const AsRule *rule, const AsSpans *const 
 }
 
 const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const *spans,
-                                       AsMachine *machine) {
-  return as_strategies_list_for(rule, spans, NULL, 0, machine);
-}
-
-const AsStrategies *as_strategies_list_for(const AsRule *rule, const AsSpans *const *spans,
-                                           const AsOwned *owned, AsAxes ties, AsMachine *machine) {
+                                       const AsOwned *owned, AsAxes ties, AsMachine *machine) {
   int tensor_count = as_rule_tensor_count(rule);
   Enumeration e = {.machine = machine, .ties = ties};
   e.layouts = AS_NEW(&e.arena, AsLayouts *, tensor_count);

@@ -34,29 +34,28 @@ AsPlacement as_strategy_placement(const AsStrategy *strategy, const AsMesh *mesh
 bool as_strategy_find(AsStrategy *strategy, const AsRule *rule, const AsMesh *mesh,
                       const AsPlacement *placements);
 
+// The axes that one of the rule's collectives runs over. None if the local form leaves it out.
+AsAxes as_strategy_collective_axes(const AsStrategy *strategy, const AsRuleCollective *collective);
+
 // What the op takes on the busiest rank.
 typedef struct {
   double kernel_seconds;
-  double collective_seconds; // of the all-reduces in its local form
+  double collective_seconds; // of the collectives in its local form
   int64_t scratch_bytes;     // beside its operands and results
   int64_t form_bytes;        // the part of that which is within its local form
 } AsWork;
 AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine);
-
-// `spans` has an item for each factor of the rule, and then of its alternatives. NULL offers each
-// factor whole.
-const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const *spans,
-                                       AsMachine *machine);
 
 // A tensor of an op whose placement has owned entries.
 typedef struct {
   int64_t tensor;
   AsPlacement placement;
 } AsOwned;
-// Lists only the strategies in which each axis of `ties` splits like the axis outside it. Unless
-// `owned` is NULL, also lists those that leave that tensor with its owners.
-const AsStrategies *as_strategies_list_for(const AsRule *rule, const AsSpans *const *spans,
-                                           const AsOwned *owned, AsAxes ties, AsMachine *machine);
+// `spans` has an item for each factor of the rule, and then of its alternatives; NULL offers each
+// factor whole. Lists only the strategies in which each axis of `ties` splits like the axis outside
+// it. Unless `owned` is NULL, also lists those that leave that tensor with its owners.
+const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const *spans,
+                                       const AsOwned *owned, AsAxes ties, AsMachine *machine);
 
 // Calls `visit` with each way to give one of `choices` to every axis of more than one rank. An axis
 // of `ties` goes with the one outside it, and so do the outermost as far as `budget` needs.

@@ -114,7 +114,7 @@ AsBaseline as_space_price(const AsSpace *space, const int32_t *choice) {
   AsArena arena = {0};
   AsPlan plan = as_space_realize(space, choice, &arena);
   AsBaseline baseline = {as_problem_cost(&space->problem, choice) * AS_SECONDS_PER_COST,
-                         as_plan_measure(&plan, space->graph, NULL, &arena).peak_bytes};
+                         as_plan_memory(&plan, space->graph).peak_bytes};
   as_arena_release(&arena);
   return baseline;
 }

@@ -4,9 +4,8 @@
 
 #include "lib/cost/optimizer.h"
 #include "lib/cost/strategy.h"
+#include "lib/sharding/roles.h"
 #include "lib/sharding/tag.h"
-
-enum { AS_NONE = -1 };
 
 typedef struct {
   AsLayouts *layouts; // and so its shape
@@ -23,25 +22,10 @@ typedef struct {
   int scope; // a number for the module that the tag is on
 } AsOp;
 
-typedef enum {
-  AS_INPUT,
-  AS_PARAMETER,
-  AS_BUFFER,
-  AS_CONSTANT,
-  AS_TANGENT, // the gradient of an output, which the backward pass starts from
-  AS_ARGUMENT_ROLES
-} AsArgumentRole;
-
-typedef enum { AS_OUTPUT, AS_LOSS, AS_GRADIENT, AS_UPDATE, AS_RESULT_ROLES } AsResultRole;
-
-// Whether the argument belongs to the model, and not to one step.
-static inline bool as_role_is_state(AsArgumentRole role) {
-  return role != AS_INPUT && role != AS_TANGENT;
-}
-
 typedef struct {
   AsArgumentRole role;
   AsOptimizers optimizers; // none unless it has a gradient
+  bool held_whole;         // by the caller, beside its shard
   AsTag tag;
   int scope;
 } AsArgument;

@@ -21,7 +21,7 @@ static void measure(void *context, const int32_t *choice, int64_t *bytes_by_time
   const AsSpace *space = ((Search *)context)->space;
   AsArena arena = {0};
   AsPlan plan = as_space_realize(space, choice, &arena);
-  as_plan_measure(&plan, space->graph, bytes_by_time, &arena);
+  as_plan_memory_by_time(&plan, space->graph, bytes_by_time);
   as_arena_release(&arena);
 }
 
@@ -119,14 +119,34 @@ static void blame(AsPlan *plan, const AsSpace *space, int node) {
 static AsPlan conclude(const AsSpace *space, const int32_t *choice, double bound,
                        const AsPlanOptions *options, AsArena *arena) {
   AsPlan plan = as_space_realize(space, choice, arena);
-  plan.memory = as_plan_measure(&plan, space->graph, NULL, space->arena);
+  plan.memory = as_plan_memory(&plan, space->graph);
   plan.cost_seconds = as_problem_cost(&space->problem, choice) * AS_SECONDS_PER_COST;
   plan.bound_seconds = bound * AS_SECONDS_PER_COST;
   plan.legal = isfinite(plan.cost_seconds);
-  plan.fits = plan.memory.peak_bytes <= options->limit_bytes;
+  plan.fits = as_memory_fits(&plan.memory, options->limit_bytes);
   if (plan.legal && plan.fits && options->wants_saved)
     plan.saved = as_space_save(space, choice, arena);
   return plan;
+}
+
+// Gives up the reserve, and then the room for what the caller holds, only if no plan fits beside
+// them.
+static AsSolution solve_with_room(AsSpace *space, const AsPlanOptions *options, AsArena *arena) {
+  const AsGraph *graph = space->graph;
+  int64_t limit = options->limit_bytes, caller_bytes = 0;
+  for (int i = 0; i < graph->argument_count; i++)
+    caller_bytes +=
+        graph->arguments[i].held_whole ? as_shape_bytes(&graph->values[i].layouts->shape) : 0;
+  const int64_t limits[] = {AS_MAX(limit - options->reserve_bytes, 1), limit,
+                            limit + AS_MIN(caller_bytes, AS_NO_LIMIT - limit)};
+  AsSolution solution = {AS_SOLVE_OVER_LIMIT};
+  for (int i = 0; i < AS_COUNT(limits) && solution.status == AS_SOLVE_OVER_LIMIT; i++) {
+    if (i > 0 && limits[i] == limits[i - 1])
+      continue;
+    space->problem.limit_bytes = limits[i];
+    solution = as_space_solve(space, options, arena);
+  }
+  return solution;
 }
 
 AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsArena *arena) {
@@ -139,7 +159,7 @@ AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsAren
                                  sizeof(AsProblemNode));
     dropped = as_space_restrict(space, options->saved, arena);
   }
-  AsSolution solution = as_space_solve(space, options, &scratch);
+  AsSolution solution = solve_with_room(space, options, &scratch);
   AsPlan plan = conclude(space, solution.choice, solution.bound, options, arena);
   plan.dropped = dropped;
   if (!plan.legal) {

@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
   int64_t limit_bytes;
   double time_limit_seconds; // 0 for none
+  int64_t reserve_bytes;     // of the limit, left free if a plan fits in the rest
   bool random;               // take a random legal plan, and do not search
   uint64_t seed;
   const AsSavedPlan *saved; // if not NULL, what it says holds

@@ -3,10 +3,9 @@
 
 #include "lib/search/space.h"
 
-#include "lib/cost/reshard.h"
+#include "lib/cost/simulate.h"
 
 #include <assert.h>
-#include <string.h>
 
 typedef struct {
   const AsSpace *space;
@@ -110,96 +109,87 @@ AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, AsArena *ar
   return w.plan;
 }
 
-typedef struct {
-  const AsPlan *plan;
-  const AsGraph *graph;
-  AsTrace trace;
-  int *buffers;       // by copy
-  AS_LIST(int) times; // by step
-} Replay;
-
-static void next_step(Replay *r, int time) {
-  r->trace.step = r->times.count;
-  *AS_PUSH(r->trace.arena, &r->times) = time;
+static const AsRoute *route_of(const AsPlan *plan, const AsGraph *graph,
+                               const AsInstruction *reshard) {
+  AsCopy from = plan->copies.items[plan->operands.items[reshard->first_operand]];
+  return as_reshard_route(graph->values[from.value].layouts, from.layout,
+                          plan->copies.items[reshard->first_result].layout);
 }
 
-static const AsLayout *copy_layout(const Replay *r, int index) {
-  AsCopy copy = r->plan->copies.items[index];
-  return as_layouts_get(r->graph->values[copy.value].layouts, copy.layout);
-}
-
-static void replay_reshard(Replay *r, const AsInstruction *instruction) {
-  int source = r->plan->operands.items[instruction->first_operand];
-  AsCopy from = r->plan->copies.items[source],
-         to = r->plan->copies.items[instruction->first_result];
-  AsLayouts *layouts = r->graph->values[from.value].layouts;
-  const AsRoute *route = as_reshard_route(layouts, from.layout, to.layout);
-  int buffer = r->buffers[source];
-  for (const AsHop *hop = route->hops; hop < route->hops + route->hop_count; hop++) {
-    next_step(r, instruction->time);
-    as_trace_use(&r->trace, buffer);
-    as_trace_allocate(&r->trace, hop->scratch_bytes, AS_MEMORY_BUFFERS);
-    buffer =
-        as_trace_allocate_resharded(&r->trace, as_layouts_get(layouts, hop->to)->bytes, buffer);
+// The program that partition will make of the plan, but with each local form as one op. The source
+// of each op is its instruction.
+static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena *arena) {
+  const AsInstruction *end = plan->instructions.items + plan->instructions.count;
+  int extra = 0; // hops after the first of each reshard
+  for (const AsInstruction *each = plan->instructions.items; each < end; each++)
+    extra += each->op == AS_NONE ? route_of(plan, graph, each)->hop_count - 1 : 0;
+  AsProgram program = as_program_create(graph->argument_count, plan->instructions.count + extra,
+                                        plan->copies.count + extra, graph->output_count, arena);
+  int *values = AS_NEW(arena, int, plan->copies.count); // by copy
+  int *operands = AS_NEW(arena, int, plan->operands.count + extra);
+  for (int i = 0; i < graph->argument_count; i++) {
+    const AsArgument *argument = &graph->arguments[i];
+    as_program_add_argument(&program, argument->role, graph->values[i].layouts,
+                            plan->copies.items[i].layout, &argument->optimizers,
+                            argument->held_whole);
+    values[i] = i;
   }
-  r->buffers[instruction->first_result] = buffer;
-}
-
-static void replay_op(Replay *r, const AsInstruction *instruction) {
-  const AsRule *rule = r->graph->ops[instruction->op].rule;
-  int first = instruction->first_operand;
-  next_step(r, instruction->time);
-  for (int i = 0; i < rule->operand_count; i++)
-    as_trace_use(&r->trace, r->buffers[r->plan->operands.items[first + i]]);
-  if (instruction->scratch_bytes)
-    as_trace_allocate(&r->trace, instruction->scratch_bytes, AS_MEMORY_ACTIVATIONS);
-  for (int i = 0; i < rule->result_count; i++) {
-    int copy = instruction->first_result + i;
-    r->buffers[copy] =
-        rule->effect == AS_COMPUTES
-            ? as_trace_allocate(&r->trace, copy_layout(r, copy)->bytes, AS_MEMORY_ACTIVATIONS)
-            : r->buffers[r->plan->operands.items[first]];
-  }
-}
-
-AsMemoryUse as_plan_measure(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time,
-                            AsArena *arena) {
-  Replay r = {plan, graph, {arena}, AS_NEW(arena, int, plan->copies.count)};
-  next_step(&r, 0);
-  for (int i = 0; i < graph->argument_count; i++)
-    r.buffers[i] = as_trace_add_argument(
-        &r.trace, copy_layout(&r, i)->bytes, as_role_is_state(graph->arguments[i].role),
-        as_graph_optimizer_bytes(graph, i, plan->copies.items[i].layout));
-  int time = 0;
-  for (int i = 0; i < plan->instructions.count; i++) {
-    const AsInstruction *instruction = &plan->instructions.items[i];
-    while (++time < instruction->time)
-      next_step(&r, time);
-    time = instruction->time;
-    if (instruction->op == AS_NONE)
-      replay_reshard(&r, instruction);
-    else
-      replay_op(&r, instruction);
-  }
-  while (++time < graph->op_count + 2)
-    next_step(&r, time);
-  for (int i = 0; i < graph->output_count; i++)
-    as_trace_add_output(&r.trace, r.buffers[plan->outputs[i]],
-                        graph->outputs[i].role == AS_GRADIENT);
-  for (int i = 0; i < graph->argument_count; i++)
-    as_trace_own(&r.trace, r.buffers[i], &copy_layout(&r, i)->placement);
-  for (int i = 0; i < graph->output_count; i++)
-    as_trace_own(&r.trace, r.buffers[plan->outputs[i]],
-                 &copy_layout(&r, plan->outputs[i])->placement);
-  as_trace_settle_owners(&r.trace);
-
-  if (bytes_by_time) {
-    const int64_t *profile = as_trace_profile(&r.trace);
-    memset(bytes_by_time, 0, (graph->op_count + 2) * sizeof *bytes_by_time);
-    for (int step = 0; step < r.times.count; step++) {
-      int64_t *bytes = &bytes_by_time[r.times.items[step]];
-      *bytes = AS_MAX(*bytes, profile[step]);
+  for (const AsInstruction *each = plan->instructions.items; each < end; each++) {
+    const int *copies = plan->operands.items + each->first_operand;
+    const AsCopy *results = plan->copies.items + each->first_result;
+    if (each->op == AS_NONE) {
+      const AsRoute *route = route_of(plan, graph, each);
+      int value = values[*copies];
+      for (int i = 0; i < route->hop_count; i++) {
+        *operands = value;
+        value = as_program_add_hop(&program, &route->hops[i], graph->values[results->value].layouts,
+                                   operands++);
+        program.ops[program.op_count - 1].source = (void *)each;
+      }
+      values[each->first_result] = value;
+      continue;
     }
+    const AsRule *rule = graph->ops[each->op].rule;
+    AsProgramOp *op = as_program_add_op(&program, operands, rule->operand_count);
+    for (int i = 0; i < rule->operand_count; i++)
+      *operands++ = values[copies[i]];
+    op->aliases = rule->effect != AS_COMPUTES;
+    op->scratch_bytes = each->scratch_bytes;
+    op->source = (void *)each;
+    for (int i = 0; i < rule->result_count; i++)
+      values[each->first_result + i] = as_program_add_value(
+          &program,
+          as_layouts_get(graph->values[results[i].value].layouts, results[i].layout)->bytes);
   }
-  return as_trace_peak(&r.trace);
+  for (int i = 0; i < graph->output_count; i++) {
+    AsCopy copy = plan->copies.items[plan->outputs[i]];
+    as_program_add_result(&program, values[plan->outputs[i]], graph->outputs[i].role,
+                          graph->values[copy.value].layouts, copy.layout);
+  }
+  return program;
+}
+
+AsMemoryUse as_plan_memory(const AsPlan *plan, const AsGraph *graph) {
+  AsArena arena = {0};
+  AsProgram program = make_program(plan, graph, &arena);
+  AsMemoryUse use = as_simulate(&program, false, &arena).memory;
+  as_arena_release(&arena);
+  return use;
+}
+
+void as_plan_memory_by_time(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time) {
+  AsArena arena = {0};
+  AsProgram program = make_program(plan, graph, &arena);
+  AsSchedule schedule = as_schedule_create(&program, &arena);
+  AsMemory memory = as_memory_count(&schedule, &arena);
+  const int64_t *profile = as_memory_profile(&memory, AS_NONE);
+  // A time with no op of its own, as that of a view, has what is live between its neighbours.
+  for (int time = 0, op = 0; time < graph->op_count + 2; time++) {
+    bytes_by_time[time] =
+        profile[op < program.op_count ? schedule.points[op] - 1 : schedule.end_gap];
+    for (; op < program.op_count && ((const AsInstruction *)program.ops[op].source)->time == time;
+         op++)
+      bytes_by_time[time] = AS_MAX(bytes_by_time[time], profile[schedule.points[op]]);
+  }
+  as_arena_release(&arena);
 }

@@ -100,14 +100,6 @@ typedef struct {
   const int32_t *stored, *kept;
 } Storage;
 
-int64_t as_graph_optimizer_bytes(const AsGraph *graph, int argument, int layout) {
-  const AsLayouts *layouts = graph->values[argument].layouts;
-  AsShape local = as_placement_local_shape(&as_layouts_get(layouts, layout)->placement,
-                                           &graph->machine->mesh, &layouts->shape, NULL);
-  return as_optimizers_state_bytes(&graph->arguments[argument].optimizers, local.dtype, local.rank,
-                                   local.sizes);
-}
-
 // The time that an optimizer's step spends in collectives, for a parameter stored in `layout`.
 static double optimizer_seconds(const AsOptimizers *optimizers, const AsLayouts *layouts,
                                 const AsLayout *layout) {
@@ -120,7 +112,7 @@ static double optimizer_seconds(const AsOptimizers *optimizers, const AsLayouts 
     int64_t bytes = as_optimizers_summed_bytes(optimizers, local.rank, local.sizes, dim);
     AsCollectiveRate rate = machine->rates[axes][AS_ALL_REDUCE];
     if (axes && bytes)
-      seconds += rate.latency_seconds + bytes * rate.seconds_per_byte;
+      seconds += as_rate_seconds(rate, bytes);
   }
   return seconds;
 }
@@ -284,7 +276,7 @@ static const OpClass *find_op_class(Builder *b, int index) {
 
   OpClass *class = entry->pointer = AS_NEW(b->arena, OpClass, 1);
   AsStrategies *list = &class->list;
-  *list = *as_strategies_list_for(rule, b->spans[index], owned, b->ties, b->graph->machine);
+  *list = *as_strategies_list(rule, b->spans[index], owned, b->ties, b->graph->machine);
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
     list->layouts[tensor] =
         (int32_t *)as_space_share(b->space, list->layouts[tensor], list->count, sizeof(int32_t));

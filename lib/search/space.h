@@ -82,9 +82,6 @@ void as_space_apply_tags(AsSpace *space);
 void as_space_price_edges(AsSpace *space);
 void as_space_list_usages(AsSpace *space);
 
-// The optimizer's state for an argument stored in `layout`.
-int64_t as_graph_optimizer_bytes(const AsGraph *graph, int argument, int layout);
-
 // A random choice that is legal if one can be found, whatever its memory.
 AsSolution as_problem_draw(const AsProblem *problem, uint64_t seed, AsArena *arena);
 // The cost of an edge that has both maps.
@@ -93,10 +90,10 @@ int64_t as_edge_cost(const AsProblemEdge *edge, const int32_t *choice);
 // Fills in the copies, instructions and outputs.
 AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, AsArena *arena);
 
-// Replays the plan as the partition pass will expand it. If `bytes_by_time` is not NULL, it
-// receives the most that is in use at each time of the space.
-AsMemoryUse as_plan_measure(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time,
-                            AsArena *arena);
+// The memory of the plan with every collective blocking. `bytes_by_time` receives the most that is
+// in use at each time.
+AsMemoryUse as_plan_memory(const AsPlan *plan, const AsGraph *graph);
+void as_plan_memory_by_time(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time);
 
 // Searches, or draws a random choice. The options' saved plan and limit are not read.
 AsSolution as_space_solve(const AsSpace *space, const AsPlanOptions *options, AsArena *arena);

@@ -30,9 +30,8 @@ static bool runs_collective(const Tagging *t, const Filter *filter, int s) {
                              ->placement;
   AsStrategy strategy;
   as_strategy_find(&strategy, rule, &t->graph->machine->mesh, placements);
-  for (int f = 0; f < strategy.rule->factor_count; f++)
-    if (strategy.rule->factors[f].all_reduces &&
-        (as_placement_dim_axes(&strategy.splits, f) & filter->axes))
+  for (int i = 0; i < strategy.rule->collective_count; i++)
+    if (as_strategy_collective_axes(&strategy, &strategy.rule->collectives[i]) & filter->axes)
       return true;
   return false;
 }
@@ -108,11 +107,7 @@ static void tag_op(Tagging *t, int index) {
   for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
     demand(t, t->space->shared_copies.items[t->space->made[value]].port, value, op->tag.replicated,
            WHOLE);
-  bool may_communicate = false;
-  for (const AsRule *rule = op->rule; rule; rule = rule->next)
-    for (int f = 0; f < rule->factor_count; f++)
-      may_communicate |= rule->factors[f].all_reduces > 0;
-  if (may_communicate)
+  if (as_rule_may_communicate(op->rule))
     apply(t, t->space->op_nodes[index],
           (Filter){.op = op, t->space->strategies[index], op->tag.manual, NO_COLLECTIVE});
 }

@@ -1,7 +1,7 @@
 // Says what memory each node holds, and when. Whether a reshard makes a second copy depends on two
 // nodes at once, which the solver's format cannot say. So at any time only one copy of a root
 // counts: the one that the running op wants, or else the newest. The sum is a floor on the real
-// use, which keeps the solver's bound valid; the real use of each candidate is measured apart.
+// use, which keeps the solver's bound valid; the simulator gives each candidate's real use.
 
 #include "lib/search/space.h"
 
@@ -27,12 +27,8 @@ static void hold(Usages *l, NodeBytes held, int start, int end) {
 }
 
 // A tensor with owners may not be on the fullest rank at all. `hold_owned` counts those that are.
-static bool has_owners(const AsLayouts *layouts, int layout) {
-  return as_placement_owned_axes(&as_layouts_get(layouts, layout)->placement) != 0;
-}
-
 static int64_t floor_bytes(const AsLayouts *layouts, int layout) {
-  return has_owners(layouts, layout) ? 0 : as_layouts_get(layouts, layout)->bytes;
+  return as_layouts_owners(layouts, layout) ? 0 : as_layouts_get(layouts, layout)->bytes;
 }
 
 // The bytes of `port`, and of `beside` too where that is another layout of the same node.
@@ -118,8 +114,9 @@ static void hold_optimizer_state(Usages *l, int argument) {
   AsArena scratch = {0};
   int64_t *bytes = AS_NEW(&scratch, int64_t, count);
   for (int s = 0; s < count; s++)
-    if (!has_owners(l->graph->values[argument].layouts, port.layouts[s]))
-      bytes[s] = as_graph_optimizer_bytes(l->graph, argument, port.layouts[s]);
+    if (!as_layouts_owners(l->graph->values[argument].layouts, port.layouts[s]))
+      bytes[s] = as_layouts_optimizer_bytes(l->graph->values[argument].layouts, port.layouts[s],
+                                            &l->graph->arguments[argument].optimizers);
   hold_if_any(l, port.node, bytes, 0, l->end_time);
   as_arena_release(&scratch);
 }
@@ -131,11 +128,13 @@ static void hold_owned(Usages *l) {
   AS_LIST(AsHolding) holdings = {0};
   for (int i = 0; i < graph->argument_count; i++) {
     const AsValue *value = &graph->values[i];
-    if (value->pin == AS_NONE || !has_owners(value->layouts, value->pin))
+    if (value->pin == AS_NONE || !as_layouts_owners(value->layouts, value->pin))
       continue;
     const AsLayout *layout = as_layouts_get(value->layouts, value->pin);
-    *AS_PUSH(&scratch, &holdings) = (AsHolding){
-        &layout->placement, layout->bytes + as_graph_optimizer_bytes(graph, i, value->pin)};
+    *AS_PUSH(&scratch, &holdings) =
+        (AsHolding){&layout->placement,
+                    layout->bytes + as_layouts_optimizer_bytes(value->layouts, value->pin,
+                                                               &graph->arguments[i].optimizers)};
   }
   if (holdings.count) {
     int count = l->space->nodes.items[0].strategy_count;

@@ -45,6 +45,15 @@ bool as_rule_bind(AsRule *rule, int factor, int tensor, int dim) {
   return shape->sizes[dim] == rule->factors[factor].size || shape->sizes[dim] == 1;
 }
 
+void as_rule_add_collective(AsRule *rule, AsRuleCollective collective) {
+  assert(rule->collective_count < AS_MAX_RULE_COLLECTIVES);
+  rule->collectives[rule->collective_count++] = collective;
+}
+
+bool as_rule_may_communicate(const AsRule *rule) {
+  return rule && (rule->collective_count > 0 || as_rule_may_communicate(rule->next));
+}
+
 void as_rule_keep_whole(AsRule *rule, int factor) {
   int kept = 0;
   for (int i = 0; i < rule->occurrences.count; i++)

@@ -7,9 +7,9 @@
 
 #pragma once
 
-#include "lib/sharding/placement.h"
+#include "lib/sharding/collective.h"
 
-enum { AS_MAX_FACTORS = 32 };
+enum { AS_MAX_FACTORS = 32, AS_MAX_RULE_COLLECTIVES = 4 };
 
 typedef struct {
   int64_t size;
@@ -19,7 +19,6 @@ typedef struct {
   bool triangular;       // the work at index i grows with i, as in causal attention
   bool passive;          // it suggests no factorisation to other ops
   int scratch;           // copies of the results that the local form needs when it is split
-  int all_reduces;       // small ones that the local form runs over the axes that split it
 } AsFactor;
 
 typedef struct {
@@ -35,6 +34,14 @@ typedef struct {
   bool copied;   // an operand that counts among the results in a factor's `scratch`
   bool complete; // a result that the local form never leaves partial
 } AsRuleTensor;
+
+// Collectives that an op's local form runs, over all the axes that split any of some factors.
+typedef struct {
+  AsHopKind kind;
+  uint32_t factors; // bit i is factor i
+  int64_t count;
+  int64_t bytes; // of each, at most
+} AsRuleCollective;
 
 typedef enum {
   AS_COMPUTES,
@@ -53,10 +60,11 @@ typedef struct AsRule {
   // in a product.
   bool additive;
   AsEffect effect;
-  bool random;               // running it again gives other results
-  double flops;              // of the whole op, spread evenly over its factors
-  int64_t all_reduced_bytes; // by each of a factor's `all_reduces`, at most
-  int64_t statistic_bytes;   // scratch for the values that those all-reduces take and give
+  bool random;  // running it again gives other results
+  double flops; // of the whole op, spread evenly over its factors
+  int collective_count;
+  AsRuleCollective collectives[AS_MAX_RULE_COLLECTIVES];
+  int64_t statistic_bytes; // scratch for the values that those take and give
 
   const struct AsRule *next; // another way to split the same op
   AsArena *arena;
@@ -83,6 +91,10 @@ void as_rule_place(AsRule *rule, int factor, int tensor, int dim, int64_t outer)
 // Says that `factor` is all of `dim`. Does nothing where the tensor is broadcast: if `dim` is
 // negative or has size 1. Fails on any other size.
 bool as_rule_bind(AsRule *rule, int factor, int tensor, int dim);
+
+void as_rule_add_collective(AsRule *rule, AsRuleCollective collective);
+// Whether the rule or one of its alternatives lists a collective.
+bool as_rule_may_communicate(const AsRule *rule);
 
 // Takes a factor out of every tensor, so that it is never split.
 void as_rule_keep_whole(AsRule *rule, int factor);

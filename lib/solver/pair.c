@@ -1,6 +1,6 @@
 // Searches without a clock, so that the result depends on the problem alone. Two searches go in
-// step: one passes messages and moves prices, while the other spends as much work on regions of the
-// best choice. They touch nothing of each other's between meetings, so it makes no difference
+// rounds: one passes messages and moves prices, while the other spends as much work on regions of
+// the best choice. They touch nothing of each other's between meetings, so it makes no difference
 // whether they run side by side or one after the other.
 
 #include "lib/solver/stages.h"
@@ -57,7 +57,7 @@ static void lead(AsSearch *search) {
     as_search_squeeze(search);
 }
 
-static void step(AsSearch *search, Improver *improver) {
+static void run_round(AsSearch *search, Improver *improver) {
   brief(&improver->search, search);
   pthread_t thread;
   bool beside = search->context->options->thread_count != 1 &&
@@ -100,7 +100,7 @@ void as_search_in_pair(AsSearch *search) {
   as_search_init(&improver.search, search->context, NULL, search->limit_bytes, 1);
   Mark mark = mark_progress(search);
   for (int idle = 0; idle < IDLE_ROUNDS; idle += ROUNDS_PER_STEP) {
-    step(search, &improver);
+    run_round(search, &improver);
     if (is_done(search) || search->round_count >= MAX_ROUNDS ||
         search->work > work_budget(search->net))
       break;

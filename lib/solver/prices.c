@@ -1,7 +1,7 @@
 // Finds prices for memory. Neighbouring times hold nearly the same values, so only the worst time
 // of each stretch over the limit gets a price. Prices span many orders of magnitude and so move by
-// factors; a price's step grows while its time stays on one side of the limit, and shrinks when it
-// crosses.
+// factors; a price's change grows while its time stays on one side of the limit, and shrinks when
+// it crosses.
 
 #include "lib/solver/prices.h"
 
@@ -61,19 +61,19 @@ static void add_peaks(AsPrices *prices, const int64_t *bytes, int64_t limit, dou
 }
 
 void as_prices_adjust(AsPrices *prices, const int64_t *bytes_by_time, int64_t limit_bytes,
-                      double unit, double least_step) {
+                      double unit, double least_change) {
   double negligible =
       AS_MAX(1e-5 * as_prices_total(prices) / AS_MAX(prices->count, 1), 1e-6 * unit);
   for (int i = 0; i < prices->count; i++) {
     AsPricedTime *p = &prices->times[i];
     double excess = (double)(bytes_by_time[p->time] - limit_bytes);
     int trend = excess > 0 ? 1 : -1;
-    p->step *= trend == p->trend ? 1.2 : 0.5;
-    p->step = AS_MAX(AS_MIN(p->step, 1), least_step);
+    p->change *= trend == p->trend ? 1.2 : 0.5;
+    p->change = AS_MAX(AS_MIN(p->change, 1), least_change);
     p->trend = trend;
     p->swing = 0.6 * p->swing + 0.4 * fabs(excess);
     double pull = fabs(excess) / (p->swing + 1);
-    p->price *= exp(trend * p->step * AS_MAX(AS_MIN(pull, 1.5), 0.3));
+    p->price *= exp(trend * p->change * AS_MAX(AS_MIN(pull, 1.5), 0.3));
     p->price = AS_MIN(p->price, MAX_CHARGE / ((double)bytes_by_time[p->time] + 1));
   }
   add_peaks(prices, bytes_by_time, limit_bytes, unit);

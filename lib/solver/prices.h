@@ -6,10 +6,10 @@
 
 typedef struct {
   int time;
-  double price; // per byte
-  double step;  // of the price's logarithm
-  double swing; // a running mean of |excess|
-  int trend;    // the sign of the last excess
+  double price;  // per byte
+  double change; // of the price's logarithm
+  double swing;  // a running mean of |excess|
+  int trend;     // the sign of the last excess
 } AsPricedTime;
 
 typedef struct {
@@ -35,9 +35,9 @@ static inline double as_prices_total(const AsPrices *prices) {
 }
 
 // Moves each price toward the one at which its time just fits, given the bytes in use under the
-// present prices. `unit` is a guess at a small price. No step falls below `least_step`.
+// present prices. `unit` is a guess at a small price. No change falls below `least_change`.
 void as_prices_adjust(AsPrices *prices, const int64_t *bytes_by_time, int64_t limit_bytes,
-                      double unit, double least_step);
+                      double unit, double least_change);
 
 // Multiplies by `factor` the prices of the times that are over the limit, and lowers none.
 void as_prices_raise(AsPrices *prices, const int64_t *bytes_by_time, int64_t limit_bytes,

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { MAX_REPAIR_STEPS = 24, MAX_BLEND_RETRIES = 3, EAGER_ROUNDS = 20, EAGER_WORK = 200000000 };
+enum { MAX_REPAIRS = 24, MAX_BLEND_RETRIES = 3, EAGER_ROUNDS = 20, EAGER_WORK = 200000000 };
 
 double as_clock_seconds(void) {
   struct timespec now;
@@ -153,7 +153,7 @@ static void polish(AsSearch *search, const AsPrices *prices, int32_t *choice) {
 static void repair_choice(AsSearch *search, int32_t *choice) {
   as_prices_scale(&search->raised_prices, &search->prices, 1);
   double factor = 1.1;
-  for (int step = 0; step < MAX_REPAIR_STEPS && !as_search_is_late(search); step++) {
+  for (int round = 0; round < MAX_REPAIRS && !as_search_is_late(search); round++) {
     const AsReading *reading = measure(search, choice);
     if (reading->peak_bytes <= search->limit_bytes)
       break;

@@ -1,4 +1,4 @@
-// One thread's search of one network: its best choice so far, and the steps that improve it.
+// One thread's search of one network: its best choice so far, and the moves that improve it.
 
 #pragma once
 

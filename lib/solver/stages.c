@@ -1,4 +1,4 @@
-// Stages that chain the steps of a search. The tied problem is small, so prices and messages settle
+// Stages that chain the moves of a search. The tied problem is small, so prices and messages settle
 // there cheaply. Its bound holds only for tied choices and is discarded; its messages are a head
 // start for the sweeps that bound the whole.
 

@@ -29,6 +29,9 @@ void as_arena_release(AsArena *arena);
 #define AS_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define AS_MAX(a, b) ((a) > (b) ? (a) : (b))
 
+// An index that refers to nothing.
+enum { AS_NONE = -1 };
+
 // A growing array in an arena; zeroed is empty. A push may move the items.
 #define AS_LIST(Type)                                                                              \
   struct {                                                                                         \

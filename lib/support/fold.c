@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FEWEST_FOLDED = 3, MAX_DIGITS = 9, MAX_SETS = 8 };
+enum { MAX_DIGITS = 9, MAX_SETS = 8, MAX_PARTS = 12 };
 
 static const char separators[] = ".#\n";
 static const char digits[] = "0123456789";
@@ -18,90 +18,160 @@ void as_lines_add(AsLines *lines, const char *name, const char *body, AsArena *a
   *AS_PUSH(arena, lines) = line;
 }
 
-// The length of the number at `text`, or 0 if it would not be written back the same.
-static size_t number_length(const char *text) {
-  size_t length = strspn(text, digits);
-  return length > MAX_DIGITS || (length > 1 && *text == '0') ? 0 : length;
-}
-
-// The number that has `skipped` numbers or sets after it, or NULL.
-static const char *find_number(const char *name, int skipped) {
-  for (size_t at = strlen(name); at-- > 0;) {
-    const char *part = name + at;
-    if (at > 0 && !strchr(separators, part[-1]))
-      continue;
-    size_t length = number_length(part);
-    if ((*part == '{' || (length > 0 && length == strcspn(part, separators))) && skipped-- == 0)
-      return part;
-  }
-  return NULL;
-}
+// A piece of a name.
+typedef struct {
+  const char *start;
+  int length;
+} Piece;
 
 typedef struct {
-  AS_LIST(long) numbers;
-  int place; // 1 + that of the folded line
+  Piece (*find)(const char *name, int index); // of length 0 if there is none
+  void (*join)(AsText *text, Piece *pieces, int count);
+  int rounds;
+  int fewest; // lines that fold into one
+  int width;  // of a folded name; 0 for no limit
+} Method;
+
+// Lines that agree in all but one piece.
+typedef struct {
+  AS_LIST(Piece) pieces; // the first lies in the name of the first line
+  int length;            // of that name with the pieces listed in braces
+  int place;             // 1 + that of the folded line
 } Group;
 
-static int compare_numbers(const void *a, const void *b) {
-  return (int)(*(const long *)a - *(const long *)b);
+static Piece find_number(const char *name, int index) {
+  Piece run = {name, 0};
+  for (int i = 0; i <= index; i++) {
+    run.start += run.length;
+    run.start += strcspn(run.start, digits);
+    run.length = (int)strspn(run.start, digits);
+  }
+  // A range would lose leading zeros.
+  if (run.length > MAX_DIGITS || (run.length > 1 && *run.start == '0'))
+    run.length = 0;
+  return run;
 }
 
-static const char *fold_name(const char *name, const char *number, Group *group, AsArena *arena) {
-  long *numbers = group->numbers.items;
-  qsort(numbers, (size_t)group->numbers.count, sizeof *numbers, compare_numbers);
-  AsText text = {0};
-  as_text_append(&text, name, (size_t)(number - name));
-  for (int first = 0, last = 0; first < group->numbers.count; first = ++last) {
-    while (last + 1 < group->numbers.count && numbers[last + 1] <= numbers[last] + 1)
+static Piece find_whole_number(const char *name, int index) {
+  Piece run = find_number(name, index);
+  bool whole = (run.start == name || strchr(separators, run.start[-1])) &&
+               strchr(separators, run.start[run.length]);
+  return (Piece){run.start, whole ? run.length : 0};
+}
+
+static long number_of(const Piece *piece) {
+  return strtol(piece->start, NULL, 10);
+}
+
+static int compare_numbers(const void *a, const void *b) {
+  return (number_of(a) > number_of(b)) - (number_of(a) < number_of(b));
+}
+
+static void join_numbers(AsText *text, Piece *pieces, int count) {
+  qsort(pieces, (size_t)count, sizeof *pieces, compare_numbers);
+  for (int first = 0, last = 0; first < count; first = ++last) {
+    while (last + 1 < count && number_of(&pieces[last + 1]) <= number_of(&pieces[last]) + 1)
       last++;
-    as_text_print(&text, "%c%ld", first ? ',' : '{', numbers[first]);
-    if (numbers[last] > numbers[first])
-      as_text_print(&text, "-%ld", numbers[last]);
+    as_text_print(text, "%s%ld", first ? "," : "", number_of(&pieces[first]));
+    if (number_of(&pieces[last]) > number_of(&pieces[first]))
+      as_text_print(text, "..%ld", number_of(&pieces[last]));
   }
-  const char *folded = as_arena_format(arena, "%s}%s", text.data, number + number_length(number));
+}
+
+// Dots within braces belong to a range. A part that is folded already is left alone.
+static Piece find_part(const char *name, int index) {
+  Piece part = {name, 0};
+  bool folded = false;
+  for (int depth = 0; *name && (*name != '.' || depth > 0 || index > 0); name++) {
+    depth += (*name == '{') - (*name == '}' && depth > 0);
+    folded |= depth > 0;
+    if (*name == '.' && depth == 0) {
+      index--;
+      part.start = name + 1;
+      folded = false;
+    }
+  }
+  part.length = index == 0 && !folded ? (int)(name - part.start) : 0;
+  return part;
+}
+
+static void join_parts(AsText *text, Piece *pieces, int count) {
+  for (int i = 0; i < count; i++)
+    as_text_print(text, "%s%.*s", i ? "," : "", pieces[i].length, pieces[i].start);
+}
+
+static const char *fold_name(const char *name, Group *group, const Method *method, AsArena *arena) {
+  Piece first = group->pieces.items[0];
+  AsText text = {0};
+  as_text_print(&text, "%.*s{", (int)(first.start - name), name);
+  method->join(&text, group->pieces.items, group->pieces.count);
+  const char *folded = as_arena_format(arena, "%s}%s", text.data, first.start + first.length);
   as_text_release(&text);
   return folded;
 }
 
-// Returns whether any name has such a number.
-static bool fold_once(AsLines *lines, int skipped, AsArena *arena) {
-  AsMap groups = {0};
-  Group **of_lines = AS_NEW(arena, Group *, lines->count);
+// By line, the group that it is in if piece `index` is left out, or NULL.
+static Group **find_groups(const AsLines *lines, const Method *method, int index, AsArena *arena) {
+  Group **groups = AS_NEW(arena, Group *, lines->count);
+  AsMap open = {0};
   for (int i = 0; i < lines->count; i++) {
-    const char *name = lines->items[i].name, *number = find_number(name, skipped);
-    if (!number)
+    const AsLine *line = &lines->items[i];
+    Piece piece = method->find(line->name, index);
+    if (piece.length == 0)
       continue;
-    const char *key = as_arena_format(arena, "%.*s\t%s\t%s", (int)(number - name), name,
-                                      number + number_length(number), lines->items[i].body);
-    AsMapEntry *entry = as_map_insert(&groups, arena, key, strlen(key), NULL);
-    if (!entry->pointer)
-      entry->pointer = AS_NEW(arena, Group, 1);
-    of_lines[i] = entry->pointer;
-    *AS_PUSH(arena, &of_lines[i]->numbers) = strtol(number, NULL, 10);
-  }
-  int count = 0;
-  for (int i = 0; i < lines->count; i++) {
-    AsLine line = lines->items[i];
-    Group *group = of_lines[i];
-    if (group && group->place) {
-      for (int m = 0; m < line.members.count; m++)
-        *AS_PUSH(arena, &lines->items[group->place - 1].members) = line.members.items[m];
-      continue;
+    int before = (int)(piece.start - line->name);
+    const char *key = as_arena_format(arena, "%d %.*s%s\t%s", before, before, line->name,
+                                      piece.start + piece.length, line->body);
+    AsMapEntry *entry = as_map_insert(&open, arena, key, strlen(key), NULL);
+    Group *group = entry->pointer;
+    if (group && (!method->width || group->length + piece.length + 1 <= method->width)) {
+      group->length += piece.length + 1;
+    } else {
+      group = entry->pointer = AS_NEW(arena, Group, 1);
+      group->length = (int)strlen(line->name) + 2;
     }
-    if (group && group->numbers.count >= FEWEST_FOLDED) {
-      line.name = fold_name(line.name, find_number(line.name, skipped), group, arena);
-      group->place = count + 1;
-    }
-    lines->items[count++] = line;
+    *AS_PUSH(arena, &group->pieces) = piece;
+    groups[i] = group;
   }
-  lines->count = count;
-  return groups.count > 0;
+  return groups;
+}
+
+// Rounds go from the end of the names to their start, so inner lists fold before the blocks around
+// them, and no round meets a brace before its piece.
+static void fold(AsLines *lines, const Method *method, AsArena *arena) {
+  for (int index = method->rounds - 1; index >= 0; index--) {
+    AsArena scratch = {0};
+    Group **groups = find_groups(lines, method, index, &scratch);
+    int count = 0;
+    for (int i = 0; i < lines->count; i++) {
+      AsLine line = lines->items[i];
+      Group *group = groups[i];
+      if (group && group->place) {
+        for (int m = 0; m < line.members.count; m++)
+          *AS_PUSH(arena, &lines->items[group->place - 1].members) = line.members.items[m];
+        continue;
+      }
+      if (group && group->pieces.count >= method->fewest) {
+        line.name = fold_name(line.name, group, method, arena);
+        group->place = count + 1;
+      }
+      lines->items[count++] = line;
+    }
+    lines->count = count;
+    as_arena_release(&scratch);
+  }
 }
 
 void as_lines_fold(AsLines *lines, AsArena *arena) {
-  int skipped = 0;
-  while (skipped < MAX_SETS && fold_once(lines, skipped, arena))
-    skipped++;
+  fold(lines, &(Method){find_whole_number, join_numbers, MAX_SETS, .fewest = 3}, arena);
+}
+
+void as_lines_fold_numbers(AsLines *lines, AsArena *arena) {
+  fold(lines, &(Method){find_number, join_numbers, MAX_SETS, .fewest = 2}, arena);
+}
+
+void as_lines_fold_parts(AsLines *lines, int width, AsArena *arena) {
+  fold(lines, &(Method){find_part, join_parts, MAX_PARTS, .fewest = 2, width}, arena);
 }
 
 const char *as_fold_glob(const char *folded, AsArena *arena) {
@@ -120,11 +190,12 @@ static const char *read_number(const char *text, long *number) {
   return length > 0 && length <= MAX_DIGITS ? text + length + strspn(text + length, " ") : NULL;
 }
 
-// Reads "3" or "3-7". Returns what follows, or NULL.
+// Reads "3", "3..7" or, as earlier plan files have it, "3-7". Returns what follows, or NULL.
 static const char *read_range(const char *text, long *first, long *last) {
   text = read_number(text, first);
   *last = *first;
-  return text && *text == '-' ? read_number(text + 1, last) : text;
+  int dash = !text ? 0 : *text == '-' ? 1 : strncmp(text, "..", 2) == 0 ? 2 : 0;
+  return dash ? read_number(text + dash, last) : text;
 }
 
 bool as_fold_is_valid(const char *folded) {

@@ -4,66 +4,64 @@
 #include "passes/analysis/buckets.h"
 
 typedef struct {
-  AsListing *listing;
+  AsRankProgram *rank;
+  AsProgram *program;
   AsPass *pass;
-  int64_t *numbers; // by op: its bucket, or AS_NONE
-  AsMap seen;       // by number
+  const int64_t *numbers;
+  AsMap seen; // by number
 } Reader;
 
-static bool reject(const Reader *r, MlirOperation op, const char *fault) {
-  as_diag_error(r->pass->diag, as_op_place(op, &r->pass->arena), "%s", fault);
-  as_diag_hint(r->pass->diag, "to change a program freely, edit it before --autoshard-schedule");
+bool as_reject_scheduled(AsPass *pass, MlirOperation op, const char *fault) {
+  as_diag_error(pass->diag, as_op_place(op, &pass->arena), "%s", fault);
+  as_diag_hint(pass->diag, "to change a program freely, edit it before --autoshard-schedule");
   return false;
 }
 
-static bool read_number(Reader *r, int index) {
-  const AsListedOp *op = &r->listing->ops[index];
-  MlirAttribute bucket = as_op_get(op->op, AS_ATTR_BUCKET);
-  r->numbers[index] = as_attribute_integer(bucket, AS_NONE);
-  return mlirAttributeIsNull(bucket) || (as_listed_is_collective(op) && r->numbers[index] >= 0) ||
-         reject(r, op->op, AS_ATTR_BUCKET " must be a number from 0 up, on a collective");
-}
-
 static bool link_members(Reader *r, int first) {
-  AsListedOp *ops = r->listing->ops;
+  AsProgramOp *ops = r->program->ops;
   bool added;
   as_map_insert(&r->seen, &r->pass->arena, &r->numbers[first], sizeof *r->numbers, &added);
   if (!added)
-    return reject(r, ops[first].op, "the collectives of a bucket must stand in a row");
+    return as_reject_scheduled(r->pass, as_source_op(&ops[first]),
+                               "the collectives of a bucket must stand in a row");
   int end = first + 1;
-  for (; end < r->listing->op_count && r->numbers[end] == r->numbers[first]; end++) {
-    if (as_listed_bucket_key(&ops[end]) != as_listed_bucket_key(&ops[first]))
-      return reject(r, ops[end].op,
-                    "the collectives of a bucket must agree in kind and axes, and reductions also "
-                    "in operator and dtype");
-    if (as_listed_travels_alone(&ops[first]) || as_listed_travels_alone(&ops[end]))
-      return reject(r, ops[end].op,
-                    "an all_to_all, or a tensor with an owner, cannot share a bucket");
+  for (; end < r->program->op_count && r->numbers[end] == r->numbers[first]; end++) {
+    if (as_launch_key(&ops[end]) != as_launch_key(&ops[first]))
+      return as_reject_scheduled(
+          r->pass, as_source_op(&ops[end]),
+          "the collectives of a bucket must agree in kind and axes, and reductions also "
+          "in operator and dtype");
+    if (as_travels_alone(&ops[first]) || as_travels_alone(&ops[end]))
+      return as_reject_scheduled(r->pass, as_source_op(&ops[end]),
+                                 "an all_to_all, or a tensor with an owner, cannot share a bucket");
   }
   for (int i = first; i < end; i++) {
     ops[i].bucket_size = end - first;
     ops[i].first_member = first;
     ops[i].first_wait = AS_NONE;
   }
-  r->listing->scheduled = true;
+  r->rank->scheduled = true;
   return true;
 }
 
 static bool is_pending(const Reader *r, int value) {
-  int producer = r->listing->values[value].producer;
+  int producer = r->program->values[value].producer;
   return producer != AS_NONE && r->numbers[producer] != AS_NONE;
 }
 
 static bool link_wait(Reader *r, int index) {
-  AsListedOp *ops = r->listing->ops, *wait = &ops[index];
+  AsProgramOp *ops = r->program->ops, *wait = &ops[index];
   if (!is_pending(r, wait->operands[0]))
-    return reject(r, wait->op, "a wait must take the result of a collective in a bucket");
-  int member = r->listing->values[wait->operands[0]].producer, first = ops[member].first_member;
+    return as_reject_scheduled(r->pass, as_source_op(wait),
+                               "a wait must take the result of a collective in a bucket");
+  int member = r->program->values[wait->operands[0]].producer, first = ops[member].first_member;
   if (ops[member].first_wait != AS_NONE)
-    return reject(r, wait->op, "this collective has been waited for already");
+    return as_reject_scheduled(r->pass, as_source_op(wait),
+                               "this collective has been waited for already");
   ops[member].first_wait = member == first ? index : ops[first].first_wait;
   if (ops[member].first_wait == AS_NONE || ops[member].first_wait + member - first != index)
-    return reject(r, wait->op, "the waits of a bucket must stand in a row, in its order");
+    return as_reject_scheduled(r->pass, as_source_op(wait),
+                               "the waits of a bucket must stand in a row, in its order");
   wait->bucket_size = ops[member].bucket_size;
   wait->first_member = first;
   wait->first_wait = ops[member].first_wait;
@@ -73,28 +71,29 @@ static bool link_wait(Reader *r, int index) {
 static bool check_ready(const Reader *r, MlirOperation user, const int *values, int count) {
   for (int i = 0; i < count; i++)
     if (is_pending(r, values[i]))
-      return reject(r, user, "this uses the result of a collective that is still in flight");
+      return as_reject_scheduled(r->pass, user,
+                                 "this uses the result of a collective that is still in flight");
   return true;
 }
 
-bool as_buckets_read(AsListing *listing, AsPass *pass) {
-  Reader r = {listing, pass, AS_NEW(&pass->arena, int64_t, listing->op_count)};
-  for (int i = 0; i < listing->op_count; i++)
-    if (!read_number(&r, i))
-      return false;
-  for (int i = 0; i < listing->op_count; i++) {
-    const AsListedOp *op = &listing->ops[i];
+bool as_buckets_link(AsRankProgram *rank, const int64_t *numbers, AsPass *pass) {
+  const AsProgram *program = &rank->program;
+  Reader r = {rank, &rank->program, pass, numbers};
+  for (int i = 0; i < program->op_count; i++) {
+    const AsProgramOp *op = &program->ops[i];
     if (r.numbers[i] != AS_NONE && !op->bucket_size && !link_members(&r, i))
       return false;
     if (!(op->is_wait ? link_wait(&r, i)
-                      : check_ready(&r, op->op, op->operands, op->operand_count)))
+                      : check_ready(&r, as_source_op(op), op->operands, op->operand_count)))
       return false;
   }
-  if (!check_ready(&r, mlirBlockGetTerminator(as_op_body(listing->function)), listing->results,
-                   listing->signature.counts[AS_RESULT]))
-    return false;
-  for (int i = 0; i < listing->op_count; i++)
-    if (listing->ops[i].first_wait == AS_NONE)
-      return reject(&r, listing->ops[i].op, "this collective is never waited for");
+  for (int i = 0; i < program->result_count; i++)
+    if (!check_ready(&r, mlirBlockGetTerminator(as_op_body(rank->function)),
+                     &program->results[i].value, 1))
+      return false;
+  for (int i = 0; i < program->op_count; i++)
+    if (program->ops[i].first_wait == AS_NONE)
+      return as_reject_scheduled(pass, as_source_op(&program->ops[i]),
+                                 "this collective is never waited for");
   return true;
 }

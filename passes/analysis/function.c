@@ -188,7 +188,7 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
       return false;
     graph->values[i].pin = slot->opaque ? 0 : slot->layout;
     graph->arguments[i] =
-        (AsArgument){slot->role, slot->optimizers,
+        (AsArgument){slot->role, slot->optimizers, slot->held_whole,
                      .scope = number_scope(&r, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_SCOPE))};
     if (!as_pass_read_tag(pass, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_TAG), slot->location,
                           &graph->arguments[i].tag))

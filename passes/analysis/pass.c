@@ -82,6 +82,10 @@ void as_pass_end(AsPass *pass) {
   as_arena_release(&pass->arena);
 }
 
+int64_t as_pass_bucket_bytes(const AsPass *pass) {
+  return as_attribute_integer(as_op_get(pass->module, AS_SETTING_BUCKET_BYTES), 25 << 20);
+}
+
 bool as_pass_find_main(AsPass *pass, MlirOperation *function) {
   int count = 0;
   AS_EACH_OP(op, as_op_body(pass->module)) {

@@ -22,9 +22,11 @@ enum { AS_IR_VERSION = 1 };
 #define AS_SETTING_PINS "autoshard.pins"             // ["GLOB=PLACEMENT", ...]
 #define AS_SETTING_OPTIMIZERS "autoshard.optimizers" // ["[GLOB=]NAME", ...]
 #define AS_SETTING_RANDOM_PLAN "autoshard.random_plan"
-#define AS_SETTING_TIME_LIMIT "autoshard.time_limit" // seconds
-#define AS_SETTING_PLAN "autoshard.plan"             // document
-#define AS_SETTING_EXPLAIN "autoshard.explain"       // ["GLOB", ...]; the answers are notes
+#define AS_SETTING_KEEP_RESERVE "autoshard.keep_reserve" // unit
+#define AS_SETTING_WHOLE_INPUTS "autoshard.whole_inputs" // ["GLOB", ...]
+#define AS_SETTING_TIME_LIMIT "autoshard.time_limit"     // seconds
+#define AS_SETTING_PLAN "autoshard.plan"                 // document
+#define AS_SETTING_EXPLAIN "autoshard.explain"           // ["GLOB", ...]; the answers are notes
 // The pipeline acts on these before the first pass.
 #define AS_SETTING_DEVICES "autoshard.devices"     // a count, in place of the mesh
 #define AS_SETTING_SAVE_PLAN "autoshard.save_plan" // unit, and then the text of the plan file
@@ -62,6 +64,9 @@ typedef struct {
 // Reads the settings that every pass needs. Whether or not it succeeds, call `as_pass_end`.
 bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host);
 void as_pass_end(AsPass *pass);
+
+// The most that a bucket of gradients holds.
+int64_t as_pass_bucket_bytes(const AsPass *pass);
 
 // Finds the function that a whole-module output describes: @main, or the only one.
 bool as_pass_find_main(AsPass *pass, MlirOperation *function);

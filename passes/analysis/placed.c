@@ -40,7 +40,7 @@ static bool find_strategy(Reader *r, const AsOp *op, AsOpStrategy *choice) {
 }
 
 static void take_nearest_strategy(Reader *r, const AsOp *op, AsOpStrategy *choice) {
-  const AsStrategies *list = as_strategies_list(op->rule, NULL, r->pass->machine);
+  const AsStrategies *list = as_strategies_list(op->rule, NULL, NULL, 0, r->pass->machine);
   int best = 0;
   double least = INFINITY;
   for (int s = 0; s < list->count; s++) {

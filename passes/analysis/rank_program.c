@@ -3,6 +3,8 @@
 #include "passes/analysis/rank_program.h"
 
 #include "passes/analysis/buckets.h"
+#include "passes/analysis/cut.h"
+#include "passes/analysis/launches.h"
 
 #include <math.h>
 
@@ -12,17 +14,18 @@ static const int64_t most_total_bytes = INT64_MAX / 8;
 typedef struct {
   AsPass *pass;
   AsArena *arena;
-  AsListing *listing;
-  AsMap numbers; // by value
+  AsRankProgram *rank;
+  AsProgram *program;
+  AsMap numbers;    // by value
+  AsMap launches;   // lowered ones, by their wait
+  int64_t *buckets; // by op: see `as_buckets_link`
   AS_LIST(int) operands;
 } Reader;
 
-static AsListedValue *add_value(Reader *r, MlirValue value, int producer) {
-  int number = r->listing->value_count++;
+static void name_value(Reader *r, int number, MlirValue value) {
+  r->program->values[number].source = value.ptr;
   as_map_insert(&r->numbers, r->arena, (const void *)&value.ptr, sizeof value, NULL)->integer =
       number;
-  r->listing->values[number] = (AsListedValue){value, producer, number};
-  return &r->listing->values[number];
 }
 
 // The function is verified, so a value without a number belongs to a nested region.
@@ -59,26 +62,19 @@ static bool read_result_bytes(Reader *r, MlirOperation op, intptr_t index, int64
                        "a result of dynamic shape needs its size in " AS_ATTR_LARGEST);
 }
 
-static bool read_hop(Reader *r, AsListedOp *op, int index) {
+static bool read_hop(Reader *r, MlirOperation source) {
   AsHop *hop = AS_NEW(r->arena, AsHop, 1);
-  if (!as_dialect_read_hop(hop, &op->layouts, op->op, r->pass->machine, r->pass->diag))
+  AsLayouts *layouts;
+  if (!as_dialect_read_hop(hop, &layouts, source, r->pass->machine, r->pass->diag))
     return false;
-  op->hop = hop;
-  op->seconds = hop->kind < AS_COLLECTIVE_COUNT ? 0 : hop->copy_seconds;
-  add_value(r, mlirOperationGetResult(op->op, 0), index)->bytes =
-      as_layouts_get(op->layouts, hop->to)->bytes;
+  name_value(r, as_program_add_hop(r->program, hop, layouts, read_operands(r, source)),
+             mlirOperationGetResult(source, 0));
   return true;
 }
 
-static bool read_op(Reader *r, MlirOperation source) {
-  int index = r->listing->op_count++;
-  AsListedOp *op = &r->listing->ops[index];
-  int *operands = read_operands(r, source);
-  *op = (AsListedOp){source, r->operands.count, (int)mlirOperationGetNumResults(source), operands,
-                     r->listing->value_count};
-  if (as_dialect_hop_kind(source) >= 0)
-    return read_hop(r, op, index);
-
+static bool read_local_op(Reader *r, MlirOperation source) {
+  const int *operands = read_operands(r, source);
+  AsProgramOp *op = as_program_add_op(r->program, operands, r->operands.count);
   op->is_wait = as_op_is(source, AS_OP_WAIT);
   op->aliases = op->operand_count > 0 && as_op_has(source, AS_ATTR_ALIASES);
   op->seconds = as_attribute_real(as_op_get(source, AS_ATTR_SECONDS), 0);
@@ -87,87 +83,128 @@ static bool read_op(Reader *r, MlirOperation source) {
       op->scratch_bytes > AS_MAX_TENSOR_BYTES)
     return as_diag_error(r->pass->diag, as_op_place(source, r->arena),
                          AS_ATTR_SECONDS " or " AS_ATTR_SCRATCH " is out of range");
-  for (int i = 0; i < op->result_count; i++) {
-    AsListedValue *value = add_value(r, mlirOperationGetResult(source, i), index);
-    if (op->aliases || op->is_wait)
-      value->base = r->listing->values[op->operands[0]].base;
-    else if (!read_result_bytes(r, source, i, &value->bytes))
+  for (intptr_t i = 0; i < mlirOperationGetNumResults(source); i++) {
+    int64_t bytes = 0;
+    if (!op->aliases && !op->is_wait && !read_result_bytes(r, source, i, &bytes))
       return false;
+    name_value(r, as_program_add_value(r->program, bytes), mlirOperationGetResult(source, i));
   }
   return true;
 }
 
-static bool check_total_bytes(const AsListing *listing, AsPass *pass) {
-  int64_t total = 0;
-  for (int i = 0; i < listing->value_count && total <= most_total_bytes; i++)
-    total += listing->values[i].bytes;
-  for (int i = 0; i < listing->op_count && total <= most_total_bytes; i++)
-    total += listing->ops[i].hop ? listing->ops[i].hop->bytes : listing->ops[i].scratch_bytes;
-  return total <= most_total_bytes ||
-         as_diag_error(pass->diag, as_op_place(listing->function, &pass->arena),
-                       "the values of this function add up to more than 1 EiB");
+static bool read_op(Reader *r, MlirOperation source) {
+  int index = r->program->op_count;
+  if (!(as_dialect_hop_kind(source) != AS_NONE ? read_hop(r, source) : read_local_op(r, source)))
+    return false;
+  r->program->ops[index].source = source.ptr;
+  MlirAttribute bucket = as_op_get(source, AS_ATTR_BUCKET);
+  r->buckets[index] = as_attribute_integer(bucket, AS_NONE);
+  return mlirAttributeIsNull(bucket) ||
+         (as_is_collective(&r->program->ops[index]) && r->buckets[index] >= 0) ||
+         as_reject_scheduled(r->pass, source,
+                             AS_ATTR_BUCKET " must be a number from 0 up, on a collective");
 }
 
-static const AsPlacement *find_owners(const AsLayouts *layouts, int layout) {
-  const AsPlacement *placement = &as_layouts_get(layouts, layout)->placement;
-  return as_placement_owned_axes(placement) ? placement : NULL;
+// Reads the ops of a launch up to `launch` itself, or through its end if it blocks.
+static bool read_launch(Reader *r, MlirOperation *source) {
+  AsLoweredLaunch *launch = AS_NEW(r->arena, AsLoweredLaunch, 1);
+  if (!as_lowered_launch_read(launch, r->pass, *source))
+    return false;
+  AsProgram *program = r->program;
+  launch->first_op = program->op_count;
+  for (int i = 0; i < launch->members.count; i++) {
+    const AsLoweredMember *member = &launch->members.items[i];
+    // A pack's buffer has no number, so this finds just the member.
+    const int *operand = read_operands(r, member->start);
+    if (r->operands.count != 1)
+      return as_reject_scheduled(r->pass, member->start, "a member of a launch cannot be a buffer");
+    int value = as_program_add_hop(program, &member->hop, member->layouts, operand);
+    program->ops[program->op_count - 1].source = member->start.ptr;
+    program->ops[program->op_count - 1].staging = &launch->staging;
+    r->buckets[program->op_count - 1] = launch->blocks ? AS_NONE : AS_NONE - 1 - launch->first_op;
+    program->values[value].source = mlirOperationGetResult(member->end, 0).ptr;
+    if (launch->blocks)
+      name_value(r, value, mlirOperationGetResult(member->end, 0));
+  }
+  as_map_insert(&r->launches, r->arena, (const void *)&launch->wait.ptr, sizeof launch->wait, NULL)
+      ->pointer = launch;
+  r->rank->scheduled = true;
+  *source = launch->blocks ? launch->members.items[0].end : launch->op;
+  return true;
 }
 
-static void note_owners(AsListing *listing, AsSide side) {
-  for (int i = 0; i < listing->signature.counts[side]; i++) {
-    const AsSlot *slot = &listing->signature.slots[side][i];
-    int base = side == AS_ARGUMENT ? i : listing->values[listing->results[i]].base;
-    if (!listing->values[base].owners)
-      listing->values[base].owners = find_owners(slot->layouts, slot->layout);
+static void read_launch_end(Reader *r, const AsLoweredLaunch *launch, MlirOperation *source) {
+  for (int i = 0; i < launch->members.count; i++) {
+    *source = launch->members.items[i].end;
+    r->buckets[r->program->op_count] = AS_NONE;
+    AsProgramOp *wait =
+        as_program_add_op(r->program, &r->program->ops[launch->first_op + i].first_result, 1);
+    wait->is_wait = true;
+    wait->source = source->ptr;
+    name_value(r, as_program_add_value(r->program, 0), mlirOperationGetResult(*source, 0));
   }
 }
 
-bool as_listed_travels_alone(const AsListedOp *op) {
-  return op->hop->kind == AS_ALL_TO_ALL || find_owners(op->layouts, op->hop->from) ||
-         find_owners(op->layouts, op->hop->to);
+static bool read_body(Reader *r, MlirBlock body) {
+  MlirOperation terminator = mlirBlockGetTerminator(body);
+  for (MlirOperation op = mlirBlockGetFirstOperation(body); op.ptr != terminator.ptr;
+       op = mlirOperationGetNextInBlock(op)) {
+    bool ours = as_ref_starts(as_op_name(op), AS_PREFIX);
+    const AsMapEntry *ended =
+        ours ? as_map_find(&r->launches, (const void *)&op.ptr, sizeof op) : NULL;
+    if (ended)
+      read_launch_end(r, ended->pointer, &op);
+    else if (!(ours && as_op_is_lowered(op) ? read_launch(r, &op) : read_op(r, op)))
+      return false;
+  }
+  const int *results = read_operands(r, terminator);
+  for (int i = 0; i < r->rank->signature.counts[AS_RESULT]; i++) {
+    const AsSlot *slot = &r->rank->signature.slots[AS_RESULT][i];
+    as_program_add_result(r->program, results[i], slot->role, slot->layouts, slot->layout);
+  }
+  return true;
 }
 
-int as_listed_bucket_key(const AsListedOp *op) {
-  const AsHop *hop = op->hop;
-  const AsPlacement *from = &as_layouts_get(op->layouts, hop->from)->placement;
-  int key = hop->kind * AS_REDUCTION_COUNT + from->axes[__builtin_ctz(hop->axes)].reduction;
-  int dtype = hop->kind == AS_ALL_GATHER ? 0 : (int)op->layouts->shape.dtype; // it moves bytes
-  return (key * AS_DTYPE_COUNT + dtype) << AS_MAX_AXES | (int)hop->axes;
+static bool check_total_bytes(const AsRankProgram *rank, AsPass *pass) {
+  const AsProgram *program = &rank->program;
+  int64_t total = 0;
+  for (int i = 0; i < program->value_count && total <= most_total_bytes; i++)
+    total += program->values[i].bytes;
+  for (int i = 0; i < program->op_count && total <= most_total_bytes; i++)
+    total += program->ops[i].hop ? program->ops[i].hop->bytes : program->ops[i].scratch_bytes;
+  return total <= most_total_bytes ||
+         as_diag_error(pass->diag, as_op_place(rank->function, &pass->arena),
+                       "the values of this function add up to more than 1 EiB");
 }
 
-bool as_listing_read(AsListing *listing, AsPass *pass, MlirOperation function) {
-  *listing = (AsListing){.function = function};
+bool as_rank_program_read(AsRankProgram *rank, AsPass *pass, MlirOperation function) {
+  *rank = (AsRankProgram){function, .scheduled = as_op_has(function, AS_ATTR_SCHEDULED)};
   if (!as_op_has(function, AS_ATTR_PER_RANK)) {
     as_diag_error(pass->diag, as_op_place(function, &pass->arena),
                   "this function is not a per-rank program yet");
     as_diag_hint(pass->diag, "run --autoshard-partition first, or name no pass to run them all");
     return false;
   }
-  if (!as_signature_read(&listing->signature, pass, function))
+  if (!as_signature_read(&rank->signature, pass, function))
     return false;
-  listing->scheduled = as_op_has(function, AS_ATTR_SCHEDULED);
 
-  Reader r = {pass, &pass->arena, listing};
+  const int *counts = rank->signature.counts;
   MlirBlock body = as_op_body(function);
-  intptr_t op_count = 0, value_count = listing->signature.counts[AS_ARGUMENT];
+  int op_count = 0, value_count = counts[AS_ARGUMENT];
   AS_EACH_OP(op, body) {
     op_count++;
-    value_count += mlirOperationGetNumResults(op);
+    value_count += (int)mlirOperationGetNumResults(op);
   }
-  listing->ops = AS_NEW(r.arena, AsListedOp, op_count);
-  listing->values = AS_NEW(r.arena, AsListedValue, value_count);
-  for (int i = 0; i < listing->signature.counts[AS_ARGUMENT]; i++) {
-    const AsSlot *slot = &listing->signature.slots[AS_ARGUMENT][i];
-    add_value(&r, mlirBlockGetArgument(body, i), AS_NONE)->bytes =
-        as_layouts_get(slot->layouts, slot->layout)->bytes;
+  rank->program = as_program_create(counts[AS_ARGUMENT], op_count, value_count, counts[AS_RESULT],
+                                    &pass->arena);
+  Reader r = {pass, &pass->arena, rank, &rank->program,
+              .buckets = AS_NEW(&pass->arena, int64_t, op_count)};
+  for (int i = 0; i < counts[AS_ARGUMENT]; i++) {
+    const AsSlot *slot = &rank->signature.slots[AS_ARGUMENT][i];
+    as_program_add_argument(r.program, slot->role, slot->layouts, slot->layout, &slot->optimizers,
+                            slot->held_whole);
+    name_value(&r, i, mlirBlockGetArgument(body, i));
   }
-  MlirOperation terminator = mlirBlockGetTerminator(body);
-  AS_EACH_OP(op, body) {
-    if (op.ptr != terminator.ptr && !read_op(&r, op))
-      return false;
-  }
-  listing->results = read_operands(&r, terminator);
-  note_owners(listing, AS_ARGUMENT);
-  note_owners(listing, AS_RESULT);
-  return check_total_bytes(listing, pass) && as_buckets_read(listing, pass);
+  return read_body(&r, body) && check_total_bytes(rank, pass) &&
+         as_buckets_link(rank, r.buckets, pass) && as_cut_find(rank, pass);
 }

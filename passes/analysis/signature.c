@@ -82,6 +82,7 @@ static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide
     return as_diag_error(pass->diag, as_location_text(slot->location, arena),
                          "%s has the unknown role '%s'", subject, role);
   slot->role_name = role_names[side][slot->role];
+  slot->held_whole = !mlirAttributeIsNull(as_function_get(function, side, i, AS_ATTR_WHOLE_INPUT));
 
   MlirAttribute whole = as_function_get(function, side, i, AS_ATTR_WHOLE);
   bool is_local = !mlirAttributeIsNull(whole) && mlirAttributeIsAType(whole);

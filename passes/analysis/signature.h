@@ -21,6 +21,7 @@ typedef struct {
   const char *role_name;
   int of;                  // a result's argument: its tangent, or whose gradient or update it is
   bool trained;            // an argument that has a gradient
+  bool held_whole;         // an argument that the caller holds all of, beside its shard
   AsOptimizers optimizers; // of a trained argument
 } AsSlot;
 

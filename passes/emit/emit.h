@@ -4,5 +4,5 @@
 
 #include "passes/analysis/pass.h"
 
-// A file for torchrun that needs nothing but PyTorch.
+// A file for torchrun that needs nothing but PyTorch. The function must be lowered.
 bool as_emit_python(AsPass *pass, AsText *text);

@@ -1,6 +1,6 @@
-// Writes the per-rank program as one Python file: tables of arguments and results, the program as
-// a function with a statement for each op, and then a copy of the runtime. A program that takes
-// tangents is two functions, `forward` and `backward`, and `program` calls both.
+// Writes the lowered per-rank program as one Python file: tables of arguments and results, the
+// program as a function with a statement for each op, and then a copy of the runtime. A program
+// that takes tangents is two functions, `forward` and `backward`, and `program` calls both.
 //
 // Every variable ends in a number of its own, so none can hide a name that the program calls.
 
@@ -14,18 +14,23 @@
 #include <inttypes.h>
 #include <string.h>
 
-extern const char as_runtime_transport[], as_runtime_mesh[], as_runtime_launch[];
+extern const char as_runtime_placement[], as_runtime_transport[], as_runtime_buffers[],
+    as_runtime_mesh[], as_runtime_launch[];
 
 typedef struct {
   AsPass *pass;
   AsArena *arena;
   const AsMesh *mesh;
   AsText *text;
-  AsListing listing;
+  AsRankProgram rank;
+  const AsProgram *program;
   const char **names; // by value
   int *last_users;    // by value: the op after which it is deleted, or AS_NONE
   AsMap stems;        // how many variables have each
   MlirAttribute module;
+  AsText constants;
+  AsMap constants_by_value;
+  unsigned kernel_files; // that the program calls into
 } Emitter;
 
 static const char *make_name(Emitter *e, MlirStringRef hint) {
@@ -50,40 +55,40 @@ static MlirStringRef short_name(MlirOperation op) {
 
 // The members of a bucket share the name of their launch, and its waits are named after them.
 static const char *name_value(Emitter *e, int value) {
-  const AsListing *listing = &e->listing;
-  int producer = listing->values[value].producer;
+  const AsProgram *program = e->program;
+  int producer = program->values[value].producer;
   if (producer == AS_NONE)
-    return make_name(e, as_ref(listing->signature.slots[AS_ARGUMENT][value].names.items[0]));
-  const AsListedOp *op = &listing->ops[producer];
-  if (!op->bucket_size)
-    return make_name(e, short_name(op->op));
-  const AsListedOp *first = &listing->ops[op->first_member];
-  if (op->is_wait)
-    return make_name(e, short_name(first->op));
+    return make_name(e, as_ref(e->rank.signature.slots[AS_ARGUMENT][value].names.items[0]));
+  const AsProgramOp *op = &program->ops[producer];
+  if (!op->hop && !op->is_wait)
+    return make_name(e, short_name(as_source_op(op)));
+  const AsProgramOp *first = op->bucket_size ? &program->ops[op->first_member] : op;
+  if (op->is_wait || !op->bucket_size)
+    return make_name(e, as_ref(as_hops[first->hop->kind].name));
   return op == first ? make_name(e, as_ref("pending")) : e->names[first->first_result];
 }
 
 static void name_values(Emitter *e) {
-  e->names = AS_NEW(e->arena, const char *, e->listing.value_count);
-  for (int value = 0; value < e->listing.value_count; value++)
+  e->names = AS_NEW(e->arena, const char *, e->program->value_count);
+  for (int value = 0; value < e->program->value_count; value++)
     e->names[value] = name_value(e, value);
 }
 
 // Arguments, which the caller holds anyway, sizes and results are never deleted.
 static void find_last_users(Emitter *e) {
-  const AsListing *listing = &e->listing;
-  e->last_users = AS_NEW(e->arena, int, listing->value_count);
-  for (int i = 0; i < listing->value_count; i++)
-    e->last_users[i] = mlirTypeIsAShaped(mlirValueGetType(listing->values[i].value))
-                           ? listing->values[i].producer
+  const AsProgram *program = e->program;
+  e->last_users = AS_NEW(e->arena, int, program->value_count);
+  for (int i = 0; i < program->value_count; i++)
+    e->last_users[i] = mlirTypeIsAShaped(mlirValueGetType(as_source_value(program, i)))
+                           ? program->values[i].producer
                            : AS_NONE;
-  for (int i = 0; i < listing->signature.counts[AS_RESULT]; i++)
-    e->last_users[listing->results[i]] = AS_NONE;
-  for (int index = 0; index < listing->op_count; index++) {
-    const AsListedOp *op = &listing->ops[index];
+  for (int i = 0; i < e->rank.signature.counts[AS_RESULT]; i++)
+    e->last_users[program->results[i].value] = AS_NONE;
+  for (int index = 0; index < program->op_count; index++) {
+    const AsProgramOp *op = &program->ops[index];
     for (int i = 0; i < op->operand_count; i++) {
       int *last = &e->last_users[op->operands[i]];
-      if (*last != AS_NONE && (op->backward || !listing->ops[*last].backward))
+      if (*last != AS_NONE && (op->backward || !program->ops[*last].backward))
         *last = index;
     }
     if (op->is_wait && index != op->first_wait)
@@ -126,14 +131,14 @@ static void write_table(Emitter *e, AsSide side) {
                            : "# name, role, index among the outputs, argument, dtype, shape, "
                              "placement\nRESULTS = [\n");
   int next_index = 0;
-  for (int i = 0; i < e->listing.signature.counts[side]; i++) {
-    const AsSlot *slot = &e->listing.signature.slots[side][i];
+  for (int i = 0; i < e->rank.signature.counts[side]; i++) {
+    const AsSlot *slot = &e->rank.signature.slots[side][i];
     as_text_put(e->text, "    (");
     as_text_quote(e->text, slot->names.items[0], strlen(slot->names.items[0]));
     as_text_print(e->text, ", \"%s\", ", slot->role_name);
     bool counts = side == AS_ARGUMENT ? !as_role_is_state(slot->role) : slot->role != AS_UPDATE;
     const char *attribute = side == AS_ARGUMENT ? AS_ATTR_INPUT : AS_ATTR_OUTPUT;
-    write_index(e, as_attribute_integer(as_function_get(e->listing.function, side, i, attribute),
+    write_index(e, as_attribute_integer(as_function_get(e->rank.function, side, i, attribute),
                                         counts ? next_index++ : AS_NONE));
     if (side == AS_RESULT)
       write_index(e, slot->of);
@@ -144,31 +149,73 @@ static void write_table(Emitter *e, AsSide side) {
   as_text_put(e->text, "]\n");
 }
 
-static void write_step(Emitter *e, const AsListedOp *op) {
+static void write_local_hop(Emitter *e, const AsProgramOp *op) {
   as_text_print(e->text, "%s = mesh.%s(%s, \"%s\", ", e->names[op->first_result],
-                as_hop_names[op->hop->kind], e->names[op->operands[0]],
+                as_hops[op->hop->kind].name, e->names[op->operands[0]],
                 as_axes_format(e->mesh, op->hop->axes, e->arena));
   write_layouts(e, op->layouts, op->hop->from, op->hop->to);
   as_text_put(e->text, ")");
 }
 
-static void write_start(Emitter *e, const AsListedOp *members) {
-  bool alone = members->bucket_size == 1;
-  as_text_print(e->text, "%s = mesh.%s_start(%s\"%s\",", e->names[members->first_result],
-                as_hop_names[members->hop->kind], alone ? "" : "\n        ",
+// The name of the constant that describes a launch's members. Launches that are alike share one.
+static const char *name_members(Emitter *e, const AsProgramOp *members) {
+  AsText row = {0}, *text = e->text;
+  e->text = &row;
+  int count = AS_MAX(members->bucket_size, 1);
+  const char *separator = count > 1 ? "\n    " : " ";
+  as_text_print(&row, "(%s\"%s\"", count > 1 ? separator : "",
                 as_axes_format(e->mesh, members->hop->axes, e->arena));
-  for (const AsListedOp *op = members; op < members + members->bucket_size; op++) {
-    as_text_print(e->text, "%s(%s, ", alone ? " " : "\n        ", e->names[op->operands[0]]);
+  for (const AsProgramOp *op = members; op < members + count; op++) {
+    as_text_print(&row, ",%s(torch.%s, ", separator, as_dtypes[op->layouts->shape.dtype].name);
     write_layouts(e, op->layouts, op->hop->from, op->hop->to);
-    as_text_put(e->text, alone ? ")" : "),");
+    as_text_put(&row, ")");
   }
-  as_text_put(e->text, alone ? ")" : "\n    )");
+  as_text_put(&row, count > 1 ? ",\n)" : ")");
+  e->text = text;
+  AsMapEntry *entry = as_map_insert(&e->constants_by_value, e->arena, row.data, row.length, NULL);
+  if (!entry->pointer) {
+    entry->pointer = (void *)make_name(e, as_ref("MEMBERS"));
+    as_text_print(&e->constants, "%s = %s\n", (const char *)entry->pointer, row.data);
+  }
+  as_text_release(&row);
+  return entry->pointer;
 }
 
-static void write_wait(Emitter *e, const AsListedOp *waits) {
-  for (int i = 0; i < waits->bucket_size; i++)
-    as_text_print(e->text, "%s%s", i ? ", " : "[", e->names[waits[i].first_result]);
-  as_text_print(e->text, "] = %s.wait()", e->names[waits->operands[0]]);
+// Writes an expression that packs or flattens the members and starts their launch.
+static void write_launch(Emitter *e, const AsProgramOp *members, const char *constant) {
+  const AsHopInfo *info = &as_hops[members->hop->kind];
+  AsStaging staging = *members->staging;
+  const char *fill = !staging.packs   ? (info->scatters ? "flatten_parts" : "flatten")
+                     : info->scatters ? "pack_parts"
+                     : info->gathers && staging.in_place ? "pack_own_part"
+                                                         : "pack";
+  as_text_print(e->text, "mesh.%s(%s, mesh.%s(%s", info->name, constant, fill, constant);
+  for (int i = 0; i < AS_MAX(members->bucket_size, 1); i++)
+    as_text_print(e->text, ", %s", e->names[members[i].operands[0]]);
+  as_text_put(e->text, staging.in_place ? "), in_place=True)" : "))");
+}
+
+// A start is `pending = launch`, a wait `[results] = unpack(pending.wait())`, and a collective that
+// blocks is both in one.
+static void write_collective(Emitter *e, const AsProgramOp *op) {
+  const AsProgramOp *members = op->is_wait ? &e->program->ops[op->first_member] : op;
+  const char *constant = name_members(e, members);
+  if (op->bucket_size && !op->is_wait) {
+    as_text_print(e->text, "%s = ", e->names[op->first_result]);
+    write_launch(e, members, constant);
+    return;
+  }
+  for (int i = 0; i < AS_MAX(op->bucket_size, 1); i++)
+    as_text_print(e->text, "%s%s", i ? ", " : "[", e->names[op[i].first_result]);
+  const char *empty = members->staging->unpacks             ? "unpack_parts"
+                      : as_hops[members->hop->kind].gathers ? "unflatten_parts"
+                                                            : "unflatten";
+  as_text_print(e->text, "] = mesh.%s(%s, ", empty, constant);
+  if (op->is_wait)
+    as_text_put(e->text, e->names[op->operands[0]]);
+  else
+    write_launch(e, members, constant);
+  as_text_put(e->text, ".wait())");
 }
 
 // A size is the product of the factors' local sizes, and an offset the sum of their offsets, each
@@ -214,35 +261,32 @@ static void write_heading(Emitter *e, MlirOperation op) {
   as_text_put(e->text, path.length ? "\n" : "of the model\n");
 }
 
-static bool write_statement(Emitter *e, const AsListedOp *op) {
+static bool write_statement(Emitter *e, const AsProgramOp *op) {
   if (op->hop || op->is_wait) {
-    if (op->is_wait)
-      write_wait(e, op);
-    else if (op->bucket_size)
-      write_start(e, op);
-    else
-      write_step(e, op);
+    (op->is_wait || as_is_collective(op) ? write_collective : write_local_hop)(e, op);
     return true;
   }
-  if (as_op_is(op->op, AS_OP_LOCAL_SIZE) || as_op_is(op->op, AS_OP_LOCAL_OFFSET))
-    return write_extent(e, op->op, e->names[op->first_result]);
-  const AsVocabulary *vocabulary = as_vocabulary_find(op->op);
+  if (as_op_is(as_source_op(op), AS_OP_LOCAL_SIZE) ||
+      as_op_is(as_source_op(op), AS_OP_LOCAL_OFFSET))
+    return write_extent(e, as_source_op(op), e->names[op->first_result]);
+  const AsVocabulary *vocabulary = as_vocabulary_find(as_source_op(op));
   if (!vocabulary || !vocabulary->write_python)
-    return as_diag_error(e->pass->diag, as_op_place(op->op, e->arena),
-                         "'%s' has no form in PyTorch", as_ref_copy(as_op_name(op->op), e->arena));
+    return as_diag_error(e->pass->diag, as_op_place(as_source_op(op), e->arena),
+                         "'%s' has no form in PyTorch",
+                         as_ref_copy(as_op_name(as_source_op(op)), e->arena));
   const char **operands = AS_NEW(e->arena, const char *, op->operand_count);
   for (int i = 0; i < op->operand_count; i++)
     operands[i] = e->names[op->operands[i]];
-  AsPythonStatement statement = {e->text, operands, e->names + op->first_result, e->arena,
-                                 e->pass->diag};
-  return vocabulary->write_python(op->op, &statement);
+  AsPythonStatement statement = {e->text,  operands,      e->names + op->first_result,
+                                 e->arena, e->pass->diag, &e->kernel_files};
+  return vocabulary->write_python(as_source_op(op), &statement);
 }
 
 // Ends a statement made of `count` ops, and deletes the values that they were the last to use.
 static void write_deletions(Emitter *e, int first, int count) {
   const char *separator = "\n    del ";
   for (int index = first; index < first + count; index++) {
-    const AsListedOp *op = &e->listing.ops[index];
+    const AsProgramOp *op = &e->program->ops[index];
     for (int i = 0; i < op->operand_count + op->result_count; i++) {
       int value =
           i < op->operand_count ? op->operands[i] : op->first_result + i - op->operand_count;
@@ -257,12 +301,12 @@ static void write_deletions(Emitter *e, int first, int count) {
 }
 
 static bool write_ops(Emitter *e, bool backward) {
-  for (int index = 0, count; index < e->listing.op_count; index += count) {
-    const AsListedOp *op = &e->listing.ops[index];
+  for (int index = 0, count; index < e->program->op_count; index += count) {
+    const AsProgramOp *op = &e->program->ops[index];
     count = AS_MAX(op->bucket_size, 1);
     if (op->backward != backward)
       continue;
-    write_heading(e, op->op);
+    write_heading(e, as_source_op(op));
     as_text_put(e->text, "    ");
     if (!write_statement(e, op))
       return false;
@@ -274,17 +318,17 @@ static bool write_ops(Emitter *e, bool backward) {
 typedef enum { WHOLE, FORWARD, BACKWARD } Part;
 
 static bool is_in_part(const Emitter *e, AsSide side, int index, Part part) {
-  int role = e->listing.signature.slots[side][index].role;
+  int role = e->rank.signature.slots[side][index].role;
   bool backward = side == AS_ARGUMENT ? role == AS_TANGENT : role == AS_GRADIENT;
   return part == WHOLE || backward == (part == BACKWARD);
 }
 
 // Writes the variables of a part's arguments or results, one to a line.
 static void write_variables(Emitter *e, AsSide side, Part part, int indent) {
-  for (int i = 0; i < e->listing.signature.counts[side]; i++)
+  for (int i = 0; i < e->rank.signature.counts[side]; i++)
     if (is_in_part(e, side, i, part))
       as_text_print(e->text, "%*s%s,\n", indent, "",
-                    e->names[side == AS_ARGUMENT ? i : e->listing.results[i]]);
+                    e->names[side == AS_ARGUMENT ? i : e->program->results[i].value]);
 }
 
 static void write_definition(Emitter *e, const char *name, Part part) {
@@ -296,17 +340,17 @@ static void write_definition(Emitter *e, const char *name, Part part) {
 
 // Writes the variables that the backward pass takes from the forward pass.
 static void write_saved(Emitter *e) {
-  const AsListing *listing = &e->listing;
-  bool *used = AS_NEW(e->arena, bool, listing->value_count);
-  for (int i = 0; i < listing->signature.counts[AS_RESULT]; i++)
-    used[listing->results[i]] |= is_in_part(e, AS_RESULT, i, BACKWARD);
-  for (const AsListedOp *op = listing->ops; op < listing->ops + listing->op_count; op++)
+  const AsProgram *program = e->program;
+  bool *used = AS_NEW(e->arena, bool, program->value_count);
+  for (int i = 0; i < e->rank.signature.counts[AS_RESULT]; i++)
+    used[program->results[i].value] |= is_in_part(e, AS_RESULT, i, BACKWARD);
+  for (const AsProgramOp *op = program->ops; op < program->ops + program->op_count; op++)
     for (int i = 0; op->backward && i < op->operand_count; i++)
       used[op->operands[i]] = true;
-  for (int value = 0; value < listing->value_count; value++) {
-    int producer = listing->values[value].producer;
+  for (int value = 0; value < program->value_count; value++) {
+    int producer = program->values[value].producer;
     if (used[value] && (producer == AS_NONE ? is_in_part(e, AS_ARGUMENT, value, FORWARD)
-                                            : !listing->ops[producer].backward))
+                                            : !program->ops[producer].backward))
       as_text_print(e->text, "        %s,\n", e->names[value]);
   }
 }
@@ -319,7 +363,7 @@ static void write_join(Emitter *e) {
   write_variables(e, AS_ARGUMENT, BACKWARD, 8);
   as_text_put(e->text, "    )\n    return (\n");
   int counts[2] = {0};
-  for (int i = 0; i < e->listing.signature.counts[AS_RESULT]; i++) {
+  for (int i = 0; i < e->rank.signature.counts[AS_RESULT]; i++) {
     bool backward = is_in_part(e, AS_RESULT, i, BACKWARD);
     as_text_print(e->text, "        %s[%d],\n", backward ? "gradients" : "outputs",
                   counts[backward]++);
@@ -349,7 +393,7 @@ static bool write_function(Emitter *e, const char *name, Part part) {
 static bool write_program(Emitter *e) {
   name_values(e);
   find_last_users(e);
-  if (!as_cut_is_needed(&e->listing.signature))
+  if (!as_cut_is_needed(e->program))
     return write_function(e, "program", WHOLE);
   if (!write_function(e, "forward", FORWARD) || !write_function(e, "backward", BACKWARD))
     return false;
@@ -386,20 +430,28 @@ static void write_head(Emitter *e) {
 bool as_emit_python(AsPass *pass, AsText *text) {
   Emitter e = {pass, &pass->arena, &pass->machine->mesh, text};
   MlirOperation function;
-  if (!as_pass_find_main(pass, &function) || !as_listing_read(&e.listing, pass, function) ||
-      !as_cut_find(&e.listing, pass))
+  if (!as_pass_find_main(pass, &function) || !as_rank_program_read(&e.rank, pass, function))
     return false;
+  e.program = &e.rank.program;
   write_head(&e);
   write_table(&e, AS_ARGUMENT);
   write_table(&e, AS_RESULT);
-  if (!write_program(&e))
+  bool ok = write_program(&e);
+  if (e.constants.data)
+    as_text_print(text,
+                  "\n\n# For each launch: its axes, and each member's dtype, shape, and placements "
+                  "before and after.\n%s",
+                  e.constants.data);
+  as_text_release(&e.constants);
+  if (!ok)
     return false;
-  const char *kernels[AS_MAX_KERNEL_FILES];
-  int kernel_count = as_kernels_used(text->data, kernels);
-  write_runtime(text, as_runtime_transport);
-  write_runtime(text, as_runtime_mesh);
-  for (int i = 0; i < kernel_count; i++)
-    write_runtime(text, kernels[i]);
+  const char *const parts[] = {as_runtime_placement, as_runtime_transport, as_runtime_buffers,
+                               as_runtime_mesh};
+  for (int i = 0; i < AS_COUNT(parts); i++)
+    write_runtime(text, parts[i]);
+  for (int i = 0; as_kernel_files[i].name; i++)
+    if (i == 0 || (e.kernel_files >> i & 1))
+      write_runtime(text, as_kernel_files[i].text);
   write_runtime(text, as_runtime_launch);
   // A program for one rank has that rank's sizes built in, so it cannot be launched on them all.
   int64_t rank = as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANK), AS_NONE);

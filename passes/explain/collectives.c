@@ -79,7 +79,7 @@ static void add(Collectives *l, Collective collective) {
 
 static const char *title(const Collectives *l, int kind, AsAxes axes, int64_t bytes) {
   AsArena *arena = l->q->arena;
-  return as_arena_format(arena, "%s over %s, %s", as_hop_names[kind],
+  return as_arena_format(arena, "%s over %s, %s", as_hops[kind].name,
                          as_axes_format(&l->graph->machine->mesh, axes, arena),
                          as_bytes_format(bytes, arena));
 }
@@ -117,11 +117,7 @@ static void list_reshard(Collectives *l, const AsInstruction *instruction) {
 static void list_op(Collectives *l, const AsInstruction *instruction) {
   const AsPlan *plan = l->q->plan;
   const AsRule *rule = l->graph->ops[instruction->op].rule;
-  bool may_communicate = false;
-  for (const AsRule *each = rule; each; each = each->next)
-    for (int f = 0; f < each->factor_count; f++)
-      may_communicate |= each->factors[f].all_reduces > 0;
-  if (!may_communicate)
+  if (!as_rule_may_communicate(rule))
     return;
   AsPlacement *placements = AS_NEW(l->q->arena, AsPlacement, as_rule_tensor_count(rule));
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
@@ -135,13 +131,15 @@ static void list_op(Collectives *l, const AsInstruction *instruction) {
   AsStrategy strategy;
   if (!as_strategy_find(&strategy, rule, &l->graph->machine->mesh, placements))
     return;
-  AsAxes axes = 0;
-  for (int f = 0; f < strategy.rule->factor_count; f++)
-    axes |= strategy.rule->factors[f].all_reduces ? as_placement_dim_axes(&strategy.splits, f) : 0;
-  if (axes)
-    add(l, (Collective){title(l, AS_ALL_REDUCE, axes, strategy.rule->all_reduced_bytes),
-                        "statistics inside the op", AS_NONE, false, instruction->op,
-                        as_strategy_work(&strategy, l->graph->machine).collective_seconds});
+  for (int i = 0; i < strategy.rule->collective_count; i++) {
+    const AsRuleCollective *each = &strategy.rule->collectives[i];
+    AsAxes axes = as_strategy_collective_axes(&strategy, each);
+    if (axes)
+      add(l, (Collective){title(l, each->kind, axes, each->bytes), "statistics inside the op",
+                          AS_NONE, false, instruction->op,
+                          each->count * as_rate_seconds(l->graph->machine->rates[axes][each->kind],
+                                                        each->bytes)});
+  }
 }
 
 typedef struct {

@@ -102,7 +102,7 @@ void as_explaining_answer(AsExplaining *explaining, AsPass *pass, AsFunction *fu
                  saved             ? "the plan file"
                  : options->random ? "the random plan"
                                    : NULL,
-                 {options->limit_bytes, options->time_limit_seconds},
+                 {options->limit_bytes, options->time_limit_seconds, options->reserve_bytes},
                  as_names_create(function, &arena),
                  AS_NEW(&arena, bool, function->graph.argument_count),
                  AS_NEW(&arena, AsAsked, function->graph.op_count)};

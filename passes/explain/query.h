@@ -47,7 +47,7 @@ void as_query_write_collectives(AsQuery *query);
 
 // Layouts of consecutive values, with "; " between.
 const char *as_query_placement(const AsQuery *query, int first, const int *layouts, int count);
-// "aten.mm#2 (backward) in layers.{0-3}.up", from a line's name and the first of its ops.
+// "aten.mm#2 (backward) in layers.{0..3}.up", from a line's name and the first of its ops.
 const char *as_query_op_title(const AsQuery *query, const char *folded, int op);
 // The op's line of source, or NULL.
 const char *as_query_source(const AsQuery *query, int op);

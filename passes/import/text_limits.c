@@ -166,7 +166,7 @@ static const Alias *scan_token(Scan *s) {
 }
 
 // Returns the limit that the next token breaks, or NULL.
-static const char *step(Scan *s) {
+static const char *scan_next(Scan *s) {
   const char *start = s->at;
   const Alias *used = scan_token(s);
   int depth = s->depth + (used ? used->depth : 0);
@@ -198,7 +198,7 @@ bool as_text_check_limits(const char *text, size_t bytes, const char *file, AsDi
   Scan s = {.at = text, .end = text + bytes, .open_count = 1};
   const char *fault = NULL;
   while (!fault && s.at < s.end)
-    fault = step(&s);
+    fault = scan_next(&s);
   if (fault)
     as_diag_report(diag, AS_ERROR, place_of(text, s.at, file, &s.arena), "%s", fault);
   as_arena_release(&s.arena);

@@ -2,6 +2,7 @@
 
 #include "passes/emit/emit.h"
 #include "passes/emit/report/report.h"
+#include "passes/pipeline/run_stage.h"
 #include "passes/plan_file/file.h"
 
 #include <string.h>
@@ -10,17 +11,27 @@
 typedef struct {
   const char *name;
   bool (*write)(AsPass *pass, AsText *text);
-  void (*report)(AsPass *pass, const AsFigures *figures, AsText *text);
+  void (*report)(AsPass *pass, const AsPrediction *prediction, AsText *text);
+  bool lowers; // it is written from the lowered program
 } Format;
 
 static const Format formats[] = {
-    {"python", .write = as_emit_python},      {"plan", .write = as_emit_plan},
-    {"json", .report = as_report_json},       {"html", .report = as_report_html},
+    {"python", .write = as_emit_python, .lowers = true},
+    {"plan", .write = as_emit_plan},
+    {"json", .report = as_report_json},
+    {"html", .report = as_report_html},
     {"summary", .report = as_report_summary},
 };
 
 const char *as_format_name(int index) {
   return index < AS_COUNT(formats) ? formats[index].name : NULL;
+}
+
+bool as_format_lowers(const char *name) {
+  for (const Format *format = formats; format < formats + AS_COUNT(formats); format++)
+    if (strcasecmp(name, format->name) == 0)
+      return format->lowers;
+  return false;
 }
 
 static bool find_format(const Format **format, const char *name, AsDiag *diag) {
@@ -35,12 +46,12 @@ static bool find_format(const Format **format, const char *name, AsDiag *diag) {
 
 static bool write_report(const Format *format, AsPass *pass, AsText *text, AsText *summary) {
   MlirOperation function;
-  AsFigures figures;
-  if (!as_pass_find_main(pass, &function) || !as_figures_compute_timeline(&figures, pass, function))
+  AsPrediction prediction;
+  if (!as_pass_find_main(pass, &function) || !as_predict(&prediction, pass, function, true))
     return false;
-  format->report(pass, &figures, text);
+  format->report(pass, &prediction, text);
   if (summary && format->report != as_report_summary)
-    as_report_summary(pass, &figures, summary);
+    as_report_summary(pass, &prediction, summary);
   return true;
 }
 
@@ -50,7 +61,9 @@ bool as_format_write(const char *name, MlirOperation module, const AsHost *host,
   AsPass pass = {0};
   bool ok =
       !name ||
-      (find_format(&format, name, host->diag) && as_pass_begin(&pass, module, host) &&
+      (find_format(&format, name, host->diag) &&
+       (!format->lowers || as_stage_run(AS_STAGE_LOWER, module, host)) &&
+       as_pass_begin(&pass, module, host) &&
        (format->write ? format->write(&pass, text) : write_report(format, &pass, text, summary)));
   as_pass_end(&pass);
   if (ok && summary && (!format || format->write)) {

@@ -29,7 +29,7 @@ typedef struct {
 } Choosing;
 
 static bool run_passes(MlirOperation module, const AsHost *host) {
-  for (AsStage stage = 0; stage < AS_STAGE_COUNT; stage++)
+  for (AsStage stage = 0; stage <= AS_STAGE_SCHEDULE; stage++)
     if (!as_stage_run(stage, module, host))
       return false;
   return true;
@@ -40,13 +40,13 @@ static bool measure(Trial *trial, MlirOperation module, const AsHost *host) {
   AsPass pass;
   bool ok = as_pass_begin(&pass, module, host);
   AS_EACH_OP(op, as_op_body(module)) {
-    AsFigures figures;
+    AsPrediction prediction;
     if (!ok || !as_op_is_function(op))
       continue;
-    ok = as_figures_compute(&figures, &pass, op);
+    ok = as_predict(&prediction, &pass, op, false);
     trial->cost_seconds += as_attribute_real(as_op_get(op, AS_ATTR_COST), 0);
-    trial->step_seconds += ok ? figures.step_seconds : 0;
-    trial->peak_bytes = AS_MAX(trial->peak_bytes, ok ? figures.memory.peak_bytes : 0);
+    trial->step_seconds += ok ? prediction.simulation.step_seconds : 0;
+    trial->peak_bytes = AS_MAX(trial->peak_bytes, ok ? prediction.simulation.memory.peak_bytes : 0);
   }
   as_pass_end(&pass);
   return ok;

@@ -22,8 +22,8 @@ typedef struct {
 } Option;
 
 static const Option table[] = {
-    {"mesh", AS_SETTING_MESH, MESH, AS_STAGE_SCHEDULE},
-    {"cluster", AS_SETTING_CLUSTER, CLUSTER, AS_STAGE_SCHEDULE},
+    {"mesh", AS_SETTING_MESH, MESH, AS_STAGE_LOWER},
+    {"cluster", AS_SETTING_CLUSTER, CLUSTER, AS_STAGE_LOWER},
     {"memory-limit", AS_SETTING_MEMORY_LIMIT, BYTES, AS_STAGE_SCHEDULE},
     {"bucket-size", AS_SETTING_BUCKET_BYTES, BYTES, AS_STAGE_SCHEDULE},
     {"rank", AS_SETTING_RANK, COUNT, AS_STAGE_SCHEDULE},
@@ -33,6 +33,8 @@ static const Option table[] = {
     {"optimizer", AS_SETTING_OPTIMIZERS, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
     {"random-plan", AS_SETTING_RANDOM_PLAN, COUNT, AS_STAGE_PROPAGATE},
     {"time-limit", AS_SETTING_TIME_LIMIT, SECONDS, AS_STAGE_PROPAGATE},
+    {"keep-reserve", AS_SETTING_KEEP_RESERVE, SWITCH, AS_STAGE_PROPAGATE},
+    {"whole-input", AS_SETTING_WHOLE_INPUTS, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
     {"plan", AS_SETTING_PLAN, DOCUMENT, AS_STAGE_PROPAGATE},
     {"devices", AS_SETTING_DEVICES, COUNT, AS_STAGE_PROPAGATE, .least = 1},
     {"explain", AS_SETTING_EXPLAIN, TEXT, AS_STAGE_PROPAGATE, .repeats = true},

@@ -127,7 +127,8 @@ static bool add_element(Builder *builder, MlirStringRef element) {
   MlirStringRef arguments, name = split_name(element, "{}", &arguments);
   bool ours = false;
   for (AsStage stage = 0; stage < AS_STAGE_COUNT; stage++) {
-    if (as_ref_is(name, as_pipeline_pass_name(stage)) || as_ref_is(name, AS_WHOLE_PIPELINE)) {
+    if (as_ref_is(name, as_pipeline_pass_name(stage)) ||
+        (stage <= AS_STAGE_SCHEDULE && as_ref_is(name, AS_WHOLE_PIPELINE))) {
       add_pass(builder, stage, ours ? as_ref("") : arguments);
       ours = true;
     }

@@ -1,6 +1,7 @@
 // The table of passes.
 
 #include "passes/emit/report/axis_stats.h"
+#include "passes/lower/lower.h"
 #include "passes/partition/partition.h"
 #include "passes/pipeline/planning.h"
 #include "passes/pipeline/run_stage.h"
@@ -55,6 +56,8 @@ static const Stage stages[AS_STAGE_COUNT] = {
                             complete_and_partition},
     [AS_STAGE_SCHEDULE] = {"autoshard-schedule", "Bucket collectives and overlap them with compute",
                            as_pass_schedule},
+    [AS_STAGE_LOWER] = {"autoshard-lower", "Turn collectives into launches on flat buffers",
+                        as_pass_lower},
 };
 
 const char *as_pipeline_pass_name(int stage) {

@@ -7,10 +7,11 @@ typedef enum {
   AS_STAGE_PROPAGATE,
   AS_STAGE_PARTITION,
   AS_STAGE_SCHEDULE,
+  AS_STAGE_LOWER,
   AS_STAGE_COUNT
 } AsStage;
 
-// In a textual pipeline, this stands for all of them.
+// In a textual pipeline, this stands for all of them through AS_STAGE_SCHEDULE.
 #define AS_WHOLE_PIPELINE "autoshard-pipeline"
 
 // As "autoshard-propagate"; NULL past the last stage.

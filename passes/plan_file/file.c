@@ -95,7 +95,7 @@ bool as_xml_expand(AsXml *xml, const xmlNode *node, const char *attribute,
                    bool (*visit)(void *context, const char *name), void *context) {
   const char *folded = as_xml_attribute(node, attribute);
   if (!as_fold_is_valid(folded))
-    return as_xml_error(xml, node, "expected rising numbers in braces, as in {0-3,7}, in '%.200s'",
+    return as_xml_error(xml, node, "expected rising numbers in braces, as in {0..3,7}, in '%.200s'",
                         folded);
   return as_fold_expand(folded, visit, context, &xml->arena);
 }

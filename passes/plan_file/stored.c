@@ -18,7 +18,8 @@ static const Stored lists[] = {
     {"optimizer", AS_SETTING_OPTIMIZERS}, {"tag", AS_SETTING_TAGS}, {"rules", AS_SETTING_RULES}};
 
 static const char heading[] =
-    "<!-- An autoshard plan. {0-3,7} stands for each of those numbers, and a later line overrides\n"
+    "<!-- An autoshard plan. {0..3,7} stands for each of those numbers, and a later line "
+    "overrides\n"
     "     an earlier one. After an edit, every line holds and the search places the rest. -->\n";
 
 static bool holds_documents(const Stored *list) {

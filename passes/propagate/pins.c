@@ -13,6 +13,8 @@ typedef struct {
 typedef struct {
   const char *option; // for messages
   const char *attribute;
+  int role;     // of the arguments that it is for; AS_NONE if it is for all, and for results
+  bool is_mark; // it has globs alone, and sets a unit attribute
   int count;
   Choice *choices;
 } Setting;
@@ -37,6 +39,10 @@ static bool read_setting(AsPass *pass, Setting *setting, const char *name, const
   setting->choices = AS_NEW(&pass->arena, Choice, setting->count);
   for (int i = 0; i < setting->count; i++) {
     const char *text = as_attribute_string(mlirArrayAttrGetElement(list, i), &pass->arena);
+    if (text && setting->is_mark) {
+      setting->choices[i] = (Choice){text, ""};
+      continue;
+    }
     const char *equals = text ? strrchr(text, '=') : NULL;
     if (!text || (!equals && !fallback)) {
       as_diag_error(pass->diag, setting->option, "expected GLOB=VALUE, not '%s'", text ? text : "");
@@ -71,7 +77,8 @@ static bool check_matched(Pinning *p, const Setting *setting, const char *what) 
     if (choice->matched)
       continue;
     as_diag_error(p->pass->diag, as_op_place(p->pass->module, &p->pass->arena),
-                  "%s '%s=%s' matches no %s", setting->option, choice->glob, choice->value, what);
+                  "%s '%s%s%s' matches no %s", setting->option, choice->glob,
+                  setting->is_mark ? "" : "=", choice->value, what);
     const char *nearest = NULL;
     int least = INT_MAX;
     for (int i = 0; i < p->names.count; i++) {
@@ -92,15 +99,16 @@ static bool check_matched(Pinning *p, const Setting *setting, const char *what) 
 static bool choose_for_side(Pinning *p, Setting *setting, MlirOperation function,
                             const AsSignature *signature, AsSide side) {
   AsPass *pass = p->pass;
-  bool is_pin = strcmp(setting->attribute, AS_ATTR_PLACEMENT) == 0;
+  bool is_pin = setting->role == AS_NONE;
   MlirAttribute *attributes = AS_NEW(&pass->arena, MlirAttribute, signature->counts[side]);
   for (int i = 0; i < signature->counts[side]; i++) {
     const AsSlot *slot = &signature->slots[side][i];
     attributes[i] = as_function_get(function, side, i, setting->attribute);
-    const char *value = is_pin || slot->role == AS_PARAMETER ? choose(p, setting, slot) : NULL;
-    if (!value || (!is_pin && !slot->trained))
+    const char *value = is_pin || slot->role == setting->role ? choose(p, setting, slot) : NULL;
+    if (!value || (setting->role == AS_PARAMETER && !slot->trained))
       continue;
-    attributes[i] = as_string_attribute(pass->context, value);
+    attributes[i] = setting->is_mark ? mlirUnitAttrGet(pass->context)
+                                     : as_string_attribute(pass->context, value);
     int layout;
     if (is_pin &&
         !as_dialect_read_layout(&layout, attributes[i], slot->layouts,
@@ -131,16 +139,20 @@ static bool choose_all(Pinning *p, Setting *setting, AsSide last_side, const cha
 
 bool as_pass_apply_pins(AsPass *pass) {
   Pinning p = {pass};
-  Setting pins = {"--place", AS_ATTR_PLACEMENT}, optimizers = {"--optimizer", AS_ATTR_OPTIMIZER};
+  Setting pins = {"--place", AS_ATTR_PLACEMENT, AS_NONE},
+          optimizers = {"--optimizer", AS_ATTR_OPTIMIZER, AS_PARAMETER};
+  Setting inputs = {"--whole-input", AS_ATTR_WHOLE_INPUT, AS_INPUT, .is_mark = true};
   if (!read_setting(pass, &pins, AS_SETTING_PINS, NULL) ||
-      !read_setting(pass, &optimizers, AS_SETTING_OPTIMIZERS, "*"))
+      !read_setting(pass, &optimizers, AS_SETTING_OPTIMIZERS, "*") ||
+      !read_setting(pass, &inputs, AS_SETTING_WHOLE_INPUTS, NULL))
     return false;
   for (int i = 0; i < optimizers.count; i++)
     if (!as_optimizers_parse(&(AsOptimizers){0}, optimizers.choices[i].value, optimizers.option,
                              pass->diag))
       return false;
   if (!choose_all(&p, &pins, AS_RESULT, "parameter, input or output") ||
-      !choose_all(&p, &optimizers, AS_ARGUMENT, "parameter"))
+      !choose_all(&p, &optimizers, AS_ARGUMENT, "parameter") ||
+      !choose_all(&p, &inputs, AS_ARGUMENT, "input"))
     return false;
   for (const Change *c = p.changes.items; c && c < p.changes.items + p.changes.count; c++)
     as_function_set(c->function, c->side, c->name, c->attributes);
@@ -148,6 +160,6 @@ bool as_pass_apply_pins(AsPass *pass) {
 }
 
 bool as_pass_is_placed(AsPass *pass, const AsSlot *slot) {
-  Setting pins = {"--place", AS_ATTR_PLACEMENT};
+  Setting pins = {"--place", AS_ATTR_PLACEMENT, AS_NONE};
   return read_setting(pass, &pins, AS_SETTING_PINS, NULL) && choose(&(Pinning){pass}, &pins, slot);
 }

@@ -1,10 +1,11 @@
-// Applies the settings that choose arguments and results by name: pins and optimizers.
+// Applies the settings that choose arguments and results by name: pins, optimizers and whole
+// inputs.
 
 #pragma once
 
 #include "passes/analysis/signature.h"
 
-// Writes them on the module's functions, as placements and optimizer attributes. A glob that
+// Writes them on the module's functions, as attributes. A glob that
 // matches nothing is an error. On failure the IR is unchanged.
 bool as_pass_apply_pins(AsPass *pass);
 

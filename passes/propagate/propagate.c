@@ -1,6 +1,6 @@
-// Chooses a placement for every value, by the search in lib/plan. Placements already in the IR are
-// pins. Afterwards each op gets its operands in the placements that it computes with: reshards are
-// ops of their own, and views are repeated where they are used.
+// Chooses a placement for every value, by the search in lib/search. Placements already in the IR
+// are pins. Afterwards each op gets its operands in the placements that it computes with: reshards
+// are ops of their own, and views are repeated where they are used.
 
 #include "passes/propagate/propagate.h"
 
@@ -40,6 +40,9 @@ AsPlanOptions as_propagate_options(const AsPass *pass) {
   return (AsPlanOptions){
       .limit_bytes = pass->limit_bytes,
       .time_limit_seconds = as_attribute_real(as_op_get(pass->module, AS_SETTING_TIME_LIMIT), 0),
+      .reserve_bytes = as_op_has(pass->module, AS_SETTING_KEEP_RESERVE)
+                           ? as_memory_reserve(pass->limit_bytes)
+                           : 0,
       .random = as_op_has(pass->module, AS_SETTING_RANDOM_PLAN),
       .seed = (uint64_t)as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANDOM_PLAN), 0),
       .wants_baselines = true,
@@ -193,8 +196,8 @@ bool as_propagate_begin(AsPass *pass) {
 }
 
 void as_propagate_end(AsPass *pass) {
-  const char *used_up[] = {AS_SETTING_PINS, AS_SETTING_OPTIMIZERS, AS_SETTING_RANDOM_PLAN,
-                           AS_SETTING_TIME_LIMIT};
+  const char *used_up[] = {AS_SETTING_PINS,       AS_SETTING_OPTIMIZERS,   AS_SETTING_RANDOM_PLAN,
+                           AS_SETTING_TIME_LIMIT, AS_SETTING_KEEP_RESERVE, AS_SETTING_WHOLE_INPUTS};
   for (int i = 0; i < AS_COUNT(used_up); i++)
     as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
 }

@@ -1,10 +1,11 @@
 // A move puts a launch's start and wait at the ends of two gaps. It pulls ahead of the start what
 // the operands are made by, and pushes behind the wait what uses the results, each in its old
-// order. Then the ledger tells whether the limit still holds, and if not, the move is taken back.
+// order. Then the memory tells whether the limit still holds, and if not, the move is taken back.
 // A move costs a logarithm for each task that it touches, however far they go.
 
+#include "passes/schedule/order.h"
+
 #include "passes/analysis/cut.h"
-#include "passes/schedule/lifetimes.h"
 
 #include <stdlib.h>
 
@@ -16,62 +17,30 @@ enum { MOST_DRAGGED = 64 };
 typedef struct AsMoved {
   int task;
   bool backward;
-  AsTime time;
+  int point, serial;
 } AsMoved;
 
-static AsUsers find_users(const AsListing *listing, bool by_base, AsArena *arena) {
-  int *starts = AS_NEW(arena, int, listing->value_count + 1);
-  for (const AsListedOp *op = listing->ops; op < listing->ops + listing->op_count; op++)
-    for (int i = 0; i < op->operand_count; i++)
-      starts[by_base ? listing->values[op->operands[i]].base : op->operands[i]]++;
-  for (int value = 0; value < listing->value_count; value++)
-    starts[value + 1] += starts[value];
-  int *users = AS_NEW(arena, int, starts[listing->value_count]);
-  for (const AsListedOp *op = listing->ops; op < listing->ops + listing->op_count; op++)
-    for (int i = 0; i < op->operand_count; i++)
-      users[--starts[by_base ? listing->values[op->operands[i]].base : op->operands[i]]] =
-          (int)(op - listing->ops);
-  return (AsUsers){starts, users};
-}
-
 static bool is_launch(const AsOrder *order, int task) {
-  return as_listed_is_collective(&order->listing->ops[as_order_task_op(order, task)]);
+  return as_is_collective(&order->program->ops[as_task_op(&order->schedule, task)]);
 }
 
-static void make_bucket(AsOrder *order, const int *members, int count) {
-  order->buckets[members[0]].members = members;
-  order->buckets[members[0]].launch = as_launch_describe(order->listing, members, count);
-  for (int i = 0; i < count; i++)
-    order->leaders[members[i]] = members[0];
-}
-
-void as_order_init(AsOrder *order, const AsListing *listing, int64_t limit_bytes, AsArena *arena) {
-  int count = listing->op_count, point = 0;
-  *order = (AsOrder){.listing = listing,
-                     .traits = as_traits_find(listing, arena),
-                     .arena = arena,
-                     .is_cut = as_cut_is_needed(&listing->signature),
-                     .times = AS_NEW(arena, AsTime, 2 * count),
-                     .leaders = AS_NEW(arena, int, count),
-                     .buckets = AS_NEW(arena, AsBucket, count),
-                     .users = find_users(listing, false, arena),
+void as_order_init(AsOrder *order, const AsProgram *program, const AsTraits *traits,
+                   int64_t limit_bytes, AsArena *arena) {
+  int count = program->op_count;
+  *order = (AsOrder){program,
+                     traits,
+                     arena,
+                     as_schedule_create(program, arena),
                      .limit_bytes = limit_bytes,
-                     .base_users = find_users(listing, true, arena),
+                     .is_cut = as_cut_is_needed(program),
+                     .serials = AS_NEW(arena, int, 2 * count),
+                     .settled = AS_NEW(arena, bool, count),
+                     .users = as_program_find_users(program, false, arena),
                      .marks = AS_NEW(arena, int, 2 * count)};
-  for (int backward = 0; backward < 2; backward++) {
-    order->cut_gap = point + 1;
-    for (int op = 0; op < count; op++) {
-      if (listing->ops[op].backward != backward)
-        continue;
-      point += 2;
-      order->times[op] = (AsTime){point, 0};
-      order->times[as_order_wait_task(order, op)] = (AsTime){point, 1};
-      if (is_launch(order, op))
-        make_bucket(order, as_arena_copy(arena, &op, 1, sizeof op), 1);
-    }
-  }
-  order->end_gap = point + 1;
-  as_ledger_open(order);
+  for (int op = 0; op < count; op++)
+    order->serials[as_wait_task(&order->schedule, op)] = 1;
+  order->memory = as_memory_count(&order->schedule, arena);
+  as_memory_follow(&order->memory);
 }
 
 // Gives the ops that a task runs.
@@ -80,9 +49,9 @@ static int list_ops(const AsOrder *order, const int *task, const int **ops) {
     *ops = task;
     return 1;
   }
-  const AsBucket *bucket = &order->buckets[as_order_task_op(order, *task)];
+  const AsLaunch *bucket = order->schedule.launches[as_task_op(&order->schedule, *task)];
   *ops = bucket->members;
-  return bucket->launch.tensor_count;
+  return bucket->member_count;
 }
 
 static void visit(AsOrder *order, AsIndices *list, int task) {
@@ -95,17 +64,18 @@ static void visit(AsOrder *order, AsIndices *list, int task) {
 // Extends `pulled` by the tasks after `gap` that it depends on. Returns the first gap after those
 // that cannot be pulled, or 1 if there are none.
 static int pull_producers(AsOrder *order, int gap) {
-  const AsListing *listing = order->listing;
+  const AsProgram *program = order->program;
   int earliest = 1, most = order->pulled.count * MOST_DRAGGED;
   for (int next = 0; next < order->pulled.count; next++) {
-    const AsListedOp *op = &listing->ops[order->pulled.items[next]];
+    const AsProgramOp *op = &program->ops[order->pulled.items[next]];
     for (int i = 0; i < op->operand_count; i++) {
-      int producer = listing->values[op->operands[i]].producer;
+      int producer = program->values[op->operands[i]].producer;
       if (producer == AS_NONE)
         continue;
-      int task = is_launch(order, producer) ? as_order_wait_task(order, order->leaders[producer])
-                                            : producer;
-      int point = order->times[task].point;
+      int task = is_launch(order, producer)
+                     ? as_wait_task(&order->schedule, order->schedule.leaders[producer])
+                     : producer;
+      int point = order->schedule.points[task];
       if (point > gap && order->traits[producer].light && order->pulled.count < most)
         visit(order, &order->pulled, task);
       else if (point > gap)
@@ -117,37 +87,37 @@ static int pull_producers(AsOrder *order, int gap) {
 
 static bool can_push(const AsOrder *order, int task) {
   const AsTraits *traits = &order->traits[task];
-  return traits->light || (traits->gradient != AS_NONE && !order->buckets[task].settled);
+  return traits->light || (traits->gradient != AS_NONE && !order->settled[task]);
 }
 
 // Returns 0 if the user is part of the launch that moves, or feeds it.
 static int push_user(AsOrder *order, int user, int gap, int most) {
-  int task = is_launch(order, user) ? order->leaders[user] : user;
-  int point = order->times[task].point;
+  int task = is_launch(order, user) ? order->schedule.leaders[user] : user;
+  int point = order->schedule.points[task];
   if (order->marks[task] == order->mark - 1)
     return 0;
   if (point < gap && !(can_push(order, task) && order->pushed.count < most))
     return as_order_gap(order, task);
   if (point <= gap)
     visit(order, &order->pushed, task);
-  return order->end_gap;
+  return order->schedule.end_gap;
 }
 
 // Extends `pushed` by the tasks up to `gap` that depend on it. Returns the last gap before those
 // that cannot be pushed.
 static int push_users(AsOrder *order, int gap, int most) {
   const AsUsers *users = &order->users;
-  int latest = order->end_gap;
+  int latest = order->schedule.end_gap;
   for (int next = 0; next < order->pushed.count; next++) {
     int task = order->pushed.items[next];
-    if (task < order->listing->op_count && is_launch(order, task)) {
-      if (order->times[as_order_wait_task(order, task)].point <= gap)
-        visit(order, &order->pushed, as_order_wait_task(order, task));
+    if (task < order->program->op_count && is_launch(order, task)) {
+      if (order->schedule.points[as_wait_task(&order->schedule, task)] <= gap)
+        visit(order, &order->pushed, as_wait_task(&order->schedule, task));
       continue;
     }
     const int *ops;
     for (int count = list_ops(order, &task, &ops); count > 0; count--, ops++) {
-      const AsListedOp *op = &order->listing->ops[*ops];
+      const AsProgramOp *op = &order->program->ops[*ops];
       int end = users->starts[op->first_result + op->result_count];
       for (int i = users->starts[op->first_result]; i < end; i++) {
         int bound = push_user(order, users->users[i], gap, most);
@@ -172,25 +142,26 @@ static int find_pushed(AsOrder *order, const int *members, int count, int gap, i
   order->mark++;
   order->pushed.count = 0;
   for (int i = 0; i < count; i++)
-    visit(order, &order->pushed, as_order_wait_task(order, order->leaders[members[i]]));
+    visit(order, &order->pushed,
+          as_wait_task(&order->schedule, order->schedule.leaders[members[i]]));
   *wait_count = order->pushed.count;
   return push_users(order, gap, count * MOST_DRAGGED);
 }
 
 int as_order_earliest(AsOrder *order, int launch) {
-  const AsBucket *bucket = &order->buckets[launch];
-  int first = order->is_cut && order->listing->ops[launch].backward ? order->cut_gap : 1;
-  int earliest = find_pulled(order, bucket->members, bucket->launch.tensor_count, first);
+  const AsLaunch *bucket = order->schedule.launches[launch];
+  int first = order->is_cut && order->program->ops[launch].backward ? order->schedule.cut_gap : 1;
+  int earliest = find_pulled(order, bucket->members, bucket->member_count, first);
   return AS_MAX(first, earliest);
 }
 
 int as_order_latest(AsOrder *order, int launch) {
-  int last =
-      order->is_cut && !order->listing->ops[launch].backward ? order->cut_gap : order->end_gap;
-  const AsBucket *bucket = &order->buckets[launch];
+  int last = order->is_cut && !order->program->ops[launch].backward ? order->schedule.cut_gap
+                                                                    : order->schedule.end_gap;
+  const AsLaunch *bucket = order->schedule.launches[launch];
   order->mark++; // nothing is pulled
   int wait_count;
-  int latest = find_pushed(order, bucket->members, bucket->launch.tensor_count, last, &wait_count);
+  int latest = find_pushed(order, bucket->members, bucket->member_count, last, &wait_count);
   return AS_MIN(last, latest);
 }
 
@@ -198,13 +169,13 @@ static int compare_moved(const void *left, const void *right) {
   const AsMoved *a = left, *b = right;
   if (a->backward != b->backward)
     return a->backward - b->backward;
-  return a->time.point != b->time.point ? a->time.point - b->time.point
-                                        : a->time.serial - b->time.serial;
+  return a->point != b->point ? a->point - b->point : a->serial - b->serial;
 }
 
 static void note_time(AsOrder *order, int task) {
-  bool backward = order->is_cut && order->listing->ops[as_order_task_op(order, task)].backward;
-  *AS_PUSH(order->arena, &order->moved) = (AsMoved){task, backward, order->times[task]};
+  bool backward = order->is_cut && order->program->ops[as_task_op(&order->schedule, task)].backward;
+  *AS_PUSH(order->arena, &order->moved) =
+      (AsMoved){task, backward, order->schedule.points[task], order->serials[task]};
 }
 
 // Puts tasks at the end of a gap, in the order that they had.
@@ -215,23 +186,26 @@ static void append(AsOrder *order, const int *tasks, int count, int gap) {
     note_time(order, tasks[i]);
   AsMoved *moved = order->moved.items + order->moved.count - count;
   qsort(moved, (size_t)count, sizeof *moved, compare_moved);
-  for (int i = 0; i < count; i++)
-    order->times[moved[i].task] = (AsTime){gap, ++order->serial};
-}
-
-static void update_ledger(AsOrder *order, const int *members, int member_count) {
-  as_ledger_begin(order);
-  for (int i = 0; i < member_count; i++)
-    as_ledger_update(order, members[i]);
-  for (int i = 0; i < order->moved.count; i++) {
-    const int *ops;
-    for (int count = list_ops(order, &order->moved.items[i].task, &ops); count > 0; count--)
-      as_ledger_update(order, *ops++);
+  for (int i = 0; i < count; i++) {
+    order->schedule.points[moved[i].task] = gap;
+    order->serials[moved[i].task] = ++order->serial;
   }
 }
 
+static void update_memory(AsOrder *order, const int *members, int member_count) {
+  order->changed.count = 0;
+  for (int i = 0; i < member_count; i++)
+    *AS_PUSH(order->arena, &order->changed) = members[i];
+  for (int i = 0; i < order->moved.count; i++) {
+    const int *ops;
+    for (int count = list_ops(order, &order->moved.items[i].task, &ops); count > 0; count--)
+      *AS_PUSH(order->arena, &order->changed) = *ops++;
+  }
+  as_memory_update(&order->memory, order->changed.items, order->changed.count);
+}
+
 bool as_order_move(AsOrder *order, const int *members, int count, int start_gap, int wait_gap) {
-  int leader = members[0], wait = as_order_wait_task(order, leader), wait_count;
+  int leader = members[0], wait = as_wait_task(&order->schedule, leader), wait_count;
   if (find_pulled(order, members, count, start_gap) > start_gap ||
       find_pushed(order, members, count, wait_gap, &wait_count) < wait_gap)
     return false;
@@ -243,32 +217,35 @@ bool as_order_move(AsOrder *order, const int *members, int count, int start_gap,
   append(order, order->pushed.items + wait_count, order->pushed.count - wait_count, wait_gap);
   bool merges = wait_count > 1;
   if (merges)
-    make_bucket(order, members, count);
-  update_ledger(order, members, count);
-  if (as_profile_peak(&order->profile) <= order->limit_bytes)
+    as_schedule_join(&order->schedule, members, count, order->arena);
+  update_memory(order, members, count);
+  if (as_peak_tree_peak(&order->memory.peaks) <= order->limit_bytes)
     return true;
 
-  for (int i = 0; i < order->moved.count; i++)
-    order->times[order->moved.items[i].task] = order->moved.items[i].time;
+  for (int i = 0; i < order->moved.count; i++) {
+    const AsMoved *moved = &order->moved.items[i];
+    order->schedule.points[moved->task] = moved->point;
+    order->serials[moved->task] = moved->serial;
+  }
   for (int i = 0; merges && i < count; i++)
-    make_bucket(order, &members[i], 1);
-  update_ledger(order, members, count);
+    as_schedule_join(&order->schedule, &members[i], 1, order->arena);
+  update_memory(order, members, count);
   return false;
 }
 
 void as_order_reserve(AsOrder *order, int64_t bytes) {
   order->limit_bytes -= bytes;
-  as_profile_clip(&order->profile, order->limit_bytes);
+  as_peak_tree_clip(&order->memory.peaks, order->limit_bytes);
 }
 
 AsIndices as_order_tasks(AsOrder *order) {
   order->moved.count = 0;
-  for (int op = 0; op < order->listing->op_count; op++) {
-    if (is_launch(order, op) && order->leaders[op] != op)
+  for (int op = 0; op < order->program->op_count; op++) {
+    if (is_launch(order, op) && order->schedule.leaders[op] != op)
       continue;
     note_time(order, op);
     if (is_launch(order, op))
-      note_time(order, as_order_wait_task(order, op));
+      note_time(order, as_wait_task(&order->schedule, op));
   }
   AsIndices tasks = {0};
   if (order->moved.count > 0)

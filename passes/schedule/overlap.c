@@ -11,10 +11,6 @@
 #include <stdlib.h>
 
 enum {
-  DEFAULT_BUCKET_BYTES = 25 << 20,
-  // Overlap leaves this part of the limit to what no one can predict, such as a kernel's workspace.
-  RESERVE_DIVISOR = 16,
-  MOST_RESERVE_BYTES = 256 << 20,
   // How many launches may be in flight.
   UNIT_DEPTH = 1,
   TENSOR_DEPTH = 4,
@@ -23,9 +19,11 @@ enum {
 
 typedef struct {
   AsOrder *order;
-  const AsListing *listing;
+  const AsProgram *program;
   AsArena *arena;
+  MlirOperation function;
   int64_t bucket_bytes;
+  bool bucket_bytes_given;
   double *work_seconds; // by point: the time of the incoming ops before it
   int *work_counts;     // by point: how many of those are not light
 } Overlap;
@@ -35,27 +33,18 @@ typedef struct {
   int count;
 } Groups;
 
-static const void *unit_of(const Overlap *o, int argument) {
-  if (argument == AS_NONE)
-    return NULL;
-  return as_function_get(o->listing->function, AS_ARGUMENT, argument, AS_ATTR_UNIT).ptr;
-}
-
 static bool is_reduction(const Overlap *o, int op) {
-  int kind = o->listing->ops[op].hop->kind;
-  return (kind == AS_ALL_REDUCE || kind == AS_REDUCE_SCATTER) &&
-         o->order->traits[op].gradient != AS_NONE;
+  return as_hops[o->program->ops[op].hop->kind].reduces && o->order->traits[op].gradient != AS_NONE;
 }
 
 // The unit that a collective gathers a parameter of, or scatters a gradient of. May be NULL.
 static const void *find_unit(const Overlap *o, int op) {
   const AsTraits *traits = &o->order->traits[op];
-  int kind = o->listing->ops[op].hop->kind;
-  if (as_listed_travels_alone(&o->listing->ops[op]))
+  const AsHopInfo *info = &as_hops[o->program->ops[op].hop->kind];
+  int argument = info->gathers ? traits->state : info->scatters ? traits->gradient : AS_NONE;
+  if (argument == AS_NONE || as_travels_alone(&o->program->ops[op]))
     return NULL;
-  if (kind == AS_ALL_GATHER)
-    return unit_of(o, traits->state);
-  return kind == AS_REDUCE_SCATTER ? unit_of(o, traits->gradient) : NULL;
+  return as_function_get(o->function, AS_ARGUMENT, argument, AS_ATTR_UNIT).ptr;
 }
 
 // Groups collectives that could share a launch, in order of first appearance.
@@ -63,8 +52,8 @@ static Groups group_alike(Overlap *o, AsIndices ops, bool by_unit) {
   Groups groups = {AS_NEW(o->arena, AsIndices, ops.count)};
   AsMap numbers = {0};
   for (int i = 0; i < ops.count; i++) {
-    const AsListedOp *op = &o->listing->ops[ops.items[i]];
-    intptr_t key[] = {as_listed_bucket_key(op), op->backward, o->order->traits[ops.items[i]].hops,
+    const AsProgramOp *op = &o->program->ops[ops.items[i]];
+    intptr_t key[] = {as_launch_key(op), op->backward, o->order->traits[ops.items[i]].hops,
                       by_unit ? (intptr_t)find_unit(o, ops.items[i]) : 0};
     bool added;
     AsMapEntry *entry = as_map_insert(&numbers, o->arena, key, sizeof key, &added);
@@ -77,20 +66,20 @@ static Groups group_alike(Overlap *o, AsIndices ops, bool by_unit) {
 }
 
 static int wait_gap(const Overlap *o, int launch) {
-  return as_order_gap(o->order, as_order_wait_task(o->order, launch));
+  return as_order_gap(o->order, as_wait_task(&o->order->schedule, launch));
 }
 
-static int compare_starts(const void *left, const void *right, void *order) {
-  const AsTime *times = ((const AsOrder *)order)->times;
-  AsTime a = times[*(const int *)left], b = times[*(const int *)right];
-  return a.point != b.point ? a.point - b.point : a.serial - b.serial;
+static int compare_starts(const void *left, const void *right, void *context) {
+  const AsOrder *order = context;
+  int a = *(const int *)left, b = *(const int *)right, *points = order->schedule.points;
+  return points[a] != points[b] ? points[a] - points[b] : order->serials[a] - order->serials[b];
 }
 
 // Drops the collectives that have joined another's launch, and sorts the rest by their starts.
 static void keep_launches(Overlap *o, AsIndices *ops) {
   int count = 0;
   for (int i = 0; i < ops->count; i++)
-    if (o->order->leaders[ops->items[i]] == ops->items[i])
+    if (o->order->schedule.leaders[ops->items[i]] == ops->items[i])
       ops->items[count++] = ops->items[i];
   ops->count = count;
   if (count > 0)
@@ -122,7 +111,7 @@ static int merge_units(Overlap *o, AsIndices ops) {
   for (int i = 0; i < units.count; i++) {
     const int *members = units.items[i].items, count = units.items[i].count;
     merge(o, members, count);
-    if (split == AS_NONE && o->order->buckets[members[0]].launch.tensor_count < count)
+    if (split == AS_NONE && o->order->schedule.launches[members[0]]->member_count < count)
       split = members[0];
   }
   return split;
@@ -130,37 +119,37 @@ static int merge_units(Overlap *o, AsIndices ops) {
 
 static void warn_of_split(const Overlap *o, int gather, AsDiag *diag) {
   MlirAttribute unit = {find_unit(o, gather)};
-  as_diag_warning(diag, as_op_place(o->listing->ops[gather].op, o->arena),
+  as_diag_warning(diag, as_op_place(as_source_op(&o->program->ops[gather]), o->arena),
                   "the memory limit leaves no room to gather the unit '%s' in one collective",
                   mlirAttributeIsAString(unit) ? as_attribute_string(unit, o->arena) : "");
   as_diag_hint(diag, "it is gathered in parts; tag smaller modules, or raise --memory-limit");
 }
 
 // By default, a gradient that takes longer to copy than to launch travels alone.
-static bool is_worth_packing(const Overlap *o, const AsListedOp *op) {
+static bool is_worth_packing(const Overlap *o, const AsProgramOp *op) {
   const AsMachine *machine = op->layouts->machine;
-  if (o->bucket_bytes != AS_NONE)
+  if (o->bucket_bytes_given)
     return op->hop->bytes <= o->bucket_bytes;
-  return op->hop->bytes <= DEFAULT_BUCKET_BYTES &&
+  return op->hop->bytes <= o->bucket_bytes &&
          op->hop->bytes * machine->copy_seconds_per_byte <=
              machine->rates[op->hop->axes][op->hop->kind].latency_seconds;
 }
 
 // A bucket closes when it is full, or when a member is needed before the next one is ready.
 static void merge_buckets(Overlap *o, const AsIndices *ops) {
-  int64_t capacity = o->bucket_bytes == AS_NONE ? DEFAULT_BUCKET_BYTES : o->bucket_bytes, bytes = 0;
+  int64_t capacity = o->bucket_bytes, bytes = 0;
   AsIndices open = {0};
-  int deadline = o->order->end_gap;
+  int deadline = o->order->schedule.end_gap;
   for (int i = 0; i < ops->count && capacity > 0; i++) {
     int index = ops->items[i];
-    const AsListedOp *op = &o->listing->ops[index];
-    if (as_listed_travels_alone(op) || !is_worth_packing(o, op))
+    const AsProgramOp *op = &o->program->ops[index];
+    if (as_travels_alone(op) || !is_worth_packing(o, op))
       continue;
     if (bytes + op->hop->bytes > capacity || as_order_earliest(o->order, index) > deadline) {
       merge(o, open.items, open.count);
       open.count = 0;
       bytes = 0;
-      deadline = o->order->end_gap;
+      deadline = o->order->schedule.end_gap;
     }
     *AS_PUSH(o->arena, &open) = index;
     bytes += op->hop->bytes;
@@ -174,15 +163,15 @@ static void merge_buckets(Overlap *o, const AsIndices *ops) {
 // launch stays blocking.
 static void stretch(Overlap *o, int launch, bool moves_start, int goal) {
   AsOrder *order = o->order;
-  const AsBucket *bucket = &order->buckets[launch];
+  const AsLaunch *bucket = order->schedule.launches[launch];
   int start = as_order_gap(order, launch), wait = wait_gap(o, launch);
   int reached = moves_start ? start : wait;
   if (moves_start ? goal >= start : goal <= wait)
     return;
   for (int gap = goal; gap != reached; gap = reached + (goal - reached) / 4 * 2) {
     if (o->work_counts[gap] == o->work_counts[reached] ||
-        as_order_move(order, bucket->members, bucket->launch.tensor_count,
-                      moves_start ? gap : start, moves_start ? wait : gap))
+        as_order_move(order, bucket->members, bucket->member_count, moves_start ? gap : start,
+                      moves_start ? wait : gap))
       reached = gap;
     else
       goal = gap;
@@ -202,7 +191,7 @@ static void wait_late(Overlap *o, int launch, int bound) {
 // The gap just before the start of a later launch, so that their buffers are not held together.
 static int gap_before(const Overlap *o, const AsIndices *launches, int index) {
   return index < launches->count ? as_order_gap(o->order, launches->items[index]) - 2
-                                 : o->order->end_gap;
+                                 : o->order->schedule.end_gap;
 }
 
 static int gap_after(const Overlap *o, const AsIndices *launches, int index) {
@@ -223,7 +212,7 @@ static void arrange_reductions(Overlap *o, AsIndices ops, bool in_units) {
     for (int i = 0; i < sort->count; i++) {
       int depth = in_units ? UNIT_DEPTH : TENSOR_DEPTH;
       wait_late(o, sort->items[i], gap_before(o, sort, i + depth));
-      o->order->buckets[sort->items[i]].settled = true;
+      o->order->settled[sort->items[i]] = true;
     }
   }
 }
@@ -249,7 +238,7 @@ static void loosen(Overlap *o, AsIndices others) {
     int launch = others.items[i];
     wait_late(o, launch, gap_before(o, &others, i + ACTIVATION_DEPTH));
     double early_enough =
-        o->work_seconds[wait_gap(o, launch)] - 2 * o->order->buckets[launch].launch.seconds;
+        o->work_seconds[wait_gap(o, launch)] - 2 * o->order->schedule.launches[launch]->seconds;
     int gap = as_order_gap(o->order, launch), bound = gap_after(o, &others, i - ACTIVATION_DEPTH);
     while (gap > bound && o->work_seconds[gap] > early_enough)
       gap -= 2;
@@ -258,13 +247,13 @@ static void loosen(Overlap *o, AsIndices others) {
 }
 
 static void sum_work(Overlap *o) {
-  int point_count = o->order->end_gap + 1;
+  int point_count = o->order->schedule.end_gap + 1;
   o->work_seconds = AS_NEW(o->arena, double, point_count);
   o->work_counts = AS_NEW(o->arena, int, point_count);
-  for (int op = 0; op < o->listing->op_count; op++) {
-    int after = o->order->times[op].point + 1;
-    o->work_seconds[after] = o->listing->ops[op].seconds;
-    o->work_counts[after] = !o->order->traits[op].light && !o->listing->ops[op].hop;
+  for (int op = 0; op < o->program->op_count; op++) {
+    int after = o->order->schedule.points[op] + 1;
+    o->work_seconds[after] = o->program->ops[op].seconds;
+    o->work_counts[after] = !o->order->traits[op].light && !o->program->ops[op].hop;
   }
   for (int point = 1; point < point_count; point++) {
     o->work_seconds[point] += o->work_seconds[point - 1];
@@ -272,13 +261,18 @@ static void sum_work(Overlap *o) {
   }
 }
 
-void as_overlap_arrange(AsOrder *order, int64_t bucket_bytes, AsPass *pass) {
-  Overlap o = {order, order->listing, order->arena, bucket_bytes};
+void as_overlap_arrange(AsOrder *order, MlirOperation function, AsPass *pass) {
+  Overlap o = {order,
+               order->program,
+               order->arena,
+               function,
+               as_pass_bucket_bytes(pass),
+               as_op_has(pass->module, AS_SETTING_BUCKET_BYTES)};
   sum_work(&o);
   AsIndices gathers = {0}, unit_gathers = {0}, reductions = {0}, unit_reductions = {0};
   AsIndices others = {0};
-  for (int op = 0; op < o.listing->op_count; op++) {
-    if (!as_listed_is_collective(&o.listing->ops[op]))
+  for (int op = 0; op < o.program->op_count; op++) {
+    if (!as_is_collective(&o.program->ops[op]))
       continue;
     bool in_unit = find_unit(&o, op) != NULL;
     AsIndices *list = order->traits[op].state != AS_NONE ? &gathers : &others;
@@ -292,7 +286,7 @@ void as_overlap_arrange(AsOrder *order, int64_t bucket_bytes, AsPass *pass) {
   if (split != AS_NONE)
     warn_of_split(&o, split, pass->diag);
   merge_units(&o, unit_reductions);
-  as_order_reserve(order, AS_MIN(pass->limit_bytes / RESERVE_DIVISOR, MOST_RESERVE_BYTES));
+  as_order_reserve(order, as_memory_reserve(pass->limit_bytes));
   arrange_reductions(&o, unit_reductions, true);
   arrange_reductions(&o, reductions, false);
   prefetch(&o, gathers);

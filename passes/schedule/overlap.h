@@ -4,5 +4,4 @@
 
 #include "passes/schedule/order.h"
 
-// A `bucket_bytes` of AS_NONE asks for the default.
-void as_overlap_arrange(AsOrder *order, int64_t bucket_bytes, AsPass *pass);
+void as_overlap_arrange(AsOrder *order, MlirOperation function, AsPass *pass);

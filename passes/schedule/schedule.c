@@ -1,11 +1,11 @@
-// The last pass. It puts collectives in buckets, starts them early and waits for them late, within
+// Puts collectives in buckets, starts them early and waits for them late, within
 // the memory limit. A program that is scheduled already keeps its order and is only held to the
 // limit, whether it came from this pass or from someone's editor.
 
 #include "passes/schedule/schedule.h"
 
+#include "lib/cost/simulate.h"
 #include "passes/analysis/no_fit.h"
-#include "passes/analysis/predict.h"
 #include "passes/schedule/overlap.h"
 
 typedef struct {
@@ -23,21 +23,21 @@ static void place(const Writer *w, MlirOperation op, bool backward) {
               backward ? mlirUnitAttrGet(w->builder.context) : AS_NO_ATTRIBUTE);
 }
 
-static void write_start(Writer *w, const AsBucket *bucket) {
+static void write_start(Writer *w, const AsLaunch *bucket) {
   MlirAttribute number = as_integer_attribute(w->builder.context, w->bucket_count++);
-  for (int i = 0; i < bucket->launch.tensor_count; i++) {
-    const AsListedOp *member = &w->order->listing->ops[bucket->members[i]];
-    as_op_set(member->op, AS_ATTR_BUCKET, number);
-    place(w, member->op, member->backward);
+  for (int i = 0; i < bucket->member_count; i++) {
+    const AsProgramOp *member = &w->order->program->ops[bucket->members[i]];
+    as_op_set(as_source_op(member), AS_ATTR_BUCKET, number);
+    place(w, as_source_op(member), member->backward);
   }
 }
 
-static void write_waits(Writer *w, const AsBucket *bucket) {
-  for (int i = 0; i < bucket->launch.tensor_count; i++) {
-    const AsListedOp *member = &w->order->listing->ops[bucket->members[i]];
-    MlirValue pending = mlirOperationGetResult(member->op, 0);
+static void write_waits(Writer *w, const AsLaunch *bucket) {
+  for (int i = 0; i < bucket->member_count; i++) {
+    const AsProgramOp *member = &w->order->program->ops[bucket->members[i]];
+    MlirValue pending = mlirOperationGetResult(as_source_op(member), 0);
     MlirType type = mlirValueGetType(pending);
-    w->builder.location = mlirOperationGetLocation(member->op);
+    w->builder.location = mlirOperationGetLocation(as_source_op(member));
     MlirOperation wait = as_builder_add(&w->builder, AS_OP_WAIT, 1, &pending, 1, &type, 0, NULL);
     mlirValueReplaceAllUsesExcept(pending, mlirOperationGetResult(wait, 0), 1, &wait);
     place(w, wait, member->backward);
@@ -45,44 +45,56 @@ static void write_waits(Writer *w, const AsBucket *bucket) {
 }
 
 // Rewrites the function in the given order.
-static void write_order(AsOrder *order, AsPass *pass) {
-  const AsListing *listing = order->listing;
-  MlirBlock body = as_op_body(listing->function);
+static void write_order(AsOrder *order, MlirOperation function, AsPass *pass) {
+  const AsProgram *program = order->program;
+  MlirBlock body = as_op_body(function);
   Writer w = {order, {pass->context, body, .arena = &pass->arena}, mlirBlockGetTerminator(body)};
   AsIndices tasks = as_order_tasks(order);
   for (int i = 0; i < tasks.count; i++) {
-    int task = tasks.items[i], index = as_order_task_op(order, task);
-    const AsListedOp *op = &listing->ops[index];
-    const AsBucket *bucket = &order->buckets[index];
-    if (!as_listed_is_collective(op)) {
-      place(&w, op->op, op->backward);
+    int task = tasks.items[i], index = as_task_op(&order->schedule, task);
+    const AsProgramOp *op = &program->ops[index];
+    const AsLaunch *bucket = order->schedule.launches[index];
+    if (!as_is_collective(op)) {
+      place(&w, as_source_op(op), op->backward);
     } else if (task != index) {
       write_waits(&w, bucket);
-    } else if (bucket->launch.tensor_count > 1 ||
-               tasks.items[i + 1] != as_order_wait_task(order, index)) {
+    } else if (bucket->member_count > 1 ||
+               tasks.items[i + 1] != as_wait_task(&order->schedule, index)) {
       write_start(&w, bucket);
     } else {
-      place(&w, op->op, op->backward);
+      place(&w, as_source_op(op), op->backward);
       i++;
     }
   }
-  as_op_set(listing->function, AS_ATTR_SCHEDULED, mlirUnitAttrGet(pass->context));
+  as_op_set(function, AS_ATTR_SCHEDULED, mlirUnitAttrGet(pass->context));
 }
 
-static bool schedule_function(AsPass *pass, MlirOperation function, int64_t bucket_bytes) {
-  AsFigures figures;
-  if (!as_figures_compute(&figures, pass, function))
-    return false;
-  if (figures.memory.peak_bytes > pass->limit_bytes) {
-    as_pass_report_no_fit(pass, function, "the given plan", &figures.memory);
+static bool check_limit(AsPass *pass, const AsRankProgram *rank) {
+  AsMemoryUse memory = as_simulate(&rank->program, false, &pass->arena).memory;
+  if (!as_memory_fits(&memory, pass->limit_bytes)) {
+    as_pass_report_no_fit(pass, rank->function, "the given plan", &memory);
     return false;
   }
-  if (figures.listing.scheduled)
+  if (memory.peak_bytes > pass->limit_bytes && !rank->scheduled) {
+    as_diag_warning(
+        pass->diag, as_op_place(rank->function, &pass->arena),
+        "the plan is over the memory limit once the whole batch on each rank is counted");
+    as_diag_hint(pass->diag, "pass each rank its own part, as with batch_axis");
+  }
+  return true;
+}
+
+static bool schedule_function(AsPass *pass, MlirOperation function) {
+  AsRankProgram rank;
+  if (!as_rank_program_read(&rank, pass, function) || !check_limit(pass, &rank))
+    return false;
+  if (rank.scheduled)
     return true;
   AsOrder order;
-  as_order_init(&order, &figures.listing, pass->limit_bytes - figures.fixed_bytes, &pass->arena);
-  as_overlap_arrange(&order, bucket_bytes, pass);
-  write_order(&order, pass);
+  as_order_init(&order, &rank.program, as_traits_find(&rank, &pass->arena), pass->limit_bytes,
+                &pass->arena);
+  as_overlap_arrange(&order, function, pass);
+  write_order(&order, function, pass);
   return true;
 }
 
@@ -93,7 +105,7 @@ bool as_pass_schedule(AsPass *pass) {
     return as_diag_error(pass->diag, as_op_place(pass->module, &pass->arena),
                          AS_SETTING_BUCKET_BYTES " must be a count of bytes");
   AS_EACH_OP(op, as_op_body(pass->module)) {
-    if (as_op_is_function(op) && !schedule_function(pass, op, bucket_bytes))
+    if (as_op_is_function(op) && !schedule_function(pass, op))
       return false;
   }
   return true;

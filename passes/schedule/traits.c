@@ -11,53 +11,55 @@ typedef struct {
   int64_t elements;
 } Extent;
 
-static Extent extent_of(const AsListing *listing, int value) {
-  MlirType type = mlirValueGetType(listing->values[value].value);
+static Extent extent_of(const AsProgram *program, int value) {
+  MlirType type = mlirValueGetType(as_source_value(program, value));
   AsDtype dtype;
   if (!mlirTypeIsARankedTensor(type) || !as_type_dtype(mlirShapedTypeGetElementType(type), &dtype))
     return (Extent){-1};
-  int64_t bytes = listing->values[listing->values[value].base].bytes;
+  int64_t bytes = program->values[program->values[value].base].bytes;
   return (Extent){mlirShapedTypeGetRank(type), dtype, bytes / as_dtypes[dtype].bytes};
 }
 
 // An op with no rule may have side effects, so it must pass for nothing that can move.
-static bool keeps_size(const AsListing *listing, const AsListedOp *op) {
-  if (op->result_count != 1 || op->operand_count == 0 || as_op_has(op->op, AS_ATTR_NO_RULE))
+static bool keeps_size(const AsProgram *program, const AsProgramOp *op) {
+  if (op->result_count != 1 || op->operand_count == 0 ||
+      as_op_has(as_source_op(op), AS_ATTR_NO_RULE))
     return false;
-  Extent result = extent_of(listing, op->first_result);
+  Extent result = extent_of(program, op->first_result);
   for (int i = 0; i < op->operand_count; i++) {
-    Extent operand = extent_of(listing, op->operands[i]);
+    Extent operand = extent_of(program, op->operands[i]);
     if (result.rank < 0 || operand.rank != result.rank || operand.elements != result.elements)
       return false;
   }
   return true;
 }
 
-static bool is_cast(const AsListing *listing, const AsListedOp *op) {
-  return op->operand_count == 1 && keeps_size(listing, op) &&
-         extent_of(listing, op->operands[0]).dtype != extent_of(listing, op->first_result).dtype;
+static bool is_cast(const AsProgram *program, const AsProgramOp *op) {
+  return op->operand_count == 1 && keeps_size(program, op) &&
+         extent_of(program, op->operands[0]).dtype != extent_of(program, op->first_result).dtype;
 }
 
-static void follow_state(const AsListing *listing, AsTraits *traits, int index) {
-  const AsListedOp *op = &listing->ops[index];
+static void follow_state(const AsProgram *program, AsTraits *traits, int index) {
+  const AsProgramOp *op = &program->ops[index];
   AsTraits *t = &traits[index];
   t->state = AS_NONE;
   if (op->operand_count == 0) {
-    t->light = as_op_is(op->op, AS_OP_LOCAL_SIZE) || as_op_is(op->op, AS_OP_LOCAL_OFFSET);
+    t->light = as_op_is(as_source_op(op), AS_OP_LOCAL_SIZE) ||
+               as_op_is(as_source_op(op), AS_OP_LOCAL_OFFSET);
     return;
   }
-  int source = op->operands[0], producer = listing->values[source].producer, state = AS_NONE;
+  int source = op->operands[0], producer = program->values[source].producer, state = AS_NONE;
   if (producer != AS_NONE)
     state = traits[producer].state;
-  else if (as_role_is_state(listing->signature.slots[AS_ARGUMENT][source].role))
+  else if (as_role_is_state(program->arguments[source].role))
     state = source;
-  t->light = op->hop ? !as_listed_is_collective(op)
-                     : op->aliases || (state != AS_NONE && is_cast(listing, op));
+  t->light =
+      op->hop ? !as_is_collective(op) : op->aliases || (state != AS_NONE && is_cast(program, op));
   if (state == AS_NONE || !(t->light || op->hop))
     return;
   t->state = state;
   if (producer != AS_NONE)
-    t->hops = traits[producer].hops + as_listed_is_collective(&listing->ops[producer]);
+    t->hops = traits[producer].hops + as_is_collective(&program->ops[producer]);
 }
 
 enum { UNUSED = AS_NONE - 1 };
@@ -68,31 +70,34 @@ static void add_purpose(int *purpose, int gradient) {
     *purpose = gradient;
 }
 
-static void follow_gradients(const AsListing *listing, AsTraits *traits, AsArena *arena) {
-  int *purposes = AS_NEW(arena, int, listing->value_count);
-  for (int value = 0; value < listing->value_count; value++)
+static void follow_gradients(const AsRankProgram *rank, AsTraits *traits, AsArena *arena) {
+  const AsProgram *program = &rank->program;
+  int *purposes = AS_NEW(arena, int, program->value_count);
+  for (int value = 0; value < program->value_count; value++)
     purposes[value] = UNUSED;
-  for (int i = 0; i < listing->signature.counts[AS_RESULT]; i++) {
-    const AsSlot *slot = &listing->signature.slots[AS_RESULT][i];
-    add_purpose(&purposes[listing->results[i]], slot->role == AS_GRADIENT ? slot->of : AS_NONE);
+  for (int i = 0; i < rank->signature.counts[AS_RESULT]; i++) {
+    const AsSlot *slot = &rank->signature.slots[AS_RESULT][i];
+    add_purpose(&purposes[program->results[i].value],
+                slot->role == AS_GRADIENT ? slot->of : AS_NONE);
   }
-  for (int index = listing->op_count - 1; index >= 0; index--) {
-    const AsListedOp *op = &listing->ops[index];
+  for (int index = program->op_count - 1; index >= 0; index--) {
+    const AsProgramOp *op = &program->ops[index];
     int purpose = UNUSED;
     for (int value = op->first_result; value < op->first_result + op->result_count; value++)
       if (purposes[value] != UNUSED)
         add_purpose(&purpose, purposes[value]);
-    bool finishes = purpose >= 0 && (op->hop || op->aliases || keeps_size(listing, op));
+    bool finishes = purpose >= 0 && (op->hop || op->aliases || keeps_size(program, op));
     traits[index].gradient = finishes ? purpose : AS_NONE;
     for (int i = 0; i < op->operand_count; i++)
       add_purpose(&purposes[op->operands[i]], traits[index].gradient);
   }
 }
 
-AsTraits *as_traits_find(const AsListing *listing, AsArena *arena) {
-  AsTraits *traits = AS_NEW(arena, AsTraits, listing->op_count);
-  for (int index = 0; index < listing->op_count; index++)
-    follow_state(listing, traits, index);
-  follow_gradients(listing, traits, arena);
+AsTraits *as_traits_find(const AsRankProgram *rank, AsArena *arena) {
+  const AsProgram *program = &rank->program;
+  AsTraits *traits = AS_NEW(arena, AsTraits, program->op_count);
+  for (int index = 0; index < program->op_count; index++)
+    follow_state(program, traits, index);
+  follow_gradients(rank, traits, arena);
   return traits;
 }

@@ -12,4 +12,4 @@ typedef struct {
 } AsTraits;
 
 // Returns the traits of each op.
-AsTraits *as_traits_find(const AsListing *listing, AsArena *arena);
+AsTraits *as_traits_find(const AsRankProgram *rank, AsArena *arena);

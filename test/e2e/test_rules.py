@@ -4,6 +4,7 @@ Beside the samples written there, each op gets a few from PyTorch's OpInfo. With
 it gets them all, which takes some minutes.
 """
 
+import ast
 import functools
 import os
 import sys
@@ -19,6 +20,8 @@ import op_list
 import opinfo
 import samples
 from calls import Call, find_op
+
+from autoshard import _runtime
 
 ROWS = checker.list_rows()
 NAMES = [name for row in ROWS for name in row.names]
@@ -100,3 +103,29 @@ def test_the_checker_notices_a_wrong_result():
     strategies = checker.list_strategies([Call("neg", (torch.randn(4),), {})], "x=2")
     strategies[0].call.results[0][3] += 0.01
     assert len(checker.find_faults(strategies, "x=2")) == len(strategies) == 3
+
+
+def test_the_checker_notices_a_collective_that_a_rule_does_not_list():
+    strategies = checker.list_strategies([Call("_softmax", (torch.randn(4), 0, False), {})], "x=2")
+    (split,) = (each for each in strategies if each.collectives)
+    assert checker.find_faults([split], "x=2") == []
+    for wrong in (
+        split.collectives[1:],
+        [["all_gather", "x", "4"]] * 2,
+        [["all_reduce", "x", "1"]] * 2,
+    ):
+        assert "it lists" in checker.find_faults([split._replace(collectives=wrong)], "x=2")[0]
+
+
+def test_the_table_of_kernels_matches_the_runtime():
+    rows = [
+        row.split("\t")
+        for row in checker.run_tool("autoshard-rules", None, ["--kernels"]).splitlines()
+    ]
+    folder = Path(_runtime.__file__).parent
+    assert {name for name, _, _ in rows} == {path.stem for path in folder.glob("kernels*.py")}
+    for name, kernels, imports in rows:
+        body = ast.parse((folder / f"{name}.py").read_text()).body
+        functions = [x.name for x in body if isinstance(x, ast.FunctionDef) and x.name[0] != "_"]
+        assert sorted(kernels.split()) == sorted(functions)
+        assert set(imports.split()) == {x.module for x in body if getattr(x, "level", 0)}

@@ -19,7 +19,10 @@ from torch.testing import assert_close
 
 from autoshard import _runtime as runtime
 from autoshard.__main__ import main as command_line
-from autoshard._runtime.mesh import Mesh, merge_factors
+from autoshard._runtime import mesh as mesh_module
+from autoshard._runtime.mesh import Mesh
+from autoshard._runtime.placement import merge_factors
+from autoshard._runtime.transport import Transport
 from autoshard._verify.ranks import RankError, run_on_ranks
 from autoshard._verify.reference import describe_difference, find_tolerance
 from autoshard._verify.verify import load_program, verify_programs
@@ -47,8 +50,36 @@ def chunk(whole, shape, placement, at):
     return x.reshape([math.prod(next(sizes) for _ in factors_of([size])) for size in shape])
 
 
-def list_steps(shape, partials):
-    """Yields every (method, axes, source, target) that is a single step."""
+@pytest.fixture(params=["gloo", "nccl"])
+def transport(request, monkeypatch):
+    """With "nccl", the transport that NCCL gets is forced onto gloo."""
+    if request.param == "nccl":
+        monkeypatch.setattr(mesh_module, "GlooTransport", Transport)
+
+
+def start(mesh, method, axes, *members):
+    """Starts a launch with a copy at either end, and returns a function that gives its results."""
+    row = axes, *((x.dtype, *rest) for x, *rest in members)
+    xs = [member[0] for member in members]
+    if method in ("reduce_scatter", "all_to_all"):
+        pending = getattr(mesh, method)(row, mesh.pack_parts(row, *xs))
+    elif len(members) == 1:
+        pending = getattr(mesh, method)(row, mesh.flatten(row, *xs))
+    else:
+        pack = mesh.pack_own_part if method == "all_gather" else mesh.pack
+        pending = getattr(mesh, method)(row, pack(row, *xs), in_place=True)
+    finish = mesh.unpack_parts if method in ("all_gather", "all_to_all") else mesh.unflatten
+    return lambda: finish(row, pending.wait())
+
+
+def hop(mesh, method, x, axes, *rest):
+    if method in ("slice", "partial"):
+        return getattr(mesh, method)(x, axes, *rest)
+    return start(mesh, method, axes, (x, *rest))()[0]
+
+
+def list_hops(shape, partials):
+    """Yields every (method, axes, source, target) that is a single hop."""
     methods = {
         "SR": "all_gather",
         "PR": "all_reduce",
@@ -66,12 +97,12 @@ def list_steps(shape, partials):
             yield method, changed, source, target
 
 
-def check_steps(mesh, shape, dtype, partial):
+def check_hops(mesh, shape, dtype, partial):
     at = COORDINATES[dist.get_rank()]
     # The term that each coordinate holds where the placement is partial.
     terms = (torch.randint(-3, 4, (2, 3, *merge_factors(shape))) * 6).to(dtype)
     seen = set()
-    for method, changed, source, target in list_steps(shape, [partial]):
+    for method, changed, source, target in list_hops(shape, [partial]):
         mine = [at[axis] if source[axis] == partial else 0 for axis in range(2)]
         x = chunk(terms[*mine], shape, source, at)
         x = torch.stack([x, x], -1)[..., 0]  # Strided.
@@ -84,7 +115,7 @@ def check_steps(mesh, shape, dtype, partial):
         else:
             whole = terms[*mine]
         axes = ",".join(list(AXES)[axis] for axis in changed)
-        y = getattr(mesh, method)(x, axes, shape, ",".join(source), ",".join(target))
+        y = hop(mesh, method, x, axes, shape, ",".join(source), ",".join(target))
         case = f"{method} of {dtype} {shape} from {source} to {target}"
         assert_close(y, chunk(whole, shape, target, at), rtol=0, atol=0, msg=case)
         assert y.is_contiguous(), case
@@ -108,9 +139,9 @@ def check_steps(mesh, shape, dtype, partial):
     ],
     ids=str,
 )
-def test_every_step_between_placements(shape, dtype, partial):
+def test_every_hop_between_placements(transport, shape, dtype, partial):
     torch.manual_seed(0)
-    seen = run_on_ranks(6, lambda: check_steps(Mesh(AXES), shape, dtype, partial))
+    seen = run_on_ranks(6, lambda: check_hops(Mesh(AXES), shape, dtype, partial))
     assert len(seen[0]) == 6
 
 
@@ -134,20 +165,20 @@ def check_buckets():
             reductions.append((torch.stack([whole, whole], -1)[..., 0], shape, partial, "R,R"))
             scatters.append((whole, shape, partial, cut))
         launches = [
-            (mesh.all_gather_start(axes, *gathers), list(map(torch.Tensor.to, wholes, dtypes))),
-            (mesh.all_reduce_start(axes, *reductions), [size * x for x in wholes]),
-            (mesh.reduce_scatter_start(axes, *scatters), [size * x for x in shards]),
+            (start(mesh, "all_gather", axes, *gathers), list(map(torch.Tensor.to, wholes, dtypes))),
+            (start(mesh, "all_reduce", axes, *reductions), [size * x for x in wholes]),
+            (start(mesh, "reduce_scatter", axes, *scatters), [size * x for x in shards]),
         ]
-        for pending, expected in reversed(launches):
-            assert_close(pending.wait(), expected, rtol=0, atol=0)
+        for wait, expected in reversed(launches):
+            assert_close(wait(), expected, rtol=0, atol=0)
 
 
-def test_buckets_in_flight_together():
+def test_buckets_in_flight_together(transport):
     torch.manual_seed(0)
     run_on_ranks(6, check_buckets)
 
 
-def test_shard_and_unshard_are_inverses():
+def test_shard_and_unshard_are_inverses(transport):
     def check():
         mesh = Mesh(AXES)
         for shape in [(), ((2, 3), 5)]:
@@ -174,24 +205,26 @@ def test_meshes_share_groups_over_axes_that_are_not_adjacent():
     def add_ranks():
         groups, sums = {}, []
         for axes in [{"a": 2, "b": 2, "c": 2}, {"x": 2, "y": 2, "z": 2}]:
-            names = ",".join(list(axes)[::2])
             x = torch.tensor(dist.get_rank()).expand(3)
-            y = Mesh(axes, groups).all_reduce(x, names, (3,), "P(sum),R,P(sum)", "R,R,R")
+            y = Mesh(axes, groups).unshard(x, (3,), "P(sum),R,P(sum)")
             sums.append(y.tolist())
         return sums, len(groups)
 
     assert run_on_ranks(8, add_ranks) == [([[n] * 3] * 2, 1) for n in [10, 10, 18, 18] * 2]
 
 
-def test_impossible_steps_are_refused():
+def test_impossible_hops_are_refused():
     def check():
         mesh = Mesh({"a": 2, "b": 2})
         with pytest.raises(ValueError, match=r"expected a shard of shape \(4,\), got \(8,\)"):
-            mesh.all_gather(torch.zeros(8), "a", (8,), "S(0),R", "R,R")
+            hop(mesh, "all_gather", torch.zeros(8), "a", (8,), "S(0),R", "R,R")
         with pytest.raises(ValueError, match="needs data from outside the named axes"):
-            mesh.all_gather(torch.zeros(2), "a", (8,), "S(0),S(0)", "R,S(0)")
+            hop(mesh, "all_gather", torch.zeros(2), "a", (8,), "S(0),S(0)", "R,S(0)")
         with pytest.raises(ValueError, match="in one collective"):
-            mesh.all_reduce(torch.zeros(8), "a,b", (8,), "P(sum),P(max)", "R,R")
+            hop(mesh, "all_reduce", torch.zeros(8), "a,b", (8,), "P(sum),P(max)", "R,R")
+        columns = "a", (torch.float32, (2, 4), "S(1),R", "R,R")
+        with pytest.raises(ValueError, match="do not lie end to end"):
+            mesh.unflatten_parts(columns, torch.zeros(8))
         with pytest.raises(ValueError, match="the mesh has 6 ranks, but the process group has 4"):
             Mesh(AXES)
 
@@ -268,10 +301,11 @@ RESULTS = [
     ("out1", "output", 1, None, torch.float32, (), "R,P(sum)"),
     ("out2", "update", None, 1, torch.int64, (), "R,R"),
 ]
+SUM = "tp", (torch.float32, ((2, 5), 3), "S(1),P(sum)", "S(1),R")
 
 def program(mesh, w, calls, x):
     y = aten.mm(x, w)
-    y = mesh.all_reduce(y, "tp", ((2, 5), 3), "S(1),P(sum)", "S(1),R")
+    [y] = mesh.unflatten(SUM, mesh.all_reduce(SUM, mesh.flatten(SUM, y)).wait())
     return (y, aten.sum(w), aten.add(calls, 1))
 """
 
@@ -282,13 +316,13 @@ def emit(*edits):
     for old, new in edits:
         assert old in text
         text = text.replace(old, new)
-    for name in ("transport", "mesh", "launch"):
+    for name in ("placement", "transport", "buffers", "mesh", "launch"):
         lines = Path(runtime.__file__).with_name(f"{name}.py").read_text().splitlines(keepends=True)
         text += "".join(line for line in lines if not line.startswith("from ."))
     return text + 'if __name__ == "__main__":\n    main(MESH, ARGUMENTS, RESULTS, program)\n'
 
 
-NO_REDUCTION = "y = mesh.all_reduce", "# "
+NO_REDUCTION = "[y] = mesh.unflatten", "# "
 
 
 @pytest.fixture(scope="module")

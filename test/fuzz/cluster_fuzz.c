@@ -21,7 +21,7 @@ static void check_prices(Fuzz *fuzz, const AsCluster *cluster) {
   if (!fuzz_accepted(fuzz, as_cluster_check_mesh(cluster, &mesh, &fuzz->diag)))
     return;
   for (AsAxes axes = 1; axes <= as_mesh_all_axes(&mesh); axes++)
-    for (AsCollective kind = 0; kind < AS_COLLECTIVE_COUNT; kind++) {
+    for (AsHopKind kind = 0; kind < AS_COLLECTIVE_COUNT; kind++) {
       AsCollectiveRate rate = as_cost_collective(cluster, &mesh, axes, kind);
       FUZZ_CHECK(is_price(rate.seconds_per_byte));
       FUZZ_CHECK(rate.latency_seconds == 0 || is_price(rate.latency_seconds));

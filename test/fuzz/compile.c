@@ -55,17 +55,19 @@ MlirAttribute fuzz_document(const char *text, size_t bytes) {
 static void check_figures(MlirOperation module, const AsHost *host) {
   AsPass pass;
   MlirOperation function;
-  AsFigures figures;
+  AsPrediction prediction;
   FUZZ_CHECK(as_pass_begin(&pass, module, host) && as_pass_find_main(&pass, &function) &&
-             as_figures_compute(&figures, &pass, function));
-  FUZZ_CHECK(isfinite(figures.step_seconds) && figures.compute_seconds >= 0);
-  FUZZ_CHECK(figures.step_seconds >= figures.compute_seconds * (1 - 1e-9));
+             as_predict(&prediction, &pass, function, false));
+  FUZZ_CHECK(isfinite(prediction.simulation.step_seconds) &&
+             prediction.simulation.compute_seconds >= 0);
+  FUZZ_CHECK(prediction.simulation.step_seconds >=
+             prediction.simulation.compute_seconds * (1 - 1e-9));
   int64_t bytes = 0;
   for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++) {
-    FUZZ_CHECK(figures.memory.bytes[kind] >= 0);
-    bytes += figures.memory.bytes[kind];
+    FUZZ_CHECK(prediction.simulation.memory.bytes[kind] >= 0);
+    bytes += prediction.simulation.memory.bytes[kind];
   }
-  FUZZ_CHECK(bytes == figures.memory.peak_bytes);
+  FUZZ_CHECK(bytes == prediction.simulation.memory.peak_bytes);
   as_pass_end(&pass);
 }
 
@@ -94,7 +96,7 @@ void fuzz_check_formats(Fuzz *fuzz, MlirOperation module) {
 bool fuzz_compile(Fuzz *fuzz, MlirOperation module) {
   as_op_set(module, AS_SETTING_SAVE_PLAN, mlirUnitAttrGet(context));
   bool ok = true;
-  for (AsStage stage = 0; ok && stage < AS_STAGE_COUNT; stage++)
+  for (AsStage stage = 0; ok && stage <= AS_STAGE_SCHEDULE; stage++)
     ok = as_module_prepare(module, &(AsHost){&fuzz->diag}) &&
          as_stage_run(stage, module, &(AsHost){&fuzz->diag});
   FUZZ_CHECK(mlirOperationVerify(module));

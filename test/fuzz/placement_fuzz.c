@@ -99,7 +99,7 @@ static void check_route(Fuzz *fuzz, const AsPlacement *from, const AsPlacement *
   const AsRoute *route = as_reshard_route(layouts, at, goal);
   FUZZ_CHECK(isfinite(route->seconds) && route->seconds >= 0);
   for (const AsHop *hop = route->hops; hop && hop < route->hops + route->hop_count; hop++) {
-    FUZZ_CHECK(hop->from == at && hop->bytes >= 0 && hop->scratch_bytes >= 0);
+    FUZZ_CHECK(hop->from == at && hop->bytes >= 0 && hop->copy_seconds >= 0);
     at = hop->to;
     // The emitters run a hop on a view of the tensor in which both of its ends are plain.
     AsFactored factored;

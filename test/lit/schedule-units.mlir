@@ -50,12 +50,8 @@
 
 // Each value is freed after its last use.
 // RUN: %{opt} --emit=python | FileCheck %s --check-prefix=PYTHON
-// PYTHON:      pending_0 = mesh.all_gather_start(
-// PYTHON-NEXT:     "dp",
-// PYTHON-NEXT:     (blocks_0_up_0, (256, 512), "S(0)", "R"),
-// PYTHON-NEXT:     (blocks_0_down_0, (512, 256), "S(0)", "R"),
-// PYTHON-NEXT: )
-// PYTHON-NEXT: [all_gather_0, all_gather_1] = pending_0.wait()
+// PYTHON:      pending_0 = mesh.all_gather(MEMBERS_0, mesh.pack_own_part(MEMBERS_0, blocks_0_up_0, blocks_0_down_0), in_place=True)
+// PYTHON-NEXT: [all_gather_0, all_gather_1] = mesh.unpack_parts(MEMBERS_0, pending_0.wait())
 // PYTHON-NEXT: del pending_0
 // PYTHON:      mm_0 = aten.mm.default(x_0, all_gather_0)
 // PYTHON-NEXT: del all_gather_0{{$}}

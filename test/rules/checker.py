@@ -6,6 +6,7 @@ partition pass gives each its local form, and the emitted Python runs on simulat
 
 import functools
 import itertools
+import json
 import re
 import subprocess
 import tempfile
@@ -37,6 +38,7 @@ class Strategy(NamedTuple):
     call: Call
     random: bool
     scratch_bytes: int
+    collectives: list[list[str]]  # That its rule lists: kind, axes and the most bytes.
     placements: list[str]
 
     def __str__(self):
@@ -64,11 +66,15 @@ def list_rows():
 
 def list_strategies(calls, mesh):
     """A call that has no rule has no strategy."""
-    listed = run_tool("autoshard-rules", module_text(mesh, [(call, None) for call in calls]))
+    text = run_tool("autoshard-rules", module_text(mesh, [(call, None) for call in calls]))
     return [
-        Strategy(calls[int(number)], random == "1", int(scratch), placements)
-        for number, random, scratch, *placements in map(str.split, listed.splitlines())
+        Strategy(calls[int(number)], random == "1", int(scratch), _parse(listed), placements)
+        for number, random, scratch, listed, *placements in map(str.split, text.splitlines())
     ]
+
+
+def _parse(collectives):
+    return [each.split(":") for each in collectives[1:].split(";") if each]
 
 
 def partition(strategies, mesh, *options):
@@ -119,7 +125,28 @@ def find_faults(strategies, mesh):
         return faults
 
 
+def _check_collectives(strategies, mesh):
+    """The local forms run the collectives that their rules list, though maybe an axis at a time."""
+    report = json.loads(partition(strategies, mesh, "--emit=json"))
+    emitted = [
+        (x["kind"], a, x["bytes"]) for x in report["collectives"] for a in x["axis"].split(",")
+    ]
+    listed = [
+        (kind, axis, int(most))
+        for strategy in strategies
+        for kind, axes, most in strategy.collectives
+        for axis in axes.split(",")
+    ]
+    assert len(emitted) == len(listed), f"it lists {listed}, but runs {emitted}"
+    for strategy in strategies:
+        count = sum(len(axes.split(",")) for _, axes, _ in strategy.collectives)
+        for ran, said in zip(sorted(emitted[:count]), sorted(listed[:count]), strict=True):
+            assert ran[:2] == said[:2] and ran[2] <= said[2], f"it lists {said}, but runs {ran}"
+        del emitted[:count], listed[:count]
+
+
 def _compare(strategies, mesh):
+    _check_collectives(strategies, mesh)
     ranks = Simulation(partition(strategies, mesh, "--emit=python"))
     by_result = ranks.run([operand for each in strategies for operand in each.call.operands])
     results = zip(ranks.names["RESULTS"], by_result, strict=True)

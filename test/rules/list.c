@@ -1,8 +1,10 @@
 // Tells the rule checker what there is to check, as lines of fields between tabs.
 //
-//     autoshard-rules         each row of the ATen table
-//     autoshard-rules FILE    each strategy of each op in the module's first function
+//     autoshard-rules             each row of the ATen table
+//     autoshard-rules --kernels   each file of kernels
+//     autoshard-rules FILE        each strategy of each op in the module's first function
 
+#include "dialect/aten/kernels.h"
 #include "dialect/aten/op.h"
 #include "passes/analysis/function.h"
 
@@ -18,11 +20,41 @@ static void list_rows(void) {
              row->localize || row->once, row->whole ? row->whole : "");
 }
 
-// Op number, whether it is random, scratch bytes, and a placement for each tensor.
+static void list_kernels(void) {
+  for (const AsKernelFile *file = as_kernel_files; file->name; file++) {
+    printf("%s\t%s\t", file->name, file->kernels);
+    for (unsigned imports = file->imports; imports; imports &= imports - 1)
+      printf(" %s", as_kernel_files[__builtin_ctz(imports)].name);
+    printf("\n");
+  }
+}
+
+// "KIND:AXES:BYTES;" for each collective that the rule lists for the strategy, after a "-".
+static void list_collectives(AsPass *pass, const AsRule *rule, const AsStrategies *list, int s) {
+  const AsMesh *mesh = &pass->machine->mesh;
+  AsPlacement *placements = AS_NEW(&pass->arena, AsPlacement, as_rule_tensor_count(rule));
+  for (int t = 0; t < as_rule_tensor_count(rule); t++)
+    placements[t] = as_layouts_get(as_machine_layouts(pass->machine, as_rule_shape(rule, t)),
+                                   list->layouts[t][s])
+                        ->placement;
+  AsStrategy strategy;
+  as_strategy_find(&strategy, rule, mesh, placements);
+  printf("\t-");
+  for (int i = 0; i < strategy.rule->collective_count; i++) {
+    const AsRuleCollective *each = &strategy.rule->collectives[i];
+    AsAxes axes = as_strategy_collective_axes(&strategy, each);
+    for (int n = 0; axes && n < each->count; n++)
+      printf("%s:%s:%" PRId64 ";", as_hops[each->kind].name,
+             as_axes_format(mesh, axes, &pass->arena), each->bytes);
+  }
+}
+
+// Op number, whether it is random, scratch bytes, collectives, and a placement for each tensor.
 static void list_strategies(AsPass *pass, int number, const AsRule *rule) {
-  const AsStrategies *list = as_strategies_list(rule, NULL, pass->machine);
+  const AsStrategies *list = as_strategies_list(rule, NULL, NULL, 0, pass->machine);
   for (int s = 0; s < list->count; s++) {
     printf("%d\t%d\t%" PRId64, number, rule->random, list->scratch_bytes[s]);
+    list_collectives(pass, rule, list, s);
     for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
       printf("\t%s", as_layouts_text(as_machine_layouts(pass->machine, as_rule_shape(rule, tensor)),
                                      list->layouts[tensor][s]));
@@ -47,6 +79,10 @@ static bool list_module(MlirOperation module, AsDiag *diag) {
 int main(int argc, char **argv) {
   if (argc < 2) {
     list_rows();
+    return 0;
+  }
+  if (strcmp(argv[1], "--kernels") == 0) {
+    list_kernels();
     return 0;
   }
   AsDiag diag = {0};

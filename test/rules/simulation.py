@@ -17,18 +17,14 @@ from autoshard._verify.verify import load_program
 
 # Like gloo at its worst, a maximum or a minimum passes over NaN.
 _REDUCTIONS = {"sum": torch.add, "max": torch.fmax, "min": torch.fmin}
-_BLOCKING = re.compile(
-    r'^    (\w+) = mesh\.(all_\w+(?<!_start)|reduce_scatter)\((\w+), ("[^"]*"), (.*)\)$', re.M
-)
-_WAIT = re.compile(r"^    (?=\[[\w, ]+\] = pending\w*\.wait\(\)$)", re.M)
+_BLOCKING = re.compile(r"^    (\[\w+\] = mesh\.\w+\(\w+, )(mesh\..*)(\.wait\(\)\))$", re.M)
+_WAIT = re.compile(r"^    (?=\[[\w, ]+\] = .* pending\w*\.wait\(\)\)$)", re.M)
 
 
 def _as_generator(text):
     start = text.index("\ndef program(")
     end = text.index("\n    )\n", text.index("\n    return (", start)) + len("\n    )\n")
-    body = _BLOCKING.sub(
-        r"    pending = mesh.\2_start(\4, (\3, \5))\n    [\1] = pending.wait()", text[start:end]
-    )
+    body = _BLOCKING.sub(r"    pending = \2\n    \1pending\3", text[start:end])
     return text[:start] + _WAIT.sub("    yield\n    ", body) + "    yield\n" + text[end:]
 
 
@@ -36,7 +32,7 @@ class _Transport:
     """One rank's end of a group. `log` has, for each launch, what each rank has put in."""
 
     def __init__(self, log, rank, size):
-        self.rank, self.size, self.swaps = rank, size, False
+        self.rank, self.size = rank, size
         self._log, self._launches = log, itertools.count()
 
     def _launch(self, kind, pieces, finish):

@@ -21,7 +21,7 @@ static const AsCluster round_cluster = {.devices_per_node = 8,
                                         .cards_per_node = 8};
 
 static AsCollectiveRate rate(const AsCluster *cluster, const char *mesh_text, const char *axes_text,
-                             AsCollective kind) {
+                             AsHopKind kind) {
   AsDiag diag = {0};
   AsMesh mesh;
   AsAxes axes = 0;
@@ -31,8 +31,7 @@ static AsCollectiveRate rate(const AsCluster *cluster, const char *mesh_text, co
 }
 
 // GB of the buffer each second.
-static double speed(const AsCluster *cluster, const char *mesh, const char *axes,
-                    AsCollective kind) {
+static double speed(const AsCluster *cluster, const char *mesh, const char *axes, AsHopKind kind) {
   return 1e-9 / rate(cluster, mesh, axes, kind).seconds_per_byte;
 }
 
@@ -88,7 +87,7 @@ static void one_collective_beats_one_for_each_axis(void) {
   } meshes[] = {{"a=2,b=2", 2}, {"a=2,b=4", 4},    {"a=2,b=8", 8},     {"a=8,b=8", 8},
                 {"a=8,b=2", 2}, {"a=16,b=32", 32}, {"a=16,b=4,c=8", 4}};
   for (int i = 0; i < AS_COUNT(presets) * AS_COUNT(meshes) * AS_COLLECTIVE_COUNT; i++) {
-    AsCollective kind = (AsCollective)(i % AS_COLLECTIVE_COUNT);
+    AsHopKind kind = (AsHopKind)(i % AS_COLLECTIVE_COUNT);
     int m = i / AS_COLLECTIVE_COUNT % AS_COUNT(meshes);
     AsCluster c;
     CU_ASSERT(as_cluster_load(&c, presets[i / AS_COLLECTIVE_COUNT / AS_COUNT(meshes)], NULL));

@@ -33,12 +33,12 @@ static void check_folds(const char *names, const char *expected) {
 }
 
 static void alike_lines_fold(void) {
-  check_folds("l.0.w l.1.w l.2.w", "l.{0-2}.w");
+  check_folds("l.0.w l.1.w l.2.w", "l.{0..2}.w");
   check_folds("l.0.w l.1.w", "l.0.w l.1.w");
-  check_folds("l.10.w a l.0.w l.9.w l.2.w", "l.{0,2,9-10}.w a");
-  check_folds("l.0=R l.1=S l.2=R l.3=R", "l.{0,2-3} l.1");
-  check_folds("mm#2 mm#3 mm#4", "mm#{2-4}");
-  check_folds("0.0 0.1 0.2 1.0 1.1 1.2 2.0 2.1 2.2 3.0", "{0-2}.{0-2} 3.0");
+  check_folds("l.10.w a l.0.w l.9.w l.2.w", "l.{0,2,9..10}.w a");
+  check_folds("l.0=R l.1=S l.2=R l.3=R", "l.{0,2..3} l.1");
+  check_folds("mm#2 mm#3 mm#4", "mm#{2..4}");
+  check_folds("0.0 0.1 0.2 1.0 1.1 1.2 2.0 2.1 2.2 3.0", "{0..2}.{0..2} 3.0");
   check_folds("fc1 fc2 fc3", "fc1 fc2 fc3");
   check_folds("l.01 l.02 l.03", "l.01 l.02 l.03");
 }
@@ -46,6 +46,7 @@ static void alike_lines_fold(void) {
 static void folded_names_expand(void) {
   const char *const cases[][2] = {
       {"a", "a"},
+      {"l.{0..2,7}.w", "l.0.w l.1.w l.2.w l.7.w"},
       {"l.{0-2,7}.w", "l.0.w l.1.w l.2.w l.7.w"},
       {"{9-10}.{ 1, 3 }", "9.1 9.3 10.1 10.3"},
   };
@@ -62,7 +63,8 @@ static void folded_names_expand(void) {
 }
 
 static void bad_sets_are_refused(void) {
-  const char *const cases[] = {"{", "{}", "{1", "{1-}", "{2-1}", "{1,1}", "{a}", "{1234567890}"};
+  const char *const cases[] = {"{",     "{}",    "{1",    "{1-}", "{1..}",
+                               "{1.2}", "{2-1}", "{1,1}", "{a}",  "{1234567890}"};
   for (int i = 0; i < AS_COUNT(cases); i++)
     CU_ASSERT_FALSE(as_fold_is_valid(cases[i]));
 }

@@ -1,7 +1,7 @@
 // Names as the summary shows them: folded, and safe for a terminal.
 
+#include "lib/support/fold.h"
 #include "lib/support/text.h"
-#include "passes/emit/report/fold.h"
 #include "passes/emit/report/terminal.h"
 #include "test/unit/suite.h"
 
@@ -10,22 +10,23 @@
 // Rows are written "NAME=LABEL", between spaces. Parts are folded too, unless `width` is 0.
 static void check_fold(const char *input, int width, const char *expected) {
   AsArena arena = {0};
-  AS_LIST(AsFoldRow) rows = {0};
+  AsLines lines = {0};
   char *rest = as_arena_string(&arena, input, strlen(input));
   do {
     const char *name = strsep(&rest, "="), *label = strsep(&rest, " ");
-    *AS_PUSH(&arena, &rows) = (AsFoldRow){name, label, 1};
+    as_lines_add(&lines, name, label, &arena);
   } while (rest);
-  int count = as_fold_numbers(rows.items, rows.count, &arena), name_count = 0;
+  int name_count = lines.count;
+  as_lines_fold_numbers(&lines, &arena);
   if (width)
-    count = as_fold_parts(rows.items, count, width, &arena);
+    as_lines_fold_parts(&lines, width, &arena);
   AsText text = {0};
-  for (int i = 0; i < count; i++) {
-    as_text_print(&text, "%s%s=%s", i ? " " : "", rows.items[i].name, rows.items[i].label);
-    name_count += rows.items[i].count;
+  for (int i = 0; i < lines.count; i++) {
+    as_text_print(&text, "%s%s=%s", i ? " " : "", lines.items[i].name, lines.items[i].body);
+    name_count -= lines.items[i].members.count;
   }
   CU_ASSERT(text.data && strcmp(text.data, expected) == 0);
-  CU_ASSERT_EQUAL(name_count, rows.count);
+  CU_ASSERT_EQUAL(name_count, 0);
   as_text_release(&text);
   as_arena_release(&arena);
 }

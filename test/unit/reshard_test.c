@@ -44,7 +44,7 @@ static void routes_take_the_expected_hops(void) {
     const char *hops = "";
     for (int s = 0; s < route->hop_count; s++)
       hops = as_arena_format(
-          &diag.arena, "%s%s%s(%s)", hops, s ? " " : "", as_hop_names[route->hops[s].kind],
+          &diag.arena, "%s%s%s(%s)", hops, s ? " " : "", as_hops[route->hops[s].kind].name,
           as_axes_format(&layouts->machine->mesh, route->hops[s].axes, &diag.arena));
     CU_ASSERT_STRING_EQUAL(hops, rows[i].hops);
   }

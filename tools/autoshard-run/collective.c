@@ -69,7 +69,7 @@ static void fold(const AsExchange *e, const AsTransfer *transfers, char *result)
 }
 
 static void move(const AsExchange *e, const char *operand, char *result, AsArena *arena) {
-  bool reduces = e->kind == AS_REDUCE_SCATTER;
+  bool reduces = as_hops[e->kind].reduces;
   AsTransfer *transfers = AS_NEW(arena, AsTransfer, e->peer_count);
   for (int i = 0; i < e->peer_count; i++) {
     const AsPeer *peer = &e->peers[i];
@@ -112,7 +112,7 @@ static void all_reduce(const AsExchange *e, const char *operand, char *result, A
 
 void as_exchange_run(const AsExchange *exchange, const char *operand, char *result) {
   AsArena arena = {0};
-  if (exchange->kind == AS_ALL_REDUCE)
+  if (as_hops[exchange->kind].reduces && !as_hops[exchange->kind].scatters)
     all_reduce(exchange, operand, result, &arena);
   else if (exchange->kind < AS_COLLECTIVE_COUNT)
     move(exchange, operand, result, &arena);

@@ -55,9 +55,10 @@ static bool embedding_bag(AsAtenOp *op) {
     rule->tensors[first + result].complete = true;
   if (!is_max)
     return true;
-  rule->factors[ROWS].all_reduces = 2;
   rule->factors[ROWS].scratch = 3;
-  rule->all_reduced_bytes = as_shape_bytes(as_aten_shape(op, first + WINNERS));
+  as_rule_add_collective(rule,
+                         (AsRuleCollective){AS_ALL_REDUCE, 1u << ROWS, 2,
+                                            as_shape_bytes(as_aten_shape(op, first + WINNERS))});
   return bind_winners(rule, first + WINNERS);
 }
 

@@ -75,6 +75,11 @@ static bool bind_targets(AsAtenOp *op, int scores, int target, int loss, bool sp
   return ok;
 }
 
+// The dimensions of the scores that count samples. `bind_targets` makes dimension i factor i.
+static unsigned sample_dims(const AsShape *scores) {
+  return ((1u << scores->rank) - 1) & ~(1u << class_dim_of(scores));
+}
+
 // In float16 a sum could overflow where the mean does not.
 static bool may_overflow(const AsAtenOp *op) {
   return reduction_of(op->op) == MEAN && as_aten_shape(op, 0)->dtype == AS_F16;
@@ -88,10 +93,10 @@ static bool nll_loss(AsAtenOp *op) {
   if (!bind_targets(op, 0, 1, rule->operand_count, true))
     return false;
   rule->tensors[rule->operand_count + 1].complete = true;
-  rule->all_reduced_bytes = as_shape_bytes(as_aten_shape(op, rule->operand_count + 1));
-  for (int f = 0; f < rule->factor_count; f++)
-    rule->factors[f].all_reduces =
-        reduction_of(op->op) != NO_REDUCTION && f != class_dim_of(as_aten_shape(op, 0));
+  if (reduction_of(op->op) != NO_REDUCTION)
+    as_rule_add_collective(
+        rule, (AsRuleCollective){AS_ALL_REDUCE, sample_dims(as_aten_shape(op, 0)), 1,
+                                 as_shape_bytes(as_aten_shape(op, rule->operand_count + 1))});
   return true;
 }
 
@@ -115,10 +120,9 @@ static void localize_nll_loss(AsAtenCall *call) {
     return;
   as_aten_call_set_integer(call, "reduction", SUM);
   as_aten_call_finish(call);
-  for (int dim = 0; dim < as_rule_shape(rule, 0)->rank; dim++)
-    if (dim != classes)
-      local->results[1] =
-          as_local_all_reduce(local, local->results[1], rule->operand_count + 1, 0, dim);
+  local->results[1] =
+      as_local_all_reduce(local, local->results[1], rule->operand_count + 1,
+                          as_local_axes(local, 0, sample_dims(as_rule_shape(rule, 0))));
   if (reduction == MEAN) {
     AsAtenCall divide = as_aten_call_on(call, "aten.div.Tensor", local->results[0]);
     *AS_PUSH(local->program->builder.arena, &divide.operands) = local->results[1];
@@ -147,10 +151,8 @@ static bool composite_nll_loss(AsAtenOp *op) {
     return true;
   if (!bind_targets(op, 0, 1, rule->operand_count, true))
     return false;
-  for (int f = 0; f < rule->factor_count; f++)
-    if (reduction_of(op->op) == MEAN && !has_probabilities(rule) &&
-        f != class_dim_of(as_aten_shape(op, 0)))
-      as_aten_expect_statistics(rule, &rule->factors[f], 1, 1, ~0u);
+  if (reduction_of(op->op) == MEAN && !has_probabilities(rule))
+    as_aten_expect_statistics(rule, sample_dims(as_aten_shape(op, 0)), 1, 1, ~0u);
   return true;
 }
 
@@ -161,7 +163,7 @@ static bool cross_entropy(AsAtenOp *op) {
   const AsShape *scores = as_aten_shape(op, 0);
   int classes = class_dim_of(scores);
   rule->flops = 4.0 * as_shape_elements(scores);
-  as_aten_expect_statistics(rule, &rule->factors[classes], 3, 0, 1u << classes);
+  as_aten_expect_statistics(rule, 1u << classes, 3, 0, 1u << classes);
   rule->factors[classes].scratch = as_aten_widening(scores);
   rule->tensors[0].copied = true;
   return true;

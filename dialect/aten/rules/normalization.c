@@ -34,7 +34,7 @@ static bool bind_softmax(AsAtenOp *op, int statistics, int wide) {
     return false;
   rule->flops = 4.0 * as_shape_elements(shape);
   if (splits) {
-    as_aten_expect_statistics(rule, &rule->factors[dim], statistics, 0, 1u << dim);
+    as_aten_expect_statistics(rule, 1u << dim, statistics, 0, 1u << dim);
     rule->factors[dim].scratch = as_aten_widening(shape) > 1 ? as_aten_widening(shape) : 0;
   }
   return true;
@@ -116,10 +116,11 @@ static bool bind_channels(AsRule *rule, int channel) {
   return ok;
 }
 
-// Gives a factor to each dimension but the channels. Each needs `statistics` all-reduces.
+// Gives a factor to each dimension but the channels. To split any takes `statistics` all-reduces.
 static bool bind_samples(AsRule *rule, int statistics, int copies) {
   const AsShape *input = as_rule_shape(rule, 0);
   bool ok = true;
+  uint32_t factors = 0;
   for (int dim = 0; dim < input->rank; dim++) {
     if (dim == CHANNEL)
       continue;
@@ -127,11 +128,11 @@ static bool bind_samples(AsRule *rule, int statistics, int copies) {
     for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
       if (as_rule_shape(rule, tensor)->rank != 1)
         ok &= as_rule_bind(rule, factor, tensor, dim);
-    if (statistics > 0) {
-      as_aten_expect_statistics(rule, &rule->factors[factor], statistics, 0, ~(1u << CHANNEL));
-      rule->factors[factor].scratch = copies * as_aten_widening(input);
-    }
+    factors |= 1u << factor;
+    rule->factors[factor].scratch = statistics > 0 ? copies * as_aten_widening(input) : 0;
   }
+  if (statistics > 0)
+    as_aten_expect_statistics(rule, factors, statistics, 0, ~(1u << CHANNEL));
   return ok;
 }
 

@@ -58,6 +58,14 @@ static void localize_mean(AsAtenCall *call) {
   as_aten_call_divide(call, count);
 }
 
+// For a rule that keeps nothing whole, so that factor i is dimension i.
+static void expect_statistics(AsAtenOp *op, unsigned dims, int count, int scratch) {
+  dims &= (1u << as_aten_shape(op, 0)->rank) - 1;
+  as_aten_expect_statistics(op->rule, dims, count, 0, dims);
+  for (; dims; dims &= dims - 1)
+    op->rule->factors[__builtin_ctz(dims)].scratch = scratch;
+}
+
 // Some backends' maximum and minimum pass over a NaN. So ranks first agree on where there is one,
 // and all give NaN there.
 static bool extremum(AsAtenOp *op) {
@@ -65,12 +73,8 @@ static bool extremum(AsAtenOp *op) {
     return false;
   const AsShape *shape = as_aten_shape(op, 0);
   unsigned dims = reduced_dims(op->op, shape->rank);
-  // Nothing is whole, so factor i is dimension i.
-  for (int dim = 0; as_dtypes[shape->dtype].is_float && dim < shape->rank; dim++)
-    if (dims >> dim & 1) {
-      as_aten_expect_statistics(op->rule, &op->rule->factors[dim], 1, 0, dims);
-      op->rule->factors[dim].scratch = 1;
-    }
+  if (as_dtypes[shape->dtype].is_float)
+    expect_statistics(op, dims, 1, 1);
   return true;
 }
 
@@ -100,11 +104,8 @@ static bool log_sum_exp(AsAtenOp *op) {
     return false;
   op->rule->tensors[1].complete = true;
   unsigned dims = reduced_dims(op->op, shape->rank);
-  for (int dim = 0; !whole && dim < shape->rank; dim++)
-    if (dims >> dim & 1) {
-      as_aten_expect_statistics(op->rule, &op->rule->factors[dim], 2, 0, dims);
-      op->rule->factors[dim].scratch = as_aten_widening(shape);
-    }
+  if (!whole)
+    expect_statistics(op, dims, 2, as_aten_widening(shape));
   op->rule->tensors[0].copied = true;
   return true;
 }

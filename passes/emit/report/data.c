@@ -16,8 +16,8 @@ enum { MEMORY_SAMPLES = 3000 };
 typedef struct {
   AsPass *pass;
   AsArena *arena;
-  const AsFigures *figures;
-  const AsListing *listing;
+  const AsPrediction *prediction;
+  const AsProgram *program;
   AsText *text;
   AsCatalog catalog;
   int *modules;   // by op
@@ -47,7 +47,7 @@ static void begin_row(Writer *w) {
 }
 
 static void read_modules(Writer *w) {
-  MlirAttribute table = as_op_get(w->listing->function, AS_ATTR_MODULES);
+  MlirAttribute table = as_op_get(w->prediction->rank.function, AS_ATTR_MODULES);
   for (int i = 0; i < as_attribute_count(table); i++) {
     MlirAttribute pair = mlirArrayAttrGetElement(table, i);
     if (as_attribute_count(pair) != 2)
@@ -58,62 +58,59 @@ static void read_modules(Writer *w) {
       w->catalog.modules.items[number].class_name =
           as_attribute_string(mlirArrayAttrGetElement(pair, 1), w->arena);
   }
-  w->modules = AS_NEW(w->arena, int, w->listing->op_count);
-  for (int i = 0; i < w->listing->op_count; i++) {
-    const AsListedOp *op = &w->listing->ops[i];
-    const char *path = as_attribute_string(as_op_get(op->op, AS_ATTR_MODULE), w->arena);
+  w->modules = AS_NEW(w->arena, int, w->program->op_count);
+  for (int i = 0; i < w->program->op_count; i++) {
+    const AsProgramOp *op = &w->program->ops[i];
+    const char *path = as_attribute_string(as_op_get(as_source_op(op), AS_ATTR_MODULE), w->arena);
     w->modules[i] = as_catalog_module(&w->catalog, path ? path : "");
     AsCatalogModule *module = &w->catalog.modules.items[w->modules[i]];
     module->compute_seconds += op->hop ? 0 : op->seconds;
     if (!module->class_name && path)
-      module->class_name = as_attribute_string(as_op_get(op->op, AS_ATTR_CLASS), w->arena);
+      module->class_name =
+          as_attribute_string(as_op_get(as_source_op(op), AS_ATTR_CLASS), w->arena);
   }
-}
-
-static bool only_moves_data(const AsListedOp *op) {
-  return (op->hop || op->is_wait || op->aliases) && op->result_count > 0;
 }
 
 // Finds which arguments and results the collectives carry.
 static void trace_slots(Writer *w) {
-  const AsListing *listing = w->listing;
-  w->arguments = AS_NEW(w->arena, int, listing->value_count);
-  w->results = AS_NEW(w->arena, int, listing->value_count);
-  for (int value = 0; value < listing->value_count; value++) {
-    int producer = listing->values[value].producer;
+  const AsProgram *program = w->program;
+  w->arguments = AS_NEW(w->arena, int, program->value_count);
+  w->results = AS_NEW(w->arena, int, program->value_count);
+  for (int value = 0; value < program->value_count; value++) {
+    int producer = program->values[value].producer;
     w->arguments[value] = producer == AS_NONE ? value : AS_NONE;
-    if (producer != AS_NONE && only_moves_data(&listing->ops[producer]))
-      w->arguments[value] = w->arguments[*listing->ops[producer].operands];
+    if (producer != AS_NONE && as_only_moves_data(&program->ops[producer]))
+      w->arguments[value] = w->arguments[*program->ops[producer].operands];
     w->results[value] = AS_NONE;
   }
-  for (int i = 0; i < listing->signature.counts[AS_RESULT]; i++)
-    w->results[listing->results[i]] = i;
-  for (int i = listing->op_count - 1; i >= 0; i--) {
-    const AsListedOp *op = &listing->ops[i];
-    if (only_moves_data(op) && w->results[op->first_result] != AS_NONE)
+  for (int i = 0; i < program->result_count; i++)
+    w->results[program->results[i].value] = i;
+  for (int i = program->op_count - 1; i >= 0; i--) {
+    const AsProgramOp *op = &program->ops[i];
+    if (as_only_moves_data(op) && w->results[op->first_result] != AS_NONE)
       w->results[*op->operands] = w->results[op->first_result];
   }
 }
 
 static void write_overview(Writer *w) {
-  const AsFigures *figures = w->figures;
+  const AsPrediction *prediction = w->prediction;
   const AsMesh *mesh = &w->pass->machine->mesh;
-  AsOverview overview = as_overview_read(w->pass, figures);
+  AsOverview overview = as_overview_read(w->pass, prediction);
   as_text_put(w->text, "\"device\":");
   write_string(w, w->pass->machine->cluster.device);
-  write_real(w, "stepSeconds", figures->step_seconds);
-  write_real(w, "computeSeconds", figures->compute_seconds);
-  write_real(w, "exposedSeconds", figures->exposed_seconds);
+  write_real(w, "stepSeconds", prediction->simulation.step_seconds);
+  write_real(w, "computeSeconds", prediction->simulation.compute_seconds);
+  write_real(w, "exposedSeconds", prediction->simulation.exposed_seconds);
   write_real(w, "mostActivationBytes", (double)overview.most_activation_bytes);
   write_real(w, "utilisation", overview.utilisation);
   write_real(w, "costSeconds", overview.cost_seconds);
   write_real(w, "boundSeconds", overview.bound_seconds);
   as_text_print(w->text, ",\"limitBytes\":%" PRId64 ",\"peakBytes\":%" PRId64 ",\n\"kinds\":[",
-                w->pass->limit_bytes, figures->memory.peak_bytes);
+                w->pass->limit_bytes, prediction->simulation.memory.peak_bytes);
   for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++) {
     begin_row(w);
     as_text_print(w->text, "\"%s\",%" PRId64 "]", as_memory_kind_names[kind],
-                  figures->memory.bytes[kind]);
+                  prediction->simulation.memory.bytes[kind]);
   }
   as_text_put(w->text, "],\n\"axes\":[");
   for (int axis = 0; axis < mesh->axis_count; axis++) {
@@ -130,23 +127,23 @@ static void write_overview(Writer *w) {
                   nanoseconds(baseline->cost_seconds), baseline->peak_bytes);
   }
   as_text_put(w->text, "],\n\"unshardedOps\":[");
-  for (int i = 0; i < figures->unsharded_ops.count; i++) {
+  for (int i = 0; i < prediction->unsharded_ops.count; i++) {
     begin_row(w);
-    write_string(w, figures->unsharded_ops.items[i].name);
-    as_text_print(w->text, ",%d]", figures->unsharded_ops.items[i].count);
+    write_string(w, prediction->unsharded_ops.items[i].name);
+    as_text_print(w->text, ",%d]", prediction->unsharded_ops.items[i].count);
   }
   as_text_put(w->text, "],\n");
 }
 
 // The arguments and then the results, so that a tensor's number follows from its index.
 static void write_tensors(Writer *w) {
-  const AsSignature *signature = &w->listing->signature;
+  const AsSignature *signature = &w->prediction->rank.signature;
   as_text_put(w->text, "\"tensors\":[");
   for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++) {
     for (int i = 0; i < signature->counts[side]; i++) {
       const AsSlot *slot = &signature->slots[side][i];
       const char *placement = as_attribute_string(
-          as_function_get(w->listing->function, side, i, AS_ATTR_PLACEMENT), w->arena);
+          as_function_get(w->prediction->rank.function, side, i, AS_ATTR_PLACEMENT), w->arena);
       begin_row(w);
       for (int n = 0; n < slot->names.count; n++) {
         as_text_put(w->text, n ? "," : "[");
@@ -161,22 +158,22 @@ static void write_tensors(Writer *w) {
   as_text_put(w->text, "],\n");
 }
 
-static bool is_backward(const AsListedOp *op) {
-  return op->backward || as_op_has(op->op, AS_ATTR_BACKWARD);
+static bool is_backward(const AsProgramOp *op) {
+  return op->backward || as_op_has(as_source_op(op), AS_ATTR_BACKWARD);
 }
 
 // Ops in a row that share a module and a pass are one interval. Reshards between them leave a gap.
 static void write_compute(Writer *w) {
-  const AsOpInterval *intervals = w->figures->timeline.ops;
+  const AsOpInterval *intervals = w->prediction->simulation.timeline;
   as_text_put(w->text, "\"compute\":[");
-  for (int first = 0, next; first < w->listing->op_count; first = next) {
-    const AsListedOp *op = &w->listing->ops[intervals[first].op];
+  for (int first = 0, next; first < w->program->op_count; first = next) {
+    const AsProgramOp *op = &w->program->ops[intervals[first].op];
     int module = w->modules[intervals[first].op];
     next = first + 1;
     if (op->hop || op->seconds == 0)
       continue;
-    for (; next < w->listing->op_count; next++) {
-      const AsListedOp *other = &w->listing->ops[intervals[next].op];
+    for (; next < w->program->op_count; next++) {
+      const AsProgramOp *other = &w->program->ops[intervals[next].op];
       if (intervals[next].end_seconds > intervals[next].start_seconds &&
           (other->hop || other->is_wait || is_backward(other) != is_backward(op) ||
            w->modules[intervals[next].op] != module))
@@ -198,13 +195,13 @@ static int64_t live_bytes(const AsOpInterval *interval) {
 }
 
 static void write_memory(Writer *w) {
-  const AsOpInterval *intervals = w->figures->timeline.ops;
-  double stretch_seconds = w->figures->step_seconds / MEMORY_SAMPLES;
+  const AsOpInterval *intervals = w->prediction->simulation.timeline;
+  double stretch_seconds = w->prediction->simulation.step_seconds / MEMORY_SAMPLES;
   as_text_put(w->text, "\"memory\":[");
-  for (int first = 0, next; first < w->listing->op_count; first = next) {
+  for (int first = 0, next; first < w->program->op_count; first = next) {
     const AsOpInterval *fullest = &intervals[first];
     for (next = first + 1;
-         next < w->listing->op_count &&
+         next < w->program->op_count &&
          intervals[next].start_seconds <= intervals[first].start_seconds + stretch_seconds;
          next++)
       fullest = live_bytes(&intervals[next]) > live_bytes(fullest) ? &intervals[next] : fullest;
@@ -217,12 +214,12 @@ static void write_memory(Writer *w) {
   as_text_put(w->text, "],\n");
 }
 
-// The number of the argument or result that a step moves, or AS_NONE.
-static int tensor_of(const Writer *w, const AsListedOp *op) {
+// The number of the argument or result that a hop moves, or AS_NONE.
+static int tensor_of(const Writer *w, const AsProgramOp *op) {
   int argument = w->arguments[op->first_result], result = w->results[op->first_result];
   return argument != AS_NONE || result == AS_NONE
              ? argument
-             : w->listing->signature.counts[AS_ARGUMENT] + result;
+             : w->prediction->rank.signature.counts[AS_ARGUMENT] + result;
 }
 
 // The line that the op comes from, or else the name of its node in the archive.
@@ -243,18 +240,18 @@ static const char *source_of(MlirOperation op, AsArena *arena) {
 }
 
 // A bucket is described by its first member.
-static void write_collective(Writer *w, const AsLaunch *launch, const AsLaunchInterval *interval) {
+static void write_collective(Writer *w, const AsLaunchInterval *interval, int served) {
   AsCatalog *catalog = &w->catalog;
-  const AsListedOp *op = &w->listing->ops[interval->op];
-  int served = interval->served_op == AS_NONE ? interval->op : interval->served_op;
-  MlirOperation cause = w->listing->ops[served].op;
+  const AsLaunch *launch = interval->launch;
+  const AsProgramOp *op = &w->program->ops[launch->members[0]];
+  MlirOperation cause = as_source_op(&w->program->ops[served]);
   begin_row(w);
-  as_text_print(w->text, "%d", as_catalog_string(catalog, as_hop_names[launch->kind]));
+  as_text_print(w->text, "%d", as_catalog_string(catalog, as_hops[launch->kind].name));
   as_text_print(
       w->text, ",%d,%" PRId64 ",%d,%d,%d",
       as_catalog_string(catalog, as_axes_format(&w->pass->machine->mesh, launch->axes, w->arena)),
-      launch->bytes, launch->tensor_count, interval->crosses_network,
-      is_backward(&w->listing->ops[served]));
+      launch->bytes, launch->member_count, interval->crosses_network,
+      is_backward(&w->program->ops[served]));
   as_text_print(w->text, ",%.0f,%.0f,%.0f", nanoseconds(interval->start_seconds),
                 nanoseconds(launch->seconds), nanoseconds(interval->exposed_seconds));
   as_text_print(w->text, ",%d,%d", w->modules[served],
@@ -265,16 +262,41 @@ static void write_collective(Writer *w, const AsLaunch *launch, const AsLaunchIn
   as_text_print(w->text, ",%d]", as_catalog_layout(catalog, op->layouts, op->hop->to));
 }
 
+// For each op, the first op to compute with its result. If none does, as for a gradient, the op
+// that computed its operand. AS_NONE if there is neither.
+static const int *find_served_ops(const AsProgram *program, AsArena *arena) {
+  int *served = AS_NEW(arena, int, program->op_count);
+  for (int index = 0; index < program->op_count; index++) {
+    const AsProgramOp *op = &program->ops[index];
+    int source = as_only_moves_data(op) ? program->values[op->operands[0]].producer : index;
+    served[index] = source == index || source == AS_NONE ? source : served[source];
+  }
+  // So far each has its producer, which is earlier. Users are later, and the first is written last.
+  for (int index = program->op_count - 1; index >= 0; index--) {
+    const AsProgramOp *op = &program->ops[index];
+    for (int i = 0; served[index] >= index && i < op->operand_count; i++) {
+      int producer = program->values[op->operands[i]].producer;
+      if (producer != AS_NONE && as_only_moves_data(&program->ops[producer]))
+        served[producer] = served[index];
+    }
+  }
+  return served;
+}
+
 static void write_collectives(Writer *w) {
-  const AsTimeline *timeline = &w->figures->timeline;
+  const AsSimulation *simulation = &w->prediction->simulation;
+  const int *served = find_served_ops(w->program, w->arena);
   as_text_put(w->text, "\"collectives\":[");
-  for (int i = 0; i < timeline->launches.count; i++)
-    write_collective(w, &w->figures->collectives.items[i], &timeline->launches.items[i]);
+  for (int i = 0; i < simulation->launches.count; i++) {
+    int first = simulation->launches.items[i].launch->members[0];
+    write_collective(w, &simulation->launches.items[i],
+                     served[first] == AS_NONE ? first : served[first]);
+  }
   as_text_put(w->text, "],\n");
 }
 
-void as_report_data(AsPass *pass, const AsFigures *figures, AsText *text) {
-  Writer w = {pass, &pass->arena, figures, &figures->listing, text, {&pass->arena}};
+void as_report_data(AsPass *pass, const AsPrediction *prediction, AsText *text) {
+  Writer w = {pass, &pass->arena, prediction, &prediction->rank.program, text, {&pass->arena}};
   read_modules(&w);
   trace_slots(&w);
   as_text_put(text, "{");

@@ -4,5 +4,5 @@
 
 #include "passes/analysis/predict.h"
 
-// `figures` must have its timeline.
-void as_report_data(AsPass *pass, const AsFigures *figures, AsText *text);
+// `prediction` must have its timeline.
+void as_report_data(AsPass *pass, const AsPrediction *prediction, AsText *text);

@@ -21,9 +21,9 @@ static const char *copy_until(AsText *text, const char *markup, const char *mark
 }
 
 // Only "<" can end a script element or open a comment in it, and JSON has it only in strings.
-static void write_data(AsPass *pass, const AsFigures *figures, AsText *text) {
+static void write_data(AsPass *pass, const AsPrediction *prediction, AsText *text) {
   AsText data = {0};
-  as_report_data(pass, figures, &data);
+  as_report_data(pass, prediction, &data);
   const char *rest = data.data;
   for (const char *bracket; (bracket = strchr(rest, '<')); rest = bracket + 1) {
     as_text_append(text, rest, (size_t)(bracket - rest));
@@ -33,14 +33,14 @@ static void write_data(AsPass *pass, const AsFigures *figures, AsText *text) {
   as_text_release(&data);
 }
 
-void as_report_html(AsPass *pass, const AsFigures *figures, AsText *text) {
+void as_report_html(AsPass *pass, const AsPrediction *prediction, AsText *text) {
   const char *const scripts[] = {as_report_common_js,  as_report_overview_js,
                                  as_report_charts_js,  as_report_tensor_js,
                                  as_report_modules_js, as_report_collectives_js};
   const char *markup = copy_until(text, as_report_page_html, "/* STYLE */");
   as_text_put(text, as_report_page_css);
   markup = copy_until(text, markup, "/* DATA */");
-  write_data(pass, figures, text);
+  write_data(pass, prediction, text);
   markup = copy_until(text, markup, "/* SCRIPTS */");
   for (int i = 0; i < AS_COUNT(scripts); i++)
     as_text_put(text, scripts[i]);

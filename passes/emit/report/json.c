@@ -40,18 +40,18 @@ static void write_placements(AsText *text, AsPass *pass, MlirOperation function,
   as_text_put(text, signature->counts[side] ? "\n  },\n" : "},\n");
 }
 
-static void write_collectives(AsText *text, AsPass *pass, const AsFigures *figures) {
+static void write_collectives(AsText *text, AsPass *pass, const AsPrediction *prediction) {
   as_text_put(text, "  \"collectives\": [");
-  for (int i = 0; i < figures->collectives.count; i++) {
-    const AsLaunch *launch = &figures->collectives.items[i];
+  for (int i = 0; i < prediction->simulation.launches.count; i++) {
+    const AsLaunch *launch = prediction->simulation.launches.items[i].launch;
     as_text_print(text, "%s\n    {\"kind\": \"%s\", \"axis\": \"%s\", \"bytes\": %" PRId64,
-                  i ? "," : "", as_hop_names[launch->kind],
+                  i ? "," : "", as_hops[launch->kind].name,
                   as_axes_format(&pass->machine->mesh, launch->axes, &pass->arena), launch->bytes);
     as_text_put(text, ", \"seconds\": ");
     as_text_real(text, launch->seconds);
-    as_text_print(text, ", \"tensors\": %d}", launch->tensor_count);
+    as_text_print(text, ", \"tensors\": %d}", launch->member_count);
   }
-  as_text_put(text, figures->collectives.count ? "\n  ],\n" : "],\n");
+  as_text_put(text, prediction->simulation.launches.count ? "\n  ],\n" : "],\n");
 }
 
 static void write_strategies(AsText *text, const AsMesh *mesh, const AsOverview *overview) {
@@ -62,43 +62,44 @@ static void write_strategies(AsText *text, const AsMesh *mesh, const AsOverview 
   as_text_put(text, "},\n");
 }
 
-static void write_summary(AsText *text, AsPass *pass, const AsFigures *figures) {
+static void write_summary(AsText *text, AsPass *pass, const AsPrediction *prediction) {
   AsText summary = {0};
-  as_report_summary(pass, figures, &summary);
+  as_report_summary(pass, prediction, &summary);
   as_text_put(text, "  \"summary\": ");
   write_string(text, summary.data);
   as_text_put(text, "\n");
   as_text_release(&summary);
 }
 
-void as_report_json(AsPass *pass, const AsFigures *figures, AsText *text) {
-  MlirOperation function = figures->listing.function;
-  AsOverview overview = as_overview_read(pass, figures);
+void as_report_json(AsPass *pass, const AsPrediction *prediction, AsText *text) {
+  MlirOperation function = prediction->rank.function;
+  AsOverview overview = as_overview_read(pass, prediction);
   as_text_print(text, "{\n  \"version\": %d,\n  \"mesh\": \"%s\",\n", FORMAT_VERSION,
                 as_mesh_format(&pass->machine->mesh, &pass->arena));
   write_strategies(text, &pass->machine->mesh, &overview);
-  write_placements(text, pass, function, &figures->signature, AS_ARGUMENT);
-  write_placements(text, pass, function, &figures->signature, AS_RESULT);
-  write_collectives(text, pass, figures);
+  write_placements(text, pass, function, &prediction->rank.signature, AS_ARGUMENT);
+  write_placements(text, pass, function, &prediction->rank.signature, AS_RESULT);
+  write_collectives(text, pass, prediction);
   as_text_put(text, "  \"unsharded_ops\": {");
-  for (int i = 0; i < figures->unsharded_ops.count; i++) {
+  for (int i = 0; i < prediction->unsharded_ops.count; i++) {
     as_text_put(text, i ? ", " : "");
-    write_string(text, figures->unsharded_ops.items[i].name);
-    as_text_print(text, ": %d", figures->unsharded_ops.items[i].count);
+    write_string(text, prediction->unsharded_ops.items[i].name);
+    as_text_print(text, ": %d", prediction->unsharded_ops.items[i].count);
   }
   as_text_put(text, "},\n");
   write_real(text, "cost_seconds", overview.cost_seconds);
   write_real(text, "bound_seconds", overview.bound_seconds);
-  write_real(text, "compute_seconds", figures->compute_seconds);
-  write_real(text, "exposed_seconds", figures->exposed_seconds);
-  write_real(text, "step_seconds", figures->step_seconds);
+  write_real(text, "compute_seconds", prediction->simulation.compute_seconds);
+  write_real(text, "exposed_seconds", prediction->simulation.exposed_seconds);
+  write_real(text, "step_seconds", prediction->simulation.step_seconds);
   write_real(text, "utilisation", overview.utilisation);
+  as_text_print(text, "  \"bucket_bytes\": %" PRId64 ",\n", as_pass_bucket_bytes(pass));
   as_text_print(text, "  \"limit_bytes\": %" PRId64 ",\n  \"peak_bytes\": %" PRId64 ",\n",
-                pass->limit_bytes, figures->memory.peak_bytes);
+                pass->limit_bytes, prediction->simulation.memory.peak_bytes);
   for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++)
     as_text_print(text, "%s\"%s\": %" PRId64, kind ? ", " : "  \"memory\": {",
-                  as_memory_kind_names[kind], figures->memory.bytes[kind]);
+                  as_memory_kind_names[kind], prediction->simulation.memory.bytes[kind]);
   as_text_put(text, "},\n");
-  write_summary(text, pass, figures);
+  write_summary(text, pass, prediction);
   as_text_put(text, "}\n");
 }

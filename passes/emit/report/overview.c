@@ -66,17 +66,17 @@ static const char *name_strategy(MlirAttribute uses, AsArena *arena) {
                          100 * gathered);
 }
 
-static AsAxisOverview read_axis(AsPass *pass, const AsFigures *figures, int axis) {
-  MlirAttribute uses = as_op_get(figures->listing.function, AS_ATTR_AXIS_USES);
+static AsAxisOverview read_axis(AsPass *pass, const AsPrediction *prediction, int axis) {
+  MlirAttribute uses = as_op_get(prediction->rank.function, AS_ATTR_AXIS_USES);
   AsAxisOverview overview = {"strategy not recorded"};
   if (pass->machine->mesh.sizes[axis] == 1)
     overview.strategy = "one rank";
   else if (axis < as_attribute_count(uses))
     overview.strategy = name_strategy(mlirArrayAttrGetElement(uses, axis), &pass->arena);
-  for (int i = 0; i < figures->collectives.count; i++) {
-    if (figures->collectives.items[i].axes >> axis & 1) {
+  for (int i = 0; i < prediction->simulation.launches.count; i++) {
+    if (prediction->simulation.launches.items[i].launch->axes >> axis & 1) {
       overview.launch_count++;
-      overview.seconds += figures->collectives.items[i].seconds;
+      overview.seconds += prediction->simulation.launches.items[i].launch->seconds;
     }
   }
   return overview;
@@ -90,26 +90,27 @@ static void read_baseline(AsOverview *overview, AsPass *pass, MlirAttribute pric
     *AS_PUSH(&pass->arena, &overview->baselines) = baseline;
 }
 
-static int64_t most_activation_bytes(const AsFigures *figures) {
+static int64_t most_activation_bytes(const AsPrediction *prediction) {
   int64_t most = 0;
-  for (int i = 0; i < figures->listing.op_count; i++)
-    most = AS_MAX(most, figures->timeline.ops[i].bytes[AS_MEMORY_ACTIVATIONS]);
-  return most > 1.25 * figures->memory.bytes[AS_MEMORY_ACTIVATIONS] ? most : 0;
+  for (int i = 0; i < prediction->rank.program.op_count; i++)
+    most = AS_MAX(most, prediction->simulation.timeline[i].bytes[AS_MEMORY_ACTIVATIONS]);
+  return most > 1.25 * prediction->simulation.memory.bytes[AS_MEMORY_ACTIVATIONS] ? most : 0;
 }
 
-AsOverview as_overview_read(AsPass *pass, const AsFigures *figures) {
+AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
   const AsMesh *mesh = &pass->machine->mesh;
-  MlirOperation function = figures->listing.function;
-  double device_seconds = figures->step_seconds * as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
+  MlirOperation function = prediction->rank.function;
+  double device_seconds =
+      prediction->simulation.step_seconds * as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
   double peak_seconds = as_attribute_real(as_op_get(function, AS_ATTR_PEAK_SECONDS), NAN);
   AsOverview overview = {
       .utilisation = device_seconds > 0 ? peak_seconds / device_seconds : NAN,
       .cost_seconds = as_attribute_real(as_op_get(function, AS_ATTR_COST), NAN),
       .bound_seconds = as_attribute_real(as_op_get(function, AS_ATTR_BOUND), NAN),
-      .most_activation_bytes = most_activation_bytes(figures),
+      .most_activation_bytes = most_activation_bytes(prediction),
   };
   for (int axis = 0; axis < mesh->axis_count; axis++)
-    overview.axes[axis] = read_axis(pass, figures, axis);
+    overview.axes[axis] = read_axis(pass, prediction, axis);
   read_baseline(&overview, pass, as_op_get(function, AS_ATTR_DATA_PARALLEL), "data parallel");
   read_baseline(&overview, pass, as_op_get(function, AS_ATTR_FSDP), "FSDP");
   return overview;

@@ -28,4 +28,4 @@ typedef struct {
   AS_LIST(AsBaseline) baselines;
 } AsOverview;
 
-AsOverview as_overview_read(AsPass *pass, const AsFigures *figures);
+AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction);

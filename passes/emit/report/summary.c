@@ -2,8 +2,8 @@
 
 #include "passes/emit/report/report.h"
 
+#include "lib/support/fold.h"
 #include "lib/support/units.h"
-#include "passes/emit/report/fold.h"
 #include "passes/emit/report/overview.h"
 #include "passes/emit/report/terminal.h"
 
@@ -21,7 +21,7 @@ enum {
 typedef struct {
   AsPass *pass;
   AsArena *arena;
-  const AsFigures *figures;
+  const AsPrediction *prediction;
   AsOverview overview;
   AsText *text;
   int line_count;
@@ -80,12 +80,14 @@ static void write_axes(Summary *s) {
 }
 
 static void write_step(Summary *s) {
-  const AsFigures *f = s->figures;
-  double copy_seconds = f->step_seconds - f->compute_seconds - f->exposed_seconds;
+  const AsPrediction *f = s->prediction;
+  double copy_seconds =
+      f->simulation.step_seconds - f->simulation.compute_seconds - f->simulation.exposed_seconds;
   write_line(s, "Step", "%s = %s compute + %s exposed communication%s",
-             format_seconds(s, f->step_seconds), format_seconds(s, f->compute_seconds),
-             format_seconds(s, f->exposed_seconds),
-             copy_seconds > 1e-3 * f->step_seconds
+             format_seconds(s, f->simulation.step_seconds),
+             format_seconds(s, f->simulation.compute_seconds),
+             format_seconds(s, f->simulation.exposed_seconds),
+             copy_seconds > 1e-3 * f->simulation.step_seconds
                  ? as_arena_format(s->arena, " + %s copies", format_seconds(s, copy_seconds))
                  : "");
   if (isfinite(s->overview.utilisation))
@@ -93,7 +95,7 @@ static void write_step(Summary *s) {
 }
 
 static void write_memory(Summary *s) {
-  const AsMemoryUse *memory = &s->figures->memory;
+  const AsMemoryUse *memory = &s->prediction->simulation.memory;
   int64_t limit = s->pass->limit_bytes;
   write_line(s, "Memory", "%s of %s per rank (%.0f%%)%s",
              as_bytes_format(memory->peak_bytes, s->arena), as_bytes_format(limit, s->arena),
@@ -144,8 +146,8 @@ static void write_search(Summary *s) {
 }
 
 static void write_unsharded(Summary *s) {
-  const AsOpCount *ops = s->figures->unsharded_ops.items;
-  int kinds = s->figures->unsharded_ops.count, count = 0;
+  const AsOpCount *ops = s->prediction->unsharded_ops.items;
+  int kinds = s->prediction->unsharded_ops.count, count = 0;
   for (int i = 0; i < kinds; i++)
     count += ops[i].count;
   if (kinds)
@@ -154,43 +156,52 @@ static void write_unsharded(Summary *s) {
 }
 
 typedef struct {
-  AsFoldRow *rows;
-  int count, shown_count;
-  bool *shown;
+  AsLines lines; // their bodies are placements
+  double *bytes; // by member
+  int shown_count;
+  bool *shown; // by line
 } Table;
 
-// The arguments of one role, each under its first name, labelled with their placements.
+// The arguments of one role, each under its first name.
 static Table list_arguments(Summary *s, AsArgumentRole role) {
-  const AsSignature *signature = &s->figures->signature;
-  Table table = {AS_NEW(s->arena, AsFoldRow, signature->counts[AS_ARGUMENT])};
-  table.shown = AS_NEW(s->arena, bool, signature->counts[AS_ARGUMENT]);
+  const AsSignature *signature = &s->prediction->rank.signature;
+  Table table = {.bytes = AS_NEW(s->arena, double, signature->counts[AS_ARGUMENT]),
+                 .shown = AS_NEW(s->arena, bool, signature->counts[AS_ARGUMENT])};
   for (int i = 0; i < signature->counts[AS_ARGUMENT]; i++) {
     const AsSlot *slot = &signature->slots[AS_ARGUMENT][i];
+    if (slot->role != (int)role)
+      continue;
     MlirAttribute placement =
-        as_function_get(s->figures->listing.function, AS_ARGUMENT, i, AS_ATTR_PLACEMENT);
-    if (slot->role == (int)role)
-      table.rows[table.count++] =
-          (AsFoldRow){slot->names.items[0], as_attribute_string(placement, s->arena), 1,
-                      (double)as_shape_bytes(&slot->layouts->shape)};
+        as_function_get(s->prediction->rank.function, AS_ARGUMENT, i, AS_ATTR_PLACEMENT);
+    table.bytes[table.lines.count] = (double)as_shape_bytes(&slot->layouts->shape);
+    as_lines_add(&table.lines, slot->names.items[0], as_attribute_string(placement, s->arena),
+                 s->arena);
   }
-  table.count = as_fold_numbers(table.rows, table.count, s->arena);
+  as_lines_fold_numbers(&table.lines, s->arena);
   return table;
+}
+
+static double line_bytes(const Table *table, int line) {
+  double bytes = 0;
+  for (int i = 0; i < table->lines.items[line].members.count; i++)
+    bytes += table->bytes[table->lines.items[line].members.items[i]];
+  return bytes;
 }
 
 static int label_width(const Table *table) {
   size_t width = 0;
-  for (int i = 0; i < table->count; i++)
-    width = AS_MAX(width, strlen(table->rows[i].label));
+  for (int i = 0; i < table->lines.count; i++)
+    width = AS_MAX(width, strlen(table->lines.items[i].body));
   return (int)AS_MIN(width, PLACEMENT_WIDTH);
 }
 
 // Shows the largest rows that fit, with a line to spare for the rest.
 static void choose_rows(Table *table, int lines) {
-  table->shown_count = table->count <= lines ? table->count : lines - 1;
+  table->shown_count = table->lines.count <= lines ? table->lines.count : lines - 1;
   for (int n = 0; n < table->shown_count; n++) {
     int best = AS_NONE;
-    for (int i = 0; i < table->count; i++)
-      if (!table->shown[i] && (best == AS_NONE || table->rows[i].bytes > table->rows[best].bytes))
+    for (int i = 0; i < table->lines.count; i++)
+      if (!table->shown[i] && (best == AS_NONE || line_bytes(table, i) > line_bytes(table, best)))
         best = i;
     table->shown[best] = true;
   }
@@ -199,16 +210,16 @@ static void choose_rows(Table *table, int lines) {
 static void write_table(Summary *s, const Table *table, const char *label, int width) {
   int hidden_count = 0;
   double hidden_bytes = 0, bytes = 0;
-  for (int i = 0; i < table->count; i++) {
-    const AsFoldRow *row = &table->rows[i];
-    bytes += row->bytes;
+  for (int i = 0; i < table->lines.count; i++) {
+    const AsLine *row = &table->lines.items[i];
+    bytes += line_bytes(table, i);
     if (table->shown[i]) {
-      write_line(s, label, "%-*s  %s", width, as_terminal_text(row->label, width, s->arena),
+      write_line(s, label, "%-*s  %s", width, as_terminal_text(row->body, width, s->arena),
                  as_terminal_text(row->name, SCREEN_WIDTH - LABEL_WIDTH - width - 2, s->arena));
       label = "";
     } else {
-      hidden_count += row->count;
-      hidden_bytes += row->bytes;
+      hidden_count += row->members.count;
+      hidden_bytes += line_bytes(table, i);
     }
   }
   if (hidden_count)
@@ -221,19 +232,19 @@ static void write_placements(Summary *s) {
   int width = AS_MAX(label_width(&inputs), label_width(&parameters));
   int name_width = SCREEN_WIDTH - LABEL_WIDTH - width - 2;
   int lines = AS_MAX(SCREEN_LINES - s->line_count, 2 * INPUT_LINES);
-  if (inputs.count + parameters.count > lines) {
-    inputs.count = as_fold_parts(inputs.rows, inputs.count, name_width, s->arena);
-    parameters.count = as_fold_parts(parameters.rows, parameters.count, name_width, s->arena);
+  if (inputs.lines.count + parameters.lines.count > lines) {
+    as_lines_fold_parts(&inputs.lines, name_width, s->arena);
+    as_lines_fold_parts(&parameters.lines, name_width, s->arena);
   }
-  int input_lines = AS_MIN(inputs.count, AS_MAX(INPUT_LINES, lines - parameters.count));
+  int input_lines = AS_MIN(inputs.lines.count, AS_MAX(INPUT_LINES, lines - parameters.lines.count));
   choose_rows(&inputs, input_lines);
   choose_rows(&parameters, lines - input_lines);
   write_table(s, &inputs, "Inputs", width);
   write_table(s, &parameters, "Weights", width);
 }
 
-void as_report_summary(AsPass *pass, const AsFigures *figures, AsText *text) {
-  Summary s = {pass, &pass->arena, figures, as_overview_read(pass, figures), text};
+void as_report_summary(AsPass *pass, const AsPrediction *prediction, AsText *text) {
+  Summary s = {pass, &pass->arena, prediction, as_overview_read(pass, prediction), text};
   write_axes(&s);
   write_step(&s);
   write_memory(&s);

@@ -73,9 +73,9 @@ void autoshard_register_passes() {
   for (int stage = 0; as_pipeline_pass_name(stage); stage++)
     mlir::registerPass([stage] { return std::make_unique<Pass>(stage); });
   mlir::registerPassPipeline(
-      AS_WHOLE_PIPELINE, "Run all of autoshard's passes",
+      AS_WHOLE_PIPELINE, "Run autoshard's passes, from tags to the schedule",
       [](mlir::OpPassManager &manager, llvm::StringRef options, auto) {
-        for (int stage = 0; as_pipeline_pass_name(stage); stage++)
+        for (int stage = 0; stage <= AS_STAGE_SCHEDULE; stage++)
           manager.addPass(std::make_unique<Pass>(stage, stage ? "" : options));
         return mlir::success();
       },

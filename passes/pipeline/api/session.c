@@ -149,6 +149,15 @@ AutoshardStatus autoshard_session_read_placements(AutoshardSession *session, Mli
   return end_call(session, &diag);
 }
 
+static bool write_unchanged(const char *format, MlirOperation module, const AsHost *host,
+                            AsText *text) {
+  MlirOperation written = as_format_lowers(format) ? mlirOperationClone(module) : module;
+  bool ok = as_format_write(format, written, host, text, NULL);
+  if (written.ptr != module.ptr)
+    mlirOperationDestroy(written);
+  return ok;
+}
+
 AutoshardStatus autoshard_session_print(AutoshardSession *session, MlirModule module,
                                         const char *form, MlirStringCallback callback,
                                         void *user_data) {
@@ -158,7 +167,7 @@ AutoshardStatus autoshard_session_print(AutoshardSession *session, MlirModule mo
   locale_t locale = as_locale_enter();
   bool ok = require(!mlirModuleIsNull(module) && form && callback,
                     "the module, the form or the callback is null", &diag) &&
-            as_format_write(form, mlirModuleGetOperation(module), &host, &text, NULL);
+            write_unchanged(form, mlirModuleGetOperation(module), &host, &text);
   as_locale_leave(locale);
   if (ok)
     callback(mlirStringRefCreate(text.data, text.length), user_data);

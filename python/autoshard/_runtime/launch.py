@@ -13,7 +13,8 @@ import torch
 import torch.distributed as dist
 import torch.utils._pytree as pytree
 
-from .mesh import Mesh, Shape, merge_factors
+from .mesh import Mesh
+from .placement import Shape, merge_factors
 
 
 class LaunchError(Exception):

@@ -48,6 +48,20 @@ def _copy_unless_same(target: torch.Tensor, source: torch.Tensor) -> None:
         target.copy_(source)
 
 
+def _widened(
+    result: torch.Tensor, sent: torch.Tensor, reduce: Callable[[torch.Tensor, torch.Tensor], Wait]
+) -> Wait:
+    """Neither gloo nor NCCL reduces int16."""
+    wide = torch.empty_like(result, dtype=torch.int32)
+    wait = reduce(wide, sent.int())
+
+    def narrow() -> None:
+        wait()
+        result.copy_(wide)
+
+    return narrow
+
+
 class Transport:
     """The backend's own collectives."""
 
@@ -55,7 +69,6 @@ class Transport:
         self.group = group
         self.rank: int = group.rank()
         self.size: int = group.size()
-        self.swaps = False  # Whether `all_reduce` needs `sent` to lie apart from `result`.
 
     def all_gather(self, received: torch.Tensor, sent: torch.Tensor, counts: list[int]) -> Wait:
         """`sent` may be this rank's own stretch of `received`."""
@@ -79,9 +92,11 @@ class Transport:
         return _wait_for(*dist.batch_isend_irecv(transfers))
 
     def all_reduce(self, result: torch.Tensor, sent: torch.Tensor, reduction: str) -> Wait:
-        """`sent` may be `result`, unless the transport `swaps`."""
+        """`sent` may be `result`."""
         if not result.numel():
             return _wait_for()
+        if sent.dtype == torch.int16:
+            return _widened(result, sent, lambda a, b: self.all_reduce(a, b, reduction))
         _copy_unless_same(result, sent)
         return _wait_for(dist.all_reduce(result, self._op(reduction, sent), self.group, True))
 
@@ -90,6 +105,8 @@ class Transport:
     ) -> Wait:
         if not sent.numel():
             return _wait_for()
+        if sent.dtype == torch.int16:
+            return _widened(result, sent, lambda a, b: self.reduce_scatter(a, b, counts, reduction))
         op = self._op(reduction, sent)
         if len(set(counts)) == 1:
             return _wait_for(dist.reduce_scatter_single(result, sent, op, self.group, True))
@@ -119,7 +136,6 @@ class GlooTransport(Transport):
 
     def __init__(self, group: Any) -> None:
         super().__init__(group)
-        self.swaps = self.size == 2
         self._launches = itertools.count()
         self._peers = [(self.rank + step) % self.size for step in range(1, self.size)]
 
@@ -127,8 +143,8 @@ class GlooTransport(Transport):
         return self._exchange(received.split_with_sizes(counts), [sent] * self.size)
 
     def all_reduce(self, result: torch.Tensor, sent: torch.Tensor, reduction: str) -> Wait:
-        """Two ranks swap their operands, and each reduces both."""
-        if not self.swaps:
+        """Two ranks swap their operands, and each reduces both, if the result lies apart."""
+        if self.size != 2 or result is sent:
             return super().all_reduce(result, sent, reduction)
         return self._reduce(result, [sent, sent], reduction)
 

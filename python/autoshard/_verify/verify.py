@@ -15,7 +15,8 @@ from typing import Any
 import torch
 
 from .._runtime.launch import Archive, Argument, LaunchError, Result, run_program
-from .._runtime.mesh import GroupCache, merge_factors
+from .._runtime.mesh import GroupCache
+from .._runtime.placement import merge_factors, parse_placement
 from .ranks import DEFAULT_TIMEOUT_SECONDS, RankError, step_on_ranks
 from .reference import Reference, describe_difference, find_tolerance
 
@@ -105,11 +106,11 @@ class _Check:
         faults = {}
         for index, (whole, tolerance) in self._expected.items():
             result, shard = self._results[index], shards[index]
-            entries = result.placement.split(",")
-            if any(entry.startswith("P") for entry in entries):
+            kinds = {entry.kind for entry in parse_placement(result.placement)}
+            if "P" in kinds:
                 # A term means nothing alone. Replicas of the reduced value are still compared.
                 shard = mesh.unshard(shard, result.shape, result.placement)
-            elif set(entries) != {"R"}:
+            elif kinds != {"R"}:
                 whole = mesh.shard(whole, result.shape, result.placement)
             if difference := describe_difference(shard, whole, tolerance):
                 faults[self._label(result)] = difference

@@ -1,0 +1,33 @@
+// When each part of a program runs.
+//
+// A *task* is an op, or the start or the wait of a launch. A launch is known by its first member,
+// whose index is also that of its start. Time is counted in *points*: the program's own order puts
+// its ops at the even points from 2 on, which leaves odd *gaps* for a scheduler to move tasks to.
+// The arguments arrive at point 0.
+
+#pragma once
+
+#include "lib/cost/launch.h"
+
+typedef struct {
+  const AsProgram *program;
+  int cut_gap;         // before the first backward op
+  int end_gap;         // after the last op
+  int *points;         // by task
+  int *leaders;        // by collective: the first member of its launch
+  AsLaunch **launches; // by first member
+} AsSchedule;
+
+// The program's own order, with the forward pass first.
+AsSchedule as_schedule_create(const AsProgram *program, AsArena *arena);
+
+// Makes the collectives in `members` one launch. The array must outlive the schedule.
+void as_schedule_join(AsSchedule *schedule, const int *members, int count, AsArena *arena);
+
+static inline int as_wait_task(const AsSchedule *schedule, int launch) {
+  return schedule->program->op_count + launch;
+}
+
+static inline int as_task_op(const AsSchedule *schedule, int task) {
+  return task % schedule->program->op_count;
+}

@@ -1,0 +1,76 @@
+#include "lib/cost/simulate.h"
+
+#include <math.h>
+
+typedef struct {
+  AsSchedule schedule;
+  AsSimulation result; // its step is the time on the compute stream so far
+  AsArena *arena;
+  int *numbers;           // by first member: its launch's place in the result
+  double free_seconds[2]; // of each queue
+} Simulator;
+
+static void start_launch(Simulator *s, int first) {
+  const AsLaunch *launch = s->schedule.launches[first];
+  bool far = s->schedule.program->ops[first].layouts->machine->crosses_network[launch->axes];
+  s->result.step_seconds += launch->pack_seconds;
+  double start_seconds = fmax(s->free_seconds[far], s->result.step_seconds);
+  s->free_seconds[far] = start_seconds + launch->seconds;
+  s->numbers[first] = s->result.launches.count;
+  *AS_PUSH(s->arena, &s->result.launches) =
+      (AsLaunchInterval){launch, start_seconds, s->free_seconds[far], .crosses_network = far};
+}
+
+static void wait_for_launch(Simulator *s, int first) {
+  AsLaunchInterval *interval = &s->result.launches.items[s->numbers[first]];
+  interval->exposed_seconds = fmax(0, interval->end_seconds - s->result.step_seconds);
+  s->result.exposed_seconds += interval->exposed_seconds;
+  s->result.step_seconds += interval->exposed_seconds + interval->launch->unpack_seconds;
+}
+
+static void run_op(Simulator *s, int index) {
+  const AsProgramOp *op = &s->schedule.program->ops[index];
+  if (op->bucket_size) {
+    if (index == op->first_member)
+      start_launch(s, index);
+    else if (index == op->first_wait)
+      wait_for_launch(s, op->first_member);
+  } else if (as_is_collective(op)) {
+    start_launch(s, index);
+    wait_for_launch(s, index);
+  } else {
+    s->result.step_seconds += op->seconds;
+    s->result.compute_seconds += op->hop ? 0 : op->seconds;
+  }
+}
+
+static void note_live_bytes(AsOpInterval *timeline, const AsMemory *memory) {
+  for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++) {
+    const int64_t *profile = as_memory_profile(memory, kind);
+    for (int i = 0; i < memory->schedule->program->op_count; i++)
+      timeline[i].bytes[kind] = profile[memory->schedule->points[timeline[i].op]];
+  }
+}
+
+AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *arena) {
+  AsArena scratch = {0};
+  Simulator s = {as_schedule_create(program, arena), .arena = arena,
+                 .numbers = AS_NEW(&scratch, int, program->op_count)};
+  AsOpInterval *timeline = with_timeline ? AS_NEW(arena, AsOpInterval, program->op_count) : NULL;
+  for (int backward = 0, count = 0; backward < 2; backward++)
+    for (int index = 0; index < program->op_count; index++) {
+      if (program->ops[index].backward != backward)
+        continue;
+      double start_seconds = s.result.step_seconds;
+      run_op(&s, index);
+      if (timeline)
+        timeline[count++] = (AsOpInterval){index, start_seconds, s.result.step_seconds};
+    }
+  AsMemory memory = as_memory_count(&s.schedule, &scratch);
+  s.result.memory = as_memory_use(&memory);
+  s.result.timeline = timeline;
+  if (timeline)
+    note_live_bytes(timeline, &memory);
+  as_arena_release(&scratch);
+  return s.result;
+}

@@ -1,0 +1,37 @@
+// Predicts the time and the memory of a per-rank program.
+//
+// Ops follow one another on a compute stream, which also packs and unpacks. A launch starts when
+// the stream reaches it and its links are free, and the stream stands still at its wait until it
+// ends. There are two queues: one for groups within a node, and one for groups that cross the
+// network.
+
+#pragma once
+
+#include "lib/cost/memory.h"
+
+// When an op holds the compute stream. The start of a launch packs, and its wait stands still and
+// then unpacks; that time goes to the first op of a bucket, and the others take none.
+typedef struct {
+  int op;
+  double start_seconds, end_seconds;
+  int64_t bytes[AS_MEMORY_KIND_COUNT]; // live meanwhile; the largest sum is the peak
+} AsOpInterval;
+
+// When a launch holds its links.
+typedef struct {
+  const AsLaunch *launch;
+  double start_seconds, end_seconds;
+  double exposed_seconds; // for which compute stands still at its wait
+  bool crosses_network;   // launches overlap only if they differ in this
+} AsLaunchInterval;
+
+typedef struct {
+  double step_seconds;
+  double compute_seconds; // of the ops that are no hops
+  double exposed_seconds; // for which compute stands still, waiting for collectives
+  AsMemoryUse memory;
+  AS_LIST(AsLaunchInterval) launches; // in the order that they start
+  AsOpInterval *timeline;             // each op in the order that they run; NULL unless asked for
+} AsSimulation;
+
+AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *arena);

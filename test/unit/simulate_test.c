@@ -1,0 +1,270 @@
+// The simulator on programs small enough to work out by hand.
+
+#include "lib/cost/simulate.h"
+#include "lib/support/random.h"
+#include "test/unit/suite.h"
+
+#include <math.h>
+
+#define ASSERT_CLOSE(a, b) CU_ASSERT(fabs((a) - (b)) <= 1e-9 * fabs(b))
+
+enum { KIB = 1024, ROOM = 64 };
+
+// Every tensor is 64 x 64 float32, or 16 KiB, on the mesh a=2,b=8 of two nodes.
+typedef struct {
+  AsArena arena;
+  AsLayouts *layouts;
+  AsProgram program;
+} Test;
+
+static void begin(Test *t) {
+  *t = (Test){0};
+  AsMesh mesh;
+  AsCluster cluster;
+  CU_ASSERT(as_mesh_parse(&mesh, "a=2,b=8", NULL, NULL) && as_cluster_load(&cluster, "h100", NULL));
+  t->layouts = as_machine_layouts(as_machine_create(&mesh, &cluster, &t->arena),
+                                  &(AsShape){AS_F32, 2, {64, 64}});
+  t->program = as_program_create(ROOM, ROOM, ROOM, ROOM, &t->arena);
+}
+
+static int layout(Test *t, const char *placement) {
+  int number = 0;
+  CU_ASSERT_PTR_NULL(as_layouts_parse(t->layouts, placement, &number, &t->arena));
+  return number;
+}
+
+static int argument(Test *t, AsArgumentRole role, const char *placement, const char *optimizer) {
+  AsOptimizers optimizers = {0};
+  CU_ASSERT(as_optimizers_parse(&optimizers, optimizer, NULL, NULL));
+  as_program_add_argument(&t->program, role, t->layouts, layout(t, placement), &optimizers, false);
+  return t->program.value_count - 1;
+}
+
+static AsProgramOp *op_on(Test *t, int operand) {
+  return as_program_add_op(&t->program, as_arena_copy(&t->arena, &operand, 1, sizeof operand), 1);
+}
+
+static int compute(Test *t, int operand, double seconds, int64_t bytes) {
+  op_on(t, operand)->seconds = seconds;
+  return as_program_add_value(&t->program, bytes);
+}
+
+static const AsHop *find_hop(Test *t, const char *from, const char *to) {
+  const AsRoute *route = as_reshard_route(t->layouts, layout(t, from), layout(t, to));
+  CU_ASSERT_EQUAL(route->hop_count, 1);
+  return route->hops;
+}
+
+static int reshard(Test *t, int operand, const char *from, const char *to) {
+  return as_program_add_hop(&t->program, find_hop(t, from, to), t->layouts,
+                            as_arena_copy(&t->arena, &operand, 1, sizeof operand));
+}
+
+// Makes a bucket of `count` collectives from that of `first` on, and returns its first result.
+static int wait_for(Test *t, int first, int count) {
+  AsProgram *program = &t->program;
+  int first_member = program->values[first].producer, first_wait = program->op_count;
+  for (int i = 0; i < count; i++) {
+    op_on(t, first + i)->is_wait = true;
+    as_program_add_value(program, 0);
+    AsProgramOp *ops[] = {&program->ops[first_member + i], &program->ops[first_wait + i]};
+    for (int n = 0; n < AS_COUNT(ops); n++) {
+      ops[n]->bucket_size = count;
+      ops[n]->first_member = first_member;
+      ops[n]->first_wait = first_wait;
+    }
+  }
+  return program->value_count - count;
+}
+
+static void result(Test *t, int value, AsResultRole role, const char *placement) {
+  as_program_add_result(&t->program, value, role, t->layouts, layout(t, placement));
+}
+
+static AsSimulation run(Test *t) {
+  return as_simulate(&t->program, true, &t->arena);
+}
+
+static void a_value_lives_through_the_last_use_of_its_views(void) {
+  for (int viewed = 0; viewed < 2; viewed++) {
+    Test t;
+    begin(&t);
+    int x = argument(&t, AS_INPUT, "R,R", "none"), large = compute(&t, x, 1, 100 * KIB);
+    op_on(&t, large)->aliases = true;
+    int view = as_program_add_value(&t.program, 0);
+    int other = compute(&t, x, 2, 30 * KIB);
+    t.program.ops[2].scratch_bytes = 5 * KIB;
+    result(&t, compute(&t, viewed ? view : other, 4, KIB), AS_OUTPUT, "R,R");
+    AsSimulation s = run(&t);
+    CU_ASSERT_EQUAL(s.memory.peak_bytes, (viewed ? 16 + 100 + 30 + 5 : 16 + 100) * KIB);
+    CU_ASSERT_EQUAL(s.memory.bytes[AS_MEMORY_ACTIVATIONS], s.memory.peak_bytes);
+    CU_ASSERT(s.step_seconds == 7 && s.compute_seconds == 7 && s.timeline[3].start_seconds == 3);
+    as_arena_release(&t.arena);
+  }
+}
+
+static void the_parts_of_the_peak_are_told_apart(void) {
+  Test t;
+  begin(&t);
+  int w = argument(&t, AS_PARAMETER, "R,S(0)", "momentum");
+  int partial = compute(&t, reshard(&t, w, "R,S(0)", "R,R"), 1, 16 * KIB);
+  result(&t, reshard(&t, partial, "R,P(sum)", "R,S(0)"), AS_GRADIENT, "R,S(0)");
+  AsMemoryUse use = run(&t).memory;
+  const int64_t expected[] = {2 * KIB, 2 * KIB, 2 * KIB, 14 * KIB, 16 * KIB};
+  CU_ASSERT_EQUAL(use.peak_bytes, 36 * KIB);
+  CU_ASSERT(memcmp(use.bytes, expected, sizeof expected) == 0);
+  as_arena_release(&t.arena);
+}
+
+static void only_the_fullest_owner_counts(void) {
+  Test t;
+  begin(&t);
+  const char *const owners[] = {"R,O(0)", "R,O(1)", "R,O(1)"};
+  for (int i = 0; i < AS_COUNT(owners); i++)
+    argument(&t, AS_PARAMETER, owners[i], "momentum");
+  AsMemoryUse use = run(&t).memory;
+  CU_ASSERT(use.peak_bytes == 64 * KIB && use.bytes[AS_MEMORY_OPTIMIZER] == 32 * KIB);
+  as_arena_release(&t.arena);
+}
+
+static void the_callers_whole_input_counts_but_cannot_fail_a_plan(void) {
+  Test t;
+  begin(&t);
+  as_program_add_argument(&t.program, AS_INPUT, t.layouts, layout(&t, "R,S(0)"), &(AsOptimizers){0},
+                          true);
+  as_program_add_argument(&t.program, AS_INPUT, t.layouts, 0, &(AsOptimizers){0}, true);
+  AsMemoryUse use = run(&t).memory;
+  CU_ASSERT_EQUAL(use.peak_bytes, (16 + 2 + 16) * KIB);
+  CU_ASSERT(as_memory_fits(&use, 18 * KIB) && !as_memory_fits(&use, 18 * KIB - 1));
+  as_arena_release(&t.arena);
+}
+
+static void compute_hides_a_launch_as_far_as_it_lasts(void) {
+  const double shares[] = {0, 0.25, 3};
+  for (int i = 0; i < AS_COUNT(shares); i++) {
+    Test t;
+    begin(&t);
+    double seconds = find_hop(&t, "R,S(0)", "R,R")->seconds;
+    int w = argument(&t, AS_PARAMETER, "R,S(0)", "none"), pending = reshard(&t, w, "R,S(0)", "R,R");
+    compute(&t, w, shares[i] * seconds, 0);
+    wait_for(&t, pending, 1);
+    AsSimulation s = run(&t);
+    ASSERT_CLOSE(s.step_seconds, fmax(1, shares[i]) * seconds);
+    ASSERT_CLOSE(s.exposed_seconds, fmax(0, 1 - shares[i]) * seconds);
+    as_arena_release(&t.arena);
+  }
+}
+
+static void launches_queue_unless_only_one_crosses_the_network(void) {
+  for (int far = 0; far < 2; far++) {
+    Test t;
+    begin(&t);
+    const char *other = far ? "S(0),R" : "R,S(0)";
+    int a = argument(&t, AS_PARAMETER, "R,S(0)", "none"),
+        b = argument(&t, AS_PARAMETER, other, "none");
+    a = reshard(&t, a, "R,S(0)", "R,R");
+    b = reshard(&t, b, other, "R,R");
+    wait_for(&t, a, 1);
+    wait_for(&t, b, 1);
+    AsSimulation s = run(&t);
+    double first = s.launches.items[0].launch->seconds,
+           second = s.launches.items[1].launch->seconds;
+    CU_ASSERT_EQUAL(s.launches.items[1].crosses_network, far);
+    ASSERT_CLOSE(s.step_seconds, far ? fmax(first, second) : first + second);
+    as_arena_release(&t.arena);
+  }
+}
+
+static void a_bucket_pays_one_latency_and_its_copies(void) {
+  Test t;
+  begin(&t);
+  int w = argument(&t, AS_PARAMETER, "R,S(0)", "none"), first = reshard(&t, w, "R,S(0)", "R,R");
+  reshard(&t, w, "R,S(0)", "R,R");
+  wait_for(&t, first, 2);
+  AsSimulation s = run(&t);
+  const AsMachine *machine = t.layouts->machine;
+  CU_ASSERT(s.launches.count == 1 && s.launches.items[0].launch->bytes == 32 * KIB);
+  ASSERT_CLOSE(s.step_seconds, as_rate_seconds(machine->rates[2][AS_ALL_GATHER], 32 * KIB) +
+                                   (4 + 32) * KIB * machine->copy_seconds_per_byte);
+  CU_ASSERT_EQUAL(s.memory.peak_bytes, (2 + 32 + 32) * KIB);
+  as_arena_release(&t.arena);
+}
+
+static void a_member_alone_is_copied_only_if_it_must_be(void) {
+  static const struct {
+    const char *from, *to;
+    AsStaging staging;
+    int staging_kib;
+  } cases[] = {
+      {"R,S(0)", "R,R"},
+      {"S(0),S(0)", "R,R"},
+      {"R,O(3)", "R,R"},
+      {"R,S(1)", "R,R", {.unpacks = true}, 16},
+      {"R,S(0:4x[16])", "R,R", {.unpacks = true}, 16},
+      {"R,P(sum)", "R,S(0)"},
+      {"R,P(sum)", "R,S(1)", {.packs = true}, 16},
+      {"R,P(sum)", "R,R", {.packs = true, .in_place = true}},
+      {"P(sum),R", "R,R"},
+      {"R,S(0)", "R,S(1)", {.packs = true}, 2},
+      {"R,S(1)", "R,S(0)", {.unpacks = true}, 2},
+  };
+  for (int i = 0; i < AS_COUNT(cases); i++) {
+    Test t;
+    begin(&t);
+    AsHop hop;
+    int from = layout(&t, cases[i].from), to = layout(&t, cases[i].to), kind = 0,
+        x = argument(&t, AS_INPUT, cases[i].from, "none");
+    AsAxes axes = (cases[i].from[0] != cases[i].to[0]) |
+                  2 * (strcmp(strchr(cases[i].from, ','), strchr(cases[i].to, ',')) != 0);
+    while (kind < AS_COLLECTIVE_COUNT && !as_reshard_hop(&hop, t.layouts, kind, axes, from, to))
+      kind++;
+    CU_ASSERT_FATAL(kind < AS_COLLECTIVE_COUNT);
+    as_program_add_hop(&t.program, &hop, t.layouts, &x);
+    AsLaunch launch = as_launch_describe(&t.program, &(int){0}, 1);
+    CU_ASSERT(memcmp(&launch.staging, &cases[i].staging, sizeof(AsStaging)) == 0);
+    CU_ASSERT_EQUAL(launch.staging_bytes, cases[i].staging_kib * KIB);
+    CU_ASSERT(as_staging_is_legal(launch.staging, &hop, 1));
+    CU_ASSERT_EQUAL(as_staging_is_legal((AsStaging){0}, &hop, 1), cases[i].staging_kib == 0);
+    as_arena_release(&t.arena);
+  }
+}
+
+// Launches start earlier, end later and join, and the memory that follows must equal a new count.
+static void following_moves_agrees_with_counting_again(void) {
+  enum { COUNT = 8 };
+  Test t;
+  begin(&t);
+  int w = argument(&t, AS_PARAMETER, "R,S(0)", "adam"), members[COUNT];
+  for (int i = 0; i < COUNT; i++) {
+    members[i] = t.program.op_count;
+    compute(&t, reshard(&t, w, "R,S(0)", "R,R"), 1, (i + 1) * KIB);
+  }
+  AsSchedule schedule = as_schedule_create(&t.program, &t.arena);
+  AsMemory memory = as_memory_count(&schedule, &t.arena);
+  as_memory_follow(&memory);
+  int64_t first_peak = as_peak_tree_peak(&memory.peaks);
+  uint64_t seed = 1;
+  for (int first = 0, count; first < COUNT; first += count) {
+    count = AS_MIN(1 + first % 3, COUNT - first);
+    int op = members[first], gap = schedule.points[op] + 1;
+    as_schedule_join(&schedule, members + first, count, &t.arena);
+    schedule.points[op] = 1 + 2 * as_random_below(&seed, gap / 2);
+    schedule.points[as_wait_task(&schedule, op)] = gap;
+    as_memory_update(&memory, members + first, count);
+    AsMemory again = as_memory_count(&schedule, &t.arena);
+    CU_ASSERT_EQUAL(as_peak_tree_peak(&memory.peaks), as_memory_use(&again).peak_bytes);
+  }
+  CU_ASSERT(as_peak_tree_peak(&memory.peaks) > first_peak);
+  as_peak_tree_clip(&memory.peaks, first_peak);
+  CU_ASSERT_EQUAL(as_peak_tree_peak(&memory.peaks), first_peak);
+  as_arena_release(&t.arena);
+}
+
+SUITE(CASE(a_value_lives_through_the_last_use_of_its_views),
+      CASE(the_parts_of_the_peak_are_told_apart), CASE(only_the_fullest_owner_counts),
+      CASE(the_callers_whole_input_counts_but_cannot_fail_a_plan),
+      CASE(compute_hides_a_launch_as_far_as_it_lasts),
+      CASE(launches_queue_unless_only_one_crosses_the_network),
+      CASE(a_bucket_pays_one_latency_and_its_copies),
+      CASE(a_member_alone_is_copied_only_if_it_must_be),
+      CASE(following_moves_agrees_with_counting_again))
