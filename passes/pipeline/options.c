@@ -11,7 +11,7 @@
 
 enum { MAX_DOCUMENT_BYTES = 256 << 20 };
 
-typedef enum { TEXT, MESH, CLUSTER, BYTES, COUNT, SECONDS, SWITCH, DOCUMENT, RULES } Kind;
+typedef enum { TEXT, WORD, MESH, CLUSTER, BYTES, COUNT, SECONDS, SWITCH, DOCUMENT, RULES } Kind;
 
 typedef struct {
   const char *name, *setting;
@@ -19,6 +19,8 @@ typedef struct {
   AsStage last_stage; // that reads it
   bool repeats;       // the setting is an array of every value given
   int least;          // of a count
+  // All that a WORD may be, and what a COUNT may be instead.
+  const char *words[2];
 } Option;
 
 static const Option table[] = {
@@ -32,6 +34,9 @@ static const Option table[] = {
     {"place", AS_SETTING_PINS, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
     {"optimizer", AS_SETTING_OPTIMIZERS, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
     {"random-plan", AS_SETTING_RANDOM_PLAN, COUNT, AS_STAGE_PROPAGATE},
+    {"recompute", AS_SETTING_RECOMPUTE, WORD, AS_STAGE_PROPAGATE, .words = {"auto", "never"}},
+    {"microbatches", AS_SETTING_MICROBATCHES, COUNT, AS_STAGE_PROPAGATE, .least = 1,
+     .words = {"auto"}},
     {"time-limit", AS_SETTING_TIME_LIMIT, SECONDS, AS_STAGE_PROPAGATE},
     {"keep-reserve", AS_SETTING_KEEP_RESERVE, SWITCH, AS_STAGE_PROPAGATE},
     {"whole-input", AS_SETTING_WHOLE_INPUTS, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
@@ -43,6 +48,7 @@ static const Option table[] = {
 
 typedef struct AsOptionValue {
   const Option *option;
+  const char *word;
   union {
     const char *text;
     int64_t integer;
@@ -99,7 +105,15 @@ static bool check_rules(const AsDocument *document, AsDiag *diag) {
 
 static bool parse_value(Value *value, const char *text, AsArena *arena, AsDiag *diag) {
   const char *flag = as_arena_format(arena, "--%s", value->option->name);
+  const char *const *words = value->option->words;
+  for (int i = 0; i < AS_COUNT(value->option->words); i++)
+    if (words[i] && strcmp(text, words[i]) == 0)
+      value->word = words[i];
+  if (value->word)
+    return true;
   switch (value->option->kind) {
+  case WORD:
+    return as_diag_error(diag, flag, "expected %s or %s, not '%s'", words[0], words[1], text);
   case TEXT:
     value->text = as_arena_string(arena, text, strlen(text));
     return true;
@@ -125,8 +139,9 @@ static bool parse_value(Value *value, const char *text, AsArena *arena, AsDiag *
     errno = 0;
     value->integer = strtoll(text, &end, 10);
     return (end != text && !*end && errno == 0 && value->integer >= value->option->least) ||
-           as_diag_error(diag, flag, "expected a whole number, %d or more, not '%s'",
-                         value->option->least, text);
+           as_diag_error(diag, flag, "expected a whole number, %d or more, %s%s%snot '%s'",
+                         value->option->least, words[0] ? "or " : "", words[0] ? words[0] : "",
+                         words[0] ? ", " : "", text);
   }
   case SECONDS: {
     const char *end = as_number_parse(text, &value->seconds);
@@ -236,6 +251,8 @@ void as_options_release(AsOptions *options) {
 }
 
 static MlirAttribute make_attribute(MlirContext context, const Value *value) {
+  if (value->word)
+    return as_string_attribute(context, value->word);
   switch (value->option->kind) {
   case BYTES:
   case COUNT:

@@ -197,7 +197,8 @@ bool as_propagate_begin(AsPass *pass) {
 
 void as_propagate_end(AsPass *pass) {
   const char *used_up[] = {AS_SETTING_PINS,       AS_SETTING_OPTIMIZERS,   AS_SETTING_RANDOM_PLAN,
-                           AS_SETTING_TIME_LIMIT, AS_SETTING_KEEP_RESERVE, AS_SETTING_WHOLE_INPUTS};
+                           AS_SETTING_TIME_LIMIT, AS_SETTING_KEEP_RESERVE, AS_SETTING_WHOLE_INPUTS,
+                           AS_SETTING_RECOMPUTE,  AS_SETTING_MICROBATCHES};
   for (int i = 0; i < AS_COUNT(used_up); i++)
     as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
 }
