@@ -8,14 +8,13 @@ from pathlib import Path
 # Lowest first. A file may include the headers of its own layer and of those before it.
 LAYERS = [
     "include",
-    *(f"lib/{name}" for name in ["support", "sharding", "cluster", "cost", "solver", "search"]),
+    *(f"lib/{name}" for name in ["support", "sharding", "cluster", "cost", "schedule"]),
+    *(f"lib/{name}" for name in ["solver", "search"]),
     *(f"dialect/{name}" for name in ["autoshard", "aten", "linalg", "custom"]),
     "dialect/vocabularies.c",
-    *(
-        f"passes/{name}"
-        for name in ["analysis", "import", "tag", "propagate", "partition", "schedule"]
-    ),
-    *(f"passes/{name}" for name in ["lower", "emit", "plan_file", "explain", "pipeline"]),
+    *(f"passes/{name}" for name in ["analysis", "import", "tag", "propagate", "partition"]),
+    *(f"passes/{name}" for name in ["schedule", "lower", "emit", "plan_file", "explain"]),
+    "passes/pipeline",
     "tools/common",
     *(f"tools/autoshard-{name}" for name in ["solve", "opt", "run"]),
 ]

@@ -31,6 +31,9 @@
 #define AS_ATTR_WHOLE_INPUT "autoshard.whole_input"
 #define AS_ATTR_MODULE "autoshard.module"
 #define AS_ATTR_BACKWARD "autoshard.backward"
+#define AS_ATTR_RECOMPUTED "autoshard.recomputed"
+#define AS_ATTR_LOOP "autoshard.loop" // array<i64: NUMBER, TRIPS>
+#define AS_ATTR_CARRIED "autoshard.carried"
 // On a function.
 #define AS_ATTR_COST "autoshard.cost_seconds"
 #define AS_ATTR_BOUND "autoshard.bound_seconds"

@@ -37,8 +37,12 @@ static void hold_scratch(AsMemory *memory, int op, AsLifetime lifetime) {
   set_lifetime(memory, memory->schedule->program->value_count + op, lifetime);
 }
 
-// The last point at which an op needs its operands.
-static int release_point(const AsSchedule *schedule, int op) {
+// The last point at which an op needs the memory of `base`.
+static int release_point(const AsSchedule *schedule, int op, int base) {
+  int producer = schedule->program->values[base].producer;
+  const AsSection *section = as_op_section(schedule, op);
+  if (section->loops && producer != AS_NONE && as_op_section(schedule, producer) != section)
+    return section->last_gap;
   if (!as_is_collective(&schedule->program->ops[op]))
     return schedule->points[op];
   int launch = schedule->leaders[op];
@@ -66,11 +70,16 @@ static void hold_launch(AsMemory *memory, int leader) {
   }
 }
 
+static int first_point(const AsSchedule *schedule, int op) {
+  return schedule->program->ops[op].carried ? as_op_section(schedule, op)->first_gap
+                                            : schedule->points[op];
+}
+
 static void hold_results(AsMemory *memory, int index) {
   const AsProgramOp *op = &memory->schedule->program->ops[index];
   int point = memory->schedule->points[index];
   for (int value = op->first_result; value < op->first_result + op->result_count; value++)
-    hold_value(memory, value, point, memory->last_uses[value]);
+    hold_value(memory, value, first_point(memory->schedule, index), memory->last_uses[value]);
   hold_scratch(memory, index, (AsLifetime){point, point, op->scratch_bytes});
 }
 
@@ -124,10 +133,10 @@ static void find_last_uses(AsMemory *memory) {
   const AsProgram *program = memory->schedule->program;
   for (int index = 0; index < program->op_count; index++) {
     const AsProgramOp *op = &program->ops[index];
-    int point = release_point(memory->schedule, index);
     for (int i = 0; !op->is_wait && i < op->operand_count; i++) {
-      int *last = &memory->last_uses[program->values[op->operands[i]].base];
-      *last = AS_MAX(*last, point);
+      int base = program->values[op->operands[i]].base;
+      int point = release_point(memory->schedule, index, base);
+      memory->last_uses[base] = AS_MAX(memory->last_uses[base], point);
     }
   }
   for (int i = 0; i < program->argument_count; i++)
@@ -222,7 +231,7 @@ static void find_last_use(AsMemory *memory, int base) {
     return; // an argument or a result
   *last = 0;
   for (int i = memory->users.starts[base]; i < memory->users.starts[base + 1]; i++) {
-    int point = release_point(memory->schedule, memory->users.users[i]);
+    int point = release_point(memory->schedule, memory->users.users[i], base);
     *last = AS_MAX(*last, point);
   }
 }
@@ -236,7 +245,7 @@ static void update_value(AsMemory *memory, int value) {
     return;
   if (!as_is_collective(&program->ops[producer])) {
     find_last_use(memory, base);
-    hold_value(memory, base, schedule->points[producer], memory->last_uses[base]);
+    hold_value(memory, base, first_point(schedule, producer), memory->last_uses[base]);
     return;
   }
   const AsLaunch *launch = schedule->launches[schedule->leaders[producer]];

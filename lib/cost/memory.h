@@ -2,7 +2,8 @@
 // the search, the scheduler and the reports all read it.
 //
 // A value lives from the task that makes it through the last task that uses it or a view of it, and
-// counts with its largest shard. Arguments and results live until the end. Tasks at one point count
+// counts with its largest shard. Arguments and results live until the end. What a loop reads from
+// outside, and what it carries from trip to trip, lives through all of it. Tasks at one point count
 // as simultaneous. Tensors with owners count all the time, but only those of the rank that has
 // most.
 

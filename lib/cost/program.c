@@ -44,12 +44,19 @@ int as_program_add_hop(AsProgram *program, const AsHop *hop, AsLayouts *layouts,
   return as_program_add_value(program, as_layouts_get(layouts, hop->to)->bytes);
 }
 
-void as_program_add_result(AsProgram *program, int value, AsResultRole role,
+void as_program_add_result(AsProgram *program, int value, AsResultRole role, int argument,
                            const AsLayouts *layouts, int layout) {
-  program->results[program->result_count++] = (AsProgramResult){value, role};
+  program->results[program->result_count++] = (AsProgramResult){value, role, argument};
   AsProgramValue *base = &program->values[program->values[value].base];
   if (!base->owners)
     base->owners = as_layouts_owners(layouts, layout);
+}
+
+bool as_program_is_cut(const AsProgram *program) {
+  for (int i = 0; i < program->argument_count; i++)
+    if (program->arguments[i].role == AS_TANGENT)
+      return true;
+  return false;
 }
 
 AsUsers as_program_find_users(const AsProgram *program, bool by_base, AsArena *arena) {

@@ -7,6 +7,16 @@
 #include "lib/cost/reshard.h"
 #include "lib/sharding/roles.h"
 
+// Ops in a row with the same loop run `trips` times, once for each microbatch. Outside a loop, both
+// fields are 0.
+typedef struct {
+  int number, trips;
+} AsLoop;
+
+static inline int as_loop_trips(AsLoop loop) {
+  return AS_MAX(loop.trips, 1);
+}
+
 // Values are numbered in order, the arguments first.
 typedef struct {
   int producer;  // an op, or AS_NONE for an argument
@@ -14,6 +24,8 @@ typedef struct {
   int64_t bytes; // of a base, on the rank that has most of it
   // Of a base that is an argument or a result, if its placement has owners; else NULL.
   const AsPlacement *owners;
+  bool is_tensor; // and if so:
+  uint8_t rank, dtype;
   const void *source; // what it stands for, to whoever made the program
 } AsProgramValue;
 
@@ -30,7 +42,12 @@ typedef struct {
   int first_result;
   bool aliases; // its results are views of its first operand
   bool is_wait;
-  bool backward;  // the other ops all run before these
+  bool is_size;    // it only gives a size or an offset of this rank
+  bool no_rule;    // so it may have side effects
+  bool backward;   // the other ops all run before these
+  bool recomputes; // it repeats an op of the forward pass
+  bool carried;    // its result passes from one trip of its loop to the next
+  AsLoop loop;
   double seconds; // on the device's compute stream
   int64_t scratch_bytes;
   const AsHop *hop;         // NULL unless it is a hop of a reshard
@@ -46,11 +63,13 @@ typedef struct {
   AsArgumentRole role;
   int64_t optimizer_bytes;
   int64_t caller_bytes; // that the program's caller holds beside it
+  const void *unit;     // parameters with the same one are gathered together; may be NULL
 } AsProgramArgument;
 
 typedef struct {
   int value;
   AsResultRole role;
+  int argument; // that it is the gradient or the new value of
 } AsProgramResult;
 
 typedef struct {
@@ -75,8 +94,11 @@ int as_program_add_value(AsProgram *program, int64_t bytes);
 // Adds a hop with its result, and returns that.
 int as_program_add_hop(AsProgram *program, const AsHop *hop, AsLayouts *layouts,
                        const int *operand);
-void as_program_add_result(AsProgram *program, int value, AsResultRole role,
+void as_program_add_result(AsProgram *program, int value, AsResultRole role, int argument,
                            const AsLayouts *layouts, int layout);
+
+// Whether the program runs as two calls, a forward and a backward one, since it takes tangents.
+bool as_program_is_cut(const AsProgram *program);
 
 static inline bool as_is_collective(const AsProgramOp *op) {
   return op->hop && op->hop->kind < AS_COLLECTIVE_COUNT;

@@ -9,9 +9,17 @@
 
 #include "lib/cost/launch.h"
 
+// Ops that no task may leave: a loop, what lies between two loops, or one side of a program's cut.
+typedef struct {
+  int first_gap, last_gap;
+  bool loops;
+} AsSection;
+
 typedef struct {
   const AsProgram *program;
-  int cut_gap;         // before the first backward op
+  int section_count;
+  AsSection *sections;
+  int *op_sections;    // by op
   int end_gap;         // after the last op
   int *points;         // by task
   int *leaders;        // by collective: the first member of its launch
@@ -26,6 +34,10 @@ void as_schedule_join(AsSchedule *schedule, const int *members, int count, AsAre
 
 static inline int as_wait_task(const AsSchedule *schedule, int launch) {
   return schedule->program->op_count + launch;
+}
+
+static inline const AsSection *as_op_section(const AsSchedule *schedule, int op) {
+  return &schedule->sections[schedule->op_sections[op]];
 }
 
 static inline int as_task_op(const AsSchedule *schedule, int task) {

@@ -8,7 +8,26 @@ typedef struct {
   AsArena *arena;
   int *numbers;           // by first member: its launch's place in the result
   double free_seconds[2]; // of each queue
+  AsLoop loop;            // of the last task
+  AsSimulation before_loop;
 } Simulator;
+
+static void repeat(double *seconds, double before, int trips) {
+  *seconds += (*seconds - before) * (trips - 1);
+}
+
+// On leaving a loop, adds its other trips.
+static void enter_loop(Simulator *s, AsLoop loop) {
+  if (loop.number == s->loop.number)
+    return;
+  int trips = as_loop_trips(s->loop);
+  repeat(&s->result.step_seconds, s->before_loop.step_seconds, trips);
+  repeat(&s->result.compute_seconds, s->before_loop.compute_seconds, trips);
+  repeat(&s->result.exposed_seconds, s->before_loop.exposed_seconds, trips);
+  repeat(&s->result.recomputed_seconds, s->before_loop.recomputed_seconds, trips);
+  s->loop = loop;
+  s->before_loop = s->result;
+}
 
 static void start_launch(Simulator *s, int first) {
   const AsLaunch *launch = s->schedule.launches[first];
@@ -18,7 +37,8 @@ static void start_launch(Simulator *s, int first) {
   s->free_seconds[far] = start_seconds + launch->seconds;
   s->numbers[first] = s->result.launches.count;
   *AS_PUSH(s->arena, &s->result.launches) =
-      (AsLaunchInterval){launch, start_seconds, s->free_seconds[far], .crosses_network = far};
+      (AsLaunchInterval){launch, start_seconds, s->free_seconds[far],
+                         .trips = as_loop_trips(s->loop), .crosses_network = far};
 }
 
 static void wait_for_launch(Simulator *s, int first) {
@@ -41,7 +61,12 @@ static void run_op(Simulator *s, int index) {
   } else {
     s->result.step_seconds += op->seconds;
     s->result.compute_seconds += op->hop ? 0 : op->seconds;
+    s->result.recomputed_seconds += op->recomputes ? op->seconds : 0;
   }
+}
+
+static void finish(Simulator *s) {
+  enter_loop(s, (AsLoop){0});
 }
 
 static void note_live_bytes(AsOpInterval *timeline, const AsMemory *memory) {
@@ -61,16 +86,36 @@ AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *
     for (int index = 0; index < program->op_count; index++) {
       if (program->ops[index].backward != backward)
         continue;
+      enter_loop(&s, program->ops[index].loop);
       double start_seconds = s.result.step_seconds;
       run_op(&s, index);
       if (timeline)
         timeline[count++] = (AsOpInterval){index, start_seconds, s.result.step_seconds};
     }
+  finish(&s);
   AsMemory memory = as_memory_count(&s.schedule, &scratch);
   s.result.memory = as_memory_use(&memory);
   s.result.timeline = timeline;
   if (timeline)
     note_live_bytes(timeline, &memory);
   as_arena_release(&scratch);
+  return s.result;
+}
+
+AsSimulation as_simulate_tasks(const AsSchedule *schedule, const int *tasks, int count,
+                               AsArena *arena) {
+  const AsProgram *program = schedule->program;
+  Simulator s = {*schedule, .arena = arena, .numbers = AS_NEW(arena, int, program->op_count)};
+  for (const int *task = tasks; task < tasks + count; task++) {
+    int index = as_task_op(schedule, *task);
+    enter_loop(&s, program->ops[index].loop);
+    if (*task != index)
+      wait_for_launch(&s, index);
+    else if (as_is_collective(&program->ops[index]))
+      start_launch(&s, index);
+    else
+      run_op(&s, index);
+  }
+  finish(&s);
   return s.result;
 }

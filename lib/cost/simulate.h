@@ -3,7 +3,8 @@
 // Ops follow one another on a compute stream, which also packs and unpacks. A launch starts when
 // the stream reaches it and its links are free, and the stream stands still at its wait until it
 // ends. There are two queues: one for groups within a node, and one for groups that cross the
-// network.
+// network. Nothing is in flight at either end of a loop, so its trips all take the same time, and
+// intervals show only the first.
 
 #pragma once
 
@@ -22,16 +23,22 @@ typedef struct {
   const AsLaunch *launch;
   double start_seconds, end_seconds;
   double exposed_seconds; // for which compute stands still at its wait
-  bool crosses_network;   // launches overlap only if they differ in this
+  int trips;
+  bool crosses_network; // launches overlap only if they differ in this
 } AsLaunchInterval;
 
 typedef struct {
   double step_seconds;
-  double compute_seconds; // of the ops that are no hops
-  double exposed_seconds; // for which compute stands still, waiting for collectives
+  double compute_seconds;    // of the ops that are no hops
+  double exposed_seconds;    // for which compute stands still, waiting for collectives
+  double recomputed_seconds; // the part of compute that repeats the forward pass
   AsMemoryUse memory;
   AS_LIST(AsLaunchInterval) launches; // in the order that they start
   AsOpInterval *timeline;             // each op in the order that they run; NULL unless asked for
 } AsSimulation;
 
 AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *arena);
+
+// The times alone, for a program whose collectives all block, if its tasks ran in this order.
+AsSimulation as_simulate_tasks(const AsSchedule *schedule, const int *tasks, int count,
+                               AsArena *arena);

@@ -22,13 +22,13 @@ typedef struct {
   AS_LIST(AsProblemEdge) edges;
 } Pricing;
 
-static Table *find_table(Pricing *p, AsLayouts *layouts, bool hidden, AsAxes manual) {
+static Table *find_table(Pricing *p, AsLayouts *layouts, bool hidden, AsAxes manual, int trips) {
   AsArena *arena = p->space->arena;
-  intptr_t key[] = {(intptr_t)layouts, hidden, manual};
+  intptr_t key[] = {(intptr_t)layouts, hidden, manual, trips};
   AsMapEntry *entry = as_map_insert(&p->by_shape, arena, key, sizeof key, NULL);
   if (!entry->pointer) {
     Table *table = entry->pointer = AS_NEW(arena, Table, 1);
-    *table = (Table){layouts, hidden ? p->space->exposed_share : 1, manual};
+    *table = (Table){layouts, (hidden ? p->space->exposed_share : 1) * trips, manual};
     *AS_PUSH(arena, &p->tables) = table;
   }
   return entry->pointer;
@@ -76,13 +76,14 @@ static AsAxes ungathered_axes(const AsSpace *space, int root) {
   return sharded & wide ? wide & ~sharded : 0;
 }
 
-static void add_edge(Pricing *p, int shared_copy, AsPort to, bool is_gradient, AsAxes manual) {
+static void add_edge(Pricing *p, int shared_copy, AsPort to, bool is_gradient, AsAxes manual,
+                     AsLoop loop) {
   AsSpace *space = p->space;
   const AsGraph *graph = space->graph;
   const AsSharedCopy *from = &space->shared_copies.items[shared_copy];
   bool hidden = is_gradient || space->parameters[from->root] != AS_NONE;
   Table *table = find_table(p, graph->values[from->root].layouts, hidden,
-                            manual | ungathered_axes(space, from->root));
+                            manual | ungathered_axes(space, from->root), as_loop_trips(loop));
   if (from->port.node == to.node) {
     add_to_node(space, table, from->port, to);
     return;
@@ -116,21 +117,32 @@ static void fill_table(Table *table, AsArena *arena) {
   as_arena_release(&scratch);
 }
 
+// By use: it is a gradient on its way to an output, if only through the sum over microbatches.
+static const bool *find_gradients(const AsSpace *space) {
+  const AsGraph *graph = space->graph;
+  bool *gradients = AS_NEW(space->arena, bool, space->uses.count);
+  for (int i = 0; i < space->uses.count; i++) {
+    const AsUse *use = &space->uses.items[i];
+    gradients[i] = use->output != AS_NONE ? graph->outputs[use->output].role == AS_GRADIENT
+                                          : graph->ops[use->time - 1].carried;
+  }
+  return gradients;
+}
+
 void as_space_price_edges(AsSpace *space) {
   AsProblem *problem = &space->problem;
   Pricing p = {space};
+  const bool *gradients = find_gradients(space);
   for (int i = 0; i < space->shared_copies.count; i++) {
     const AsSharedCopy *shared_copy = &space->shared_copies.items[i];
     // A parameter's node has already paid for the copy that it keeps.
     if (shared_copy->source != AS_NONE &&
         space->shared_copies.items[shared_copy->source].port.node != shared_copy->port.node)
-      add_edge(&p, shared_copy->source, shared_copy->port, false, 0);
+      add_edge(&p, shared_copy->source, shared_copy->port, false, 0, shared_copy->loop);
   }
   for (int i = 0; i < space->uses.count; i++) {
     const AsUse *use = &space->uses.items[i];
-    add_edge(&p, use->shared_copy, use->rooted,
-             use->output != AS_NONE && space->graph->outputs[use->output].role == AS_GRADIENT,
-             use->manual);
+    add_edge(&p, use->shared_copy, use->rooted, gradients[i], use->manual, use->loop);
   }
   for (int i = 0; i < p.tables.count; i++)
     fill_table(p.tables.items[i], space->arena);

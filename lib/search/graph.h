@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/cost/optimizer.h"
+#include "lib/cost/program.h"
 #include "lib/cost/strategy.h"
 #include "lib/sharding/roles.h"
 #include "lib/sharding/tag.h"
@@ -16,8 +16,9 @@ typedef struct {
 typedef struct {
   const AsRule *rule; // the same for ops that are alike
   const int *operands;
-  int first_result; // its results are consecutive values
-  bool backward;
+  int first_result;                   // its results are consecutive values
+  bool backward, recomputes, carried; // as in AsProgramOp
+  AsLoop loop;
   AsTag tag;
   int scope; // a number for the module that the tag is on
 } AsOp;
@@ -26,6 +27,7 @@ typedef struct {
   AsArgumentRole role;
   AsOptimizers optimizers; // none unless it has a gradient
   bool held_whole;         // by the caller, beside its shard
+  const void *unit;        // see AsProgramArgument
   AsTag tag;
   int scope;
 } AsArgument;

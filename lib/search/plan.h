@@ -17,6 +17,8 @@ typedef struct {
   int first_operand; // in the plan's `operands`
   int first_result;  // its results are consecutive copies
   int time;          // 1 + the op of the graph that it serves
+  AsLoop loop;
+  double seconds;
   int64_t scratch_bytes;
 } AsInstruction;
 

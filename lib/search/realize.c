@@ -15,6 +15,7 @@ typedef struct {
   AsPlan plan;
   int *held; // by shared copy: 1 + its number among the plan's copies, or 0 until it is made
   int time;
+  AsLoop loop;
   AS_LIST(int) views;
 } Writer;
 
@@ -30,7 +31,7 @@ static int add_copy(Writer *w, int value, int layout) {
 static AsInstruction *add_instruction(Writer *w, int op, const int *operands, int count) {
   AsPlan *plan = &w->plan;
   AsInstruction *instruction = AS_PUSH(w->arena, &plan->instructions);
-  *instruction = (AsInstruction){op, plan->operands.count, plan->copies.count, w->time};
+  *instruction = (AsInstruction){op, plan->operands.count, plan->copies.count, w->time, w->loop};
   for (int i = 0; i < count; i++)
     *AS_PUSH(w->arena, &plan->operands) = operands[i];
   return instruction;
@@ -73,6 +74,16 @@ static int make_use(Writer *w, const AsUse *use) {
   return reshard(w, copy, chosen(w, use->wanted));
 }
 
+// Makes the copies that the loop which starts at `first` reads from outside.
+static void enter_loop(Writer *w, AsLoop loop, const AsUse *first) {
+  const AsSpace *space = w->space;
+  const AsUse *end = space->uses.items + space->uses.count;
+  w->loop = (AsLoop){0};
+  for (const AsUse *use = first; use < end && use->loop.number == loop.number; use++)
+    if (as_space_home(space, use->root).number == 0)
+      make_shared_copy(w, space->kept[use->root]);
+}
+
 static void make_root(Writer *w, int root) {
   int shared_copy = w->space->made[root];
   w->held[shared_copy] =
@@ -93,18 +104,25 @@ AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, AsArena *ar
     int index = w.time - 1;
     if (index >= 0 && space->strategies[index]) {
       const AsOp *op = &graph->ops[index];
+      if (op->loop.number != w.loop.number && op->loop.number)
+        enter_loop(&w, op->loop, &uses[next_use]);
+      w.loop = op->loop;
       operands.count = 0;
       for (int i = 0; i < op->rule->operand_count; i++) {
         int copy = make_use(&w, &uses[next_use++]);
         *AS_PUSH(arena, &operands) = copy;
       }
-      add_instruction(&w, index, operands.items, operands.count)->scratch_bytes =
-          space->strategies[index]->scratch_bytes[choice[space->op_nodes[index]]];
+      AsInstruction *instruction = add_instruction(&w, index, operands.items, operands.count);
+      int strategy = choice[space->op_nodes[index]];
+      instruction->seconds = space->strategies[index]->seconds[strategy];
+      instruction->scratch_bytes = space->strategies[index]->scratch_bytes[strategy];
       for (int i = 0; i < op->rule->result_count; i++)
         make_root(&w, op->first_result + i);
     }
-    for (; next_use < space->uses.count && uses[next_use].time == w.time; next_use++)
+    for (; next_use < space->uses.count && uses[next_use].time == w.time; next_use++) {
+      w.loop = (AsLoop){0};
       w.plan.outputs[uses[next_use].output] = make_use(&w, &uses[next_use]);
+    }
   }
   return w.plan;
 }
@@ -145,6 +163,7 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
         value = as_program_add_hop(&program, &route->hops[i], graph->values[results->value].layouts,
                                    operands++);
         program.ops[program.op_count - 1].source = (void *)each;
+        program.ops[program.op_count - 1].loop = each->loop;
       }
       values[each->first_result] = value;
       continue;
@@ -154,6 +173,8 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
     for (int i = 0; i < rule->operand_count; i++)
       *operands++ = values[copies[i]];
     op->aliases = rule->effect != AS_COMPUTES;
+    op->loop = each->loop;
+    op->carried = graph->ops[each->op].carried;
     op->scratch_bytes = each->scratch_bytes;
     op->source = (void *)each;
     for (int i = 0; i < rule->result_count; i++)
@@ -164,7 +185,8 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
   for (int i = 0; i < graph->output_count; i++) {
     AsCopy copy = plan->copies.items[plan->outputs[i]];
     as_program_add_result(&program, values[plan->outputs[i]], graph->outputs[i].role,
-                          graph->values[copy.value].layouts, copy.layout);
+                          graph->outputs[i].argument, graph->values[copy.value].layouts,
+                          copy.layout);
   }
   return program;
 }

@@ -22,9 +22,9 @@ typedef struct {
   const AsGraph *graph;
   AsArena *arena;
   const AsSpans ***spans;
-  AsMap strategies, domains, storages, carried, unions; // caches
-  AsAxes ties;                                          // see `as_graph_tie_axes`
-  const int *owned;                                     // see `as_graph_spread_owners`
+  AsMap strategies, domains, storages, carried, unions, repeated; // caches
+  AsAxes ties;                                                    // see `as_graph_tie_axes`
+  const int *owned;                                               // see `as_graph_spread_owners`
   int *last_uses;
   bool *stored_apart; // by value: it is pinned to a layout that its op cannot make
 } Builder;
@@ -47,7 +47,8 @@ static AsPort add_free_node(Builder *b, Domain domain) {
 }
 
 static int add_shared_copy(Builder *b, AsPort port, int root, int source) {
-  *AS_PUSH(b->arena, &b->space->shared_copies) = (AsSharedCopy){port, root, source};
+  *AS_PUSH(b->arena, &b->space->shared_copies) =
+      (AsSharedCopy){port, root, source, as_space_home(b->space, root)};
   return b->space->shared_copies.count - 1;
 }
 
@@ -205,17 +206,36 @@ static int add_resharded_copy(Builder *b, int root, int source, AsArena *scratch
   return add_shared_copy(b, add_free_node(b, *(Domain *)entry->pointer), root, source);
 }
 
+static bool in_one_phase(const AsUse *a, const AsUse *b) {
+  return a->backward == b->backward && a->loop.number == b->loop.number;
+}
+
+// Gives the uses in the phase of `first` a copy to share, if there are several.
+static void add_phase_copy(Builder *b, AsUse *first, AsArena *scratch) {
+  AsSpace *space = b->space;
+  int count = 0, shared = space->kept[first->root];
+  for (AsUse *use = first; use; use = as_space_next_use(space, use))
+    count += in_one_phase(use, first);
+  if (count > 1) {
+    shared = add_resharded_copy(b, first->root, shared, scratch);
+    space->shared_copies.items[shared].loop = first->loop;
+  }
+  for (AsUse *use = first; use; use = as_space_next_use(space, use))
+    if (in_one_phase(use, first))
+      use->shared_copy = shared;
+}
+
 // Gives each use of a root the shared copy that it reads.
 static void add_shared_copies(Builder *b, int root) {
   AsSpace *space = b->space;
   const AsValue *value = &b->graph->values[root];
-  int counts[2] = {0};
-  for (int u = space->first_uses[root]; u != AS_NONE; u = space->uses.items[u].next) {
-    counts[space->uses.items[u].backward]++;
-    if (space->uses.items[u].manual) { // a shared reshard would hide a collective from the tag
-      counts[0] = counts[1] = 0;
-      break;
-    }
+  AsUse *first = as_space_first_use(space, root);
+  bool manual = false; // a shared reshard would hide a collective from the tag
+  bool outlasts_phase = false;
+  for (AsUse *use = first; use; use = as_space_next_use(space, use)) {
+    manual |= use->manual != 0;
+    outlasts_phase |=
+        !in_one_phase(use, first) || use->loop.number != as_space_home(space, root).number;
   }
 
   AsArena scratch = {0};
@@ -223,13 +243,13 @@ static void add_shared_copies(Builder *b, int root) {
   if (b->stored_apart[root])
     *kept = add_shared_copy(b, add_free_node(b, find_plain_domain(b, value->layouts, value->pin)),
                             root, *kept);
-  else if (counts[0] && counts[1] && *kept == space->made[root])
+  else if (outlasts_phase && !manual && *kept == space->made[root])
     *kept = add_resharded_copy(b, root, *kept, &scratch);
-  int shared[2];
-  for (int phase = 0; phase < 2; phase++)
-    shared[phase] = counts[phase] > 1 ? add_resharded_copy(b, root, *kept, &scratch) : *kept;
-  for (int u = space->first_uses[root]; u != AS_NONE; u = space->uses.items[u].next)
-    space->uses.items[u].shared_copy = shared[space->uses.items[u].backward];
+  for (AsUse *use = first; use; use = as_space_next_use(space, use))
+    if (manual)
+      use->shared_copy = *kept;
+    else if (use->shared_copy == AS_NONE)
+      add_phase_copy(b, use, &scratch);
   as_arena_release(&scratch);
 }
 
@@ -287,6 +307,20 @@ static const OpClass *find_op_class(Builder *b, int index) {
   return class;
 }
 
+static const int64_t *repeat_costs(Builder *b, const OpClass *class, int trips) {
+  if (trips == 1)
+    return class->costs;
+  intptr_t key[] = {(intptr_t)class, trips};
+  AsMapEntry *entry = as_map_insert(&b->repeated, b->arena, key, sizeof key, NULL);
+  if (!entry->pointer) {
+    int64_t *costs = AS_NEW(b->arena, int64_t, class->list.count);
+    for (int s = 0; s < class->list.count; s++)
+      costs[s] = as_space_cost(class->list.seconds[s] * trips);
+    entry->pointer = (void *)as_space_share(b->space, costs, class->list.count, sizeof *costs);
+  }
+  return entry->pointer;
+}
+
 // Forbids the strategies that do not make a pinned result, unless that is all of them.
 static const int64_t *apply_pin(Builder *b, const int64_t *costs, const int32_t *layouts, int count,
                                 int value) {
@@ -339,7 +373,7 @@ static void add_use(Builder *b, AsUse use) {
   use.root = space->roots[use.value];
   use.rooted = (AsPort){use.wanted.node, carry_to_root(b, use.value, use.wanted.layouts,
                                                        as_space_strategy_count(space, use.wanted))};
-  use.next = AS_NONE;
+  use.next = use.shared_copy = AS_NONE;
   use.manual = use.output == AS_NONE ? manual_axes(b->graph, use.root, use.time - 1) : 0;
   int index = space->uses.count;
   if (space->first_uses[use.root] == AS_NONE)
@@ -355,12 +389,13 @@ static void add_op(Builder *b, int index) {
   const AsOp *op = &b->graph->ops[index];
   const OpClass *class = find_op_class(b, index);
   const AsStrategies *list = space->strategies[index] = &class->list;
-  int node = space->op_nodes[index] = add_node(b, (AsProblemNode){list->count, class->costs});
+  int node = space->op_nodes[index] =
+      add_node(b, (AsProblemNode){list->count, repeat_costs(b, class, as_loop_trips(op->loop))});
   for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++) {
     int value = as_op_value(op, tensor);
     AsPort port = {node, list->layouts[tensor]};
     if (tensor < op->rule->operand_count) {
-      add_use(b, (AsUse){.value = value, .time = index + 1, op->backward, AS_NONE, port});
+      add_use(b, (AsUse){.value = value, .time = index + 1, op->backward, op->loop, AS_NONE, port});
       continue;
     }
     space->made[value] = space->kept[value] = add_shared_copy(b, port, value, AS_NONE);
@@ -370,14 +405,14 @@ static void add_op(Builder *b, int index) {
   }
 }
 
-static void add_output(Builder *b, int index) {
+static void add_output(Builder *b, int index, int time) {
   const AsOutput *output = &b->graph->outputs[index];
   const AsValue *value = &b->graph->values[output->value];
   AsPort port = output->argument != AS_NONE && output->pin == AS_NONE
                     ? b->space->shared_copies.items[b->space->made[output->argument]].port
                     : add_free_node(b, find_plain_domain(b, value->layouts, output->pin));
   bool backward = value->op != AS_NONE && b->graph->ops[value->op].backward;
-  add_use(b, (AsUse){.value = output->value, .time = value->op + 1, backward, index, port});
+  add_use(b, (AsUse){.value = output->value, .time = time, backward, {0}, index, port});
 }
 
 // Parameter gathers and gradient reductions hide behind compute as long as there is more compute.
@@ -402,6 +437,7 @@ static double estimate_exposed_share(const AsGraph *graph) {
 }
 
 // Sets each value's root and parameter. Returns for each root the passes that use it, as bits.
+// A use in a loop counts as both, since a copy may as well be kept for the next trip.
 static uint8_t *find_roots(Builder *b) {
   const AsGraph *graph = b->graph;
   uint8_t *passes = AS_NEW(b->arena, uint8_t, graph->value_count);
@@ -420,7 +456,7 @@ static uint8_t *find_roots(Builder *b) {
       depths[op->first_result] = depths[op->operands[0]] + 1;
     } else {
       for (int i = 0; i < op->rule->operand_count; i++)
-        passes[roots[op->operands[i]]] |= 1 << op->backward;
+        passes[roots[op->operands[i]]] |= op->loop.number ? 3 : 1 << op->backward;
     }
     if (as_rule_is_cast(op->rule))
       parameters[op->first_result] = parameters[roots[op->operands[0]]];
@@ -430,6 +466,20 @@ static uint8_t *find_roots(Builder *b) {
 
 static int *new_indices(AsArena *arena, int count) {
   return memset(AS_NEW(arena, int, count), AS_NONE, count * sizeof(int));
+}
+
+static void find_loops(AsSpace *space) {
+  const AsOp *ops = space->graph->ops;
+  int count = space->graph->op_count;
+  int *starts = space->loop_starts = AS_NEW(space->arena, int, count + 1);
+  int *ends = space->loop_ends = AS_NEW(space->arena, int, count + 1);
+  for (int time = 1; time <= count; time++) {
+    int number = ops[time - 1].loop.number;
+    starts[time] =
+        number && time > 1 && ops[time - 2].loop.number == number ? starts[time - 1] : time;
+  }
+  for (int time = count; time > 0; time--)
+    ends[time] = time < count && starts[time + 1] == starts[time] ? ends[time + 1] : time;
 }
 
 AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *arena) {
@@ -453,6 +503,7 @@ AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *are
                .last_uses = new_indices(arena, graph->value_count),
                .stored_apart = AS_NEW(arena, bool, graph->value_count)};
 
+  find_loops(space);
   const uint8_t *passes = find_roots(&b);
   for (int i = 0; i < graph->argument_count; i++)
     add_argument(&b, i, graph->arguments[i].role == AS_PARAMETER && passes[i] == 3);
@@ -460,7 +511,7 @@ AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *are
   int *first_outputs = new_indices(arena, graph->op_count + 1); // by time
   int *next_outputs = new_indices(arena, graph->output_count);
   for (int i = graph->output_count - 1; i >= 0; i--) {
-    int time = graph->values[graph->outputs[i].value].op + 1;
+    int time = space->loop_ends[graph->values[graph->outputs[i].value].op + 1];
     next_outputs[i] = first_outputs[time];
     first_outputs[time] = i;
   }
@@ -470,7 +521,7 @@ AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *are
         (op->rule->effect != AS_REARRANGES || space->roots[op->first_result] == op->first_result))
       add_op(&b, time - 1);
     for (int i = first_outputs[time]; i != AS_NONE; i = next_outputs[i])
-      add_output(&b, i);
+      add_output(&b, i, time);
   }
   for (int value = 0; value < graph->value_count; value++)
     if (space->roots[value] == value)

@@ -12,6 +12,9 @@
 //     made --> kept between the passes --+--> shared by forward uses
 //                                        +--> shared by backward uses
 //
+// If a loop reads a root from outside, the kept copy is made before the loop, and so only once.
+// Each loop has forward and backward copies of its own.
+//
 // A shared copy whose layout equals its source's is that same memory.
 
 #pragma once
@@ -27,13 +30,15 @@ typedef struct {
 typedef struct {
   AsPort port;
   int root;
-  int source; // a shared copy, or AS_NONE
+  int source;  // a shared copy, or AS_NONE
+  AsLoop loop; // in which it is made
 } AsSharedCopy;
 
 typedef struct {
   int value, root;
   int time;
   bool backward;
+  AsLoop loop;
   int output;    // its number, or AS_NONE if an op is the user
   AsPort wanted; // of the value
   AsPort rooted; // of the root, such that views and slices lead to the wanted one
@@ -58,6 +63,8 @@ typedef struct {
   // By op; AS_NONE and NULL for a view.
   int *op_nodes;
   const AsStrategies **strategies;
+  // By time: the first and the last time of its loop, or else that time itself.
+  int *loop_starts, *loop_ends;
 
   double exposed_share; // of the time of parameter gathers and gradient reductions
   AsMap arrays;
@@ -71,6 +78,21 @@ const void *as_space_share(AsSpace *space, const void *array, int count, size_t 
 
 static inline int as_space_strategy_count(const AsSpace *space, AsPort port) {
   return space->nodes.items[port.node].strategy_count;
+}
+
+// NULL after the last.
+static inline AsUse *as_space_first_use(const AsSpace *space, int root) {
+  return space->first_uses[root] == AS_NONE ? NULL : &space->uses.items[space->first_uses[root]];
+}
+
+static inline AsUse *as_space_next_use(const AsSpace *space, const AsUse *use) {
+  return use->next == AS_NONE ? NULL : &space->uses.items[use->next];
+}
+
+// The loop within which a root can be read, and outside which it cannot.
+static inline AsLoop as_space_home(const AsSpace *space, int root) {
+  int op = space->graph->values[root].op;
+  return op == AS_NONE || space->graph->ops[op].carried ? (AsLoop){0} : space->graph->ops[op].loop;
 }
 
 // Costs are whole picoseconds.

@@ -78,7 +78,8 @@ static void hold_root(Usages *l, int root) {
   NodeBytes made = held_by(l, space->made[root]);
   int time = op + 2; // the first not yet covered
   if (op == AS_NONE || l->graph->ops[op].rule->effect == AS_COMPUTES)
-    hold(l, made, op + 1, time);
+    hold(l, made, op != AS_NONE && l->graph->ops[op].carried ? space->loop_starts[op + 1] : op + 1,
+         time);
 
   const AsUse *previous = NULL, *output = NULL;
   for (int u = space->first_uses[root]; u != AS_NONE; u = space->uses.items[u].next) {
@@ -86,6 +87,13 @@ static void hold_root(Usages *l, int root) {
     NodeBytes waiting = !previous                                   ? made
                         : previous->shared_copy == use->shared_copy ? held_by(l, use->shared_copy)
                                                                     : held_by(l, space->kept[root]);
+    if (use->loop.number != as_space_home(space, root).number) {
+      int start = AS_MAX(time, space->loop_starts[use->time]),
+          end = space->loop_ends[use->time] + 1;
+      hold(l, waiting, time, start);
+      hold(l, held_by(l, space->kept[root]), start, end);
+      time = AS_MAX(time, end);
+    }
     hold(l, waiting, time, use->time);
     if (use->time >= time)
       hold(l, bytes_in(l, root, use->rooted, NULL), use->time, use->time + 1);

@@ -4,13 +4,6 @@
 
 #include "passes/analysis/cut.h"
 
-bool as_cut_is_needed(const AsProgram *program) {
-  for (int i = 0; i < program->argument_count; i++)
-    if (program->arguments[i].role == AS_TANGENT)
-      return true;
-  return false;
-}
-
 static bool is_tangent(const AsProgram *program, int value) {
   return value < program->argument_count && program->arguments[value].role == AS_TANGENT;
 }
@@ -62,7 +55,7 @@ bool as_cut_find(AsRankProgram *rank, AsPass *pass) {
   int cut = 0;
   while (cut < program->op_count && !begins_backward(program, &program->ops[cut]))
     cut++;
-  bool is_cut = as_cut_is_needed(program);
+  bool is_cut = as_program_is_cut(program);
   if (!is_cut && (rank->scheduled || cut == program->op_count))
     return true;
   while (!rank->scheduled && cut > 0 &&

@@ -4,9 +4,6 @@
 
 #include "passes/analysis/rank_program.h"
 
-// Whether the function takes tangents, and so runs as two calls.
-bool as_cut_is_needed(const AsProgram *program);
-
 // Sets `backward` on each op of the program. No forward op uses a result of a backward one, and the
 // forward ops run first; that changes the order only if the cut is needed. Fails if a result other
 // than a gradient depends on a tangent, or if a collective would be in flight between the calls.

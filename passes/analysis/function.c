@@ -1,5 +1,6 @@
 #include "passes/analysis/function.h"
 
+#include "passes/analysis/loops.h"
 #include "passes/analysis/rule_lookup.h"
 
 typedef struct {
@@ -123,7 +124,10 @@ static bool read_op(Reader *r, MlirOperation source) {
   AsOp *op = &graph->ops[index];
   *op = (AsOp){.operands = operands,
                .first_result = graph->value_count,
-               .backward = as_op_has(source, AS_ATTR_BACKWARD)};
+               .backward = as_op_has(source, AS_ATTR_BACKWARD),
+               .recomputes = as_op_has(source, AS_ATTR_RECOMPUTED),
+               .carried = as_op_has(source, AS_ATTR_CARRIED),
+               .loop = as_op_loop(source)};
   for (intptr_t i = 0; i < mlirOperationGetNumResults(source); i++)
     if (!add_value(r, mlirOperationGetResult(source, i), index))
       return false;
@@ -177,7 +181,7 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
   *function = (AsFunction){op};
   Reader r = {pass, &pass->arena, function};
   MlirBlock body = as_op_body(op);
-  if (!as_rule_lookup_begin(&r.lookup, pass, function) ||
+  if (!as_rule_lookup_begin(&r.lookup, pass, function) || !as_function_check_loops(pass, op) ||
       !as_signature_read(&function->signature, pass, op) || !allocate_graph(&r, body))
     return false;
 
@@ -189,6 +193,7 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
     graph->values[i].pin = slot->opaque ? 0 : slot->layout;
     graph->arguments[i] =
         (AsArgument){slot->role, slot->optimizers, slot->held_whole,
+                     .unit = as_function_get(op, AS_ARGUMENT, i, AS_ATTR_UNIT).ptr,
                      .scope = number_scope(&r, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_SCOPE))};
     if (!as_pass_read_tag(pass, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_TAG), slot->location,
                           &graph->arguments[i].tag))

@@ -82,8 +82,10 @@ void as_pass_end(AsPass *pass) {
   as_arena_release(&pass->arena);
 }
 
-int64_t as_pass_bucket_bytes(const AsPass *pass) {
-  return as_attribute_integer(as_op_get(pass->module, AS_SETTING_BUCKET_BYTES), 25 << 20);
+AsOverlapOptions as_pass_overlap_options(const AsPass *pass) {
+  MlirAttribute bucket_bytes = as_op_get(pass->module, AS_SETTING_BUCKET_BYTES);
+  return (AsOverlapOptions){pass->limit_bytes, as_attribute_integer(bucket_bytes, 25 << 20),
+                            !mlirAttributeIsNull(bucket_bytes)};
 }
 
 bool as_pass_find_main(AsPass *pass, MlirOperation *function) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "dialect/autoshard/dialect.h"
+#include "lib/schedule/overlap.h"
 #include "lib/solver/solver.h"
 
 // The version of the dialect and its attributes. Passes write it, and IR without it is version 1.
@@ -67,8 +68,7 @@ typedef struct {
 bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host);
 void as_pass_end(AsPass *pass);
 
-// The most that a bucket of gradients holds.
-int64_t as_pass_bucket_bytes(const AsPass *pass);
+AsOverlapOptions as_pass_overlap_options(const AsPass *pass);
 
 // Finds the function that a whole-module output describes: @main, or the only one.
 bool as_pass_find_main(AsPass *pass, MlirOperation *function);

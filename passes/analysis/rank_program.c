@@ -5,6 +5,7 @@
 #include "passes/analysis/buckets.h"
 #include "passes/analysis/cut.h"
 #include "passes/analysis/launches.h"
+#include "passes/analysis/loops.h"
 
 #include <math.h>
 
@@ -23,7 +24,15 @@ typedef struct {
 } Reader;
 
 static void name_value(Reader *r, int number, MlirValue value) {
-  r->program->values[number].source = value.ptr;
+  AsProgramValue *named = &r->program->values[number];
+  MlirType type = mlirValueGetType(value);
+  AsDtype dtype;
+  named->source = value.ptr;
+  if (mlirTypeIsARankedTensor(type) && as_type_dtype(mlirShapedTypeGetElementType(type), &dtype)) {
+    named->is_tensor = true;
+    named->rank = (uint8_t)mlirShapedTypeGetRank(type);
+    named->dtype = (uint8_t)dtype;
+  }
   as_map_insert(&r->numbers, r->arena, (const void *)&value.ptr, sizeof value, NULL)->integer =
       number;
 }
@@ -76,6 +85,10 @@ static bool read_local_op(Reader *r, MlirOperation source) {
   const int *operands = read_operands(r, source);
   AsProgramOp *op = as_program_add_op(r->program, operands, r->operands.count);
   op->is_wait = as_op_is(source, AS_OP_WAIT);
+  op->is_size = as_op_is(source, AS_OP_LOCAL_SIZE) || as_op_is(source, AS_OP_LOCAL_OFFSET);
+  op->no_rule = as_op_has(source, AS_ATTR_NO_RULE);
+  op->recomputes = as_op_has(source, AS_ATTR_RECOMPUTED);
+  op->carried = as_op_has(source, AS_ATTR_CARRIED);
   op->aliases = op->operand_count > 0 && as_op_has(source, AS_ATTR_ALIASES);
   op->seconds = as_attribute_real(as_op_get(source, AS_ATTR_SECONDS), 0);
   op->scratch_bytes = as_attribute_integer(as_op_get(source, AS_ATTR_SCRATCH), 0);
@@ -157,10 +170,13 @@ static bool read_body(Reader *r, MlirBlock body) {
     else if (!(ours && as_op_is_lowered(op) ? read_launch(r, &op) : read_op(r, op)))
       return false;
   }
+  for (AsProgramOp *op = r->program->ops; op < r->program->ops + r->program->op_count; op++)
+    op->loop = as_op_loop(as_source_op(op));
   const int *results = read_operands(r, terminator);
   for (int i = 0; i < r->rank->signature.counts[AS_RESULT]; i++) {
     const AsSlot *slot = &r->rank->signature.slots[AS_RESULT][i];
-    as_program_add_result(r->program, results[i], slot->role, slot->layouts, slot->layout);
+    as_program_add_result(r->program, results[i], slot->role, slot->of, slot->layouts,
+                          slot->layout);
   }
   return true;
 }
@@ -185,7 +201,8 @@ bool as_rank_program_read(AsRankProgram *rank, AsPass *pass, MlirOperation funct
     as_diag_hint(pass->diag, "run --autoshard-partition first, or name no pass to run them all");
     return false;
   }
-  if (!as_signature_read(&rank->signature, pass, function))
+  if (!as_signature_read(&rank->signature, pass, function) ||
+      !as_function_check_loops(pass, function))
     return false;
 
   const int *counts = rank->signature.counts;
@@ -203,6 +220,7 @@ bool as_rank_program_read(AsRankProgram *rank, AsPass *pass, MlirOperation funct
     const AsSlot *slot = &rank->signature.slots[AS_ARGUMENT][i];
     as_program_add_argument(r.program, slot->role, slot->layouts, slot->layout, &slot->optimizers,
                             slot->held_whole);
+    r.program->arguments[i].unit = as_function_get(function, AS_ARGUMENT, i, AS_ATTR_UNIT).ptr;
     name_value(&r, i, mlirBlockGetArgument(body, i));
   }
   return read_body(&r, body) && check_total_bytes(rank, pass) &&

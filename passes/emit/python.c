@@ -393,7 +393,7 @@ static bool write_function(Emitter *e, const char *name, Part part) {
 static bool write_program(Emitter *e) {
   name_values(e);
   find_last_users(e);
-  if (!as_cut_is_needed(e->program))
+  if (!as_program_is_cut(e->program))
     return write_function(e, "program", WHOLE);
   if (!write_function(e, "forward", FORWARD) || !write_function(e, "backward", BACKWARD))
     return false;

@@ -42,7 +42,8 @@ static MlirValue add_once(Partition *p, const AsOp *op, const AsOpStrategy *choi
 
 // Notes the op's predicted time on the first op of its local form. Scratch memory is noted too,
 // unless the local form has several ops, whose values are then that memory.
-static void note_work(Partition *p, MlirOperation before, const AsWork *work) {
+static void note_work(Partition *p, MlirOperation before, MlirOperation source,
+                      const AsWork *work) {
   MlirOperation first = {NULL};
   int count = 0;
   for (MlirOperation op = mlirOperationGetNextInBlock(before); !mlirOperationIsNull(op);
@@ -51,6 +52,8 @@ static void note_work(Partition *p, MlirOperation before, const AsWork *work) {
       first = op;
   if (count > 0 && work->kernel_seconds > 0)
     as_op_set(first, AS_ATTR_SECONDS, as_real_attribute(p->pass->context, work->kernel_seconds));
+  if (count > 0 && as_op_has(source, AS_ATTR_RECOMPUTED))
+    as_op_set(first, AS_ATTR_RECOMPUTED, mlirUnitAttrGet(p->pass->context));
   if (count == 1 && work->form_bytes > 0)
     as_op_set(first, AS_ATTR_SCRATCH, as_integer_attribute(p->pass->context, work->form_bytes));
 }
@@ -86,7 +89,7 @@ static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
     source->vocabulary->localize(&local);
   else
     as_op_set(as_local_clone(&local), AS_ATTR_NO_RULE, mlirUnitAttrGet(p->pass->context));
-  note_work(p, marker, &choice->work);
+  note_work(p, marker, source->op, &choice->work);
   mlirOperationDestroy(marker);
   for (int i = 0, value = op->first_result; i < rule->result_count; i++, value++)
     results[i] = as_program_builder_reshard(&p->program, results[i], values[value].layouts,

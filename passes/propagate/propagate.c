@@ -4,6 +4,7 @@
 
 #include "passes/propagate/propagate.h"
 
+#include "passes/analysis/loops.h"
 #include "passes/analysis/no_fit.h"
 #include "passes/propagate/pins.h"
 
@@ -74,8 +75,10 @@ static void write_reshard(Writer *w, const AsInstruction *instruction, MlirValue
   MlirType type = mlirValueGetType(operand);
   MlirNamedAttribute placement =
       as_named(w->builder.context, AS_ATTR_PLACEMENT, placement_of(w, instruction->first_result));
-  w->values[instruction->first_result] = mlirOperationGetResult(
-      as_builder_add(&w->builder, AS_OP_RESHARD, 1, &operand, 1, &type, 1, &placement), 0);
+  MlirOperation op =
+      as_builder_add(&w->builder, AS_OP_RESHARD, 1, &operand, 1, &type, 1, &placement);
+  as_op_set_loop(op, instruction->loop);
+  w->values[instruction->first_result] = mlirOperationGetResult(op, 0);
 }
 
 static void write_op(Writer *w, const AsInstruction *instruction) {
@@ -99,6 +102,7 @@ static void write_op(Writer *w, const AsInstruction *instruction) {
             rule->result_count == 1
                 ? placements[0]
                 : mlirArrayAttrGet(w->builder.context, rule->result_count, placements));
+  as_op_set_loop(op, instruction->loop);
   if (w->function->graph.ops[instruction->time - 1].backward)
     as_op_set(op, AS_ATTR_BACKWARD, mlirUnitAttrGet(w->builder.context));
 }

@@ -5,20 +5,22 @@
 #include "passes/schedule/schedule.h"
 
 #include "lib/cost/simulate.h"
+#include "lib/schedule/overlap.h"
 #include "passes/analysis/no_fit.h"
-#include "passes/schedule/overlap.h"
+#include "passes/analysis/rank_program.h"
 
 typedef struct {
   const AsOrder *order;
   AsBuilder builder;
   MlirOperation terminator;
+  bool is_cut;
   int bucket_count;
 } Writer;
 
 // Where the function is cut, the marks are made exact, so that the cut is found again.
 static void place(const Writer *w, MlirOperation op, bool backward) {
   mlirOperationMoveBefore(op, w->terminator);
-  if (w->order->is_cut && backward == !as_op_has(op, AS_ATTR_BACKWARD))
+  if (w->is_cut && backward == !as_op_has(op, AS_ATTR_BACKWARD))
     as_op_set(op, AS_ATTR_BACKWARD,
               backward ? mlirUnitAttrGet(w->builder.context) : AS_NO_ATTRIBUTE);
 }
@@ -40,6 +42,7 @@ static void write_waits(Writer *w, const AsLaunch *bucket) {
     w->builder.location = mlirOperationGetLocation(as_source_op(member));
     MlirOperation wait = as_builder_add(&w->builder, AS_OP_WAIT, 1, &pending, 1, &type, 0, NULL);
     mlirValueReplaceAllUsesExcept(pending, mlirOperationGetResult(wait, 0), 1, &wait);
+    as_op_set(wait, AS_ATTR_LOOP, as_op_get(as_source_op(member), AS_ATTR_LOOP));
     place(w, wait, member->backward);
   }
 }
@@ -48,7 +51,10 @@ static void write_waits(Writer *w, const AsLaunch *bucket) {
 static void write_order(AsOrder *order, MlirOperation function, AsPass *pass) {
   const AsProgram *program = order->program;
   MlirBlock body = as_op_body(function);
-  Writer w = {order, {pass->context, body, .arena = &pass->arena}, mlirBlockGetTerminator(body)};
+  Writer w = {order,
+              {pass->context, body, .arena = &pass->arena},
+              mlirBlockGetTerminator(body),
+              as_program_is_cut(program)};
   AsIndices tasks = as_order_tasks(order);
   for (int i = 0; i < tasks.count; i++) {
     int task = tasks.items[i], index = as_task_op(&order->schedule, task);
@@ -84,17 +90,26 @@ static bool check_limit(AsPass *pass, const AsRankProgram *rank) {
   return true;
 }
 
+static void warn_of_split(const AsOverlap *overlap, AsPass *pass) {
+  MlirAttribute unit = {overlap->split_unit};
+  MlirOperation gather = as_source_op(&overlap->order.program->ops[overlap->split_gather]);
+  as_diag_warning(pass->diag, as_op_place(gather, &pass->arena),
+                  "the memory limit leaves no room to gather the unit '%s' in one collective",
+                  mlirAttributeIsAString(unit) ? as_attribute_string(unit, &pass->arena) : "");
+  as_diag_hint(pass->diag, "it is gathered in parts; tag smaller modules, or raise --memory-limit");
+}
+
 static bool schedule_function(AsPass *pass, MlirOperation function) {
   AsRankProgram rank;
   if (!as_rank_program_read(&rank, pass, function) || !check_limit(pass, &rank))
     return false;
   if (rank.scheduled)
     return true;
-  AsOrder order;
-  as_order_init(&order, &rank.program, as_traits_find(&rank, &pass->arena), pass->limit_bytes,
-                &pass->arena);
-  as_overlap_arrange(&order, function, pass);
-  write_order(&order, function, pass);
+  AsOverlapOptions options = as_pass_overlap_options(pass);
+  AsOverlap *overlap = as_overlap_arrange(&rank.program, &options, &pass->arena);
+  if (overlap->split_unit)
+    warn_of_split(overlap, pass);
+  write_order(&overlap->order, function, pass);
   return true;
 }
 

@@ -82,6 +82,7 @@ static void serve(Recomputation *r, int index) {
     int source = r->pending.items[i];
     MlirOperation clone = r->clones[source] = mlirOperationClone(r->function->ops[source].op);
     as_op_set(clone, AS_ATTR_BACKWARD, mlirUnitAttrGet(r->pass->context));
+    as_op_set(clone, AS_ATTR_RECOMPUTED, mlirUnitAttrGet(r->pass->context));
     use_clones(r, &ops[source], clone);
     mlirBlockInsertOwnedOperationBefore(mlirOperationGetBlock(user), user, clone);
   }

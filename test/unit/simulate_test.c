@@ -78,7 +78,7 @@ static int wait_for(Test *t, int first, int count) {
 }
 
 static void result(Test *t, int value, AsResultRole role, const char *placement) {
-  as_program_add_result(&t->program, value, role, t->layouts, layout(t, placement));
+  as_program_add_result(&t->program, value, role, 0, t->layouts, layout(t, placement));
 }
 
 static AsSimulation run(Test *t) {

@@ -93,7 +93,8 @@ void as_report_json(AsPass *pass, const AsPrediction *prediction, AsText *text) 
   write_real(text, "exposed_seconds", prediction->simulation.exposed_seconds);
   write_real(text, "step_seconds", prediction->simulation.step_seconds);
   write_real(text, "utilisation", overview.utilisation);
-  as_text_print(text, "  \"bucket_bytes\": %" PRId64 ",\n", as_pass_bucket_bytes(pass));
+  as_text_print(text, "  \"bucket_bytes\": %" PRId64 ",\n",
+                as_pass_overlap_options(pass).bucket_bytes);
   as_text_print(text, "  \"limit_bytes\": %" PRId64 ",\n  \"peak_bytes\": %" PRId64 ",\n",
                 pass->limit_bytes, prediction->simulation.memory.peak_bytes);
   for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++)

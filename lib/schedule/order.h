@@ -4,7 +4,7 @@
 #pragma once
 
 #include "lib/cost/memory.h"
-#include "passes/schedule/traits.h"
+#include "lib/schedule/traits.h"
 
 typedef AS_LIST(int) AsIndices;
 
@@ -15,7 +15,6 @@ typedef struct {
   AsSchedule schedule;
   AsMemory memory;
   int64_t limit_bytes;
-  bool is_cut;   // nothing may cross the cut
   int *serials;  // by task: they order the tasks of a gap
   bool *settled; // by launch: no other move may drag it along
   AsUsers users;

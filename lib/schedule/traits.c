@@ -1,34 +1,23 @@
 // Recognises ops by their sizes and their place in the graph, never by name. State is followed
 // forward from the arguments, and gradients backward from the results.
 
-#include "passes/schedule/traits.h"
+#include "lib/schedule/traits.h"
 
-// A tensor as the fullest rank has it, or for a view, its base. A program's own types would not do:
-// programs for single ranks must all get the same schedule.
-typedef struct {
-  intptr_t rank; // -1 if it is no tensor
-  AsDtype dtype;
-  int64_t elements;
-} Extent;
-
-static Extent extent_of(const AsProgram *program, int value) {
-  MlirType type = mlirValueGetType(as_source_value(program, value));
-  AsDtype dtype;
-  if (!mlirTypeIsARankedTensor(type) || !as_type_dtype(mlirShapedTypeGetElementType(type), &dtype))
-    return (Extent){-1};
-  int64_t bytes = program->values[program->values[value].base].bytes;
-  return (Extent){mlirShapedTypeGetRank(type), dtype, bytes / as_dtypes[dtype].bytes};
+// As the fullest rank has it, or for a view, its base. A program's own types would not do: programs
+// for single ranks must all get the same schedule.
+static int64_t count_elements(const AsProgram *program, const AsProgramValue *value) {
+  return program->values[value->base].bytes / as_dtypes[value->dtype].bytes;
 }
 
 // An op with no rule may have side effects, so it must pass for nothing that can move.
 static bool keeps_size(const AsProgram *program, const AsProgramOp *op) {
-  if (op->result_count != 1 || op->operand_count == 0 ||
-      as_op_has(as_source_op(op), AS_ATTR_NO_RULE))
+  if (op->result_count != 1 || op->operand_count == 0 || op->no_rule)
     return false;
-  Extent result = extent_of(program, op->first_result);
+  const AsProgramValue *result = &program->values[op->first_result];
   for (int i = 0; i < op->operand_count; i++) {
-    Extent operand = extent_of(program, op->operands[i]);
-    if (result.rank < 0 || operand.rank != result.rank || operand.elements != result.elements)
+    const AsProgramValue *operand = &program->values[op->operands[i]];
+    if (!result->is_tensor || !operand->is_tensor || operand->rank != result->rank ||
+        count_elements(program, operand) != count_elements(program, result))
       return false;
   }
   return true;
@@ -36,7 +25,7 @@ static bool keeps_size(const AsProgram *program, const AsProgramOp *op) {
 
 static bool is_cast(const AsProgram *program, const AsProgramOp *op) {
   return op->operand_count == 1 && keeps_size(program, op) &&
-         extent_of(program, op->operands[0]).dtype != extent_of(program, op->first_result).dtype;
+         program->values[op->operands[0]].dtype != program->values[op->first_result].dtype;
 }
 
 static void follow_state(const AsProgram *program, AsTraits *traits, int index) {
@@ -44,8 +33,7 @@ static void follow_state(const AsProgram *program, AsTraits *traits, int index) 
   AsTraits *t = &traits[index];
   t->state = AS_NONE;
   if (op->operand_count == 0) {
-    t->light = as_op_is(as_source_op(op), AS_OP_LOCAL_SIZE) ||
-               as_op_is(as_source_op(op), AS_OP_LOCAL_OFFSET);
+    t->light = op->is_size;
     return;
   }
   int source = op->operands[0], producer = program->values[source].producer, state = AS_NONE;
@@ -70,15 +58,13 @@ static void add_purpose(int *purpose, int gradient) {
     *purpose = gradient;
 }
 
-static void follow_gradients(const AsRankProgram *rank, AsTraits *traits, AsArena *arena) {
-  const AsProgram *program = &rank->program;
+static void follow_gradients(const AsProgram *program, AsTraits *traits, AsArena *arena) {
   int *purposes = AS_NEW(arena, int, program->value_count);
   for (int value = 0; value < program->value_count; value++)
     purposes[value] = UNUSED;
-  for (int i = 0; i < rank->signature.counts[AS_RESULT]; i++) {
-    const AsSlot *slot = &rank->signature.slots[AS_RESULT][i];
-    add_purpose(&purposes[program->results[i].value],
-                slot->role == AS_GRADIENT ? slot->of : AS_NONE);
+  for (int i = 0; i < program->result_count; i++) {
+    const AsProgramResult *result = &program->results[i];
+    add_purpose(&purposes[result->value], result->role == AS_GRADIENT ? result->argument : AS_NONE);
   }
   for (int index = program->op_count - 1; index >= 0; index--) {
     const AsProgramOp *op = &program->ops[index];
@@ -86,18 +72,18 @@ static void follow_gradients(const AsRankProgram *rank, AsTraits *traits, AsAren
     for (int value = op->first_result; value < op->first_result + op->result_count; value++)
       if (purposes[value] != UNUSED)
         add_purpose(&purpose, purposes[value]);
-    bool finishes = purpose >= 0 && (op->hop || op->aliases || keeps_size(program, op));
+    bool finishes =
+        purpose >= 0 && (op->hop || op->aliases || op->carried || keeps_size(program, op));
     traits[index].gradient = finishes ? purpose : AS_NONE;
     for (int i = 0; i < op->operand_count; i++)
       add_purpose(&purposes[op->operands[i]], traits[index].gradient);
   }
 }
 
-AsTraits *as_traits_find(const AsRankProgram *rank, AsArena *arena) {
-  const AsProgram *program = &rank->program;
+AsTraits *as_traits_find(const AsProgram *program, AsArena *arena) {
   AsTraits *traits = AS_NEW(arena, AsTraits, program->op_count);
   for (int index = 0; index < program->op_count; index++)
     follow_state(program, traits, index);
-  follow_gradients(rank, traits, arena);
+  follow_gradients(program, traits, arena);
   return traits;
 }

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "passes/analysis/rank_program.h"
+#include "lib/cost/program.h"
 
 typedef struct {
   bool light;   // a view, a cast, a size or a local hop: it may move along with a collective
@@ -12,4 +12,4 @@ typedef struct {
 } AsTraits;
 
 // Returns the traits of each op.
-AsTraits *as_traits_find(const AsRankProgram *rank, AsArena *arena);
+AsTraits *as_traits_find(const AsProgram *program, AsArena *arena);

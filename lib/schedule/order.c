@@ -3,9 +3,7 @@
 // order. Then the memory tells whether the limit still holds, and if not, the move is taken back.
 // A move costs a logarithm for each task that it touches, however far they go.
 
-#include "passes/schedule/order.h"
-
-#include "passes/analysis/cut.h"
+#include "lib/schedule/order.h"
 
 #include <stdlib.h>
 
@@ -16,8 +14,7 @@ enum { MOST_DRAGGED = 64 };
 // A task and where it was.
 typedef struct AsMoved {
   int task;
-  bool backward;
-  int point, serial;
+  int section, point, serial;
 } AsMoved;
 
 static bool is_launch(const AsOrder *order, int task) {
@@ -32,7 +29,6 @@ void as_order_init(AsOrder *order, const AsProgram *program, const AsTraits *tra
                      arena,
                      as_schedule_create(program, arena),
                      .limit_bytes = limit_bytes,
-                     .is_cut = as_cut_is_needed(program),
                      .serials = AS_NEW(arena, int, 2 * count),
                      .settled = AS_NEW(arena, bool, count),
                      .users = as_program_find_users(program, false, arena),
@@ -150,14 +146,13 @@ static int find_pushed(AsOrder *order, const int *members, int count, int gap, i
 
 int as_order_earliest(AsOrder *order, int launch) {
   const AsLaunch *bucket = order->schedule.launches[launch];
-  int first = order->is_cut && order->program->ops[launch].backward ? order->schedule.cut_gap : 1;
+  int first = as_op_section(&order->schedule, launch)->first_gap;
   int earliest = find_pulled(order, bucket->members, bucket->member_count, first);
   return AS_MAX(first, earliest);
 }
 
 int as_order_latest(AsOrder *order, int launch) {
-  int last = order->is_cut && !order->program->ops[launch].backward ? order->schedule.cut_gap
-                                                                    : order->schedule.end_gap;
+  int last = as_op_section(&order->schedule, launch)->last_gap;
   const AsLaunch *bucket = order->schedule.launches[launch];
   order->mark++; // nothing is pulled
   int wait_count;
@@ -167,15 +162,15 @@ int as_order_latest(AsOrder *order, int launch) {
 
 static int compare_moved(const void *left, const void *right) {
   const AsMoved *a = left, *b = right;
-  if (a->backward != b->backward)
-    return a->backward - b->backward;
+  if (a->section != b->section)
+    return a->section - b->section;
   return a->point != b->point ? a->point - b->point : a->serial - b->serial;
 }
 
 static void note_time(AsOrder *order, int task) {
-  bool backward = order->is_cut && order->program->ops[as_task_op(&order->schedule, task)].backward;
+  int section = order->schedule.op_sections[as_task_op(&order->schedule, task)];
   *AS_PUSH(order->arena, &order->moved) =
-      (AsMoved){task, backward, order->schedule.points[task], order->serials[task]};
+      (AsMoved){task, section, order->schedule.points[task], order->serials[task]};
 }
 
 // Puts tasks at the end of a gap, in the order that they had.

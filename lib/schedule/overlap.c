@@ -6,7 +6,7 @@
 // A bucket that does not fit is halved, and a move that does not fit is shortened. Only a few
 // launches of a sort are ever in flight: links carry one at a time, so more would just hold memory.
 
-#include "passes/schedule/overlap.h"
+#include "lib/schedule/overlap.h"
 
 #include <stdlib.h>
 
@@ -21,9 +21,7 @@ typedef struct {
   AsOrder *order;
   const AsProgram *program;
   AsArena *arena;
-  MlirOperation function;
-  int64_t bucket_bytes;
-  bool bucket_bytes_given;
+  AsOverlapOptions options;
   double *work_seconds; // by point: the time of the incoming ops before it
   int *work_counts;     // by point: how many of those are not light
 } Overlap;
@@ -44,7 +42,7 @@ static const void *find_unit(const Overlap *o, int op) {
   int argument = info->gathers ? traits->state : info->scatters ? traits->gradient : AS_NONE;
   if (argument == AS_NONE || as_travels_alone(&o->program->ops[op]))
     return NULL;
-  return as_function_get(o->function, AS_ARGUMENT, argument, AS_ATTR_UNIT).ptr;
+  return o->program->arguments[argument].unit;
 }
 
 // Groups collectives that could share a launch, in order of first appearance.
@@ -53,7 +51,8 @@ static Groups group_alike(Overlap *o, AsIndices ops, bool by_unit) {
   AsMap numbers = {0};
   for (int i = 0; i < ops.count; i++) {
     const AsProgramOp *op = &o->program->ops[ops.items[i]];
-    intptr_t key[] = {as_launch_key(op), op->backward, o->order->traits[ops.items[i]].hops,
+    intptr_t key[] = {as_launch_key(op), op->backward, o->order->schedule.op_sections[ops.items[i]],
+                      o->order->traits[ops.items[i]].hops,
                       by_unit ? (intptr_t)find_unit(o, ops.items[i]) : 0};
     bool added;
     AsMapEntry *entry = as_map_insert(&numbers, o->arena, key, sizeof key, &added);
@@ -117,27 +116,19 @@ static int merge_units(Overlap *o, AsIndices ops) {
   return split;
 }
 
-static void warn_of_split(const Overlap *o, int gather, AsDiag *diag) {
-  MlirAttribute unit = {find_unit(o, gather)};
-  as_diag_warning(diag, as_op_place(as_source_op(&o->program->ops[gather]), o->arena),
-                  "the memory limit leaves no room to gather the unit '%s' in one collective",
-                  mlirAttributeIsAString(unit) ? as_attribute_string(unit, o->arena) : "");
-  as_diag_hint(diag, "it is gathered in parts; tag smaller modules, or raise --memory-limit");
-}
-
 // By default, a gradient that takes longer to copy than to launch travels alone.
 static bool is_worth_packing(const Overlap *o, const AsProgramOp *op) {
   const AsMachine *machine = op->layouts->machine;
-  if (o->bucket_bytes_given)
-    return op->hop->bytes <= o->bucket_bytes;
-  return op->hop->bytes <= o->bucket_bytes &&
+  if (o->options.fills_buckets)
+    return op->hop->bytes <= o->options.bucket_bytes;
+  return op->hop->bytes <= o->options.bucket_bytes &&
          op->hop->bytes * machine->copy_seconds_per_byte <=
              machine->rates[op->hop->axes][op->hop->kind].latency_seconds;
 }
 
 // A bucket closes when it is full, or when a member is needed before the next one is ready.
 static void merge_buckets(Overlap *o, const AsIndices *ops) {
-  int64_t capacity = o->bucket_bytes, bytes = 0;
+  int64_t capacity = o->options.bucket_bytes, bytes = 0;
   AsIndices open = {0};
   int deadline = o->order->schedule.end_gap;
   for (int i = 0; i < ops->count && capacity > 0; i++) {
@@ -261,13 +252,12 @@ static void sum_work(Overlap *o) {
   }
 }
 
-void as_overlap_arrange(AsOrder *order, MlirOperation function, AsPass *pass) {
-  Overlap o = {order,
-               order->program,
-               order->arena,
-               function,
-               as_pass_bucket_bytes(pass),
-               as_op_has(pass->module, AS_SETTING_BUCKET_BYTES)};
+AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
+                              AsArena *arena) {
+  AsOverlap *result = AS_NEW(arena, AsOverlap, 1);
+  AsOrder *order = &result->order;
+  as_order_init(order, program, as_traits_find(program, arena), options->limit_bytes, arena);
+  Overlap o = {order, program, arena, *options};
   sum_work(&o);
   AsIndices gathers = {0}, unit_gathers = {0}, reductions = {0}, unit_reductions = {0};
   AsIndices others = {0};
@@ -282,13 +272,14 @@ void as_overlap_arrange(AsOrder *order, MlirOperation function, AsPass *pass) {
       *AS_PUSH(o.arena, &unit_gathers) = op;
     *AS_PUSH(o.arena, list) = op;
   }
-  int split = merge_units(&o, unit_gathers);
-  if (split != AS_NONE)
-    warn_of_split(&o, split, pass->diag);
+  result->split_gather = merge_units(&o, unit_gathers);
+  if (result->split_gather != AS_NONE)
+    result->split_unit = find_unit(&o, result->split_gather);
   merge_units(&o, unit_reductions);
-  as_order_reserve(order, as_memory_reserve(pass->limit_bytes));
+  as_order_reserve(order, as_memory_reserve(options->limit_bytes));
   arrange_reductions(&o, unit_reductions, true);
   arrange_reductions(&o, reductions, false);
   prefetch(&o, gathers);
   loosen(&o, others);
+  return result;
 }

@@ -1,0 +1,21 @@
+// Decides which collectives share a launch, and how early each starts and how late it ends.
+
+#pragma once
+
+#include "lib/schedule/order.h"
+
+typedef struct {
+  int64_t limit_bytes;
+  int64_t bucket_bytes;
+  bool fills_buckets; // even with gradients that take longer to copy than to launch
+} AsOverlapOptions;
+
+typedef struct {
+  AsOrder order;
+  const void *split_unit; // the first that had to be gathered in parts, or NULL
+  int split_gather;       // its first op
+} AsOverlap;
+
+// Each collective of the program must block.
+AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
+                              AsArena *arena);

@@ -1,0 +1,60 @@
+#include "passes/analysis/loops.h"
+
+static bool is_loop(MlirAttribute attribute) {
+  if (!mlirAttributeIsADenseI64Array(attribute) || mlirDenseArrayGetNumElements(attribute) != 2)
+    return false;
+  int64_t number = mlirDenseI64ArrayGetElement(attribute, 0);
+  int64_t trips = mlirDenseI64ArrayGetElement(attribute, 1);
+  return number >= 1 && number <= INT32_MAX && trips >= 1 && trips <= AS_MAX_TRIPS;
+}
+
+static bool is_read_outside(MlirOperation op, MlirAttribute loop, MlirBlock body) {
+  for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)
+    for (MlirOpOperand use = mlirValueGetFirstUse(mlirOperationGetResult(op, i));
+         !mlirOpOperandIsNull(use); use = mlirOpOperandGetNextUse(use)) {
+      MlirOperation user = mlirOpOperandGetOwner(use);
+      while (!mlirBlockEqual(mlirOperationGetBlock(user), body))
+        user = mlirOperationGetParentOperation(user);
+      if (as_op_get(user, AS_ATTR_LOOP).ptr != loop.ptr)
+        return true;
+    }
+  return false;
+}
+
+bool as_function_check_loops(AsPass *pass, MlirOperation function) {
+  MlirBlock body = as_op_body(function);
+  MlirAttribute previous = AS_NO_ATTRIBUTE;
+  int last_number = 0;
+  AS_EACH_OP(op, body) {
+    MlirAttribute loop = as_op_get(op, AS_ATTR_LOOP);
+    const char *fault = NULL;
+    if (!mlirAttributeIsNull(loop)) {
+      if (!is_loop(loop))
+        fault = "expected array<i64: NUMBER, TRIPS> in " AS_ATTR_LOOP ", both from 1 up";
+      else if (loop.ptr != previous.ptr && as_op_loop(op).number <= last_number)
+        fault = "the ops of a loop must stand in a row, and loops be numbered in order";
+      else if (!as_op_has(op, AS_ATTR_CARRIED) && is_read_outside(op, loop, body))
+        fault = "this value is read after its loop, but is not carried through it";
+      else
+        last_number = as_op_loop(op).number;
+    }
+    if (fault)
+      return as_diag_error(pass->diag, as_op_place(op, &pass->arena), "%s", fault);
+    previous = loop;
+  }
+  return true;
+}
+
+AsLoop as_op_loop(MlirOperation op) {
+  MlirAttribute loop = as_op_get(op, AS_ATTR_LOOP);
+  return mlirAttributeIsNull(loop) ? (AsLoop){0}
+                                   : (AsLoop){(int)mlirDenseI64ArrayGetElement(loop, 0),
+                                              (int)mlirDenseI64ArrayGetElement(loop, 1)};
+}
+
+void as_op_set_loop(MlirOperation op, AsLoop loop) {
+  as_op_set(op, AS_ATTR_LOOP,
+            loop.number ? mlirDenseI64ArrayGet(mlirOperationGetContext(op), 2,
+                                               (int64_t[]){loop.number, loop.trips})
+                        : AS_NO_ATTRIBUTE);
+}

@@ -1,0 +1,15 @@
+// The loops over microbatches, as ops are marked with them. See docs/microbatches.md.
+
+#pragma once
+
+#include "passes/analysis/pass.h"
+
+enum { AS_MAX_TRIPS = 1 << 20 };
+
+// Checks each loop of the function: its ops stand in a row and agree on the trips, and only a
+// carried value is read after it.
+bool as_function_check_loops(AsPass *pass, MlirOperation function);
+
+// Of an op whose function has been checked.
+AsLoop as_op_loop(MlirOperation op);
+void as_op_set_loop(MlirOperation op, AsLoop loop);
