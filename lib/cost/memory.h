@@ -23,6 +23,12 @@ typedef enum {
 
 extern const char *const as_memory_kind_names[AS_MEMORY_KIND_COUNT];
 
+// A kind as people read it. To a user of PyTorch, "buffers" are a module's own tensors.
+static inline const char *as_memory_kind_label(AsMemoryKind kind) {
+  return kind == AS_MEMORY_BUFFERS ? "gathered weights and data in transit"
+                                   : as_memory_kind_names[kind];
+}
+
 // The parts sum to the peak. Parameters, gradients and optimizer state count in full, as they
 // stand when the run ends; activations and buffers are what the peak adds to that.
 typedef struct {

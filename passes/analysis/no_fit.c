@@ -22,7 +22,7 @@ void as_pass_report_no_fit(AsPass *pass, MlirOperation function, const char *who
   const char *parts = "";
   int largest = 0;
   for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++) {
-    parts = as_arena_format(arena, "%s%s%s %s", parts, kind ? ", " : "", as_memory_kind_names[kind],
+    parts = as_arena_format(arena, "%s%s%s %s", parts, kind ? ", " : "", as_memory_kind_label(kind),
                             as_bytes_format(memory->bytes[kind], arena));
     largest = memory->bytes[kind] > memory->bytes[largest] ? kind : largest;
   }

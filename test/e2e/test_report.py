@@ -137,11 +137,49 @@ def test_page_agrees_with_the_json(open_report, causal):
     assert "Plain FSDP would cost" in text_of(page, "#card-search")
 
 
+def test_page_names_the_model(open_report, tmp_path):
+    path = tmp_path / "first <b>.pt2"
+    torch.export.save(
+        torch.export.export(nn.Sequential(nn.Linear(4, 6)), (torch.ones(2, 4),)), path
+    )
+    page = open_report(path, "--mesh=x=2")
+    assert text_of(page, "h1") == "Sequential (first <b>.pt2) on 2 ranks of h100"
+    assert page.title().startswith("Sequential (first <b>.pt2) on x=2")
+
+    model = write_chain(tmp_path / "chain.mlir", ["a.w"])
+    assert text_of(open_report(model, "--mesh=x=2"), "h1").startswith("chain.mlir on")
+    model.write_text(f"module @jit_step {{ {model.read_text()} }}")
+    assert text_of(open_report(model, "--mesh=x=2"), "h1").startswith("jit_step (chain.mlir) on")
+
+
+def test_page_explains_its_terms(open_report, causal):
+    page = open_report(*causal)
+    assert page.locator("#placement-key dt").all_inner_texts() == ["R", "S(0)", "P(sum)", "O(2)"]
+    assert "gathered weights" in text_of(page, "#memory-legend")
+    assert "buffers" not in text_of(page, "main")
+    figures = json.loads(run(*causal, "--emit=json")[0])
+    assert figures["memory"]["buffers"] > 0 and "gathered weights" in figures["summary"]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_colour_stands_for_one_thing(open_report, causal, scheme):
+    page = open_report(*causal)
+    page.emulate_media(color_scheme=scheme)
+    items = page.locator(".legend li").evaluate_all(
+        "items => items.map(i => [getComputedStyle(i.firstChild).backgroundColor, i.textContent])"
+    )
+    meanings = {(colour, text.split()[0]) for colour, text in items}
+    assert {"parameters", "compute", "backward", "all_gather"} <= {word for _, word in meanings}
+    assert len(meanings) == len(dict(meanings)) == len({word for _, word in meanings})
+
+
 def test_tree_folds_alike_blocks_and_searches(open_report, causal):
     page = open_report(*causal)
     page.fill("#search", "WQ")
     assert "{0..1}" in text_of(page, "#tree")
     assert page.locator("#tree code").all_inner_texts() == ["S(0),S(0)"]
+    page.fill("#search", "blocks.{1..7}.{wq,wk}")
+    assert page.locator("#tree code").all_inner_texts() == ["S(0),S(0)", "R,S(1)"]
     page.fill("#search", "blocks.*.wk")
     assert "{0..1}" not in text_of(page, "#tree")
     assert page.locator("#tree code").all_inner_texts() == ["R,R", "R,S(1)"]

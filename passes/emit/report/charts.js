@@ -171,7 +171,7 @@ const charts = (() => {
   function readMemory({ offsetX }) {
     const bytes = memoryColumns(plotWidth())[clamp(Math.floor(offsetX - LEFT), 0, plotWidth() - 1)];
     if (!bytes) return "Nothing runs here.";
-    const parts = stack.map((kind) => `${plan.kinds[kind].name} ${formatBytes(bytes[kind])}`);
+    const parts = stack.map((kind) => `${plan.kinds[kind].label} ${formatBytes(bytes[kind])}`);
     return `At ${formatSeconds(timeOf(offsetX))}, ${formatBytes(sum(bytes))} is live: ${parts.join(", ")}`;
   }
 
@@ -209,7 +209,7 @@ const charts = (() => {
   const stack = [...plan.kinds.keys()]
     .filter((kind) => plan.memory.some(({ bytes }) => bytes[kind] > 0))
     .sort((a, b) => varies(a) - varies(b));
-  byId("memory-legend").append(...stack.map((k) => legendItem(plan.kinds[k].name, plan.kinds[k].name)));
+  byId("memory-legend").append(...stack.map((k) => legendItem(plan.kinds[k].name, plan.kinds[k].label)));
   const series = new Set(lanes.flatMap((lane) => lane.intervals.map(lane.series)));
   byId("timeline-legend").append(...[...series].map((name) => legendItem(name, name)));
   memoryChart.ariaLabel =

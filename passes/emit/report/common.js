@@ -28,7 +28,7 @@ const plan = (() => {
     modules,
     tensors,
     rankCount: data.axes.reduce((count, [, size]) => count * size, 1),
-    kinds: data.kinds.map(([name, bytes]) => ({ name, bytes })),
+    kinds: data.kinds.map(([name, label, bytes]) => ({ name, label, bytes })),
     axes: data.axes.map(([name, size, strategy, launches, time]) => ({
       name, size, strategy, launches, seconds: time / 1e9,
     })),

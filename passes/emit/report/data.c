@@ -92,6 +92,26 @@ static void trace_slots(Writer *w) {
   }
 }
 
+// The file that the module was read from, or "".
+static const char *file_of(MlirOperation module, AsArena *arena) {
+  MlirLocation location = mlirOperationGetLocation(module);
+  if (mlirLocationIsAName(location))
+    return as_ref_copy(mlirIdentifierStr(mlirLocationNameGetName(location)), arena);
+  if (mlirLocationIsAFileLineColRange(location))
+    return as_ref_copy(mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location)), arena);
+  return "";
+}
+
+static void write_model(Writer *w) {
+  const char *symbol = as_attribute_string(as_op_get(w->pass->module, "sym_name"), w->arena);
+  const char *file = file_of(w->pass->module, w->arena), *slash = strrchr(file, '/');
+  as_text_put(w->text, "\"symbol\":");
+  write_string(w, symbol ? symbol : "");
+  as_text_put(w->text, ",\"file\":");
+  write_string(w, slash ? slash + 1 : file);
+  as_text_put(w->text, ",");
+}
+
 static void write_overview(Writer *w) {
   const AsPrediction *prediction = w->prediction;
   const AsMesh *mesh = &w->pass->machine->mesh;
@@ -109,8 +129,8 @@ static void write_overview(Writer *w) {
                 w->pass->limit_bytes, prediction->simulation.memory.peak_bytes);
   for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++) {
     begin_row(w);
-    as_text_print(w->text, "\"%s\",%" PRId64 "]", as_memory_kind_names[kind],
-                  prediction->simulation.memory.bytes[kind]);
+    as_text_print(w->text, "\"%s\",\"%s\",%" PRId64 "]", as_memory_kind_names[kind],
+                  as_memory_kind_label(kind), prediction->simulation.memory.bytes[kind]);
   }
   as_text_put(w->text, "],\n\"axes\":[");
   for (int axis = 0; axis < mesh->axis_count; axis++) {
@@ -300,6 +320,7 @@ void as_report_data(AsPass *pass, const AsPrediction *prediction, AsText *text) 
   read_modules(&w);
   trace_slots(&w);
   as_text_put(text, "{");
+  write_model(&w);
   write_overview(&w);
   write_tensors(&w);
   write_compute(&w);

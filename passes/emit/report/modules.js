@@ -125,18 +125,34 @@ const moduleTree = (() => {
     return element("li", {}, details);
   }
 
+  // Text in which "{0..3,7}" and "{q,k}" stand for each of their members, as a regular expression.
+  function toPattern(text) {
+    const quote = (plain) => plain.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    const members = (item) => {
+      const [, first, last] = /^(\d{1,4})\.\.(\d{1,4})$/.exec(item) ?? [];
+      if (!first) return quote(item);
+      return Array.from({ length: last - first + 1 }, (_, i) => `${Number(first) + i}(?!\\d)`);
+    };
+    const set = (inside) => `(?:${[quote(`{${inside}}`), ...inside.split(",").flatMap(members)].join("|")})`;
+    return new RegExp(text.split(/\{([^{}]+)\}/).map((part, i) => (i % 2 ? set(part) : quote(part))).join(""), "gi");
+  }
+
   function render() {
-    const pieces = byId("search").value.trim().toLowerCase().split("*");
+    const pieces = byId("search").value.trim().split("*").map(toPattern);
     const matches = (text) => {
-      const lower = text.toLowerCase();
       let at = 0;
-      return pieces.every((piece) => (at = lower.indexOf(piece, at)) >= 0 && (at += piece.length) >= 0);
+      return pieces.every((piece) => {
+        piece.lastIndex = at;
+        const found = piece.test(text);
+        at = piece.lastIndex;
+        return found;
+      });
     };
     const top = filter(root, "", matches, new Map());
     byId("tree").replaceChildren(...rowsOf([top], openDepth(top)));
     const order = plan.axes.map(({ name }) => name).join();
     byId("tree-note").textContent = byId("tree").firstChild
-      ? `${counted(top.tensorCount, "tensor")}, placed on ${order}.`
+      ? `${counted(top.tensorCount, "tensor")}, placed on ${order}, with an entry for each axis.`
       : "Nothing matches. In a search, * stands for any text.";
   }
 

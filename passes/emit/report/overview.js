@@ -35,15 +35,18 @@
   }
 
   const mesh = plan.axes.map(({ name, size }) => `${name}=${size}`).join();
-  document.title = `autoshard plan for ${mesh}`;
-  byId("title").textContent = `autoshard plan for ${counted(plan.rankCount, "rank")} of ${plan.device}`;
+  const className = plan.modules.find(({ path }) => path === "")?.className.split(".").at(-1);
+  const name = className || plan.symbol, { file } = plan;
+  const model = name && file ? `${name} (${file})` : name || file || "A model";
+  document.title = `${model} on ${mesh}: autoshard plan`;
+  byId("title").textContent = `${model} on ${counted(plan.rankCount, "rank")} of ${plan.device}`;
   byId("card-mesh").append(facts(plan.axes.map(describeAxis)));
 
   const copySeconds = plan.stepSeconds - plan.computeSeconds - plan.exposedSeconds;
   const timeParts = [
-    ["backward", "compute", plan.computeSeconds],
+    ["compute", "compute", plan.computeSeconds],
     ["exposed", "exposed communication", plan.exposedSeconds],
-    ["line", "copies", copySeconds > 1e-3 * plan.stepSeconds ? copySeconds : 0],
+    ["copies", "copies", copySeconds > 1e-3 * plan.stepSeconds ? copySeconds : 0],
   ];
   const utilisation = `at ${Math.round(100 * plan.utilisation)}% of peak FLOP/s`;
   byId("card-time").append(
@@ -54,7 +57,7 @@
   const peak = headline(
     formatBytes(plan.peakBytes), `${over ? "is over the limit of" : "of"} ${formatBytes(plan.limitBytes)}`);
   peak.classList.toggle("over", over);
-  const memoryParts = plan.kinds.map(({ name, bytes }) => [name, name, bytes]);
+  const memoryParts = plan.kinds.map(({ name, label, bytes }) => [name, label, bytes]);
   byId("card-memory").append(
     peak, ...meter(memoryParts, Math.max(plan.limitBytes, plan.peakBytes), formatBytes));
   if (plan.mostActivationBytes) {

@@ -105,7 +105,7 @@ static void write_memory(Summary *s) {
   for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++) {
     if (memory->bytes[kind] == 0)
       continue;
-    const char *part = as_arena_format(s->arena, "%s %s", as_memory_kind_names[kind],
+    const char *part = as_arena_format(s->arena, "%s %s", as_memory_kind_label(kind),
                                        as_bytes_format(memory->bytes[kind], s->arena));
     if (line && strlen(line) + strlen(part) + 2 > SCREEN_WIDTH - LABEL_WIDTH) {
       write_line(s, "", "%s,", line);
