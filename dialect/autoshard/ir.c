@@ -62,13 +62,23 @@ const char *as_location_text(MlirLocation location, AsArena *arena) {
     const char *file =
         as_ref_copy(mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location)), arena);
     int line = mlirLocationFileLineColRangeGetStartLine(location);
-    return line == 0 ? file
-                     : as_arena_format(arena, "%s:%d:%d", file, line,
-                                       mlirLocationFileLineColRangeGetStartColumn(location));
+    int column = mlirLocationFileLineColRangeGetStartColumn(location);
+    if (line == 0)
+      return file;
+    return column == 0 ? as_arena_format(arena, "%s:%d", file, line)
+                       : as_arena_format(arena, "%s:%d:%d", file, line, column);
   }
   if (mlirLocationIsAName(location)) {
     const char *name = as_ref_copy(mlirIdentifierStr(mlirLocationNameGetName(location)), arena);
-    const char *within = as_location_text(mlirLocationNameGetChildLoc(location), arena);
+    MlirLocation child = mlirLocationNameGetChildLoc(location);
+    // A node of an archive that has source lines: the line is inside the archive's name.
+    const char *line = mlirLocationIsAName(child)
+                           ? as_location_text(mlirLocationNameGetChildLoc(child), arena)
+                           : NULL;
+    if (line)
+      return as_arena_format(arena, "%s: node '%s' of %s", line, name,
+                             as_ref_copy(mlirIdentifierStr(mlirLocationNameGetName(child)), arena));
+    const char *within = as_location_text(child, arena);
     return within ? as_arena_format(arena, "%s: node '%s'", within, name) : name;
   }
   if (mlirLocationIsACallSite(location))

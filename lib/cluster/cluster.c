@@ -76,6 +76,14 @@ bool as_cluster_load(AsCluster *cluster, const char *preset_or_path, AsDiag *dia
   return ok;
 }
 
+const char *as_cluster_file(const char *preset_or_path) {
+  AsArena arena = {0};
+  size_t length = strcspn(preset_or_path, ":");
+  bool has_preset = as_preset_find(as_arena_string(&arena, preset_or_path, length)) != NULL;
+  as_arena_release(&arena);
+  return !has_preset ? preset_or_path : preset_or_path[length] ? preset_or_path + length + 1 : NULL;
+}
+
 bool as_cluster_check_mesh(const AsCluster *cluster, const AsMesh *mesh, AsDiag *diag) {
   int ranks = as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
   int devices = cluster->node_count * cluster->devices_per_node;

@@ -38,6 +38,8 @@ typedef struct {
 // the file does not say comes from a device preset, and a note in `diag` lists it.
 // "PRESET:FILE" names that preset for a file whose device cannot be recognised.
 bool as_cluster_load(AsCluster *cluster, const char *preset_or_path, AsDiag *diag);
+// The file that `as_cluster_load` reads, which is the end of its argument, or NULL for a preset.
+const char *as_cluster_file(const char *preset_or_path);
 
 // Fails if the cluster states fewer devices than the mesh has ranks.
 bool as_cluster_check_mesh(const AsCluster *cluster, const AsMesh *mesh, AsDiag *diag);

@@ -109,6 +109,10 @@ const AsPreset *as_preset_default(void) {
   return &presets[0];
 }
 
+const char *as_preset_name(int index) {
+  return index < AS_COUNT(presets) ? presets[index].cluster.device : NULL;
+}
+
 void as_presets_hint(AsDiag *diag) {
   const char *names = presets[0].cluster.device;
   for (int i = 1; i < AS_COUNT(presets); i++)

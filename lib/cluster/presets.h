@@ -24,5 +24,8 @@ const AsPreset *as_preset_nearest(int sm);
 
 const AsPreset *as_preset_default(void);
 
+// NULL past the last.
+const char *as_preset_name(int index);
+
 // Adds the list of presets to the last message.
 void as_presets_hint(AsDiag *diag);

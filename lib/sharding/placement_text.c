@@ -51,15 +51,30 @@ static const char *report_no_dim(const AsShape *shape, int64_t dim, AsArena *are
                          dim);
 }
 
+// Skips the name of a Python keyword argument.
+static void skip_keyword(const char **cursor, const char *name) {
+  const char *text = *cursor;
+  if (accept(&text, name) && accept(&text, "="))
+    *cursor = text;
+}
+
+// As in PyTorch, a negative dimension counts from the end.
+static bool resolve_dim(const AsShape *shape, int64_t *dim) {
+  if (*dim < -shape->rank || *dim >= shape->rank)
+    return false;
+  *dim += *dim < 0 ? shape->rank : 0;
+  return true;
+}
+
 static const char *parse_shard(const char **cursor, const AsShape *shape, AsEntry *entry,
                                AsArena *arena) {
   int64_t dim;
   if (!accept(cursor, "("))
     return expected_entry;
-  accept(cursor, "dim=");
+  skip_keyword(cursor, "dim");
   if (!accept_number(cursor, &dim))
     return expected_entry;
-  if (dim < 0 || dim >= shape->rank)
+  if (!resolve_dim(shape, &dim))
     return report_no_dim(shape, dim, arena);
   *entry = as_entry_plain(shape, (int)dim);
   if (accept(cursor, ":") && !parse_span(cursor, shape->sizes[dim], &entry->span))
@@ -78,7 +93,7 @@ static const char *parse_owned(const char **cursor, const AsShape *shape, int ra
     return expected_entry;
   if (shape->rank == 0)
     return "it is a 0-D tensor, which cannot be empty on the other ranks";
-  if (dim < 0 || dim >= shape->rank)
+  if (!resolve_dim(shape, &dim))
     return report_no_dim(shape, dim, arena);
   if (coordinate < 0 || coordinate >= ranks)
     return as_arena_format(arena, "its axis has the coordinates 0 to %d, and no %" PRId64,
@@ -91,12 +106,14 @@ static const char *parse_owned(const char **cursor, const AsShape *shape, int ra
 static const char *parse_partial(const char **cursor, const AsShape *shape, AsEntry *entry) {
   *entry = as_entry_partial(AS_REDUCE_SUM);
   if (accept(cursor, "(")) {
+    skip_keyword(cursor, "reduce_op");
+    const char *quote = accept(cursor, "'") ? "'" : accept(cursor, "\"") ? "\"" : "";
     for (int reduction = 0; reduction < AS_REDUCTION_COUNT; reduction++)
       if (accept(cursor, reduction_names[reduction])) {
         *entry = as_entry_partial(reduction);
         break;
       }
-    if (!accept(cursor, ")"))
+    if (!accept(cursor, quote) || !accept(cursor, ")"))
       return expected_entry;
   }
   if (entry->reduction == AS_REDUCE_AVG && !as_dtypes[shape->dtype].is_float)
@@ -122,6 +139,8 @@ static const char *parse_entry(const char **cursor, const AsShape *shape, int ra
 const char *as_placement_parse(AsPlacement *placement, const char *text, const AsMesh *mesh,
                                const AsShape *shape, AsArena *arena) {
   *placement = (AsPlacement){0};
+  // Python prints a list or a tuple, in which a comma may come last.
+  const char *closer = accept(&text, "[") ? "]" : accept(&text, "(") ? ")" : NULL;
   int count = 0;
   do {
     AsEntry entry;
@@ -132,7 +151,9 @@ const char *as_placement_parse(AsPlacement *placement, const char *text, const A
     if (count < mesh->axis_count)
       placement->axes[count] = entry;
     count++;
-  } while (accept(&text, ","));
+  } while (accept(&text, ",") && !(closer && accept(&(const char *){text}, closer)));
+  if (closer && !accept(&text, closer))
+    return as_arena_format(arena, "expected a comma or '%s' after an entry", closer);
   if (text[strspn(text, " \t")])
     return "expected a comma between entries";
   if (count != mesh->axis_count)

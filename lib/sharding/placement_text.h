@@ -1,6 +1,7 @@
 // Placements as text: one entry per mesh axis, as in "S(0),R,P(sum)". A shard of one factor of a
 // dimension names the factors, with the cut one in brackets: "S(0:16x[8192])".
 // "O(k)" leaves the last dimension empty off coordinate k, and "O(k:d)" dimension d.
+// DTensor's spellings are read too, as in "[Shard(dim=-1), Replicate()]".
 
 #pragma once
 

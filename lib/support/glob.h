@@ -1,4 +1,6 @@
-// Name patterns in which "*" matches any text, dots included, and nothing else is special.
+// Name patterns. "*" matches any text, dots included. A set such as "{0..3,7}" or "{wq,wk}" matches
+// any of its members, and "\x1b" matches that byte, so a name reads back as it is printed. Sets and
+// escapes also match their own spelling, so that every name matches itself.
 
 #pragma once
 
@@ -6,6 +8,6 @@
 
 bool as_glob_match(const char *glob, const char *text);
 
-// How far a name is from matching: the characters to insert, delete or replace. Only the first
-// 255 of each count.
+// How far a name is from matching: the characters to insert, delete or replace, where a set counts
+// as a star. Only the first 255 of each count.
 int as_glob_distance(const char *glob, const char *text);

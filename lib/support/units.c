@@ -14,8 +14,19 @@ static bool is_digit(char c) {
   return c >= '0' && c <= '9';
 }
 
+// The HTML report puts a no-break space before a unit.
 static const char *skip_blanks(const char *text) {
-  return text + strspn(text, " \t");
+  text += strspn(text, " \t");
+  return strncmp(text, "\u00a0", 2) == 0 ? text + 2 : text;
+}
+
+// Whether all of `text` is the word, in any letter case, or else its plural.
+static bool is_word(const char *text, const char *word, bool has_plural) {
+  size_t length = strlen(word);
+  if (strncasecmp(text, word, length) != 0)
+    return false;
+  text += length;
+  return !*skip_blanks(text + (has_plural && (*text == 's' || *text == 'S')));
 }
 
 static bool take_letter(const char **text, char lower) {
@@ -26,7 +37,9 @@ static bool take_letter(const char **text, char lower) {
 
 // Returns the bytes in the unit that is all of `text`, or 0.
 static int64_t read_unit(const char *text) {
-  static const char prefixes[] = "kmgtp";
+  static const char prefixes[] = "kmgtpe";
+  if (is_word(text, "byte", true))
+    return 1;
   int power = 0;
   for (int i = 0; prefixes[i] && !power; i++)
     power = take_letter(&text, prefixes[i]) ? i + 1 : 0;
@@ -50,9 +63,9 @@ bool as_bytes_parse(const char *text, int64_t *bytes) {
   int64_t unit = read_unit(skip_blanks(fraction + digits));
   if (!unit || (unit == 1 && strspn(fraction, "0") < digits))
     return false;
-  int64_t part = 0;
+  uint64_t part = 0;
   while (digits--)
-    part = (part + (fraction[digits] - '0') * unit) / 10;
+    part = (part + (uint64_t)(fraction[digits] - '0') * (uint64_t)unit) / 10;
 
   if (__builtin_mul_overflow(total, unit, &total) || __builtin_add_overflow(total, part, &total) ||
       total == 0)
@@ -80,6 +93,34 @@ const char *as_number_parse(const char *text, double *value) {
   *value = strtod(text, &end);
   as_locale_leave(previous);
   return end != text && isfinite(*value) ? end : NULL;
+}
+
+bool as_seconds_parse(const char *text, double *seconds) {
+  static const struct {
+    const char *word;
+    double seconds;
+    bool has_plural;
+  } units[] = {{"", 1},
+               {"s", 1},
+               {"sec", 1, true},
+               {"second", 1, true},
+               {"ms", 1e-3},
+               {"us", 1e-6},
+               {"\u00b5s", 1e-6},
+               {"ns", 1e-9},
+               {"m", 60},
+               {"min", 60, true},
+               {"minute", 60, true},
+               {"h", 3600},
+               {"hour", 3600, true}};
+  double count;
+  const char *unit = as_number_parse(text, &count);
+  for (int i = 0; unit && i < AS_COUNT(units); i++)
+    if (is_word(skip_blanks(unit), units[i].word, units[i].has_plural)) {
+      *seconds = count * units[i].seconds;
+      return *seconds > 0 && isfinite(*seconds);
+    }
+  return false;
 }
 
 const char *as_number_format(double value, AsArena *arena) {

@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum { MAX_DOCUMENT_BYTES = 256 << 20 };
+enum { FEW_BYTES = 10000 }; // a bare number below this was probably meant as MiB or GiB
 
 typedef enum { TEXT, WORD, MESH, CLUSTER, BYTES, COUNT, SECONDS, SWITCH, DOCUMENT, RULES } Kind;
 
@@ -48,7 +49,7 @@ static const Option table[] = {
 
 typedef struct AsOptionValue {
   const Option *option;
-  const char *word;
+  const char *given, *word;
   union {
     const char *text;
     int64_t integer;
@@ -103,11 +104,22 @@ static bool check_rules(const AsDocument *document, AsDiag *diag) {
   return ok;
 }
 
+static bool parse_size(int64_t *bytes, const char *text, const char *flag, AsDiag *diag) {
+  if (!as_bytes_parse(text, bytes))
+    return as_diag_error(diag, flag, "expected a size such as 40GiB, not '%s'", text);
+  if (*bytes < FEW_BYTES && !text[strspn(text, "0123456789." AS_BLANKS)]) {
+    int count = (int)*bytes;
+    as_diag_warning(diag, flag, "%d has no unit, so it is a count of bytes", count);
+    as_diag_hint(diag, "write %dMiB or %dGiB, or %dB if bytes are meant", count, count, count);
+  }
+  return true;
+}
+
 static bool parse_value(Value *value, const char *text, AsArena *arena, AsDiag *diag) {
   const char *flag = as_arena_format(arena, "--%s", value->option->name);
   const char *const *words = value->option->words;
   for (int i = 0; i < AS_COUNT(value->option->words); i++)
-    if (words[i] && strcmp(text, words[i]) == 0)
+    if (words[i] && strcasecmp(text, words[i]) == 0)
       value->word = words[i];
   if (value->word)
     return true;
@@ -132,8 +144,7 @@ static bool parse_value(Value *value, const char *text, AsArena *arena, AsDiag *
     return true;
   }
   case BYTES:
-    return as_bytes_parse(text, &value->integer) ||
-           as_diag_error(diag, flag, "expected a size such as 40GiB, not '%s'", text);
+    return parse_size(&value->integer, text, flag, diag);
   case COUNT: {
     char *end;
     errno = 0;
@@ -143,11 +154,9 @@ static bool parse_value(Value *value, const char *text, AsArena *arena, AsDiag *
                          value->option->least, words[0] ? "or " : "", words[0] ? words[0] : "",
                          words[0] ? ", " : "", text);
   }
-  case SECONDS: {
-    const char *end = as_number_parse(text, &value->seconds);
-    return (end && !*end && value->seconds > 0) ||
-           as_diag_error(diag, flag, "expected seconds, more than 0, not '%s'", text);
-  }
+  case SECONDS:
+    return as_seconds_parse(text, &value->seconds) ||
+           as_diag_error(diag, flag, "expected a time such as 10s, more than 0, not '%s'", text);
   case SWITCH:
     return !*text || strcmp(text, "true") == 0 ||
            as_diag_error(diag, flag, "expected true, not '%s'", text);
@@ -179,6 +188,10 @@ static bool check_exclusion(const AsOptions *options, const char *name, AsDiag *
   return true;
 }
 
+static bool names_file(Kind kind) {
+  return kind == CLUSTER || kind == DOCUMENT || kind == RULES;
+}
+
 bool as_options_set(AsOptions *options, const char *name, const char *value, AsDiag *diag) {
   Value parsed = {find_option(name)};
   if (!parsed.option) {
@@ -190,13 +203,35 @@ bool as_options_set(AsOptions *options, const char *name, const char *value, AsD
     return false;
   }
   if (!parse_value(&parsed, value, &options->arena, diag)) {
-    Kind kind = parsed.option->kind;
-    if (kind != CLUSTER && kind != DOCUMENT && kind != RULES)
+    if (!names_file(parsed.option->kind))
       diag->status = AS_BAD_USAGE;
     return false;
   }
+  parsed.given = as_arena_string(&options->arena, value, strlen(value));
   *AS_PUSH(&options->arena, &options->values) = parsed;
+  Kind kind = parsed.option->kind;
+  const char *path = kind == CLUSTER ? as_cluster_file(parsed.given) : parsed.given;
+  if (path && names_file(kind))
+    *AS_PUSH(&options->arena, &options->files) = path;
   return true;
+}
+
+void as_option_warn_replaced(const char *flag, const char *earlier, const char *later,
+                             AsDiag *diag) {
+  if (strcmp(earlier, later) != 0)
+    as_diag_warning(diag, flag, "it is given again, so '%s' replaces '%s'", later, earlier);
+}
+
+void as_options_warn_replaced(const AsOptions *options, AsDiag *diag) {
+  const char *last[AS_COUNT(table)] = {0};
+  for (int i = 0; i < options->values.count; i++) {
+    const Value *value = &options->values.items[i];
+    const Option *option = value->option;
+    if (last[option - table] && !option->repeats && option->kind != SWITCH)
+      as_option_warn_replaced(as_arena_format(&diag->arena, "--%s", option->name),
+                              last[option - table], value->given, diag);
+    last[option - table] = value->given;
+  }
 }
 
 bool as_options_add_rule(AsOptions *options, const char *op_name, const char *rule, AsDiag *diag) {
@@ -242,6 +277,7 @@ bool as_options_parse(AsOptions *options, const char *arguments, AsDiag *diag) {
       return false;
     at = stop;
   }
+  as_options_warn_replaced(options, diag);
   return true;
 }
 

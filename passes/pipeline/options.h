@@ -14,6 +14,7 @@
 typedef struct {
   AsArena arena;
   AS_LIST(struct AsOptionValue) values; // in the order given
+  AS_LIST(const char *) files;          // that the values were read from
 } AsOptions;
 
 // The name of an option, as "memory-limit"; NULL past the last.
@@ -24,6 +25,12 @@ bool as_option_is_switch(const char *name);
 // Checks the value, and reads the file if it names one. Fails with AS_BAD_USAGE for an unknown name
 // or a malformed value, and with AS_BAD_INPUT for a bad file.
 bool as_options_set(AsOptions *options, const char *name, const char *value, AsDiag *diag);
+// Warns of each value that a later one replaces. A caller that sets options one by one may mean
+// that, but a list that somebody typed does not.
+void as_options_warn_replaced(const AsOptions *options, AsDiag *diag);
+// The same warning for one option of a tool's own, unless the two values are the same.
+void as_option_warn_replaced(const char *flag, const char *earlier, const char *later,
+                             AsDiag *diag);
 // Sets each option of a pass in a textual pipeline: "mesh=dp=2,tp=2 place='w=S(0), R'".
 bool as_options_parse(AsOptions *options, const char *arguments, AsDiag *diag);
 // Adds a rules document that holds one rule.

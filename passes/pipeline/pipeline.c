@@ -10,12 +10,15 @@
 #include <string.h>
 
 static bool write_settings(AsStage stage, const char *arguments, MlirOperation module,
-                           const AsOptions *shared, AsDiag *diag) {
+                           const AsClient *client, AsDiag *diag) {
+  const AsOptions *shared = client->options;
   const char *place = as_op_place(module, &diag->arena);
   AsOptions own = {0};
   bool ok = as_options_parse(&own, arguments, diag) &&
             (!shared || as_options_apply(shared, module, stage, place, diag)) &&
             as_options_apply(&own, module, stage, place, diag);
+  for (int i = 0; client->has_read && i < own.files.count; i++)
+    client->has_read(client->context, own.files.items[i]);
   as_options_release(&own);
   return ok;
 }
@@ -25,7 +28,7 @@ bool as_pipeline_run_pass(AsStage stage, const char *arguments, MlirOperation mo
   AsDiag diag = {0};
   locale_t locale = as_locale_enter();
   AsHost host = {&diag, client->progress, client->context};
-  bool ok = write_settings(stage, arguments, module, client->options, &diag) &&
+  bool ok = write_settings(stage, arguments, module, client, &diag) &&
             as_module_prepare(module, &host) && as_stage_run(stage, module, &host);
   as_locale_leave(locale);
   client->receive(client->context, &diag);

@@ -14,6 +14,7 @@ typedef struct {
   void (*receive)(void *context, const AsDiag *diag);
   void (*progress)(void *context, const AsSolveProgress *progress); // may be NULL
   void *context;
+  void (*has_read)(void *context, const char *path); // for a pass's own options; may be NULL
 } AsClient;
 
 // Writes the options on the module, prepares it, and runs one pass. `arguments` are the pass's own

@@ -1,5 +1,6 @@
 // The table of passes.
 
+#include "lib/support/units.h"
 #include "passes/emit/report/axis_stats.h"
 #include "passes/lower/lower.h"
 #include "passes/partition/partition.h"
@@ -48,10 +49,22 @@ static bool complete_and_partition(AsPass *pass) {
   return true;
 }
 
+// The margin lets "80GiB" pass for a device of 80 GB.
+static bool check_limit_and_plan(AsPass *pass) {
+  const AsCluster *cluster = &pass->machine->cluster;
+  if ((double)pass->limit_bytes > 1.1 * (double)cluster->memory_bytes) {
+    as_diag_warning(pass->diag, "--memory-limit", "%s is more than the %s that one %s has",
+                    as_bytes_format(pass->limit_bytes, &pass->arena),
+                    as_bytes_format(cluster->memory_bytes, &pass->arena), cluster->device);
+    as_diag_hint(pass->diag, "the limit is for each rank; --cluster names another device");
+  }
+  return as_pass_plan(pass);
+}
+
 static const Stage stages[AS_STAGE_COUNT] = {
     [AS_STAGE_TAG] = {"autoshard-tag", "Tag the ops and parameters of modules", as_pass_tag},
     [AS_STAGE_PROPAGATE] = {"autoshard-propagate", "Choose a placement for every value",
-                            as_pass_plan},
+                            check_limit_and_plan},
     [AS_STAGE_PARTITION] = {"autoshard-partition", "Make the per-rank program",
                             complete_and_partition},
     [AS_STAGE_SCHEDULE] = {"autoshard-schedule", "Bucket collectives and overlap them with compute",

@@ -32,7 +32,25 @@ typedef struct {
   AS_LIST(const char *) names; // that could have matched
 } Pinning;
 
-// A name may hold "=", and a value may not. With no glob, `fallback` stands in if there is one.
+// A name may hold "=", and a value may only within parentheses, as in "Shard(dim=0)".
+static const char *find_equals(const char *text) {
+  int depth = 0;
+  for (const char *at = strchr(text, '\0'); at > text;) {
+    at--;
+    depth += (*at == ')') - (*at == '(');
+    if (*at == '=' && depth <= 0)
+      return at;
+  }
+  return NULL;
+}
+
+static Choice split_choice(const char *text, const char *equals, AsArena *arena) {
+  bool is_spaced = equals > text && equals[-1] == ' ' && equals[1] == ' ';
+  return (Choice){as_arena_string(arena, text, (size_t)(equals - text) - is_spaced),
+                  equals + 1 + is_spaced};
+}
+
+// With no glob, `fallback` stands in if there is one.
 static bool read_setting(AsPass *pass, Setting *setting, const char *name, const char *fallback) {
   MlirAttribute list = as_op_get(pass->module, name);
   setting->count = as_attribute_count(list);
@@ -43,16 +61,15 @@ static bool read_setting(AsPass *pass, Setting *setting, const char *name, const
       setting->choices[i] = (Choice){text, ""};
       continue;
     }
-    const char *equals = text ? strrchr(text, '=') : NULL;
+    const char *equals = text ? find_equals(text) : NULL;
     if (!text || (!equals && !fallback)) {
       as_diag_error(pass->diag, setting->option, "expected GLOB=VALUE, not '%s'", text ? text : "");
       as_diag_hint(pass->diag, "for example: --place '*.weight=S(0),R'");
       pass->diag->status = AS_BAD_USAGE;
       return false;
     }
-    setting->choices[i] =
-        equals ? (Choice){as_arena_string(&pass->arena, text, (size_t)(equals - text)), equals + 1}
-               : (Choice){fallback, text, .matched = true};
+    setting->choices[i] = equals ? split_choice(text, equals, &pass->arena)
+                                 : (Choice){fallback, text, .matched = true};
   }
   return true;
 }

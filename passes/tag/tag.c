@@ -15,6 +15,7 @@
 typedef struct {
   const char *text, *kind, *pattern;
   bool by_class, recompute, matched;
+  bool is_exact; // some class has the very name that it gives
 } Rule;
 
 typedef struct Module {
@@ -178,11 +179,36 @@ static const char *bare_name(const char *class_name) {
   return dot ? dot + 1 : class_name;
 }
 
+static bool names_class(const char *pattern, const char *class_name) {
+  return as_glob_match(pattern, class_name) || as_glob_match(pattern, bare_name(class_name));
+}
+
+// Packages export the classes of their modules, so "torch.nn.Linear" and "nn.Linear" stand for
+// "torch.nn.modules.linear.Linear": their package is a run of whole parts of its path.
+static bool names_export(const char *pattern, const char *class_name) {
+  const char *bare = bare_name(pattern), *end = bare_name(class_name);
+  size_t length = (size_t)(bare - pattern);
+  if (length == 0 || !as_glob_match(bare, end))
+    return false;
+  for (const char *part = class_name; part < end; part = strchr(part, '.') + 1)
+    if (strncmp(part, pattern, length) == 0)
+      return true;
+  return false;
+}
+
 static bool names_module(const Rule *rule, const Module *module) {
   if (!rule->by_class)
     return as_glob_match(rule->pattern, module->path);
-  return module->class_name && (as_glob_match(rule->pattern, module->class_name) ||
-                                as_glob_match(rule->pattern, bare_name(module->class_name)));
+  return module->class_name &&
+         (rule->is_exact ? names_class : names_export)(rule->pattern, module->class_name);
+}
+
+static void find_exact_classes(Tagger *t, const Tree *tree) {
+  for (Rule *rule = t->rules; rule < t->rules + t->rule_count; rule++)
+    for (int m = 0; rule->by_class && !rule->is_exact && m < tree->modules.count; m++) {
+      const char *class_name = tree->modules.items[m]->class_name;
+      rule->is_exact = class_name && names_class(rule->pattern, class_name);
+    }
 }
 
 static void match_module(Tagger *t, Module *module) {
@@ -220,6 +246,7 @@ static int compare_candidates(const void *left, const void *right) {
 
 static bool report_unmatched(Tagger *t, const Rule *rule) {
   AS_LIST(Candidate) near = {0};
+  const char *pattern = rule->by_class ? bare_name(rule->pattern) : rule->pattern;
   for (int i = 0; i < t->trees.count; i++)
     for (int m = 0; m < t->trees.items[i].modules.count; m++) {
       const Module *module = t->trees.items[i].modules.items[m];
@@ -227,7 +254,7 @@ static bool report_unmatched(Tagger *t, const Rule *rule) {
                          : module->class_name ? bare_name(module->class_name)
                                               : "";
       if (*name)
-        *AS_PUSH(t->arena, &near) = (Candidate){name, as_glob_distance(rule->pattern, name)};
+        *AS_PUSH(t->arena, &near) = (Candidate){name, as_glob_distance(pattern, name)};
     }
   as_diag_error(t->pass->diag, as_op_place(t->pass->module, t->arena),
                 "the tag '%s' matches no module", rule->text);
@@ -307,9 +334,11 @@ bool as_pass_tag(AsPass *pass) {
       return as_diag_error(pass->diag, as_op_place(op, t.arena),
                            "the module '%.60s...' is nested more than %d deep", tree->too_deep,
                            AS_MAX_MODULE_DEPTH);
-    for (int m = 0; m < tree->modules.count; m++)
-      match_module(&t, tree->modules.items[m]);
+    find_exact_classes(&t, tree);
   }
+  for (int i = 0; i < t.trees.count; i++)
+    for (int m = 0; m < t.trees.items[i].modules.count; m++)
+      match_module(&t, t.trees.items[i].modules.items[m]);
   for (int i = 0; i < t.rule_count; i++)
     if (!t.rules[i].matched)
       return report_unmatched(&t, &t.rules[i]);

@@ -104,6 +104,16 @@ def test_files_agree_with_numpy(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-4, strict=True)
 
 
+def test_a_result_overwrites_no_input(tmp_path):
+    files = save(tmp_path, mlp_inputs())
+    (tmp_path / "model.mlir").write_text(MLP.read_text())
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for target in tmp_path / "model.mlir", next(tmp_path.glob("*.npy")):
+        result = run(2, tmp_path / "model.mlir", "--mesh", "x=2", *files, "-o", target)
+        assert result.returncode == 2 and "would overwrite the input" in result.stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
 SUM = """
 func.func @main(%x: tensor<8xf32> {autoshard.placement = "S(0)"})
     -> (tensor<f32> {autoshard.placement = "R"}) {

@@ -38,12 +38,14 @@ static void check_optimizers(Fuzz *fuzz, const char *text) {
 void fuzz_run(Fuzz *fuzz) {
   const char *glob = fuzz_line(fuzz), *name = fuzz_line(fuzz);
   bool match = as_glob_match(glob, name);
-  FUZZ_CHECK(match == matches(glob, name, &fuzz->arena));
+  // Sets and escapes can only add to what a glob matches.
+  bool is_plain = !strpbrk(glob, "{\\"), plain_match = matches(glob, name, &fuzz->arena);
+  FUZZ_CHECK(is_plain ? match == plain_match : match || !plain_match);
   FUZZ_CHECK(as_glob_match(name, name));
 
   size_t longer = AS_MAX(strlen(glob), strlen(name));
   int distance = as_glob_distance(glob, name);
   FUZZ_CHECK(distance >= 0 && (size_t)distance <= longer);
-  FUZZ_CHECK(longer > LONGEST_MEASURED || match == (distance == 0));
+  FUZZ_CHECK(!is_plain || longer > LONGEST_MEASURED || match == (distance == 0));
   check_optimizers(fuzz, fuzz_line(fuzz));
 }

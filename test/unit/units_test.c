@@ -18,6 +18,9 @@ static void reads_sizes(void) {
   CU_ASSERT_EQUAL(parsed("0.3GB"), 300000000);
   CU_ASSERT_EQUAL(parsed("3G"), 3221225472);
   CU_ASSERT_EQUAL(parsed("1TB"), 1000000000000);
+  CU_ASSERT_EQUAL(parsed("7.5 EiB"), INT64_C(15) << 59);
+  CU_ASSERT_EQUAL(parsed("2\u00a0KiB"), 2048);
+  CU_ASSERT_EQUAL(parsed("17 bytes"), 17);
   CU_ASSERT_EQUAL(parsed("17"), 17);
   CU_ASSERT_EQUAL(parsed("17.0 B"), 17);
   CU_ASSERT_EQUAL(parsed("9223372036854775807"), INT64_MAX);
@@ -30,6 +33,26 @@ static void refuses_other_text(void) {
       "4GiBs",    "4 G B", "4XB", "1,5GB", "1.2.3GB", "8192PiB", "9223372036854775808"};
   for (int i = 0; i < AS_COUNT(texts); i++)
     CU_ASSERT_EQUAL(parsed(texts[i]), -1);
+}
+
+// Returns -1 for text that is refused.
+static double seconds_of(const char *text) {
+  double seconds;
+  return as_seconds_parse(text, &seconds) ? seconds : -1;
+}
+
+static void reads_times(void) {
+  CU_ASSERT_EQUAL(seconds_of("2.5"), 2.5);
+  CU_ASSERT_EQUAL(seconds_of("10s"), 10);
+  CU_ASSERT_EQUAL(seconds_of("10 Seconds"), 10);
+  CU_ASSERT_EQUAL(seconds_of("500 ms"), 0.5);
+  CU_ASSERT_EQUAL(seconds_of("2m"), 120);
+  CU_ASSERT_EQUAL(seconds_of("1.5 mins"), 90);
+  CU_ASSERT_EQUAL(seconds_of("1h"), 3600);
+  CU_ASSERT_EQUAL(seconds_of("1\u00a0\u00b5s"), 1e-6);
+  static const char *const refused[] = {"", "s", "0s", "-1", "1m30s", "1,5s", "2 GiB", "1e308h"};
+  for (int i = 0; i < AS_COUNT(refused); i++)
+    CU_ASSERT_EQUAL(seconds_of(refused[i]), -1);
 }
 
 static void writes_sizes(void) {
@@ -54,5 +77,5 @@ static void numbers_survive_printing(void) {
   as_arena_release(&arena);
 }
 
-SUITE(CASE(reads_sizes), CASE(refuses_other_text), CASE(writes_sizes),
+SUITE(CASE(reads_sizes), CASE(refuses_other_text), CASE(reads_times), CASE(writes_sizes),
       CASE(numbers_survive_printing))

@@ -20,7 +20,7 @@ static bool compile(Tool *tool, const Input *input) {
   Driver *driver = &tool->driver;
   bool needs_passes = driver->pipelines.count > 0 || !output_precedes_passes(&tool->output);
   return driver_load(driver, input) && (!needs_passes || driver_run_passes(driver)) &&
-         output_emit(&tool->output, driver);
+         driver_check_output(driver, tool->output.path) && output_emit(&tool->output, driver);
 }
 
 // With --verify-diagnostics, failing as expected is success.
@@ -78,7 +78,8 @@ static bool compile_tests(Tool *tool, const Input *input) {
     ok = as_diag_error(diag, NULL, "cannot hold the output: %s", strerror(errno));
   output->held = NULL;
   if (ok || file_is_stdout(output->path))
-    ok &= output_emit_text(output, text, bytes, diag);
+    ok &= driver_check_output(&tool->driver, output->path) &&
+          output_emit_text(output, text, bytes, diag);
   free(text);
   return ok;
 }
@@ -88,23 +89,27 @@ static bool run(Tool *tool) {
     return driver_fail_usage(&tool->driver, "--verify-diagnostics takes all or only-expected");
   Driver *driver = &tool->driver;
   tool->output.summary = !driver->quiet && driver->pipelines.count == 0 && !tool->verify;
+  if (!output_prepare(&tool->output, driver))
+    return false;
   if (output_needs_kept_plan(&tool->output))
     as_options_set(&driver->options, "keep-plan", "true", &driver->diag);
   Input input = {0};
-  bool ok = output_check(&tool->output, &driver->diag) && driver_open(driver, &input) &&
+  bool ok = driver_open(driver, &input) &&
             (tool->split || tool->verify ? compile_tests(tool, &input) : compile(tool, &input));
   input_close(&input);
   return ok;
 }
 
 int main(int argc, char **argv) {
-  Tool tool = {.driver = {.program = "autoshard-opt", .usage = usage},
-               .output = {.path = "-", .format = "mlir"},
+  Tool tool = {.driver = {.program = "autoshard-opt"},
+               .output = {.path = "-"},
                .split_marker = "// -----",
                .verify_mode = "all"};
+  tool.driver.usage = usage_text(&tool.driver.arena);
   bool bytecode = false;
   const Flag flags[] = {
       {"-o", .value = &tool.output.path},
+      {"--output", .value = &tool.output.path},
       {"--emit", .value = &tool.output.format},
       {"--emit-bytecode", .on = &bytecode},
       {"--mlir-print-debuginfo", .on = &tool.output.locations},
@@ -115,6 +120,8 @@ int main(int argc, char **argv) {
       {NULL},
   };
   bool ok = driver_parse(&tool.driver, argc, argv, flags);
+  if (bytecode && tool.output.format)
+    as_option_warn_replaced("--emit", tool.output.format, "bytecode", &tool.driver.diag);
   if (bytecode)
     tool.output.format = "bytecode";
   return driver_finish(&tool.driver, ok && (tool.driver.answered || run(&tool)));

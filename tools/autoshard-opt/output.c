@@ -4,6 +4,7 @@
 #include "passes/pipeline/formats.h"
 #include "passes/pipeline/planning.h"
 #include "passes/pipeline/prepare.h"
+#include "tools/common/source.h"
 
 #include <string.h>
 
@@ -19,12 +20,34 @@ static bool is_format(const Output *output, const char *name) {
   return strcasecmp(output->format, name) == 0;
 }
 
-bool output_check(const Output *output, AsDiag *diag) {
-  for (int i = 0; format_name(i); i++)
+static const char *format_of_path(const char *path) {
+  static const char *const extensions[][2] = {
+      {".py", "python"}, {".html", "html"}, {".htm", "html"},        {".json", "json"},
+      {".xml", "plan"},  {".plan", "plan"}, {".mlirbc", "bytecode"},
+  };
+  const char *extension = strrchr(path, '.');
+  for (int i = 0; extension && i < AS_COUNT(extensions); i++)
+    if (strcasecmp(extension, extensions[i][0]) == 0)
+      return extensions[i][1];
+  return source_has_model_extension(path) ? NULL : "mlir";
+}
+
+bool output_prepare(Output *output, Driver *driver) {
+  AsDiag *diag = &driver->diag;
+  if (!driver_check_output(driver, output->path))
+    return false;
+  if (!output->format)
+    output->format = format_of_path(output->path);
+  for (int i = 0; output->format && format_name(i); i++)
     if (is_format(output, format_name(i)))
       return file_check_writable(output->path, diag);
-  as_diag_error(diag, "--emit", "unknown form '%s'", output->format);
-  as_diag_hint(diag, "the formats are %s", as_names_join(format_name, &diag->arena));
+  if (output->format) {
+    as_diag_error(diag, "--emit", "unknown form '%s'", output->format);
+    as_diag_hint(diag, "the formats are %s", as_names_join(format_name, &diag->arena));
+  } else {
+    as_diag_error(diag, output->path, "no form of output has this extension");
+    as_diag_hint(diag, "use .mlir, .mlirbc, .py, .json, .html or .xml, or give --emit");
+  }
   diag->status = AS_BAD_USAGE;
   return false;
 }

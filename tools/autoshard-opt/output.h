@@ -11,8 +11,9 @@ typedef struct {
   FILE *held; // if not NULL, the output goes here, and the caller writes it to `path` later
 } Output;
 
-// Refuses an unknown format or a path that cannot be written, before any work is done.
-bool output_check(const Output *output, AsDiag *diag);
+// Lets the path's extension choose the format, if that is NULL. Refuses an unknown format, and a
+// path that is an input or cannot be written, before any work is done.
+bool output_prepare(Output *output, Driver *driver);
 // Whether the format needs the option "keep-plan".
 bool output_needs_kept_plan(const Output *output);
 // Whether the format is written from the module as it is read.

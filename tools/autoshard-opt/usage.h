@@ -2,4 +2,6 @@
 
 #pragma once
 
-extern const char usage[];
+#include "lib/support/arena.h"
+
+const char *usage_text(AsArena *arena);

@@ -78,6 +78,18 @@ static bool assign_files(Run *r, const AsSignature *signature, AsSide side,
   return true;
 }
 
+static bool check_outputs(const Run *r, const AsSignature *signature) {
+  const Strings *others = r->command->files_read;
+  int count = signature->counts[AS_ARGUMENT];
+  for (int out = 0; out < signature->counts[AS_RESULT]; out++)
+    for (int i = 0; r->paths[AS_RESULT][out] && i < count + others->count; i++) {
+      const char *input = i < count ? r->paths[AS_ARGUMENT][i] : others->items[i - count];
+      if (input && !file_check_distinct(r->paths[AS_RESULT][out], input, r->diag))
+        return false;
+    }
+  return true;
+}
+
 // Returns NULL after an error.
 static char **make_arguments(const Run *r, const AsTrial *t, const AsPart *parts, AsArena *arena) {
   char **arguments = AS_NEW(arena, char *, t->signature.counts[AS_ARGUMENT]);
@@ -210,7 +222,8 @@ static bool set_up(Run *r, AsTrial *t) {
   if (!agree(
           r,
           assign_files(r, &t->signature, AS_ARGUMENT, command->inputs, command->input_count) &&
-              assign_files(r, &t->signature, AS_RESULT, command->outputs, command->output_count)) ||
+              assign_files(r, &t->signature, AS_RESULT, command->outputs, command->output_count) &&
+              check_outputs(r, &t->signature)) ||
       (command->verify && !expect_results(r, t, source)))
     return false;
   as_world_share(&r->seeding, sizeof r->seeding);

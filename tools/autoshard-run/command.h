@@ -4,6 +4,7 @@
 
 #include "passes/analysis/pass.h"
 #include "tools/autoshard-run/world.h"
+#include "tools/common/driver.h"
 
 typedef enum {
   AS_COMMAND_PLAN,   // the passes that the user names, or else those that choose placements
@@ -20,6 +21,7 @@ typedef struct {
 
   const char *const *inputs, *const *outputs; // "FILE" in order, or "NAME=FILE"
   int input_count, output_count;
+  const Strings *files_read; // besides `inputs`; no output may overwrite one
   bool verify, static_shapes;
   int64_t plans, repeats, seed;
   int64_t opt_level; // negative to choose by the size of the model

@@ -126,6 +126,9 @@ static bool run(Tool *tool) {
   command->input_count = tool->inputs.count;
   command->outputs = tool->outputs.items;
   command->output_count = tool->outputs.count;
+  command->files_read = &driver->files_read;
+  if (tool->reference)
+    *AS_PUSH(&driver->arena, &driver->files_read) = tool->reference;
   command->log = driver->quiet ? NULL : stdout;
   return as_command_run(command);
 }

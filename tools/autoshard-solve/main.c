@@ -2,6 +2,7 @@
 
 #include "lib/solver/iopddl.h"
 #include "lib/solver/solver.h"
+#include "lib/support/units.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -78,9 +79,8 @@ int main(int argc, char **argv) {
   }
 
   AsDiag diag = {0};
-  char *end;
-  double seconds = strtod(argv[2], &end);
-  if (*end || !isfinite(seconds) || seconds <= 0) {
+  double seconds;
+  if (!as_seconds_parse(argv[2], &seconds)) {
     as_diag_report(&diag, AS_ERROR, NULL, "SECONDS must be a positive number, not '%s'", argv[2]);
     diag.status = AS_BAD_USAGE;
   } else {

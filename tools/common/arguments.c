@@ -3,6 +3,8 @@
 
 #include "tools/common/driver.h"
 
+#include "lib/support/map.h"
+
 #include <mlir-c/Pass.h>
 #include <mlir-c/RegisterEverything.h>
 #include <string.h>
@@ -13,6 +15,7 @@ typedef struct {
   const Flag *shared_flags, *own_flags;
   char **next, **end;
   bool options_ended; // by "--"
+  AsMap given;        // the addresses of the values that flags have set
 } Parser;
 
 static const char *without_dashes(const char *word) {
@@ -62,7 +65,8 @@ bool driver_fail_usage(Driver *driver, const char *cause) {
   return false;
 }
 
-static bool set_flag(Driver *driver, const Flag *flag, const char *value) {
+static bool set_flag(Parser *parser, const Flag *flag, const char *value) {
+  Driver *driver = parser->driver;
   AsArena *arena = &driver->diag.arena;
   if (flag->on && !flag->value && value) {
     *flag->on = strcmp(value, "true") == 0 || strcmp(value, "1") == 0;
@@ -71,8 +75,13 @@ static bool set_flag(Driver *driver, const Flag *flag, const char *value) {
   }
   if (flag->on)
     *flag->on = true;
-  if (flag->value && value)
+  if (flag->value && value) {
+    bool is_first;
+    as_map_insert(&parser->given, arena, (const char *)&flag->value, sizeof flag->value, &is_first);
+    if (!is_first)
+      as_option_warn_replaced(flag->name, *flag->value, value, &driver->diag);
     *flag->value = value;
+  }
   if (flag->values)
     *AS_PUSH(arena, flag->values) = value;
   return true;
@@ -101,7 +110,7 @@ static bool parse_option(Parser *parser, const char *word) {
   if (!(value && *value) && !may_be_empty)
     return driver_fail_usage(driver,
                              as_arena_format(arena, "%.*s needs a value", (int)length, word));
-  return flag ? set_flag(driver, flag, value)
+  return flag ? set_flag(parser, flag, value)
               : as_options_set(&driver->options, name, value ? value : "", &driver->diag);
 }
 
@@ -141,6 +150,10 @@ bool driver_parse(Driver *driver, int argc, char **argv, const Flag *flags) {
   while (parser.next < parser.end)
     if (!parse_word(&parser))
       return false;
+  as_options_warn_replaced(&driver->options, &driver->diag);
+  *AS_PUSH(&driver->arena, &driver->files_read) = driver->input ? driver->input : "-";
+  for (int i = 0; i < driver->options.files.count; i++)
+    *AS_PUSH(&driver->arena, &driver->files_read) = driver->options.files.items[i];
 
   if (help)
     fputs(driver->usage, stdout);

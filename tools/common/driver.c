@@ -82,8 +82,21 @@ static void receive(void *context, const AsDiag *diag) {
   as_diag_append(&driver->diag, diag);
 }
 
+static void note_file(void *context, const char *path) {
+  Driver *driver = context;
+  *AS_PUSH(&driver->arena, &driver->files_read) =
+      as_arena_string(&driver->arena, path, strlen(path));
+}
+
+bool driver_check_output(Driver *driver, const char *path) {
+  for (int i = 0; i < driver->files_read.count; i++)
+    if (!file_check_distinct(path, driver->files_read.items[i], &driver->diag))
+      return false;
+  return true;
+}
+
 static bool add_passes(Driver *driver, MlirPassManager manager) {
-  AsClient client = {NULL, receive, driver->host.progress, driver};
+  AsClient client = {NULL, receive, driver->host.progress, driver, note_file};
   MlirOpPassManager passes = mlirPassManagerGetAsOpPassManager(manager);
   if (driver->pipelines.count == 0)
     return as_pipeline_parse(passes, AS_WHOLE_PIPELINE, &client, &driver->diag);
@@ -118,6 +131,7 @@ int driver_finish(Driver *driver, bool ok) {
   as_diag_flush(&driver->diag, driver->program, stderr);
   AsStatus status = ok ? AS_OK : driver->diag.status ? driver->diag.status : AS_BAD_INPUT;
   as_options_release(&driver->options);
+  as_arena_release(&driver->arena);
   as_diag_release(&driver->diag);
   return (int)status;
 }

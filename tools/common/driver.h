@@ -27,7 +27,8 @@ typedef struct {
   // Set by `driver_parse`.
   const char *input; // NULL if standard input is implied
   AsOptions options;
-  Strings pipelines; // pass names and textual pipelines, in order; none means every pass
+  Strings pipelines;  // pass names and textual pipelines, in order; none means every pass
+  Strings files_read; // the input, and the files that options name
   bool quiet, allow_unregistered, print_before_all, print_after_all, timing;
   bool answered; // --help or --version has been printed, so there is nothing more to do
 
@@ -36,6 +37,7 @@ typedef struct {
   MlirOperation module;
   AsHost host;
 
+  AsArena arena;
   AsDiag diag;
   bool progress_shown;
 } Driver;
@@ -50,6 +52,8 @@ bool driver_open(Driver *driver, Input *input);
 bool driver_load(Driver *driver, const Input *input);
 // Runs the passes that the command line names on `module`.
 bool driver_run_passes(Driver *driver);
+// Refuses to write over one of `files_read`. Passes may add to those, so ask again after them.
+bool driver_check_output(Driver *driver, const char *path);
 // Records a misuse of the command line, and returns false.
 bool driver_fail_usage(Driver *driver, const char *cause);
 // Prints the messages, releases everything and returns the exit status.

@@ -72,6 +72,25 @@ static bool report_unwritable(const char *path, AsDiag *diag) {
   return as_diag_error(diag, path, "cannot write it: %s", strerror(errno));
 }
 
+static bool find_regular(const char *path, int standard, struct stat *status) {
+  return (strcmp(path, "-") == 0 ? fstat(standard, status) : stat(path, status)) == 0 &&
+         S_ISREG(status->st_mode);
+}
+
+bool file_check_distinct(const char *output, const char *input, AsDiag *diag) {
+  struct stat written, source;
+  if (!find_regular(output, STDOUT_FILENO, &written) ||
+      !find_regular(input, STDIN_FILENO, &source) || written.st_dev != source.st_dev ||
+      written.st_ino != source.st_ino)
+    return true;
+  as_diag_error(diag, file_is_stdout(output) ? "<stdout>" : output,
+                "the output would overwrite the input '%s'",
+                strcmp(input, "-") ? input : "<stdin>");
+  as_diag_hint(diag, "write to another file");
+  diag->status = AS_BAD_USAGE;
+  return false;
+}
+
 bool file_check_writable(const char *path, AsDiag *diag) {
   struct stat status;
   if (file_is_stdout(path))

@@ -24,6 +24,9 @@ typedef void (*Writer)(FILE *stream, void *context);
 
 // Whether the path is "-", or another name of standard output.
 bool file_is_stdout(const char *path);
+// Fails if writing `output` would change the file `input`, under whatever names. "-" is standard
+// output for the one, and standard input for the other.
+bool file_check_distinct(const char *output, const char *input, AsDiag *diag);
 // Fails early for most paths on which `file_write` would fail.
 bool file_check_writable(const char *path, AsDiag *diag);
 // Calls `writer` and, if every byte arrived, puts the result at `path` in one step. Until then, an

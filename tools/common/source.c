@@ -17,17 +17,20 @@ static bool is_bytecode(const Input *input) {
   return begins_with(input, "ML\xEFR");
 }
 
-// The importer also says what a file is that only looks like an archive.
-static bool is_archive(const Input *input) {
-  if (is_bytecode(input))
-    return false;
-  const char *extension = strrchr(input->name, '.');
+bool source_has_model_extension(const char *path) {
+  const char *extension = strrchr(path, '.');
   const char *const model_extensions[] = {".pt2", ".pt",  ".pth", ".onnx", ".safetensors", ".ckpt",
                                           ".bin", ".pkl", ".gz",  ".xz",   ".zst",         ".bz2"};
   for (int i = 0; extension && i < AS_COUNT(model_extensions); i++)
     if (strcasecmp(extension, model_extensions[i]) == 0)
       return true;
-  return begins_with(input, "PK");
+  return false;
+}
+
+// The importer also says what a file is that only looks like an archive.
+static bool is_archive(const Input *input) {
+  return !is_bytecode(input) &&
+         (source_has_model_extension(input->name) || begins_with(input, "PK"));
 }
 
 bool source_is_text(const Input *input) {

@@ -6,6 +6,9 @@
 
 #include <mlir-c/Diagnostics.h>
 
+// Whether the name is that of an archive, a checkpoint or a compressed file.
+bool source_has_model_extension(const char *path);
+
 // Whether the input is MLIR text, in any encoding.
 bool source_is_text(const Input *input);
 
