@@ -1,9 +1,11 @@
 #include "dialect/autoshard/vocabulary.h"
 
 #include "dialect/aten/aten.h"
+#include "dialect/autoshard/loop.h"
 #include "dialect/linalg/linalg.h"
 
-static const AsVocabulary *const vocabularies[] = {&as_aten_vocabulary, &as_linalg_vocabulary};
+static const AsVocabulary *const vocabularies[] = {&as_aten_vocabulary, &as_linalg_vocabulary,
+                                                   &as_loop_vocabulary};
 
 const AsVocabulary *as_vocabulary_find(MlirOperation op) {
   for (int i = 0; i < AS_COUNT(vocabularies); i++)

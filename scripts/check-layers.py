@@ -12,7 +12,10 @@ LAYERS = [
     *(f"lib/{name}" for name in ["solver", "search"]),
     *(f"dialect/{name}" for name in ["autoshard", "aten", "linalg", "custom"]),
     "dialect/vocabularies.c",
-    *(f"passes/{name}" for name in ["analysis", "import", "tag", "propagate", "partition"]),
+    *(
+        f"passes/{name}"
+        for name in ["analysis", "import", "tag", "microbatch", "propagate", "partition"]
+    ),
     *(f"passes/{name}" for name in ["schedule", "lower", "emit", "plan_file", "explain"]),
     "passes/pipeline",
     "tools/common",

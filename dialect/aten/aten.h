@@ -8,6 +8,7 @@
 #define AS_ATEN_DYNAMIC "torch.dynamic."
 
 extern const AsVocabulary as_aten_vocabulary;
+extern const AsMicroVocabulary as_aten_microbatches;
 
 // The operand that an attribute refers to, or -1.
 int as_aten_reference(MlirAttribute attribute);

@@ -281,5 +281,8 @@ static bool owns(MlirStringRef op_name) {
   return as_ref_starts(op_name, "aten.") || as_ref_starts(op_name, "torch.");
 }
 
-const AsVocabulary as_aten_vocabulary = {
-    .owns = owns, .describe = describe, .localize = localize, .write_python = as_aten_write_python};
+const AsVocabulary as_aten_vocabulary = {.owns = owns,
+                                         .describe = describe,
+                                         .localize = localize,
+                                         .write_python = as_aten_write_python,
+                                         .microbatches = &as_aten_microbatches};

@@ -9,6 +9,31 @@ irdl.dialect @autoshard {
     irdl.results(output: %tensor)
   }
 
+  // In a loop over microbatches: the trip's index of `dim`, the sum over all trips, and the values
+  // of all trips along a new `dim`.
+  irdl.operation @take {
+    %all = irdl.base "!builtin.tensor"
+    %one = irdl.base "!builtin.tensor"
+    %dim = irdl.base "#builtin.integer"
+    irdl.operands(all: %all)
+    irdl.results(one: %one)
+    irdl.attributes {"dim" = %dim}
+  }
+  irdl.operation @accumulate {
+    %term = irdl.base "!builtin.tensor"
+    %sum = irdl.base "!builtin.tensor"
+    irdl.operands(term: %term)
+    irdl.results(sum: %sum)
+  }
+  irdl.operation @collect {
+    %one = irdl.base "!builtin.tensor"
+    %all = irdl.base "!builtin.tensor"
+    %dim = irdl.base "#builtin.integer"
+    irdl.operands(one: %one)
+    irdl.results(all: %all)
+    irdl.attributes {"dim" = %dim}
+  }
+
   // HOPS: dialect.c puts an op here for each row of lib/sharding/collective.c.
 
   // A collective with `autoshard.bucket` only starts, and so does a launch. This gives its result

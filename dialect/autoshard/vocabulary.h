@@ -3,6 +3,10 @@
 #pragma once
 
 #include "dialect/autoshard/local.h"
+#include "dialect/autoshard/microbatch.h"
+
+// The variable that counts the trips of a loop over microbatches.
+#define AS_PYTHON_TRIP "trip"
 
 // What a vocabulary needs to write one op as a Python statement.
 typedef struct {
@@ -31,6 +35,8 @@ typedef struct {
   // Rewrites a module into the form that shards best. It changes no result, and a second run
   // changes nothing. May be NULL.
   bool (*prepare)(MlirOperation module, AsDiag *diag);
+  // How its ops run on microbatches. NULL if they cannot.
+  const AsMicroVocabulary *microbatches;
   // Its ops may have scalars among their inputs and results, which a rule sees as 0-D tensors.
   bool takes_scalars;
   // A rule may depend on the ops that make the inputs, so ops that look alike may differ.

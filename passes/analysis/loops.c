@@ -1,5 +1,7 @@
 #include "passes/analysis/loops.h"
 
+#include "dialect/autoshard/loop.h"
+
 static bool is_loop(MlirAttribute attribute) {
   if (!mlirAttributeIsADenseI64Array(attribute) || mlirDenseArrayGetNumElements(attribute) != 2)
     return false;
@@ -8,14 +10,15 @@ static bool is_loop(MlirAttribute attribute) {
   return number >= 1 && number <= INT32_MAX && trips >= 1 && trips <= AS_MAX_TRIPS;
 }
 
-static bool is_read_outside(MlirOperation op, MlirAttribute loop, MlirBlock body) {
+// Whether the op has a user in its loop, or with `inside` false, one that is not.
+static bool is_read(MlirOperation op, MlirAttribute loop, MlirBlock body, bool inside) {
   for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)
     for (MlirOpOperand use = mlirValueGetFirstUse(mlirOperationGetResult(op, i));
          !mlirOpOperandIsNull(use); use = mlirOpOperandGetNextUse(use)) {
       MlirOperation user = mlirOpOperandGetOwner(use);
       while (!mlirBlockEqual(mlirOperationGetBlock(user), body))
         user = mlirOperationGetParentOperation(user);
-      if (as_op_get(user, AS_ATTR_LOOP).ptr != loop.ptr)
+      if ((as_op_get(user, AS_ATTR_LOOP).ptr == loop.ptr) == inside)
         return true;
     }
   return false;
@@ -28,21 +31,37 @@ bool as_function_check_loops(AsPass *pass, MlirOperation function) {
   AS_EACH_OP(op, body) {
     MlirAttribute loop = as_op_get(op, AS_ATTR_LOOP);
     const char *fault = NULL;
+    bool carried = as_op_has(op, AS_ATTR_CARRIED);
     if (!mlirAttributeIsNull(loop)) {
       if (!is_loop(loop))
         fault = "expected array<i64: NUMBER, TRIPS> in " AS_ATTR_LOOP ", both from 1 up";
       else if (loop.ptr != previous.ptr && as_op_loop(op).number <= last_number)
         fault = "the ops of a loop must stand in a row, and loops be numbered in order";
-      else if (!as_op_has(op, AS_ATTR_CARRIED) && is_read_outside(op, loop, body))
-        fault = "this value is read after its loop, but is not carried through it";
+      else if (is_read(op, loop, body, carried))
+        fault = carried ? "this value is carried, so it can be read only after its loop"
+                        : "this value is read after its loop, but is not carried through it";
       else
         last_number = as_op_loop(op).number;
     }
+    if (!fault)
+      fault = as_loop_find_fault(op, as_op_loop(op).trips);
     if (fault)
       return as_diag_error(pass->diag, as_op_place(op, &pass->arena), "%s", fault);
     previous = loop;
   }
   return true;
+}
+
+bool as_module_has_loops(MlirOperation module) {
+  AS_EACH_OP(function, as_op_body(module)) {
+    if (!as_op_is_function(function))
+      continue;
+    AS_EACH_OP(op, as_op_body(function)) {
+      if (as_op_has(op, AS_ATTR_LOOP))
+        return true;
+    }
+  }
+  return false;
 }
 
 AsLoop as_op_loop(MlirOperation op) {

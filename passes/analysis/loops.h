@@ -6,9 +6,11 @@
 
 enum { AS_MAX_TRIPS = 1 << 20 };
 
-// Checks each loop of the function: its ops stand in a row and agree on the trips, and only a
-// carried value is read after it.
+// Checks each loop of the function: its ops stand in a row and agree on the trips, only a
+// carried value is read after it, and the ops that lead in and out of it fit its trips.
 bool as_function_check_loops(AsPass *pass, MlirOperation function);
+
+bool as_module_has_loops(MlirOperation module);
 
 // Of an op whose function has been checked.
 AsLoop as_op_loop(MlirOperation op);

@@ -40,10 +40,12 @@ static bool read_cluster(AsPass *pass, AsCluster *cluster, const char *place) {
 
 static bool check_version(const AsPass *pass, const char *place) {
   MlirAttribute version = as_op_get(pass->module, AS_ATTR_VERSION);
-  if (mlirAttributeIsNull(version) || as_attribute_integer(version, 0) == AS_IR_VERSION)
+  int64_t number = mlirAttributeIsNull(version) ? AS_IR_VERSION : as_attribute_integer(version, 0);
+  if (number == AS_IR_VERSION || number == AS_IR_VERSION_OF_LOOPS)
     return true;
   as_diag_error(pass->diag, place,
-                AS_ATTR_VERSION " is not %d, the version that this release reads", AS_IR_VERSION);
+                AS_ATTR_VERSION " is not %d or %d, the versions that this release reads",
+                AS_IR_VERSION, AS_IR_VERSION_OF_LOOPS);
   as_diag_hint(pass->diag, "IR from a later release needs that release");
   return false;
 }

@@ -1,11 +1,12 @@
 // Writes the lowered per-rank program as one Python file: tables of arguments and results, the
 // program as a function with a statement for each op, and then a copy of the runtime. A program
-// that takes tangents is two functions, `forward` and `backward`, and `program` calls both.
+// that takes tangents is two functions, `forward` and `backward`, and `program` calls both. A
+// loop over microbatches is a `for` statement.
 //
-// Every variable ends in a number of its own, so none can hide a name that the program calls.
+// The variable of each value ends in a number of its own, so none can hide another name.
 
 #include "dialect/aten/kernels.h"
-#include "dialect/autoshard/vocabulary.h"
+#include "dialect/autoshard/loop.h"
 #include "lib/sharding/placement_text.h"
 #include "passes/analysis/cut.h"
 #include "passes/emit/emit.h"
@@ -16,6 +17,11 @@
 
 extern const char as_runtime_placement[], as_runtime_transport[], as_runtime_buffers[],
     as_runtime_mesh[], as_runtime_launch[];
+
+// The variable from which the draws that repeat take their seeds.
+#define SEED "call_seed"
+
+enum { INDENT = 4 };
 
 typedef struct {
   AsPass *pass;
@@ -28,6 +34,7 @@ typedef struct {
   int *last_users;    // by value: the op after which it is deleted, or AS_NONE
   AsMap stems;        // how many variables have each
   MlirAttribute module;
+  int indent; // of statements
   AsText constants;
   AsMap constants_by_value;
   unsigned kernel_files; // that the program calls into
@@ -255,7 +262,8 @@ static void write_heading(Emitter *e, MlirOperation op) {
     return;
   e->module = module;
   MlirStringRef path = mlirStringAttrGetValue(module);
-  as_text_print(e->text, "    # %s ", !as_op_has(op, AS_ATTR_BACKWARD) ? "forward" : "backward");
+  as_text_print(e->text, "%*s# %s ", e->indent, "",
+                !as_op_has(op, AS_ATTR_BACKWARD) ? "forward" : "backward");
   if (path.length)
     as_text_quote(e->text, path.data, path.length);
   as_text_put(e->text, path.length ? "\n" : "of the model\n");
@@ -282,37 +290,81 @@ static bool write_statement(Emitter *e, const AsProgramOp *op) {
   return vocabulary->write_python(as_source_op(op), &statement);
 }
 
-// Ends a statement made of `count` ops, and deletes the values that they were the last to use.
-static void write_deletions(Emitter *e, int first, int count) {
-  const char *separator = "\n    del ";
+// Whether a value lives only within one trip of a loop.
+static bool is_of_trip(const Emitter *e, int value) {
+  int producer = e->program->values[value].producer;
+  return producer != AS_NONE && e->program->ops[producer].loop.number &&
+         !e->program->ops[producer].carried;
+}
+
+// Deletes the values that `count` ops were the last to use. Within a loop, only those of the trip.
+static void write_deletions(Emitter *e, int first, int count, bool in_loop) {
+  bool any = false;
   for (int index = first; index < first + count; index++) {
     const AsProgramOp *op = &e->program->ops[index];
     for (int i = 0; i < op->operand_count + op->result_count; i++) {
       int value =
           i < op->operand_count ? op->operands[i] : op->first_result + i - op->operand_count;
-      if (e->last_users[value] != index)
+      if (e->last_users[value] != index || (in_loop && !is_of_trip(e, value)))
         continue;
-      as_text_print(e->text, "%s%s", separator, e->names[value]);
+      as_text_print(e->text, "%*s%s%s", any ? 0 : e->indent, "", any ? ", " : "del ",
+                    e->names[value]);
       e->last_users[value] = AS_NONE;
-      separator = ", ";
+      any = true;
     }
   }
-  as_text_put(e->text, "\n");
+  as_text_put(e->text, any ? "\n" : "");
 }
 
-static bool write_ops(Emitter *e, bool backward) {
-  for (int index = 0, count; index < e->program->op_count; index += count) {
+static bool write_ops(Emitter *e, int first, int end, bool backward) {
+  for (int index = first, count; index < end; index += count) {
     const AsProgramOp *op = &e->program->ops[index];
     count = AS_MAX(op->bucket_size, 1);
     if (op->backward != backward)
       continue;
     write_heading(e, as_source_op(op));
-    as_text_put(e->text, "    ");
+    MlirAttribute draw = as_op_get(as_source_op(op), AS_ATTR_DRAW);
+    as_text_print(e->text, "%*s", e->indent, "");
+    if (!mlirAttributeIsNull(draw))
+      as_text_print(e->text, "with repeatable(" SEED ", %" PRId64 ", " AS_PYTHON_TRIP "):\n%*s",
+                    as_attribute_integer(draw, 0), e->indent + INDENT, "");
     if (!write_statement(e, op))
       return false;
-    write_deletions(e, index, count);
+    as_text_put(e->text, "\n");
+    write_deletions(e, index, count, op->loop.number != 0);
   }
   return true;
+}
+
+static bool write_loop(Emitter *e, int first, int end) {
+  as_text_print(e->text, "%*sfor " AS_PYTHON_TRIP " in range(%d):\n", e->indent, "",
+                e->program->ops[first].loop.trips);
+  e->indent += INDENT;
+  bool ok = write_ops(e, first, end, false) && write_ops(e, first, end, true);
+  e->indent -= INDENT;
+  write_deletions(e, first, end - first, false);
+  return ok;
+}
+
+// A loop is written whole, in the pass of its first op.
+static bool write_pass(Emitter *e, bool backward) {
+  const AsProgramOp *ops = e->program->ops;
+  for (int first = 0, end = 0; first < e->program->op_count; first = end) {
+    while (end < e->program->op_count && ops[end].loop.number == ops[first].loop.number)
+      end++;
+    if (ops[first].loop.number ? ops[first].backward == backward && !write_loop(e, first, end)
+                               : !write_ops(e, first, end, backward))
+      return false;
+  }
+  return true;
+}
+
+static bool repeats_draws(const Emitter *e) {
+  for (int i = 0; i < e->program->op_count; i++)
+    if (e->program->ops[i].loop.number &&
+        as_op_has(as_source_op(&e->program->ops[i]), AS_ATTR_DRAW))
+      return true;
+  return false;
 }
 
 typedef enum { WHOLE, FORWARD, BACKWARD } Part;
@@ -353,6 +405,8 @@ static void write_saved(Emitter *e) {
                                             : !program->ops[producer].backward))
       as_text_print(e->text, "        %s,\n", e->names[value]);
   }
+  if (repeats_draws(e))
+    as_text_put(e->text, "        " SEED ",\n");
 }
 
 static void write_join(Emitter *e) {
@@ -378,7 +432,9 @@ static bool write_function(Emitter *e, const char *name, Part part) {
     write_saved(e);
     as_text_put(e->text, "    ] = saved\n    saved.clear()\n");
   }
-  if ((part != BACKWARD && !write_ops(e, false)) || (part != FORWARD && !write_ops(e, true)))
+  if (part != BACKWARD && repeats_draws(e))
+    as_text_put(e->text, "    " SEED " = draw_seed()\n");
+  if ((part != BACKWARD && !write_pass(e, false)) || (part != FORWARD && !write_pass(e, true)))
     return false;
   as_text_put(e->text, "    return (\n");
   write_variables(e, AS_RESULT, part, 8);
@@ -428,7 +484,7 @@ static void write_head(Emitter *e) {
 }
 
 bool as_emit_python(AsPass *pass, AsText *text) {
-  Emitter e = {pass, &pass->arena, &pass->machine->mesh, text};
+  Emitter e = {pass, &pass->arena, &pass->machine->mesh, text, .indent = INDENT};
   MlirOperation function;
   if (!as_pass_find_main(pass, &function) || !as_rank_program_read(&e.rank, pass, function))
     return false;

@@ -6,12 +6,14 @@
 
 #include "lib/cost/schedule.h"
 #include "passes/analysis/launches.h"
+#include "passes/analysis/loops.h"
 
 typedef struct {
   const AsProgram *program;
   const AsLaunch *launch;
   AsBuilder builder;
   bool marks_backward;
+  AsLoop loop;
 } Lowering;
 
 static MlirOperation member_op(const Lowering *l, int member) {
@@ -45,6 +47,12 @@ static MlirType buffer_type(const Lowering *l, bool of_results) {
   return mlirRankedTensorTypeGet(1, &count, element, mlirAttributeGetNull());
 }
 
+static MlirValue in_loop(const Lowering *l, MlirValue value) {
+  if (l->loop.number)
+    as_op_set_loop(as_value_op(value), l->loop);
+  return value;
+}
+
 // The pack or flatten of a member says what its collective said of it.
 static MlirValue add_member(Lowering *l, int member, MlirValue buffer, MlirType type) {
   MlirOperation op = member_op(l, member);
@@ -69,9 +77,9 @@ static MlirValue add_start(Lowering *l) {
            sent = staging.in_place ? received : buffer_type(l, false);
   MlirValue buffer = {NULL};
   if (staging.packs)
-    buffer = as_builder_value(&l->builder, AS_OP_BUFFER, 0, NULL, sent);
+    buffer = in_loop(l, as_builder_value(&l->builder, AS_OP_BUFFER, 0, NULL, sent));
   for (int i = 0; i < l->launch->member_count; i++)
-    buffer = add_member(l, i, buffer, sent);
+    buffer = in_loop(l, add_member(l, i, buffer, sent));
   MlirNamedAttribute attributes[] = {
       as_named(context, "kind", as_string_attribute(context, as_hops[l->launch->kind].name)),
       as_named(context, "axis", as_op_get(member_op(l, 0), "axis")),
@@ -85,23 +93,22 @@ static MlirValue add_start(Lowering *l) {
 static void add_end(Lowering *l, MlirValue pending, const AsProgramOp *ends) {
   l->builder.before = as_source_op(ends);
   MlirValue received =
-      as_builder_value(&l->builder, AS_OP_WAIT, 1, &pending, mlirValueGetType(pending));
+      in_loop(l, as_builder_value(&l->builder, AS_OP_WAIT, 1, &pending, mlirValueGetType(pending)));
   for (int i = 0; i < l->launch->member_count; i++) {
     MlirValue old = mlirOperationGetResult(as_source_op(&ends[i]), 0);
     l->builder.location = mlirValueGetLocation(old);
+    const char *name = l->launch->staging.unpacks ? AS_OP_UNPACK : AS_OP_UNFLATTEN;
     mlirValueReplaceAllUsesOfWith(
-        old,
-        as_builder_value(&l->builder, l->launch->staging.unpacks ? AS_OP_UNPACK : AS_OP_UNFLATTEN,
-                         1, &received, mlirValueGetType(old)));
+        old, in_loop(l, as_builder_value(&l->builder, name, 1, &received, mlirValueGetType(old))));
   }
 }
 
 static void lower_launch(const AsProgram *program, const AsLaunch *launch, AsArena *arena) {
   const AsProgramOp *members = &program->ops[launch->members[0]];
   const AsProgramOp *ends = members->bucket_size ? &program->ops[members->first_wait] : members;
-  Lowering l = {program, launch, as_builder_before(as_source_op(members), arena),
-                members->backward};
-  add_end(&l, add_start(&l), ends);
+  Lowering l = {program, launch, as_builder_before(as_source_op(members), arena), members->backward,
+                members->loop};
+  add_end(&l, in_loop(&l, add_start(&l)), ends);
   for (int i = 0; i < members->bucket_size; i++)
     mlirOperationDestroy(as_source_op(&ends[i]));
   for (int i = 0; i < launch->member_count; i++)

@@ -5,21 +5,29 @@
 
 #include "passes/partition/partition.h"
 
+#include "dialect/autoshard/loop.h"
+#include "passes/analysis/loops.h"
+
 typedef struct {
   AsPass *pass;
   AsArena *arena;
   AsFunction function;
   AsProgramBuilder program;
   MlirValue *values; // local, by value of the graph
+  int *layouts;      // that each has now: a carried value reaches its own only after its loop
   AsMap resharded;
+  AsMap draws; // by `AS_ATTR_DRAW`: the first op that has it
+  AsLoop loop;
+  MlirOperation loop_start; // a placeholder before the loop's ops
+  int first_in_loop;        // a value
 } Partition;
 
-// Users in one pass that want a value in the same layout share the reshard.
+// Users in one pass and one loop that want a value in the same layout share the reshard.
 static MlirValue value_in(Partition *p, int index, int layout, bool backward) {
   const AsValue *value = &p->function.graph.values[index];
   if (value->pin == layout)
     return p->values[index];
-  int key[] = {index, layout, backward};
+  int key[] = {index, layout, backward, p->loop.number};
   AsMapEntry *entry = as_map_insert(&p->resharded, p->arena, key, sizeof key, NULL);
   if (!entry->pointer)
     entry->pointer = (void *)as_program_builder_reshard(&p->program, p->values[index],
@@ -48,7 +56,8 @@ static void note_work(Partition *p, MlirOperation before, MlirOperation source,
   int count = 0;
   for (MlirOperation op = mlirOperationGetNextInBlock(before); !mlirOperationIsNull(op);
        op = mlirOperationGetNextInBlock(op))
-    if (!as_ref_starts(as_op_name(op), AS_PREFIX) && count++ == 0)
+    if ((!as_ref_starts(as_op_name(op), AS_PREFIX) || as_op_has(op, AS_ATTR_CARRIED)) &&
+        count++ == 0)
       first = op;
   if (count > 0 && work->kernel_seconds > 0)
     as_op_set(first, AS_ATTR_SECONDS, as_real_attribute(p->pass->context, work->kernel_seconds));
@@ -66,9 +75,14 @@ static MlirType local_type(const Partition *p, int value, int layout) {
                                        layout);
 }
 
+static void settle(Partition *p, int index) {
+  const AsValue *value = &p->function.graph.values[index];
+  p->values[index] = as_program_builder_reshard(&p->program, p->values[index], value->layouts,
+                                                p->layouts[index], value->pin);
+}
+
 static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
                          const AsOpStrategy *choice) {
-  const AsValue *values = p->function.graph.values;
   const AsRule *rule = op->rule;
   MlirValue *operands = AS_NEW(p->arena, MlirValue, rule->operand_count);
   for (int i = 0; i < rule->operand_count; i++)
@@ -91,9 +105,45 @@ static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
     as_op_set(as_local_clone(&local), AS_ATTR_NO_RULE, mlirUnitAttrGet(p->pass->context));
   note_work(p, marker, source->op, &choice->work);
   mlirOperationDestroy(marker);
-  for (int i = 0, value = op->first_result; i < rule->result_count; i++, value++)
-    results[i] = as_program_builder_reshard(&p->program, results[i], values[value].layouts,
-                                            result_layouts[i], values[value].pin);
+  for (int i = 0; i < rule->result_count; i++) {
+    p->layouts[op->first_result + i] = result_layouts[i];
+    if (!op->carried)
+      settle(p, op->first_result + i);
+  }
+}
+
+// Marks the ops of the loop that ends here, if any, and begins `next`, whose first value is given.
+// No size that was found in a loop is used after it.
+static void change_loop(Partition *p, AsLoop next, int first_value) {
+  if (p->loop.number) {
+    for (MlirOperation op = mlirOperationGetNextInBlock(p->loop_start); !mlirOperationIsNull(op);
+         op = mlirOperationGetNextInBlock(op))
+      if (!as_op_has(op, AS_ATTR_LOOP))
+        as_op_set_loop(op, p->loop);
+    mlirOperationDestroy(p->loop_start);
+    p->program.extents = (AsMap){0};
+    const AsGraph *graph = &p->function.graph;
+    for (int value = p->first_in_loop; value < first_value; value++)
+      if (graph->ops[graph->values[value].op].carried)
+        settle(p, value);
+  }
+  p->loop = next;
+  p->first_in_loop = first_value;
+  if (next.number)
+    p->loop_start = as_builder_add(&p->program.builder, AS_OP_WAIT, 0, NULL, 0, NULL, 0, NULL);
+}
+
+// What a rank draws depends on its shard, so ops that must draw alike are split alike.
+static const AsOpStrategy *find_strategy(Partition *p, const AsPlacedFunction *placed, int index) {
+  MlirAttribute draw = as_op_get(p->function.ops[index].op, AS_ATTR_DRAW);
+  if (mlirAttributeIsNull(draw))
+    return placed->strategies[index];
+  const void *key[] = {draw.ptr, p->function.graph.ops[index].rule};
+  bool added;
+  AsMapEntry *entry = as_map_insert(&p->draws, p->arena, (const void *)key, sizeof key, &added);
+  if (added)
+    entry->integer = index;
+  return placed->strategies[entry->integer];
 }
 
 static void note_whole_types(Partition *p, AsSide side) {
@@ -134,21 +184,25 @@ bool as_function_partition(AsPass *pass, const AsPlacedFunction *placed) {
     types[i] = local_type(&p, i, graph->values[i].pin);
   p.program.builder = as_function_begin_body(&p.function, pass, types);
   p.values = AS_NEW(p.arena, MlirValue, graph->value_count);
+  p.layouts = AS_NEW(p.arena, int, graph->value_count);
   for (int i = 0; i < graph->argument_count; i++)
     p.values[i] = mlirBlockGetArgument(p.program.builder.block, i);
 
   for (int i = 0; i < graph->op_count; i++) {
     const AsOp *op = &graph->ops[i];
     const AsValue *result = &graph->values[op->first_result];
+    if (op->loop.number != p.loop.number)
+      change_loop(&p, op->loop, op->first_result);
     p.program.builder.location = mlirOperationGetLocation(p.function.ops[i].op);
     if (p.function.ops[i].is_reshard) {
       p.values[op->first_result] =
           as_program_builder_reshard(&p.program, p.values[op->operands[0]], result->layouts,
                                      graph->values[op->operands[0]].pin, result->pin);
     } else {
-      partition_op(&p, op, &p.function.ops[i], placed->strategies[i]);
+      partition_op(&p, op, &p.function.ops[i], find_strategy(&p, placed, i));
     }
   }
+  change_loop(&p, (AsLoop){0}, graph->value_count);
   MlirValue *results = AS_NEW(p.arena, MlirValue, graph->output_count);
   for (int i = 0; i < graph->output_count; i++)
     results[i] = value_in(&p, graph->outputs[i].value, graph->outputs[i].pin,

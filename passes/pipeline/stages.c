@@ -1,8 +1,10 @@
 // The table of passes.
 
 #include "lib/support/units.h"
+#include "passes/analysis/loops.h"
 #include "passes/emit/report/axis_stats.h"
 #include "passes/lower/lower.h"
+#include "passes/microbatch/microbatch.h"
 #include "passes/partition/partition.h"
 #include "passes/pipeline/planning.h"
 #include "passes/pipeline/run_stage.h"
@@ -49,6 +51,18 @@ static bool complete_and_partition(AsPass *pass) {
   return true;
 }
 
+static bool cut_functions(AsPass *pass) {
+  int64_t count = as_attribute_integer(as_op_get(pass->module, AS_SETTING_MICROBATCHES), 1);
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    AsFunction function;
+    if (count > 1 && is_whole_function(op) &&
+        !(as_function_read(&function, pass, op) &&
+          as_function_cut(pass, &function, (int)AS_MIN(count, INT32_MAX))))
+      return false;
+  }
+  return true;
+}
+
 // The margin lets "80GiB" pass for a device of 80 GB.
 static bool check_limit_and_plan(AsPass *pass) {
   const AsCluster *cluster = &pass->machine->cluster;
@@ -58,7 +72,7 @@ static bool check_limit_and_plan(AsPass *pass) {
                     as_bytes_format(cluster->memory_bytes, &pass->arena), cluster->device);
     as_diag_hint(pass->diag, "the limit is for each rank; --cluster names another device");
   }
-  return as_pass_plan(pass);
+  return cut_functions(pass) && as_pass_plan(pass);
 }
 
 static const Stage stages[AS_STAGE_COUNT] = {
@@ -89,7 +103,10 @@ bool as_stage_run(AsStage stage, MlirOperation module, const AsHost *host) {
   AsPass pass;
   bool ok = as_pass_begin(&pass, module, host) && stages[stage].run(&pass);
   if (ok)
-    as_op_set(module, AS_ATTR_VERSION, as_integer_attribute(pass.context, AS_IR_VERSION));
+    as_op_set(module, AS_ATTR_VERSION,
+              as_integer_attribute(pass.context, as_module_has_loops(module)
+                                                     ? AS_IR_VERSION_OF_LOOPS
+                                                     : AS_IR_VERSION));
   as_pass_end(&pass);
   return ok;
 }

@@ -184,6 +184,11 @@ static bool rewrite_signature(Rewriter *r) {
 }
 
 bool as_entry_make(AsEntryPoint *entry, AsPass *pass, MlirOperation function) {
+  AS_EACH_OP(op, as_op_body(function)) {
+    if (as_op_has(op, AS_ATTR_LOOP))
+      return as_diag_error(pass->diag, as_op_place(op, &pass->arena),
+                           "autoshard-run cannot run a loop over microbatches");
+  }
   MlirContext context = pass->context;
   mlirContextGetOrLoadDialect(context, as_ref("bufferization")); // which loads memref
   AS_EACH_OP(op, mlirOperationGetBlock(function)) {

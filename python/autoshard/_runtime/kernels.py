@@ -4,9 +4,10 @@ The kernels_*.py files beside this one hold the local forms of other ops. A prog
 files whose public functions it calls. Arguments are named as in the ATen schemas.
 """
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -43,6 +44,10 @@ def unless_empty(
     return filled[0] if len(filled) == 1 else filled
 
 
+def draw_seed() -> int:
+    return int(torch.randint(1 << 62, (), device="cpu"))
+
+
 def seeded(
     position: Sequence[int], function: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
@@ -51,7 +56,7 @@ def seeded(
     Every rank takes one number from the CPU generator and nothing more, whatever the size of its
     shard. So generators that start in the same state stay in the same state.
     """
-    seed = hash((int(torch.randint(1 << 62, (), device="cpu")), *position)) % (1 << 63)
+    seed = hash((draw_seed(), *position)) % (1 << 63)
     generators = [torch.default_generator]
     if torch.cuda.is_initialized():
         generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
@@ -63,6 +68,27 @@ def seeded(
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
+
+
+@contextlib.contextmanager
+def repeatable(*key: int) -> Iterator[None]:
+    """Within it, what `seeded` draws depends on `key` alone."""
+    state = torch.default_generator.get_state()
+    torch.default_generator.manual_seed(hash(key) % (1 << 63))
+    try:
+        yield
+    finally:
+        torch.default_generator.set_state(state)
+
+
+def collect(
+    stack: torch.Tensor | None, x: torch.Tensor, dim: int, trip: int, trips: int
+) -> torch.Tensor:
+    """Writes `x` at index `trip` of a new dimension, in a stack that the first trip makes."""
+    if stack is None:
+        stack = x.new_empty((*x.shape[:dim], trips, *x.shape[dim:]))
+    stack.select(dim, trip).copy_(x)
+    return stack
 
 
 def tensors(results: Any, positions: Sequence[int] | None = None) -> list[Any]:
