@@ -217,6 +217,7 @@ bool as_order_move(AsOrder *order, const int *members, int count, int start_gap,
   if (as_peak_tree_peak(&order->memory.peaks) <= order->limit_bytes)
     return true;
 
+  order->overflows++;
   for (int i = 0; i < order->moved.count; i++) {
     const AsMoved *moved = &order->moved.items[i];
     order->schedule.points[moved->task] = moved->point;

@@ -18,6 +18,7 @@ typedef struct {
   int *serials;  // by task: they order the tasks of a gap
   bool *settled; // by launch: no other move may drag it along
   AsUsers users;
+  int overflows; // how many moves the limit has refused
 
   // Working space of a move.
   int serial, mark, *marks;

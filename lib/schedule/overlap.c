@@ -103,14 +103,16 @@ static void merge(Overlap *o, const int *members, int count) {
   }
 }
 
-// Returns the first member of the first unit that had to be split, or AS_NONE.
+// Returns the first member of the first unit that was split for want of memory, or AS_NONE. A unit
+// is also split where the program needs one member before another is ready.
 static int merge_units(Overlap *o, AsIndices ops) {
   Groups units = group_alike(o, ops, true);
   int split = AS_NONE;
   for (int i = 0; i < units.count; i++) {
     const int *members = units.items[i].items, count = units.items[i].count;
+    int overflows = o->order->overflows;
     merge(o, members, count);
-    if (split == AS_NONE && o->order->schedule.launches[members[0]]->member_count < count)
+    if (split == AS_NONE && o->order->overflows > overflows)
       split = members[0];
   }
   return split;

@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
   AsOrder order;
-  const void *split_unit; // the first that had to be gathered in parts, or NULL
+  const void *split_unit; // the first that the limit left to be gathered in parts, or NULL
   int split_gather;       // its first op
 } AsOverlap;
 
