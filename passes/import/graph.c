@@ -4,6 +4,7 @@
 #include "passes/import/graph.h"
 
 #include "lib/support/input_limits.h"
+#include "passes/import/vmap.h"
 
 #include <string.h>
 
@@ -133,6 +134,17 @@ static void call_by_name(AsPt2Program *p, AsPt2Node *node, const char *function)
   node->args = as_arena_copy(&p->arena, args, AS_COUNT(args), sizeof *args);
 }
 
+// The arguments of such a node have no names.
+static bool read_transform_mark(AsPt2Scope *scope, AsPt2Node node, const AsJson *inputs,
+                                const AsJson *outputs) {
+  node.arg_count = inputs->count;
+  node.args = AS_NEW(&scope->p->arena, AsPt2Arg, inputs->count);
+  for (int i = 0; i < inputs->count; i++)
+    if (!as_pt2_scope_read(scope, as_json_get(&inputs->items[i], "arg"), &node.args[i]))
+      return false;
+  return read_results(scope, outputs, &node) && as_pt2_vmap_mark(scope->p, &node);
+}
+
 // Older archives name a node only through its results.
 static const char *node_name(AsPt2Program *p, const AsJson *json, int index) {
   const AsJson *name = as_json_get(json, "name"), *outputs = as_json_get(json, "outputs");
@@ -154,13 +166,15 @@ static bool read_node(AsPt2Scope *scope, const AsJson *json, int index) {
   const char *higher_order = after(target, "torch.ops.higher_order.");
   if (higher_order)
     return as_pt2_read_higher_order(scope, higher_order, origin, inputs, outputs);
+  const char *mark = after(target, AS_PT2_TRANSFORM);
+  if (mark)
+    return read_transform_mark(scope, (AsPt2Node){mark, origin}, inputs, outputs);
   if (is_check(target) || gives_known_scalars(scope, target, outputs))
     return true;
 
   if (p->nodes.count >= AS_MAX_OPS)
     return as_pt2_error(p, "the graph is over the limit of %d ops", AS_MAX_OPS);
   AsPt2Node *node = AS_NEW(&p->arena, AsPt2Node, 1);
-  *AS_PUSH(&p->arena, &p->nodes) = node;
   bool is_python = !after(target, "torch.ops.") && outputs->count == 1 &&
                    as_pt2_scope_is_dynamic(scope, outputs->items);
   node->op = is_python ? AS_PT2_NUMBER_OP : op_name(p, target);
@@ -171,7 +185,7 @@ static bool read_node(AsPt2Scope *scope, const AsJson *json, int index) {
     call_by_name(p, node, target);
   if (node->arg_count > 0 && as_pt2_is_tensor(node->args))
     node->traced_self = node->args[0].tensor;
-  return true;
+  return as_pt2_vmap_append(p, node);
 }
 
 bool as_pt2_read_nodes(AsPt2Scope *scope, const AsJson *graph) {
@@ -209,5 +223,5 @@ bool as_pt2_read_graph(AsPt2Program *p) {
   for (int i = 0; i < outputs->count; i++)
     if (!as_pt2_scope_read(&scope, &outputs->items[i], &p->graph_outputs[i]))
       return false;
-  return true;
+  return as_pt2_vmap_check(p);
 }

@@ -14,11 +14,13 @@ typedef struct AsPt2Tensor {
   AsDtype dtype;
   int rank;
   const int64_t *sizes;
-  const int64_t *strides;      // as traced; NULL for a tensor that the importer made
-  int64_t offset;              // into its storage, as traced
-  const AsJson *device;        // as traced
-  struct AsPt2Tensor *tied_to; // the argument that stands for this one
-  struct AsPt2Alias *alias;    // what it shares memory with, while writes are being removed
+  const int64_t *strides;       // as traced; NULL for a tensor that the importer made
+  int64_t offset;               // into its storage, as traced
+  const AsJson *device;         // as traced
+  struct AsPt2Tensor *tied_to;  // the argument that stands for this one
+  struct AsPt2Alias *alias;     // what it shares memory with, while writes are being removed
+  struct AsPt2Tensor *batch;    // under vmap: all the examples, of which this is one
+  struct AsPt2Tensor *may_view; // a tensor outside a vmap whose memory this may share
   bool dynamic;   // a size, here 1, depends on data; or it stands for a number that does
   bool read_only; // it is an operand of a branch, which may not be the one that is taken
   bool used;
@@ -120,6 +122,7 @@ typedef struct {
   AsPt2Arg *graph_inputs, *graph_outputs;
   int graph_input_count, graph_output_count;
   AsPt2Nodes nodes;
+  AS_LIST(int64_t) vmaps; // the sizes of those around the node being read, outermost first
   AS_LIST(AsPt2Input) inputs;
   AS_LIST(AsPt2Output) outputs;
 } AsPt2Program;

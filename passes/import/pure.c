@@ -176,3 +176,8 @@ const char *as_pt2_pure_of_destination(AsPt2Program *p, const AsPt2Node *node, A
   size_t kept = strlen(op) - strlen(".out");
   return strcmp(op + kept + 1, "out") == 0 ? as_arena_string(&p->arena, op, kept) : NULL;
 }
+
+bool as_pt2_may_write(const AsPt2Node *node) {
+  return node->result_count == 0 || as_pt2_is_in_place(node->op) || as_pt2_has_destination(node) ||
+         as_pt2_writes_state(node);
+}

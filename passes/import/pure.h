@@ -23,3 +23,6 @@ AsDtype as_pt2_pure_dtype(const char *op, const AsPt2Node *node);
 // Returns the pure op with the arguments of `node` but `out`, or NULL if it or its result's type is
 // not known. `*dtype` is that of `out`, and becomes that of the pure op's result.
 const char *as_pt2_pure_of_destination(AsPt2Program *p, const AsPt2Node *node, AsDtype *dtype);
+
+// Whether the node writes in any of these ways, or returns nothing.
+bool as_pt2_may_write(const AsPt2Node *node);

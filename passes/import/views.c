@@ -188,6 +188,8 @@ static void record_list_views(AsPt2Program *p, const AsPt2Node *node, const AsPt
 }
 
 void as_pt2_alias_record(AsPt2Program *p, const AsPt2Node *node, const AsPt2Arg *traced) {
+  if (node->result_count == 1 && node->results[0]->may_view)
+    as_pt2_alias_add(p, node->results[0], node->results[0]->may_view, AS_VIEW_UNSURE, node);
   for (int i = 0; i < AS_MIN(node->arg_count, 2); i++)
     if (traced[i].kind == AS_PT2_LIST)
       record_list_views(p, node, &traced[i]);

@@ -17,11 +17,6 @@ static bool refuse_write(AsPt2Program *p, const AsPt2Node *node) {
                        node->op);
 }
 
-static bool may_write(const AsPt2Node *node) {
-  return node->result_count == 0 || as_pt2_is_in_place(node->op) || as_pt2_has_destination(node) ||
-         as_pt2_writes_state(node);
-}
-
 static void keep(AsPt2Program *p, AsPt2Node *node) {
   *AS_PUSH(&p->arena, &p->nodes) = node;
 }
@@ -179,7 +174,7 @@ bool as_pt2_remove_writes(AsPt2Program *p) {
   AsPt2Nodes traced = p->nodes;
   bool any = false;
   for (int i = 0; !any && i < traced.count; i++)
-    any = may_write(traced.items[i]);
+    any = as_pt2_may_write(traced.items[i]);
   if (!any)
     return true;
   p->nodes = (AsPt2Nodes){0};
