@@ -370,11 +370,11 @@ def test_verify_reports_each_plan(counted, tmp_path, monkeypatch, capsys):
     command = ["verify", str(counted[0]), "--mesh", "dp=2,tp=2"]
     assert command_line([*command, "--plans", "2", "--plan", "saved"]) == 1
     assert capsys.readouterr().out.splitlines()[:3] == [
-        "searched plan: ok on 4 ranks",
+        "saved plan: ok on 4 ranks",
         "random plan 1: ok on 4 ranks",
         "random plan 2: FAILED on 4 ranks",
     ]
-    assert "--plan saved --random-plan 1 --emit=python" in Path("calls").read_text()
+    assert "--mesh=dp=2,tp=2 --random-plan 1 --emit=python" in Path("calls").read_text()
     assert command_line([*command, "--program", "right.py"]) == 0
     assert command_line([*command, "--program", "wrong.py"]) == 1
 

@@ -1,8 +1,10 @@
 """Runs an emitted program under torchrun, on the weights and example inputs of its archive."""
 
 import argparse
+import importlib.util
 import math
 import os
+import re
 import sys
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -54,6 +56,8 @@ class Archive:
         if not _is_export(path):
             raise LaunchError(f"{path}: not a .pt2 archive, or a truncated one")
         try:
+            if op := _find_unknown_op(path):
+                raise LookupError(f"it calls {op}: name the code that defines that with --import")
             with path.open("rb") as file:
                 self.exported = torch.export.load(file)
         except Exception as error:
@@ -96,6 +100,42 @@ def _is_export(path: Path) -> bool:
         raise LaunchError(f"{path}: {error.strerror}") from error
 
 
+def _find_unknown_op(path: Path) -> str | None:
+    with zipfile.ZipFile(path) as file:
+        graphs = [file.read(name) for name in file.namelist() if name.endswith("models/model.json")]
+    for names in sorted(
+        set(re.findall(rb'"target": *"torch\.ops\.(\w+)\.(\w+)', b"".join(graphs)))
+    ):
+        namespace, name = (part.decode() for part in names)
+        if namespace != "higher_order" and not hasattr(getattr(torch.ops, namespace), name):
+            return f"{namespace}::{name}"
+    return None
+
+
+def import_ops(sources: Sequence[str]) -> None:
+    """Runs the modules, Python files and shared libraries that define a user's own ops."""
+    for source in sources:
+        try:
+            if source.endswith(".so"):
+                torch.ops.load_library(source)
+            elif source.endswith(".py"):
+                _import_file(Path(source))
+            else:
+                importlib.import_module(source)
+        except Exception as error:
+            raise LaunchError(f"cannot import {source}: {type(error).__name__}: {error}") from error
+
+
+def _import_file(path: Path) -> None:
+    sys.path.append(str(path.parent))  # For its own imports.
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec and spec.loader
+    # An op lasts as long as its Library, so the module must stay. It hides none of its name.
+    name = str(path) if path.stem in sys.modules else path.stem
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+
+
 def run_program(
     mesh: Mesh, arguments: Sequence[Argument], program: Callable[..., Any], archive: Archive
 ) -> Sequence[torch.Tensor]:
@@ -118,7 +158,13 @@ def main(
     parser = argparse.ArgumentParser(prog=command, description="Runs this program on every rank.")
     parser.add_argument("archive", type=Path, metavar="MODEL.pt2", help="weights and inputs")
     parser.add_argument("--save", type=Path, metavar="OUT.pt", help="write the whole outputs here")
+    parser.add_argument(
+        "--import", dest="ops", action="append", default=[], metavar="MODULE", help="defines ops"
+    )
     options = parser.parse_args()
+    paths = options.save, options.archive
+    if options.save and all(map(os.path.exists, paths)) and os.path.samefile(*paths):
+        parser.error("--save would overwrite the archive")
     inputs, outputs = [Argument(*row) for row in arguments], [Result(*row) for row in results]
     try:
         started = int(os.environ.get("WORLD_SIZE", 1))
@@ -126,6 +172,7 @@ def main(
             raise LaunchError(f"this program needs {ranks} ranks, not {started}: use {command}")
         if only_rank not in (None, int(os.environ.get("RANK", 0))):
             raise LaunchError(f"this program is for rank {only_rank} only: compile without --rank")
+        import_ops(options.ops)
         archive = Archive(options.archive)
         for argument in inputs:
             archive.find(argument)

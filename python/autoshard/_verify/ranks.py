@@ -4,13 +4,13 @@ Ranks are forked, so they start in milliseconds with everything that the caller 
 loaded. Each has one thread and a gloo process group on the loopback interface.
 """
 
+import ctypes
 import datetime
 import multiprocessing
 import os
 import pickle
 import signal
 import sys
-import tempfile
 import time
 import traceback
 import warnings
@@ -47,12 +47,15 @@ def step_on_ranks(
     context = multiprocessing.get_context("fork")
     processes: list[BaseProcess] = []
     pipes: list[Connection] = []
-    with tempfile.TemporaryDirectory(prefix="autoshard-") as folder:
+    # The ranks meet in a file in memory, which needs no room on a disk and cannot be left behind.
+    # Some builds of Python lack os.memfd_create.
+    with open(ctypes.CDLL(None).memfd_create(b"store", 0), "rb") as file:
+        store = f"/proc/self/fd/{file.fileno()}"
         try:
             for rank in range(count):
                 ours, theirs = context.Pipe()
                 pipes.append(ours)
-                arguments = rank, count, f"{folder}/store", steps, theirs, pipes, timeout_seconds
+                arguments = rank, count, store, steps, theirs, pipes, timeout_seconds
                 process = context.Process(target=_serve, args=arguments, daemon=True)
                 with warnings.catch_warnings():
                     # The threads that Python warns of are PyTorch's pools, which ranks do not use.
@@ -133,9 +136,10 @@ def _serve(
     for other in inherited:
         other.close()  # So that this rank notices if its parent goes.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         torch.set_num_threads(1)
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         dist.init_process_group(
             "gloo",
             init_method=f"file://{store}",

@@ -33,6 +33,7 @@ class Reference:
                 copy = name, value.detach(), value.detach().clone()
                 value = self._copies.setdefault(_identity(value), copy)[2]
             operands.append(value)
+        _relax_views(archive.exported.graph_module)
         try:
             with torch.no_grad():
                 self._outputs: Sequence[Any] = archive.exported.graph_module(*operands)
@@ -121,6 +122,18 @@ def describe_difference(actual: Any, expected: torch.Tensor, tolerance: float) -
         f"{actual.flatten()[worst].item()} for {expected.flatten()[worst].item()} "
         f"(tolerance {tolerance:.2g})"
     )
+
+
+def _relax_views(root: fx.GraphModule) -> None:
+    """A real kernel may lay out its result otherwise than the trace foresaw, so that a `view` of it
+    cannot be taken. `reshape` is that same view wherever there is one."""
+    views = torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default
+    for module in root.modules():
+        if isinstance(module, fx.GraphModule):
+            for node in module.graph.nodes:
+                if node.op == "call_function" and node.target in views:
+                    node.target = torch.ops.aten.reshape.default
+            module.recompile()
 
 
 def _identity(tensor: torch.Tensor) -> Hashable:
