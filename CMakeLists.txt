@@ -83,6 +83,10 @@ target_link_libraries(autoshard-opt PRIVATE autoshard_driver)
 add_executable(autoshard-solve tools/autoshard-solve/main.c)
 target_link_libraries(autoshard-solve PRIVATE autoshard_core)
 
+# Only the standalone tools link it, but every build compiles it.
+add_library(autoshard_no_icu OBJECT tools/common/standalone/no_icu.c)
+target_include_directories(autoshard_no_icu SYSTEM PRIVATE ${LIBXML2_INCLUDE_DIRS})
+
 if(AUTOSHARD_STANDALONE)
   include(cmake/Standalone.cmake)
   return()
