@@ -48,7 +48,7 @@ add_library(autoshard_core STATIC ${core_sources})
 target_include_directories(autoshard_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(autoshard_core PUBLIC PkgConfig::YAJL LibXml2::LibXml2 Threads::Threads m)
 file(GLOB schemas CONFIGURE_DEPENDS schemas/*.xsd)
-foreach(file ${schemas}) # cluster-1.xsd is as_cluster_schema
+foreach(file ${schemas}) # cluster-2.xsd is as_cluster_schema
   get_filename_component(name ${file} NAME_WE)
   string(REGEX REPLACE "-[0-9]+$" "" name ${name})
   autoshard_embed(autoshard_core as_${name}_schema ${file})

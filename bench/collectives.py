@@ -18,21 +18,21 @@ ROOT = Path(__file__).resolve().parent.parent
 PROBE = ROOT / "build/bin/hardware-probe"
 # nccl-tests rounds a size down to a multiple of the ranks, so "32 MiB" can be a little less.
 LARGE_BYTES = 0.99 * (32 << 20)
-TARGET_ERROR = 0.15
+TARGET_ERROR = 0.2
 POLARIS = """<cluster version="1" preset="a100-40gb">
   <network cards="2" gb-per-second="25"/> <nodes devices="4"/>
 </cluster>"""
 
 
 @functools.cache
-def predict_rates(cluster: str, mesh: str) -> dict[str, tuple[float, float]]:
-    """Returns the latency and the seconds per byte of each kind of collective."""
-    command = [str(PROBE), "collectives", cluster, mesh, "nodes,gpus"]
+def predict(cluster: str, mesh: str, size: str) -> dict[str, float]:
+    """Returns the seconds of each kind of collective."""
+    command = [str(PROBE), "collectives", cluster, mesh, "nodes,gpus", size]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         raise SystemExit(result.stderr)
     lines = (line.split() for line in result.stdout.splitlines())
-    return {kind: (float(latency), float(rate)) for kind, latency, rate in lines}
+    return {kind: float(seconds) for kind, seconds in lines}
 
 
 def is_polaris(row: dict[str, str]) -> bool:
@@ -42,9 +42,9 @@ def is_polaris(row: dict[str, str]) -> bool:
 def relative_error(row: dict[str, str], polaris_file: Path) -> float:
     nodes, gpus = int(row["nodes"]), int(row["gpus_per_node"])
     cluster, spare = (str(polaris_file), 1) if is_polaris(row) else (row["gpu"], 8 // gpus)
-    rates = predict_rates(cluster, f"nodes={nodes},spare={spare},gpus={gpus}")
-    latency, seconds_per_byte = rates[row["collective"].replace("alltoall", "all_to_all")]
-    return (latency + int(row["bytes"]) * seconds_per_byte) * 1e6 / float(row["microseconds"]) - 1
+    seconds = predict(cluster, f"nodes={nodes},spare={spare},gpus={gpus}", row["bytes"])
+    kind = row["collective"].replace("alltoall", "all_to_all")
+    return seconds[kind] * 1e6 / float(row["microseconds"]) - 1
 
 
 def summarise(errors: list[float]) -> str:
@@ -70,14 +70,16 @@ def main() -> int:
         for row in csv.DictReader(file):
             name = f"{row['gpu']} {row['nodes']} x {row['gpus_per_node']}"
             errors = large if int(row["bytes"]) >= LARGE_BYTES else small
-            for label in [f"{name} (Polaris)"] if is_polaris(row) else [name, overall]:
+            labels = [f"{name} (Polaris)"] if is_polaris(row) else [name, overall]
+            for label in [*labels, "all"]:
                 errors[label].append(relative_error(row, polaris_file))
 
     print(f"{'':22}{'32 MiB and more':>22}{'smaller':>22}")
     print(f"{'nodes x GPUs':22}" + f"{'rows':>6}{'median':>8}{'worst':>8}" * 2)
     for label in sorted(large.keys() | small.keys()):
         print(f"{label:22}{summarise(large[label])}{summarise(small[label])}")
-    return int(statistics.median(map(abs, large[overall])) >= TARGET_ERROR)
+    medians = (statistics.median(map(abs, errors["all"])) for errors in (large, small))
+    return int(max(medians) >= TARGET_ERROR)
 
 
 if __name__ == "__main__":

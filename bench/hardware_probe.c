@@ -3,15 +3,16 @@
 
 #include "lib/cost/optimizer.h"
 #include "lib/cost/rates.h"
+#include "lib/support/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const char usage[] =
-    "usage: hardware-probe cluster CLUSTER                 the cluster in our own format\n"
-    "       hardware-probe collectives CLUSTER MESH AXES   kind, latency and seconds per byte\n"
-    "       hardware-probe optimizer NAMES DTYPE SIZE...   bytes of state\n";
+    "usage: hardware-probe cluster CLUSTER                      the cluster in our own format\n"
+    "       hardware-probe collectives CLUSTER MESH AXES SIZE   seconds of each kind\n"
+    "       hardware-probe optimizer NAMES DTYPE SIZE...        bytes of state\n";
 
 static bool print_cluster(const char *name, AsDiag *diag) {
   AsCluster cluster;
@@ -22,7 +23,7 @@ static bool print_cluster(const char *name, AsDiag *diag) {
 }
 
 static bool print_collectives(const char *name, const char *mesh_text, const char *axes_text,
-                              AsDiag *diag) {
+                              const char *size, AsDiag *diag) {
   AsCluster cluster;
   AsMesh mesh;
   AsAxes axes;
@@ -31,9 +32,12 @@ static bool print_collectives(const char *name, const char *mesh_text, const cha
     return false;
   if (!as_axes_parse(&mesh, axes_text, &axes))
     return as_diag_error(diag, NULL, "'%s' are not axes of the mesh", axes_text);
+  int64_t bytes;
+  if (!as_bytes_parse(size, &bytes))
+    return as_diag_error(diag, NULL, "'%s' is not a size", size);
   for (int kind = 0; kind < AS_COLLECTIVE_COUNT; kind++) {
     AsCollectiveRate rate = as_cost_collective(&cluster, &mesh, axes, (AsHopKind)kind);
-    printf("%s %.17g %.17g\n", as_hops[kind].name, rate.latency_seconds, rate.seconds_per_byte);
+    printf("%s %.17g\n", as_hops[kind].name, as_rate_seconds(rate, bytes));
   }
   return true;
 }
@@ -64,8 +68,8 @@ int main(int argc, char **argv) {
   bool ok;
   if (argc == 3 && strcmp(argv[1], "cluster") == 0) {
     ok = print_cluster(argv[2], &diag);
-  } else if (argc == 5 && strcmp(argv[1], "collectives") == 0) {
-    ok = print_collectives(argv[2], argv[3], argv[4], &diag);
+  } else if (argc == 6 && strcmp(argv[1], "collectives") == 0) {
+    ok = print_collectives(argv[2], argv[3], argv[4], argv[5], &diag);
   } else if (argc >= 4 && strcmp(argv[1], "optimizer") == 0) {
     ok = print_state(argv[2], argv[3], argc - 4, argv + 4, &diag);
   } else {

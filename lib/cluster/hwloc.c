@@ -1,5 +1,6 @@
 // Reads what hwloc's lstopo exports. GPUs and cards are PCIDev objects, whose OSDev children may
-// add details. NVLinks are in a matrix named NVLinkBandwidth, whose rows name objects by gp_index.
+// add details. Links are in a matrix named NVLinkBandwidth or XGMIBandwidth, whose rows name
+// objects by gp_index.
 
 #include "lib/cluster/topology.h"
 
@@ -28,7 +29,8 @@ static void name_end(Reader *r, const xmlNode *object, int end) {
 static bool read_gpu_details(Reader *r, AsGpu *gpu, xmlNode *device) {
   for (xmlNode *node = device; node; node = as_xml_next(device, node)) {
     name_end(r, node, r->topology->gpus.count - 1);
-    if (as_xml_attribute_is(node, "name", "CUDAGlobalMemorySize")) {
+    if (as_xml_attribute_is(node, "name", "CUDAGlobalMemorySize") ||
+        as_xml_attribute_is(node, "name", "RSMIVRAMSize")) {
       double kibibytes;
       if (!as_topology_read_number(r->xml, node, "value", &kibibytes))
         return false;
@@ -61,6 +63,7 @@ static bool read_device(Reader *r, xmlNode *device) {
     AsGpu *gpu = as_topology_add_gpu(r->topology, r->xml, device);
     if (!gpu)
       return false;
+    gpu->vendor = vendor;
     gpu->pci_id = (int)(strtoul(colon + 1, NULL, 16) & 0xffff);
     gpu->pcie_gb_per_second = speed;
     return read_gpu_details(r, gpu, device);
@@ -100,6 +103,7 @@ static int find_end(const Reader *r, const char *word, size_t length) {
 }
 
 static bool read_matrix(Reader *r, xmlNode *matrix) {
+  const char *name = as_xml_attribute(matrix, "name");
   AS_LIST(int) ends = {0};
   size_t length;
   Words names = {r->xml, "indexes", xmlFirstElementChild(matrix), ""};
@@ -111,17 +115,16 @@ static bool read_matrix(Reader *r, xmlNode *matrix) {
     for (int column = 0; column < ends.count; column++) {
       const char *word = take_word(&values, &length);
       if (!word || strspn(word, "0123456789") != length)
-        return as_xml_error(r->xml, matrix,
-                            "NVLinkBandwidth has no whole number for row %d, column %d of %d", row,
-                            column, ends.count);
+        return as_xml_error(r->xml, matrix, "%s has no whole number for row %d, column %d of %d",
+                            name, row, column, ends.count);
       int from = ends.items[row], to = ends.items[column];
       double megabytes = (double)strtoull(word, NULL, 10);
       if (from >= 0 && to != from && to != OTHER_OBJECT)
-        as_topology_add_nvlink(r->topology, from, to, megabytes / 1000);
+        as_topology_add_link(r->topology, from, to, megabytes / 1000);
     }
-  r->topology->lists_nvlinks = true;
+  r->topology->lists_links = true;
   return !take_word(&values, &length) ||
-         as_xml_error(r->xml, matrix, "NVLinkBandwidth has more than %d by %d values", ends.count,
+         as_xml_error(r->xml, matrix, "%s has more than %d by %d values", name, ends.count,
                       ends.count);
 }
 
@@ -133,7 +136,8 @@ bool as_topology_read_hwloc(AsTopology *topology, AsXml *xml) {
     if (as_xml_attribute_is(node, "type", "PCIDev") && as_xml_is(node, "object") &&
         !read_device(&r, node))
       return false;
-    if (as_xml_attribute_is(node, "name", "NVLinkBandwidth"))
+    if (as_xml_attribute_is(node, "name", "NVLinkBandwidth") ||
+        as_xml_attribute_is(node, "name", "XGMIBandwidth"))
       matrix = node;
   }
   return !matrix || read_matrix(&r, matrix);

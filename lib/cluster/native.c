@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { VERSION = 1 };
+enum { VERSION = 2 };
 
 extern const char as_cluster_schema[];
 
@@ -19,6 +19,7 @@ typedef struct {
   FieldType type;
   size_t offset;
   const char *meaning; // for the note on what was assumed; NULL for a detail of tuning
+  int since;           // the version that added it, if not the first
 } Field;
 
 #define AT(member) offsetof(AsCluster, member)
@@ -28,20 +29,31 @@ static const Field fields[] = {
     {"device", "name", NAME, AT(device)},
     {"device", "efficiency", NUMBER, AT(compute_efficiency)},
     {"device", "launch-us", NUMBER, AT(launch_us)},
+    {"device", "op-us", NUMBER, AT(op_us), .since = 2},
+    {"device", "attention-speed", NUMBER, AT(attention_speed), .since = 2},
+    {"device", "convolution-speed", NUMBER, AT(convolution_speed), .since = 2},
     {"memory", "size", SIZE, AT(memory_bytes), "of memory"},
     {"memory", "gb-per-second", NUMBER, AT(memory_gb_per_second), "GB/s to memory"},
     {"memory", "efficiency", NUMBER, AT(memory_efficiency)},
+    {"memory", "serial-share", NUMBER, AT(serial_share), .since = 2},
     {"link", "gb-per-second", NUMBER, AT(link.gb_per_second), "GB/s between devices"},
     {"link", "efficiency", NUMBER, AT(link.efficiency)},
     {"link", "latency-us", NUMBER, AT(link.latency_us)},
+    {"link", "step-us", NUMBER, AT(link.step_us), .since = 2},
+    {"link", "compute-share", NUMBER, AT(link.compute_share), .since = 2},
+    {"link", "direct", FLAG, AT(is_direct), .since = 2},
+    {"link", "nodes", COUNT, AT(linked_nodes), .since = 2},
     {"link", "switch-reduces", FLAG, AT(switch_reduces)},
     {"pcie", "gb-per-second", NUMBER, AT(pcie_gb_per_second), "GB/s over PCIe"},
     {"network", "cards", COUNT, AT(cards_per_node), "network cards a node"},
     {"network", "gb-per-second", NUMBER, AT(card.gb_per_second), "GB/s a card"},
     {"network", "efficiency", NUMBER, AT(card.efficiency)},
     {"network", "latency-us", NUMBER, AT(card.latency_us)},
+    {"network", "step-us", NUMBER, AT(card.step_us), .since = 2},
+    {"network", "compute-share", NUMBER, AT(card.compute_share), .since = 2},
     {"nodes", "devices", COUNT, AT(devices_per_node), "devices a node"},
     {"nodes", "count", COUNT, AT(node_count)},
+    {"nodes", "slowdown", NUMBER, AT(slowdown), .since = 2},
 };
 
 static const char *format_field(const AsCluster *cluster, const Field *field, AsArena *arena) {
@@ -147,11 +159,12 @@ static bool read_flops(AsCluster *cluster, AsXml *xml, bool *is_complete) {
   return true;
 }
 
-static void note_assumptions(const AsCluster *preset, AsXml *xml, bool has_flops) {
+static void note_assumptions(const AsCluster *preset, AsXml *xml, double version, bool has_flops) {
   const char *list = has_flops ? "" : ", FLOP/s";
   bool lacks_tuning = false;
   for (const Field *field = fields; field < fields + AS_COUNT(fields); field++) {
-    if (as_xml_attribute(as_xml_child(xml->root, field->element), field->attribute))
+    if (field->since > version ||
+        as_xml_attribute(as_xml_child(xml->root, field->element), field->attribute))
       continue;
     lacks_tuning |= !field->meaning && (field->type == NUMBER || field->type == FLAG);
     if (field->meaning)
@@ -168,10 +181,9 @@ static void note_assumptions(const AsCluster *preset, AsXml *xml, bool has_flops
 }
 
 // This comes before validation, which would only complain of what a later version has added.
-static bool check_version(AsXml *xml) {
+static bool read_version(AsXml *xml, double *version) {
   const char *text = as_xml_attribute(xml->root, "version");
-  double version;
-  if (!text || !as_number_parse(text, &version) || version <= VERSION)
+  if (!text || !as_number_parse(text, version) || *version <= VERSION)
     return true;
   as_diag_report(
       xml->diag, AS_ERROR, as_xml_place(xml, xml->root),
@@ -179,6 +191,21 @@ static bool check_version(AsXml *xml) {
       VERSION);
   as_diag_hint(xml->diag, "upgrade autoshard to use this file");
   return false;
+}
+
+// A device that is named but unknown gets the default's speeds, unless the file gives its own.
+static void warn_of_guess(AsXml *xml, bool has_flops) {
+  const xmlNode *device = as_xml_child(xml->root, "device");
+  const xmlNode *memory = as_xml_child(xml->root, "memory");
+  const char *name = as_xml_attribute(device, "name");
+  if (!name || as_preset_find(name) || as_xml_attribute(xml->root, "preset") ||
+      (has_flops && as_xml_attribute(memory, "size") && as_xml_attribute(memory, "gb-per-second")))
+    return;
+  as_diag_warning(xml->diag, as_xml_place(xml, device),
+                  "no preset is named '%s', so it is taken to be %s in what the file leaves out",
+                  name, as_preset_default()->cluster.device);
+  as_diag_hint(xml->diag, "give <cluster> a preset, or give the float32 rate and the memory");
+  as_presets_hint(xml->diag);
 }
 
 static const AsPreset *choose_preset(AsXml *xml) {
@@ -196,9 +223,19 @@ static const AsPreset *choose_preset(AsXml *xml) {
   return preset;
 }
 
+// Version 1 has no ring steps, so a latency that it gives is all of the delay.
+static void keep_first_meaning(AsCluster *cluster, const AsXml *xml) {
+  if (as_xml_attribute(as_xml_child(xml->root, "link"), "latency-us"))
+    cluster->link.step_us = 0;
+  if (as_xml_attribute(as_xml_child(xml->root, "network"), "latency-us"))
+    cluster->card.step_us = 0;
+}
+
 bool as_native_read(AsCluster *cluster, AsXml *xml, const AsPreset *preset) {
-  if (!check_version(xml) || !as_xml_validate(xml, as_cluster_schema))
+  double version = VERSION;
+  if (!read_version(xml, &version) || !as_xml_validate(xml, as_cluster_schema))
     return false;
+  bool is_chosen = preset != NULL;
   preset = preset ? preset : choose_preset(xml);
   if (!preset)
     return false;
@@ -208,9 +245,16 @@ bool as_native_read(AsCluster *cluster, AsXml *xml, const AsPreset *preset) {
     if (as_xml_attribute(node, field->attribute) && !read_field(cluster, xml, node, field))
       return false;
   }
+  if (version == 1)
+    keep_first_meaning(cluster, xml);
+  if (as_cluster_domain_size(cluster) > AS_MAX_NODE_DEVICES)
+    return as_xml_error(xml, xml->root, "a link can join at most %d devices, not %d nodes of %d",
+                        AS_MAX_NODE_DEVICES, cluster->linked_nodes, cluster->devices_per_node);
   bool has_flops;
   if (!read_flops(cluster, xml, &has_flops))
     return false;
-  note_assumptions(&preset->cluster, xml, has_flops);
+  if (!is_chosen)
+    warn_of_guess(xml, has_flops);
+  note_assumptions(&preset->cluster, xml, version, has_flops);
   return true;
 }

@@ -84,7 +84,7 @@ static void visit_steps(Survey *s, int stride) {
   }
 }
 
-AsSpread as_spread_measure(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes) {
+static AsSpread measure(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes) {
   assert(cluster->devices_per_node >= 1 && cluster->devices_per_node <= AS_MAX_NODE_DEVICES);
   int group_size = as_mesh_group_size(mesh, axes);
   Survey s = {.cluster = cluster,
@@ -102,4 +102,11 @@ AsSpread as_spread_measure(const AsCluster *cluster, const AsMesh *mesh, AsAxes 
   if (s.spread.fewest_on_a_node == group_size)
     return (AsSpread){.most_on_a_node = group_size, .fewest_on_a_node = group_size};
   return s.spread;
+}
+
+AsSpread as_spread_measure(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes) {
+  AsCluster merged = *cluster;
+  merged.devices_per_node *= cluster->linked_nodes;
+  merged.cards_per_node *= cluster->linked_nodes;
+  return measure(&merged, mesh, axes);
 }

@@ -12,5 +12,6 @@ typedef struct {
   double device_gb_per_second; // out of a node, for one member
 } AsSpread;
 
-// Ranks fill the nodes in order, and every group that spans `axes` communicates at once.
+// Ranks fill the nodes in order, and every group that spans `axes` communicates at once. Nodes
+// that the link joins count as one.
 AsSpread as_spread_measure(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes);

@@ -11,13 +11,21 @@
 
 enum { VENDOR_MELLANOX = 0x15b3 };
 enum { CLASS_ETHERNET = 0x0200, CLASS_INFINIBAND = 0x0207, CLASS_FABRIC = 0x0208 };
-enum { CLASS_VGA = 0x0300, CLASS_3D = 0x0302, CLASS_SERIAL_INFINIBAND = 0x0c06 };
+enum {
+  CLASS_VGA = 0x0300,
+  CLASS_3D = 0x0302,
+  CLASS_DISPLAY = 0x0380,
+  CLASS_ACCELERATOR = 0x1200,
+  CLASS_SERIAL_INFINIBAND = 0x0c06
+};
 
 // The range that our own format allows, in GB/s.
 static const double slowest_speed = 1e-3, fastest_speed = 1e6;
 
 // A server's VGA device is usually its management console, unless NVIDIA made it.
 bool as_pci_is_gpu(int pci_class, int vendor) {
+  if (vendor == AS_PCI_VENDOR_AMD && (pci_class == CLASS_DISPLAY || pci_class == CLASS_ACCELERATOR))
+    return true;
   return pci_class == CLASS_3D || (pci_class == CLASS_VGA && vendor == AS_PCI_VENDOR_NVIDIA);
 }
 
@@ -48,15 +56,16 @@ static int find_island(const AsTopology *topology, int gpu) {
   return gpu;
 }
 
-void as_topology_add_nvlink(AsTopology *topology, int gpu, int peer, double gb_per_second) {
+void as_topology_add_link(AsTopology *topology, int gpu, int peer, double gb_per_second) {
   if (gb_per_second <= 0)
     return;
   AsGpu *gpus = topology->gpus.items;
-  gpus[gpu].nvlink_gb_per_second += gb_per_second;
+  gpus[gpu].link_gb_per_second += gb_per_second;
   if (peer == AS_NVSWITCH) {
     gpus[gpu].has_switch = true;
     return;
   }
+  gpus[gpu].peer_count++;
   int a = find_island(topology, gpu), b = find_island(topology, peer);
   gpus[AS_MAX(a, b)].island = AS_MIN(a, b);
 }
@@ -76,6 +85,7 @@ typedef struct {
   AsXml *xml;
   const AsPreset *preset;
   AsCluster *cluster;
+  int host_count;
   const char *read, *assumed; // lists for the notes
 } Resolution;
 
@@ -103,24 +113,23 @@ static const AsPreset *recognise_gpu(Resolution *r) {
                       "this GPU differs from the first, but all are taken to be like the first");
       break;
     }
-  const AsPreset *preset = as_preset_find_pci_id(gpu->pci_id);
+  const AsPreset *preset = as_preset_find_pci_id(gpu->vendor, gpu->pci_id);
   if (preset)
     return preset;
-  preset = gpu->sm ? as_preset_nearest(gpu->sm) : as_preset_default();
+  preset = as_preset_nearest(gpu->vendor, gpu->sm);
   const char *reason =
       gpu->pci_id ? as_arena_format(&r->xml->arena, "no preset has PCI device 0x%04x", gpu->pci_id)
                   : "the file does not name the GPU";
-  as_diag_report(r->xml->diag, gpu->pci_id ? AS_WARNING : AS_NOTE, r->xml->place,
-                 "%s, so it is taken to be %s", reason, preset->cluster.device);
+  as_diag_warning(r->xml->diag, r->xml->place, "%s, so it is taken to be %s", reason,
+                  preset->cluster.device);
   as_diag_hint(r->xml->diag, "give the cluster as PRESET:FILE to choose another");
   as_presets_hint(r->xml->diag);
   return preset;
 }
 
 static void resolve_device(Resolution *r) {
-  r->cluster->devices_per_node = r->topology->gpus.count;
-  add_fact(r, &r->read, "%d GPU%s", r->topology->gpus.count,
-           r->topology->gpus.count == 1 ? "" : "s");
+  int count = r->cluster->devices_per_node = r->topology->gpus.count / r->host_count;
+  add_fact(r, &r->read, "%d GPU%s", count, count == 1 ? "" : "s");
   int64_t memory_bytes = r->topology->gpus.items[0].memory_bytes;
   for (int i = 1; i < r->topology->gpus.count; i++)
     memory_bytes = AS_MIN(memory_bytes, r->topology->gpus.items[i].memory_bytes);
@@ -133,46 +142,67 @@ static void resolve_device(Resolution *r) {
 
 // Only each GPU's own link counts: traffic to its card stays below the switches further up.
 static void resolve_pcie(Resolution *r) {
-  double speed = 0;
-  for (int i = 0; i < r->topology->gpus.count; i++)
-    speed = slower(speed, r->topology->gpus.items[i].pcie_gb_per_second);
+  double pcie = 0, c2c = 0;
+  for (int i = 0; i < r->topology->gpus.count; i++) {
+    pcie = slower(pcie, r->topology->gpus.items[i].pcie_gb_per_second);
+    c2c = slower(c2c, r->topology->gpus.items[i].c2c_gb_per_second);
+  }
+  double speed = c2c > 0 ? c2c : pcie;
   if (speed > 0)
     r->cluster->pcie_gb_per_second = clamp_speed(speed);
-  add_fact(r, speed > 0 ? &r->read : &r->assumed, "PCIe %.4g GB/s", r->cluster->pcie_gb_per_second);
+  add_fact(r, speed > 0 ? &r->read : &r->assumed, "%s %.4g GB/s", c2c > 0 ? "C2C" : "PCIe",
+           r->cluster->pcie_gb_per_second);
 }
 
-// Files do not show the links between switches, so all of a node's switches count as one.
+// A file shows only the nodes that its job ran on, so the preset's domain counts if it is larger.
+static void resolve_domain(Resolution *r, bool has_switches) {
+  const AsCluster *preset = &r->preset->cluster;
+  int assumed =
+      preset->linked_nodes > 1 ? as_cluster_domain_size(preset) / r->cluster->devices_per_node : 1;
+  int count = r->cluster->linked_nodes = has_switches ? AS_MAX(r->host_count, assumed) : 1;
+  if (count > 1)
+    add_fact(r, count == r->host_count ? &r->read : &r->assumed, "%d nodes in an NVLink domain",
+             count);
+}
+
+// Files do not show the links between switches, so all the switches count as one.
 static void resolve_link(Resolution *r) {
   const AsTopology *topology = r->topology;
   AsCluster *cluster = r->cluster;
-  bool all_switched = true, all_joined = true;
+  bool all_switched = true, all_joined = true, all_direct = true;
   double speed = INFINITY;
   for (int i = 0; i < topology->gpus.count; i++) {
     all_switched &= topology->gpus.items[i].has_switch;
     all_joined &= find_island(topology, i) == 0;
-    speed = fmin(speed, topology->gpus.items[i].nvlink_gb_per_second);
+    all_direct &= topology->gpus.items[i].peer_count >= topology->gpus.count - 1;
+    speed = fmin(speed, topology->gpus.items[i].link_gb_per_second);
   }
 
-  const char *path;
-  int pci_id = topology->gpus.items[0].pci_id;
-  bool is_plain_card = pci_id && pci_id == r->preset->plain_card_id;
-  if (!topology->lists_nvlinks && r->preset->has_nvlink && !is_plain_card) {
-    path = "NVLink";
+  bool is_amd = topology->gpus.items[0].vendor == AS_PCI_VENDOR_AMD;
+  const char *path = is_amd ? "xGMI" : "NVLink";
+  bool has_links = as_preset_has_links(r->preset);
+  if (!topology->lists_links && has_links) {
+    all_switched = !cluster->is_direct;
+    int peers = r->preset->cluster.devices_per_node - 1;
+    if (cluster->is_direct && cluster->devices_per_node > 1)
+      cluster->link.gb_per_second *= fmin(cluster->devices_per_node - 1, peers) / peers;
   } else if (speed > 0 && (all_switched || all_joined)) {
+    if (!has_links)
+      cluster->link = as_preset_default()->cluster.link;
     cluster->link.gb_per_second = clamp_speed(speed);
-    if (!r->preset->has_nvlink)
-      cluster->link.efficiency = as_preset_default()->cluster.link.efficiency;
     cluster->switch_reduces &= all_switched;
-    path = all_switched ? "NVLink switches" : "NVLink";
+    cluster->is_direct = all_direct && !all_switched;
+    path = all_switched ? "NVLink switches" : path;
   } else {
     cluster->link.gb_per_second = cluster->pcie_gb_per_second;
-    if (r->preset->has_nvlink)
+    if (has_links)
       cluster->link.efficiency = AS_PCIE_EFFICIENCY;
-    cluster->switch_reduces = false;
-    path = "PCIe, as no NVLink joins them all";
+    cluster->switch_reduces = cluster->is_direct = all_switched = false;
+    path = as_arena_format(&r->xml->arena, "PCIe, as no %s joins them all", path);
   }
-  add_fact(r, topology->lists_nvlinks ? &r->read : &r->assumed, "GPU to GPU %.4g GB/s over %s",
+  add_fact(r, topology->lists_links ? &r->read : &r->assumed, "GPU to GPU %.4g GB/s over %s",
            cluster->link.gb_per_second, path);
+  resolve_domain(r, all_switched);
 }
 
 // Like NCCL, this leaves plain Ethernet cards aside if there are better ones. So it does cards of
@@ -208,7 +238,7 @@ static void resolve_network(Resolution *r) {
   double speed = 0, pcie_speed = 0;
   int count = count_useful_cards(r->topology, &speed, &pcie_speed);
   if (count > 0)
-    cluster->cards_per_node = count;
+    cluster->cards_per_node = AS_MAX(count / r->host_count, 1);
   cluster->card.gb_per_second =
       clamp_speed(speed > 0 ? slower(speed, pcie_speed)
                             : fit_port_to_pcie(cluster->card.gb_per_second, pcie_speed));
@@ -229,7 +259,10 @@ bool as_topology_resolve(const AsTopology *topology, AsXml *xml, const AsPreset 
     as_diag_hint(xml->diag, "to plan for a machine without one, use the cpu preset");
     return false;
   }
-  Resolution r = {.topology = topology, .xml = xml, .cluster = cluster};
+  Resolution r = {topology, xml, .cluster = cluster, .host_count = AS_MAX(topology->host_count, 1)};
+  if (topology->gpus.count % r.host_count != 0)
+    return as_xml_error(xml, xml->root, "nodes must be alike, but %d GPUs lie in %d of them",
+                        topology->gpus.count, r.host_count);
   r.preset = preset ? preset : recognise_gpu(&r);
   *cluster = r.preset->cluster;
   resolve_device(&r);

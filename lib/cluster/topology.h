@@ -9,12 +9,14 @@
 // In these structs, 0 stands for a figure that the file does not give.
 typedef struct {
   const xmlNode *node;
-  int pci_id, sm;
+  int vendor, pci_id, sm;
   int64_t memory_bytes;
   double pcie_gb_per_second;
-  double nvlink_gb_per_second; // all its links together
+  double c2c_gb_per_second;  // to its CPU, which then stands in for PCIe
+  double link_gb_per_second; // all its NVLink or xGMI links together
+  int peer_count;            // the GPUs that those lead to
   bool has_switch;
-  int island; // a GPU that NVLinks join it to, on the way to the island's first
+  int island; // a GPU that links join it to, on the way to the island's first
 } AsGpu;
 
 typedef struct {
@@ -27,10 +29,9 @@ typedef struct {
   const char *format; // for the note
   AS_LIST(AsGpu) gpus;
   AS_LIST(AsCard) cards;
-  bool lists_nvlinks; // so a GPU with none listed has none
+  int host_count;   // more than 1 if the file holds all the nodes of an NVLink domain
+  bool lists_links; // so a GPU with none listed has none
 } AsTopology;
-
-enum { AS_PCI_VENDOR_NVIDIA = 0x10de };
 
 // `pci_class` has four hexadecimal digits. A vendor of 0 is unknown.
 bool as_pci_is_gpu(int pci_class, int vendor);
@@ -40,9 +41,9 @@ bool as_pci_is_rdma(int pci_class, int vendor);
 // Appends a GPU, or returns NULL after reporting that there are too many.
 AsGpu *as_topology_add_gpu(AsTopology *topology, AsXml *xml, const xmlNode *node);
 
-// Records an NVLink from a GPU to another, or to a switch.
+// Records the links from a GPU to another, or to a switch.
 enum { AS_NVSWITCH = -1 };
-void as_topology_add_nvlink(AsTopology *topology, int gpu, int peer, double gb_per_second);
+void as_topology_add_link(AsTopology *topology, int gpu, int peer, double gb_per_second);
 
 // Reads the number that starts an attribute, leaving 0 if the attribute is missing, empty or
 // "Unknown", as tools write when the kernel does not tell them.

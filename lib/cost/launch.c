@@ -38,7 +38,10 @@ AsLaunch as_launch_describe(const AsProgram *program, const int *members, int co
   }
   launch.staging_bytes = (staging.packs && !staging.in_place ? sent_bytes : 0) +
                          (staging.unpacks ? received_bytes : 0);
-  launch.seconds = as_rate_seconds(machine->rates[launch.axes][launch.kind], launch.bytes);
+  AsCollectiveRate rate = machine->rates[launch.axes][launch.kind];
+  launch.seconds = as_rate_seconds(rate, launch.bytes);
+  launch.lost_seconds = launch.bytes * rate.seconds_per_byte *
+                        machine->hidden_share[machine->crosses_network[launch.axes]];
   launch.pack_seconds = staging.packs ? sent_bytes * machine->copy_seconds_per_byte : 0;
   launch.unpack_seconds = staging.unpacks ? received_bytes * machine->copy_seconds_per_byte : 0;
   return launch;

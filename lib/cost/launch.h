@@ -15,6 +15,7 @@ typedef struct {
   int64_t bytes;                       // as nccl-tests counts them
   int64_t staging_bytes;               // held from the start through the wait
   double seconds;                      // on the links
+  double lost_seconds;                 // the part of that which kernels lose, if they run meanwhile
   double pack_seconds, unpack_seconds; // on the compute stream
 } AsLaunch;
 

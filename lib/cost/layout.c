@@ -11,7 +11,10 @@ AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsAre
   machine->mesh = *mesh;
   machine->cluster = *cluster;
   // A copy reads and writes each byte.
-  machine->copy_seconds_per_byte = as_cost_compute(cluster, AS_F32, 0, 2e9) / 1e9;
+  machine->copy_seconds_per_byte = as_cost_compute(cluster, AS_KERNEL_PLAIN, AS_F32, 0, 2e9) / 1e9;
+  machine->hidden_share[false] = cluster->link.compute_share;
+  machine->hidden_share[true] = cluster->card.compute_share;
+  machine->slowdown = as_cost_slowdown(cluster, mesh);
   AsAxes wide = as_mesh_wide_axes(mesh);
   for (AsAxes axes = wide; axes; axes = (axes - 1) & wide) {
     machine->crosses_network[axes] = as_spread_measure(cluster, mesh, axes).group_gb_per_second > 0;
@@ -22,6 +25,15 @@ AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsAre
   for (int kind = 0; kind < AS_HOP_KIND_COUNT; kind++)
     machine->hop_kinds[as_hops[kind].from][as_hops[kind].to] = (int8_t)kind;
   return machine;
+}
+
+double as_machine_kernel_seconds(const AsMachine *machine, AsKernel kernel, AsDtype dtype,
+                                 double flops, double bytes) {
+  if (flops == 0 && bytes == 0)
+    return 0;
+  const AsCluster *cluster = &machine->cluster;
+  return machine->slowdown *
+         (cluster->op_us * 1e-6 + as_cost_compute(cluster, kernel, dtype, flops, bytes));
 }
 
 AsLayouts *as_machine_layouts(AsMachine *machine, const AsShape *shape) {
@@ -125,4 +137,40 @@ int64_t as_layouts_optimizer_bytes(const AsLayouts *layouts, int number,
   AsShape local = as_placement_local_shape(&as_layouts_get(layouts, number)->placement,
                                            &layouts->machine->mesh, &layouts->shape, NULL);
   return as_optimizers_state_bytes(optimizers, local.dtype, local.rank, local.sizes);
+}
+
+// The memory traffic of a step of torch.optim, which is a row of elementwise kernels. The update
+// passes three times over the weights. Adam's other kernels make 17 passes for its two buffers, and
+// the other optimizers are taken to be like it.
+static double optimizer_traffic_bytes(const AsOptimizers *optimizers, const AsShape *local) {
+  AsOptimizers plain = *optimizers;
+  plain.master_weights = false;
+  double state = (double)as_optimizers_state_bytes(&plain, local->dtype, local->rank, local->sizes);
+  double master =
+      (double)as_optimizers_state_bytes(optimizers, local->dtype, local->rank, local->sizes) -
+      state;
+  double weights = (double)as_shape_bytes(local);
+  // With master weights, the gradient is widened before the update and the weights narrowed after.
+  return 8.5 * state + (master > 0 ? 5 * master + 2 * weights : 3 * weights);
+}
+
+double as_layouts_optimizer_seconds(const AsLayouts *layouts, int number,
+                                    const AsOptimizers *optimizers) {
+  int count = 0;
+  for (int i = 1; i < AS_COUNT(optimizers->counts); i++) // the first is "none"
+    count += optimizers->counts[i];
+  if (count == 0)
+    return 0;
+  const AsMachine *machine = layouts->machine;
+  const AsPlacement *placement = &as_layouts_get(layouts, number)->placement;
+  AsShape local = as_placement_local_shape(placement, &machine->mesh, &layouts->shape, NULL);
+  double seconds = as_machine_kernel_seconds(machine, AS_KERNEL_PLAIN, local.dtype, 0,
+                                             optimizer_traffic_bytes(optimizers, &local));
+  for (int dim = 0; dim < local.rank; dim++) {
+    AsAxes axes = as_placement_dim_axes(placement, dim) & ~as_placement_owned_axes(placement);
+    int64_t bytes = as_optimizers_summed_bytes(optimizers, local.rank, local.sizes, dim);
+    if (axes && bytes)
+      seconds += as_rate_seconds(machine->rates[axes][AS_ALL_REDUCE], bytes);
+  }
+  return seconds;
 }

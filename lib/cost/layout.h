@@ -48,10 +48,17 @@ typedef struct AsMachine {
   // The hop that takes one kind of entry to another, or AS_NONE.
   int8_t hop_kinds[AS_MIXED + 1][AS_MIXED + 1];
   double copy_seconds_per_byte;
+  // By `crosses_network`: the share of a launch's `bytes * seconds_per_byte` that the compute
+  // stream loses, even if it never waits for the launch.
+  double hidden_share[2];
+  double slowdown; // of kernels, for the size of the job
   AsMap by_shape;
 } AsMachine;
 
 AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsArena *arena);
+// The time of one kernel, from its dispatch. With no work, none is dispatched.
+double as_machine_kernel_seconds(const AsMachine *machine, AsKernel kernel, AsDtype dtype,
+                                 double flops, double bytes);
 AsLayouts *as_machine_layouts(AsMachine *machine, const AsShape *shape);
 
 int as_layouts_number(AsLayouts *layouts, const AsPlacement *placement);
@@ -65,6 +72,9 @@ const AsPlacement *as_layouts_owners(const AsLayouts *layouts, int number);
 // The optimizers' state on the fullest rank, for a parameter stored in a layout.
 int64_t as_layouts_optimizer_bytes(const AsLayouts *layouts, int number,
                                    const AsOptimizers *optimizers);
+// The time of their step there, with its collectives.
+double as_layouts_optimizer_seconds(const AsLayouts *layouts, int number,
+                                    const AsOptimizers *optimizers);
 
 static inline const AsLayout *as_layouts_get(const AsLayouts *layouts, int number) {
   return layouts->list.items[number];

@@ -63,7 +63,8 @@ typedef struct {
   AsArgumentRole role;
   int64_t optimizer_bytes;
   int64_t caller_bytes; // that the program's caller holds beside it
-  const void *unit;     // parameters with the same one are gathered together; may be NULL
+  double optimizer_seconds;
+  const void *unit; // parameters with the same one are gathered together; may be NULL
 } AsProgramArgument;
 
 typedef struct {

@@ -1,5 +1,7 @@
 #include "lib/cost/simulate.h"
 
+#include "lib/sharding/owners.h"
+
 #include <math.h>
 
 typedef struct {
@@ -39,13 +41,15 @@ static void start_launch(Simulator *s, int first) {
   *AS_PUSH(s->arena, &s->result.launches) =
       (AsLaunchInterval){launch, start_seconds, s->free_seconds[far],
                          .trips = as_loop_trips(s->loop), .crosses_network = far};
+  s->result.step_seconds += launch->lost_seconds;
 }
 
 static void wait_for_launch(Simulator *s, int first) {
   AsLaunchInterval *interval = &s->result.launches.items[s->numbers[first]];
-  interval->exposed_seconds = fmax(0, interval->end_seconds - s->result.step_seconds);
+  double idle_seconds = fmax(0, interval->end_seconds - s->result.step_seconds);
+  interval->exposed_seconds = interval->launch->lost_seconds + idle_seconds;
   s->result.exposed_seconds += interval->exposed_seconds;
-  s->result.step_seconds += interval->exposed_seconds + interval->launch->unpack_seconds;
+  s->result.step_seconds += idle_seconds + interval->launch->unpack_seconds;
 }
 
 static void run_op(Simulator *s, int index) {
@@ -65,8 +69,29 @@ static void run_op(Simulator *s, int index) {
   }
 }
 
+// Owners update their parameters side by side, so only the one with the most counts.
+static double sum_optimizer_seconds(const AsProgram *program) {
+  AsArena scratch = {0};
+  AS_LIST(AsHolding) holdings = {0};
+  for (int i = 0; i < program->argument_count; i++)
+    if (program->values[i].owners)
+      *AS_PUSH(&scratch, &holdings) =
+          (AsHolding){program->values[i].owners,
+                      program->arguments[i].optimizer_seconds > 0 ? program->values[i].bytes : 0};
+  if (holdings.count > 0)
+    as_holdings_find_fullest(holdings.items, holdings.count);
+  double seconds = 0;
+  for (int i = 0, owned = 0; i < program->argument_count; i++)
+    if (!program->values[i].owners || holdings.items[owned++].on_fullest)
+      seconds += program->arguments[i].optimizer_seconds;
+  as_arena_release(&scratch);
+  return seconds;
+}
+
 static void finish(Simulator *s) {
   enter_loop(s, (AsLoop){0});
+  s->result.optimizer_seconds = sum_optimizer_seconds(s->schedule.program);
+  s->result.step_seconds += s->result.optimizer_seconds;
 }
 
 static void note_live_bytes(AsOpInterval *timeline, const AsMemory *memory) {

@@ -2,9 +2,10 @@
 //
 // Ops follow one another on a compute stream, which also packs and unpacks. A launch starts when
 // the stream reaches it and its links are free, and the stream stands still at its wait until it
-// ends. There are two queues: one for groups within a node, and one for groups that cross the
+// ends. Traffic also slows the kernels beside it, and the stream pays for that as the launch
+// starts. There are two queues: one for groups within a node, and one for groups that cross the
 // network. Nothing is in flight at either end of a loop, so its trips all take the same time, and
-// intervals show only the first.
+// intervals show only the first. The optimizer's step comes last.
 
 #pragma once
 
@@ -22,7 +23,7 @@ typedef struct {
 typedef struct {
   const AsLaunch *launch;
   double start_seconds, end_seconds;
-  double exposed_seconds; // for which compute stands still at its wait
+  double exposed_seconds; // that compute loses to it, at its start and at its wait
   int trips;
   bool crosses_network; // launches overlap only if they differ in this
 } AsLaunchInterval;
@@ -30,8 +31,9 @@ typedef struct {
 typedef struct {
   double step_seconds;
   double compute_seconds;    // of the ops that are no hops
-  double exposed_seconds;    // for which compute stands still, waiting for collectives
+  double exposed_seconds;    // that compute loses to collectives
   double recomputed_seconds; // the part of compute that repeats the forward pass
+  double optimizer_seconds;
   AsMemoryUse memory;
   AS_LIST(AsLaunchInterval) launches; // in the order that they start
   AsOpInterval *timeline;             // each op in the order that they run; NULL unless asked for

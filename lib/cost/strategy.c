@@ -217,8 +217,9 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   }
   work.form_bytes = scratch * copied_bytes + statistic_bytes;
   work.scratch_bytes = work.form_bytes + (partial ? once_bytes : 0);
-  work.kernel_seconds = as_cost_compute(&machine->cluster, as_rule_shape(rule, 0)->dtype, flops,
-                                        (double)(traffic_bytes + 2 * work.scratch_bytes));
+  work.kernel_seconds =
+      as_machine_kernel_seconds(machine, rule->kernel, as_rule_shape(rule, 0)->dtype, flops,
+                                (double)(traffic_bytes + 2 * work.scratch_bytes));
   return work;
 }
 

@@ -101,23 +101,6 @@ typedef struct {
   const int32_t *stored, *kept;
 } Storage;
 
-// The time that an optimizer's step spends in collectives, for a parameter stored in `layout`.
-static double optimizer_seconds(const AsOptimizers *optimizers, const AsLayouts *layouts,
-                                const AsLayout *layout) {
-  const AsMachine *machine = layouts->machine;
-  const AsPlacement *placement = &layout->placement;
-  AsShape local = as_placement_local_shape(placement, &machine->mesh, &layouts->shape, NULL);
-  double seconds = 0;
-  for (int dim = 0; dim < local.rank; dim++) {
-    AsAxes axes = as_placement_dim_axes(placement, dim) & ~as_placement_owned_axes(placement);
-    int64_t bytes = as_optimizers_summed_bytes(optimizers, local.rank, local.sizes, dim);
-    AsCollectiveRate rate = machine->rates[axes][AS_ALL_REDUCE];
-    if (axes && bytes)
-      seconds += as_rate_seconds(rate, bytes);
-  }
-  return seconds;
-}
-
 // Pairs each stored layout with those that gather some of its axes, if `may_keep`.
 static Storage list_storage(Builder *b, int argument, bool may_keep) {
   AsSpace *space = b->space;
@@ -128,8 +111,8 @@ static Storage list_storage(Builder *b, int argument, bool may_keep) {
   bool by_axis = __builtin_popcount(as_mesh_wide_axes(&layouts->machine->mesh)) <= 4;
   for (int i = 0; i < domain.count; i++) {
     const AsLayout *layout = as_layouts_get(layouts, domain.layouts[i]);
-    double step_seconds =
-        optimizer_seconds(&b->graph->arguments[argument].optimizers, layouts, layout);
+    double step_seconds = as_layouts_optimizer_seconds(layouts, domain.layouts[i],
+                                                       &b->graph->arguments[argument].optimizers);
     AsAxes sharded = may_keep ? layout->sharded : 0;
     for (AsAxes axes = 0; axes <= sharded; axes++) {
       if ((axes & ~sharded) || (!by_axis && axes && axes != sharded))

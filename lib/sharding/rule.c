@@ -17,6 +17,7 @@ AsRule *as_rule_add_alternative(AsRule *rule) {
   AsRule *other = as_rule_create(rule->operand_count, rule->result_count, rule->arena);
   memcpy(other->tensors, rule->tensors, as_rule_tensor_count(rule) * sizeof *rule->tensors);
   other->flops = rule->flops;
+  other->kernel = rule->kernel;
   other->random = rule->random;
   rule->next = other;
   return other;

@@ -49,6 +49,9 @@ typedef enum {
   AS_REARRANGES, // aliases, and its one result holds each element of its one operand once
 } AsEffect;
 
+// The kinds of kernel that reach different shares of a device's peak FLOP/s.
+typedef enum { AS_KERNEL_PLAIN, AS_KERNEL_ATTENTION, AS_KERNEL_CONVOLUTION } AsKernel;
+
 typedef struct AsRule {
   int operand_count, result_count;
   AsRuleTensor *tensors;
@@ -62,6 +65,7 @@ typedef struct AsRule {
   AsEffect effect;
   bool random;  // running it again gives other results
   double flops; // of the whole op, spread evenly over its factors
+  AsKernel kernel;
   int collective_count;
   AsRuleCollective collectives[AS_MAX_RULE_COLLECTIVES];
   int64_t statistic_bytes; // scratch for the values that those take and give

@@ -103,4 +103,5 @@ def test_the_manuals_examples_load(path: Path) -> None:
     assert examples
     for example in examples:
         path.write_text(example)
-        assert figures(path)["nodes"] == ElementTree.fromstring(example).findall("nodes")[0].attrib
+        given = ElementTree.fromstring(example).findall("nodes")[0].attrib
+        assert figures(path)["nodes"].items() >= given.items()

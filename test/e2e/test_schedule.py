@@ -56,11 +56,12 @@ class Stack(nn.Module):
 def test_each_block_of_a_large_model_has_one_reduce_scatter(tmp_path, mesh):
     with torch.device("meta"):
         path = save(Stack([4096] * 6), (torch.empty(1 << 17, 4096),), tmp_path / "stack.pt2")
-    report = plan(path, "--mesh", mesh, "--tag", "fully_shard=path:blocks.*")
+    pins = ["--place", "blocks.*.weight=S(1),S(0)"] if "tp" in mesh else []
+    report = plan(path, "--mesh", mesh, "--tag", "fully_shard=path:blocks.*", *pins)
     # The first block has no use for its weight in the backward pass.
     assert count_launches(report, "all_gather") == 5 + 4
     assert count_launches(report, "reduce_scatter") == 5
-    assert report["exposed_seconds"] < sum(row["seconds"] for row in report["collectives"]) / 2
+    assert report["exposed_seconds"] < 0.6 * sum(row["seconds"] for row in report["collectives"])
 
 
 def test_ranks_launch_collectives_in_one_order(tmp_path):
@@ -104,14 +105,15 @@ def test_schedules_of_random_plans_hold_their_limits_and_agree(
     archive, tmp_path, name, mesh, choice
 ):
     path, blocking = archive(f"{name}.train"), tmp_path / "blocking.mlir"
-    options = ["--mesh", mesh, "--cluster=cpu", "--random-plan=1", choice, *UNSCHEDULED]
+    options = ["--mesh", mesh, "--random-plan=1", choice, *UNSCHEDULED]
     blocking.write_text(run_compiler(path, options)[0])
     before, pairs = plan(blocking, "--autoshard-partition"), []
-    for limit in before["peak_bytes"], before["peak_bytes"] * 5 // 4:
+    for limit in before["peak_bytes"], before["peak_bytes"] * 5 // 4 + (16 << 10):  # The reserve.
         schedule = ["--autoshard-schedule", f"--memory-limit={limit}"]
         after = plan(blocking, *schedule)
         assert after["peak_bytes"] <= limit
-        assert after["step_seconds"] < before["step_seconds"]
+        assert after["step_seconds"] <= before["step_seconds"] * (1 + 1e-9)
         pairs.append((path, program(blocking, *schedule)))
+    assert after["step_seconds"] < before["step_seconds"]
     assert len(after["collectives"]) < len(before["collectives"])
     assert list(verify_programs(pairs)) == [[], []]

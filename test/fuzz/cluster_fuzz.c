@@ -13,8 +13,9 @@ static bool is_price(double seconds) {
 
 static void check_prices(Fuzz *fuzz, const AsCluster *cluster) {
   for (AsDtype dtype = 0; dtype < AS_DTYPE_COUNT; dtype++) {
-    FUZZ_CHECK(is_price(as_cost_compute(cluster, dtype, 1, 0)));
-    FUZZ_CHECK(is_price(as_cost_compute(cluster, dtype, 1e40, AS_MAX_GRAPH_BYTES)));
+    FUZZ_CHECK(is_price(as_cost_compute(cluster, AS_KERNEL_CONVOLUTION, dtype, 1, 0)));
+    FUZZ_CHECK(
+        is_price(as_cost_compute(cluster, AS_KERNEL_ATTENTION, dtype, 1e40, AS_MAX_GRAPH_BYTES)));
   }
   AsMesh mesh;
   FUZZ_CHECK(as_mesh_parse(&mesh, "dp=3,tp=4", NULL, &fuzz->diag));

@@ -20,17 +20,19 @@
 // CHECK:      "aten.mm"
 // CHECK:      "autoshard.wait"(%[[SUM]])
 
-// Two blocks make two gathers a pass. Only the first gather and the last reduction are exposed.
+// Two blocks make two gathers a pass. Only the first gather and the last reduction are exposed,
+// and the other four take a fifth of their traffic's time from compute.
 // RUN: %{opt} --emit=json | FileCheck %s --check-prefix=LAUNCHES
 // LAUNCHES:         "collectives": [
-// LAUNCHES-COUNT-3: "all_gather", "axis": "dp", "bytes": 1048576, "seconds": 2.424{{.*}}"tensors": 2
+// LAUNCHES-COUNT-3: "all_gather", "axis": "dp", "bytes": 1048576, "seconds": 3.074{{.*}}"tensors": 2
 // LAUNCHES-NEXT:    "all_gather", "axis": "dp", "bytes": 524288,
-// LAUNCHES-COUNT-2: "reduce_scatter", "axis": "dp", "bytes": 1048576, "seconds": 2.424
+// LAUNCHES-COUNT-2: "reduce_scatter", "axis": "dp", "bytes": 1048576, "seconds": 3.074
 // LAUNCHES-NEXT:    ]
-// LAUNCHES:         "exposed_seconds": 4.848{{.*}}e-05
-// LAUNCHES-NEXT:    "step_seconds": 0.00055
+// LAUNCHES:         "exposed_seconds": 6.304{{.*}}e-05
+// LAUNCHES-NEXT:    "optimizer_seconds"
+// LAUNCHES-NEXT:    "step_seconds": 0.00077
 // RUN: %{unscheduled} --emit=json | FileCheck %s --check-prefix=BLOCKING
-// BLOCKING: "step_seconds": 0.00075
+// BLOCKING: "step_seconds": 0.00102
 // BLOCKING: "peak_bytes": 60948496
 
 // The output parses again, a second run leaves it alone, and the pass gives the same by itself.

@@ -8,11 +8,11 @@
 // PIPE: func.func @main
 
 // A rank does 2 * 4096 * 8192 * 16384 operations, and holds 256 MiB of w, 64 of x and 128 of y.
-// The product is bound by arithmetic, so the utilisation is the preset's efficiency.
+// At 61% of 989 TFLOP/s that is 1.823 ms. Traffic adds 0.4 * 200 us, and dispatch 5 us.
 // CHECK:      Mesh    4 ranks of h100
 // CHECK-NEXT:         dp=4 data parallel
 // CHECK-NEXT: Step    [[STEP:[0-9.]+ ms]] = [[STEP]] compute + 0 s exposed communication{{$}}
-// CHECK-NEXT:         utilisation 70% of peak FLOP/s
+// CHECK-NEXT:         utilisation 58% of peak FLOP/s
 // CHECK-NEXT: Memory  448.0 MiB of 1.0 GiB per rank (44%)
 // CHECK-NEXT:         parameters 256.0 MiB, activations 192.0 MiB
 // CHECK-NEXT: Search  cost [[STEP]], 0% above the lower bound of [[STEP]]

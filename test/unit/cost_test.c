@@ -10,6 +10,7 @@
 #define ASSERT_CLOSE(actual, expected) CU_ASSERT_DOUBLE_EQUAL((actual) / (expected), 1, 1e-9)
 
 static const AsCluster round_cluster = {.devices_per_node = 8,
+                                        .linked_nodes = 1,
                                         .tflops = {[AS_F32] = 10, [AS_F64] = 5, [AS_BF16] = 100},
                                         .compute_efficiency = 0.5,
                                         .memory_gb_per_second = 1000,
@@ -79,7 +80,7 @@ static void latency_counts_doublings(void) {
   CU_ASSERT(alone.latency_seconds == 0 && alone.seconds_per_byte == 0);
 }
 
-static void one_collective_beats_one_for_each_axis(void) {
+static void one_collective_moves_no_more_than_one_for_each_axis(void) {
   static const char *const presets[] = {"h100", "a100", "cpu"};
   static const struct {
     const char *mesh;
@@ -95,10 +96,39 @@ static void one_collective_beats_one_for_each_axis(void) {
                      b = rate(&c, meshes[m].mesh, "b", kind);
     AsCollectiveRate both = rate(&c, meshes[m].mesh, "a,b", kind);
     double outer_share = kind == AS_ALL_GATHER || kind == AS_REDUCE_SCATTER ? meshes[m].inner : 1;
-    CU_ASSERT(both.latency_seconds < a.latency_seconds + b.latency_seconds);
     CU_ASSERT(both.seconds_per_byte <=
               (a.seconds_per_byte / outer_share + b.seconds_per_byte) * (1 + 1e-9));
   }
+}
+
+static void a_large_message_waits_at_each_step_of_its_ring(void) {
+  AsCluster c = round_cluster;
+  c.link.step_us = 10;
+  c.card.step_us = 40;
+  // The ring's 28 + 3 steps take 400 us, and a fifth of that for a small message.
+  AsCollectiveRate ring = rate(&c, "a=32", "a", AS_ALL_GATHER);
+  ASSERT_CLOSE(as_rate_seconds(ring, 0), 90e-6);
+  ASSERT_CLOSE(as_rate_seconds(ring, 1000), 90e-6 + 8000 * ring.seconds_per_byte);
+  ASSERT_CLOSE(as_rate_seconds(ring, 1000000000), 410e-6 + 1e9 * ring.seconds_per_byte);
+  ASSERT_CLOSE(rate(&c, "a=32", "a", AS_ALL_TO_ALL).latency_seconds, 410e-6);
+  // An all-reduce over 1,024 nodes takes a tree of ten levels.
+  AsCollectiveRate tree = rate(&c, "a=8192", "a", AS_ALL_REDUCE);
+  ASSERT_CLOSE(tree.latency_seconds + tree.ramp_seconds, (10 + 2 * (70 + 3200)) * 1e-6);
+}
+
+static void linked_nodes_need_no_network(void) {
+  AsCluster c = round_cluster;
+  c.linked_nodes = 4;
+  ASSERT_CLOSE(speed(&c, "a=2,b=32", "b", AS_ALL_TO_ALL), 100.0 * 32 / 31);
+  ASSERT_CLOSE(speed(&c, "a=2,b=32", "a", AS_ALL_GATHER), 10.0 * 2);
+  ASSERT_CLOSE(speed(&c, "a=2,b=32", "a,b", AS_ALL_GATHER), 100.0 * 64 / 63);
+}
+
+static void a_group_uses_only_the_direct_links_within_it(void) {
+  AsCluster c = round_cluster;
+  c.is_direct = true;
+  ASSERT_CLOSE(speed(&c, "a=8", "a", AS_ALL_GATHER), 100.0 * 8 / 7);
+  ASSERT_CLOSE(speed(&c, "a=4,b=2", "b", AS_ALL_GATHER), 100.0 / 7 * 2);
 }
 
 static bool in_one_group(const AsMesh *mesh, AsAxes axes, int first, int second) {
@@ -153,13 +183,32 @@ static void spread_agrees_with_a_full_count(void) {
 }
 
 static void compute_is_a_roofline(void) {
-  ASSERT_CLOSE(as_cost_compute(&round_cluster, AS_BF16, 1e12, 8e9), 0.02);
-  ASSERT_CLOSE(as_cost_compute(&round_cluster, AS_BF16, 1e12, 80e9), 0.1);
-  ASSERT_CLOSE(as_cost_compute(&round_cluster, AS_I64, 1e12, 0), 0.2);
-  ASSERT_CLOSE(as_cost_compute(&round_cluster, AS_C128, 1e12, 0), 0.4);
+  ASSERT_CLOSE(as_cost_compute(&round_cluster, AS_KERNEL_PLAIN, AS_BF16, 1e12, 8e9), 0.02);
+  ASSERT_CLOSE(as_cost_compute(&round_cluster, AS_KERNEL_PLAIN, AS_BF16, 1e12, 80e9), 0.1);
+  ASSERT_CLOSE(as_cost_compute(&round_cluster, AS_KERNEL_PLAIN, AS_I64, 1e12, 0), 0.2);
+  ASSERT_CLOSE(as_cost_compute(&round_cluster, AS_KERNEL_PLAIN, AS_C128, 1e12, 0), 0.4);
 }
 
-SUITE(CASE(rings_run_at_the_slowest_link), CASE(groups_share_the_cards),
+static void thin_products_and_attention_run_slower(void) {
+  AsCluster c = round_cluster;
+  c.serial_share = 0.5;
+  c.attention_speed = 0.25;
+  ASSERT_CLOSE(as_cost_compute(&c, AS_KERNEL_PLAIN, AS_BF16, 1e12, 8e9), 0.025);
+  ASSERT_CLOSE(as_cost_compute(&c, AS_KERNEL_PLAIN, AS_BF16, 1e12, 80e9), 0.11);
+  ASSERT_CLOSE(as_cost_compute(&c, AS_KERNEL_ATTENTION, AS_BF16, 1e12, 8e9), 0.085);
+}
+
+static void kernels_slow_as_the_nodes_double(void) {
+  AsCluster c = round_cluster;
+  c.slowdown = 0.02;
+  ASSERT_CLOSE(as_cost_slowdown(&c, &(AsMesh){2, {2, 2}}), 1);
+  ASSERT_CLOSE(as_cost_slowdown(&c, &(AsMesh){2, {16, 4}}), 1.06);
+}
+
+SUITE(CASE(a_group_uses_only_the_direct_links_within_it),
+      CASE(a_large_message_waits_at_each_step_of_its_ring), CASE(linked_nodes_need_no_network),
+      CASE(thin_products_and_attention_run_slower), CASE(kernels_slow_as_the_nodes_double),
+      CASE(rings_run_at_the_slowest_link), CASE(groups_share_the_cards),
       CASE(all_to_all_gets_one_card_a_device), CASE(a_switch_speeds_only_wide_reductions),
-      CASE(latency_counts_doublings), CASE(one_collective_beats_one_for_each_axis),
+      CASE(latency_counts_doublings), CASE(one_collective_moves_no_more_than_one_for_each_axis),
       CASE(spread_agrees_with_a_full_count), CASE(compute_is_a_roofline))

@@ -145,14 +145,29 @@ static void compute_hides_a_launch_as_far_as_it_lasts(void) {
     Test t;
     begin(&t);
     double seconds = find_hop(&t, "R,S(0)", "R,R")->seconds;
+    double lost = 0.2 * 16 * KIB * 7 / 8 / (450e9 * 0.78);
     int w = argument(&t, AS_PARAMETER, "R,S(0)", "none"), pending = reshard(&t, w, "R,S(0)", "R,R");
     compute(&t, w, shares[i] * seconds, 0);
     wait_for(&t, pending, 1);
     AsSimulation s = run(&t);
-    ASSERT_CLOSE(s.step_seconds, fmax(1, shares[i]) * seconds);
-    ASSERT_CLOSE(s.exposed_seconds, fmax(0, 1 - shares[i]) * seconds);
+    ASSERT_CLOSE(s.step_seconds, fmax(seconds, shares[i] * seconds + lost));
+    ASSERT_CLOSE(s.exposed_seconds, fmax(lost, (1 - shares[i]) * seconds));
     as_arena_release(&t.arena);
   }
+}
+
+static void the_optimizer_steps_once_on_the_busiest_rank(void) {
+  Test t;
+  begin(&t);
+  argument(&t, AS_PARAMETER, "R,S(0)", "sgd");
+  argument(&t, AS_PARAMETER, "R,R", "none");
+  argument(&t, AS_PARAMETER, "R,O(0)", "momentum");
+  argument(&t, AS_PARAMETER, "R,O(1)", "momentum");
+  AsSimulation s = run(&t);
+  double bytes = 3 * 2 * KIB + (3 + 8.5) * 16 * KIB;
+  ASSERT_CLOSE(s.optimizer_seconds, 1.01 * (2 * 5e-6 + bytes / (3350e9 * 0.7)));
+  ASSERT_CLOSE(s.step_seconds, s.optimizer_seconds);
+  as_arena_release(&t.arena);
 }
 
 static void launches_queue_unless_only_one_crosses_the_network(void) {
@@ -170,7 +185,8 @@ static void launches_queue_unless_only_one_crosses_the_network(void) {
     double first = s.launches.items[0].launch->seconds,
            second = s.launches.items[1].launch->seconds;
     CU_ASSERT_EQUAL(s.launches.items[1].crosses_network, far);
-    ASSERT_CLOSE(s.step_seconds, far ? fmax(first, second) : first + second);
+    double lost = s.launches.items[0].launch->lost_seconds;
+    ASSERT_CLOSE(s.step_seconds, far ? fmax(first, lost + second) : first + second);
     as_arena_release(&t.arena);
   }
 }
@@ -264,6 +280,7 @@ SUITE(CASE(a_value_lives_through_the_last_use_of_its_views),
       CASE(the_parts_of_the_peak_are_told_apart), CASE(only_the_fullest_owner_counts),
       CASE(the_callers_whole_input_counts_but_cannot_fail_a_plan),
       CASE(compute_hides_a_launch_as_far_as_it_lasts),
+      CASE(the_optimizer_steps_once_on_the_busiest_rank),
       CASE(launches_queue_unless_only_one_crosses_the_network),
       CASE(a_bucket_pays_one_latency_and_its_copies),
       CASE(a_member_alone_is_copied_only_if_it_must_be),

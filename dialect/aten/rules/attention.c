@@ -149,6 +149,7 @@ static bool bind_attention(AsAtenOp *op, bool by_index) {
   if (!suits_fused_kernel(a.query, a.key, as_aten_shape(op, value)))
     return false;
 
+  rule->kernel = AS_KERNEL_ATTENTION;
   // Two products forward, and five backward. A causal mask leaves half of each.
   rule->flops = (is_backward(op->row) ? 10.0 : 4.0) * as_shape_elements(a.query) *
                 a.key->sizes[POSITION] / (a.causal ? 2 : 1);
@@ -173,6 +174,7 @@ static bool composite(AsAtenOp *op) {
                             : "... q _, ... _ _, ... _ _, attn_mask: ... q _ -> ... q _"))
     return false;
   const AsShape *key = as_aten_shape(op, 1);
+  rule->kernel = AS_KERNEL_ATTENTION;
   rule->flops = 4.0 * as_shape_elements(as_aten_result_shape(op)) * key->sizes[key->rank - 2];
   if (is_causal(op->op))
     make_causal(as_aten_factor(op, 'q'));

@@ -29,6 +29,7 @@ static bool bind_convolution(AsAtenOp *op, const char *roles, int weight_tensor)
   if (weight->rank < 3 || first->rank != weight->rank - 1 + channel ||
       as_shape_elements(weight) == 0 || groups < 1 || weight->sizes[0] % groups != 0)
     return false;
+  rule->kernel = AS_KERNEL_CONVOLUTION;
   int64_t leading = weight->sizes[0] / groups;
   as_rule_add_factor(rule, channel ? first->sizes[0] : 1);
   as_rule_add_factor(rule, groups);

@@ -176,8 +176,7 @@ static void count_op(Stats *stats, const AsOp *op, const AsPlacement *placements
     return;
   const AsMachine *machine = stats->graph->machine;
   AsDtype dtype = as_rule_shape(rule, 0)->dtype;
-  stats->peak_seconds += as_cost_compute(&machine->cluster, dtype, rule->flops, 0) *
-                         machine->cluster.compute_efficiency;
+  stats->peak_seconds += rule->flops / as_cost_peak_flops_per_second(&machine->cluster, dtype);
 
   int weight = largest_operand(stats, op, false), activation = largest_operand(stats, op, true);
   if (op->backward || activation == AS_NONE)
@@ -191,7 +190,7 @@ static void count_op(Stats *stats, const AsOp *op, const AsPlacement *placements
     class =
         shape_of(stats, stats->origins[op->operands[weight]].parameter)->rank > 1 ? MATRIX : VECTOR;
   Tally *tally = &stats->tallies[class];
-  double seconds = as_cost_compute(&machine->cluster, dtype, rule->flops,
+  double seconds = as_cost_compute(&machine->cluster, rule->kernel, dtype, rule->flops,
                                    (double)as_shape_bytes(shape_of(stats, op->first_result)));
   tally->total_seconds += seconds;
   for (int axis = 0; axis < machine->mesh.axis_count; axis++)

@@ -121,6 +121,7 @@ static void write_overview(Writer *w) {
   write_real(w, "stepSeconds", prediction->simulation.step_seconds);
   write_real(w, "computeSeconds", prediction->simulation.compute_seconds);
   write_real(w, "exposedSeconds", prediction->simulation.exposed_seconds);
+  write_real(w, "optimizerSeconds", prediction->simulation.optimizer_seconds);
   write_real(w, "mostActivationBytes", (double)overview.most_activation_bytes);
   write_real(w, "utilisation", overview.utilisation);
   write_real(w, "costSeconds", overview.cost_seconds);

@@ -91,6 +91,7 @@ void as_report_json(AsPass *pass, const AsPrediction *prediction, AsText *text) 
   write_real(text, "bound_seconds", overview.bound_seconds);
   write_real(text, "compute_seconds", prediction->simulation.compute_seconds);
   write_real(text, "exposed_seconds", prediction->simulation.exposed_seconds);
+  write_real(text, "optimizer_seconds", prediction->simulation.optimizer_seconds);
   write_real(text, "step_seconds", prediction->simulation.step_seconds);
   write_real(text, "utilisation", overview.utilisation);
   as_text_print(text, "  \"bucket_bytes\": %" PRId64 ",\n",

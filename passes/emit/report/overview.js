@@ -42,10 +42,12 @@
   byId("title").textContent = `${model} on ${counted(plan.rankCount, "rank")} of ${plan.device}`;
   byId("card-mesh").append(facts(plan.axes.map(describeAxis)));
 
-  const copySeconds = plan.stepSeconds - plan.computeSeconds - plan.exposedSeconds;
+  const copySeconds = plan.stepSeconds - plan.computeSeconds - plan.exposedSeconds
+    - plan.optimizerSeconds;
   const timeParts = [
     ["compute", "compute", plan.computeSeconds],
     ["exposed", "exposed communication", plan.exposedSeconds],
+    ["update", "update by the optimizer", plan.optimizerSeconds],
     ["copies", "copies", copySeconds > 1e-3 * plan.stepSeconds ? copySeconds : 0],
   ];
   const utilisation = `at ${Math.round(100 * plan.utilisation)}% of peak FLOP/s`;

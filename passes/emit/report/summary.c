@@ -80,16 +80,21 @@ static void write_axes(Summary *s) {
 }
 
 static void write_step(Summary *s) {
-  const AsPrediction *f = s->prediction;
+  const AsSimulation *f = &s->prediction->simulation;
   double copy_seconds =
-      f->simulation.step_seconds - f->simulation.compute_seconds - f->simulation.exposed_seconds;
-  write_line(s, "Step", "%s = %s compute + %s exposed communication%s",
-             format_seconds(s, f->simulation.step_seconds),
-             format_seconds(s, f->simulation.compute_seconds),
-             format_seconds(s, f->simulation.exposed_seconds),
-             copy_seconds > 1e-3 * f->simulation.step_seconds
-                 ? as_arena_format(s->arena, " + %s copies", format_seconds(s, copy_seconds))
-                 : "");
+      f->step_seconds - f->compute_seconds - f->exposed_seconds - f->optimizer_seconds;
+  const char *line = as_arena_format(
+      s->arena, "%s = %s compute + %s exposed communication", format_seconds(s, f->step_seconds),
+      format_seconds(s, f->compute_seconds), format_seconds(s, f->exposed_seconds));
+  const char *rest = "";
+  if (f->optimizer_seconds > 0)
+    rest = as_arena_format(s->arena, " + %s optimizer", format_seconds(s, f->optimizer_seconds));
+  if (copy_seconds > 1e-3 * f->step_seconds)
+    rest = as_arena_format(s->arena, "%s + %s copies", rest, format_seconds(s, copy_seconds));
+  bool fits = strlen(line) + strlen(rest) <= SCREEN_WIDTH - LABEL_WIDTH;
+  write_line(s, "Step", "%s%s", line, fits ? rest : "");
+  if (!fits)
+    write_line(s, "", "%s", rest + 1);
   if (isfinite(s->overview.utilisation))
     write_line(s, "", "utilisation %.0f%% of peak FLOP/s", 100 * s->overview.utilisation);
 }

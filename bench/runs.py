@@ -1,0 +1,174 @@
+"""Compares predicted steps with published training runs: scripts/python bench/runs.py RUNS.csv.
+
+Each run's decoder is built in bfloat16 with float32 master weights, and its published scheme is
+pinned. One microbatch is planned, with 3 and with 5 blocks, and the difference gives the time of
+the other blocks. A step is that time for each microbatch, and the optimizer's once.
+"""
+
+import argparse
+import csv
+import dataclasses
+import re
+import statistics
+import tempfile
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from compiler import ROOT, compile_graph
+from decoders import BATCH, Decoder, resize, template
+
+Row = dict[str, str]
+
+DEPTHS = 3, 5
+TARGET_ERROR, TARGET_LENGTH = 0.10, 4096
+TARGET_GROUP = f"eager, up to {TARGET_LENGTH} tokens"
+
+
+def mpt(layers: int, width: int, heads: int) -> Decoder:
+    return Decoder(False, layers, width, heads, heads, 4 * width, 50368)
+
+
+GIVEN = {
+    "mpt-760m": mpt(24, 1536, 12),
+    "mpt-1b": mpt(24, 2048, 16),
+    "mpt-7b": mpt(32, 4096, 32),
+    "mpt-30b": mpt(48, 7168, 56),
+    "mpt-70b": mpt(80, 8192, 64),
+    "llama3-8b": Decoder(True, 32, 4096, 32, 8, 14336, 128256),
+    "llama3-70b": Decoder(True, 80, 8192, 64, 8, 28672, 128256),
+}
+# The runs' sources do not give these dimensions, so they are the models' usual ones.
+ASSUMED = {
+    "mpt-125m": mpt(12, 768, 12),
+    "mpt-350m": mpt(24, 1024, 16),
+    "llama2-13b": Decoder(True, 40, 5120, 40, 40, 13824, 32000),
+    "llama2-70b": Decoder(True, 80, 8192, 64, 8, 28672, 32000),
+}
+DECODERS = GIVEN | ASSUMED
+CLUSTERS = {
+    "H100-80GB": '<cluster version="2" preset="h100"/>',
+    "A100-80GB": '<cluster version="2" preset="a100"/>',
+    "A100-40GB": '<cluster version="2" preset="a100-40gb"/>',
+    "H100-96GB-HBM2e-500W": '<cluster version="2"><memory gb-per-second="2400"/></cluster>',
+}
+# The forward ops whose results the "per-op" policy keeps: attention and every other matmul.
+KEPT = r'"aten\.(_scaled_dot_product\w*cpu"|mm".*module = "blocks\.\d+\.(q|v|gate|down)")'
+
+
+def find_obstacle(row: Row) -> str | None:
+    """Returns why the run cannot be expressed, if it cannot."""
+    obstacles = {
+        "another model": row["model"] not in DECODERS,
+        "float8": row["precision"] != "bf16",
+        "a pipeline": row["pp"] != "1",
+        "more than FSDP": row["fsdp"] != row["gpus"],
+        "compiled": row["execution"] != "eager",
+    }
+    return next((name for name, stands in obstacles.items() if stands), None)
+
+
+def pin_batch(line: str) -> str:
+    """Splits the results of one op of a template along the batch, if they all have it."""
+    op = re.search(r'"aten\.[\w.]+"\(.*?\) \{(.*)\} : \(.*\) -> (.*)', line)
+    if not op:
+        return line
+    placements = []
+    for sizes in re.findall(r"tensor<((?:\d+x)*)", op[2]):
+        dims = [i for i, size in enumerate(sizes.split("x")[:-1]) if int(size) % BATCH == 0]
+        if not dims:
+            return line
+        placements.append(f'"S({dims[0]})"')
+    pin = f"autoshard.placement = [{', '.join(placements)}], "
+    return line[: op.start(1)] + pin + line[op.start(1) :]
+
+
+def keep_result(line: str) -> str:
+    """Takes an op that is not to be computed again out of its block, and so out of the tag."""
+    if "autoshard.backward" in line or not re.search(KEPT, line):
+        return line
+    return re.sub(r'(autoshard\.(class|module) = )"[^"]*"', r'\1""', line)
+
+
+def predict_shallow(row: Row, depth: int, policy: str) -> tuple[float, float]:
+    """Returns the seconds of a microbatch and of the optimizer, for a model of `depth` blocks."""
+    decoder, gpus = dataclasses.replace(DECODERS[row["model"]], layers=depth), int(row["gpus"])
+    lines = map(pin_batch, template(decoder).splitlines())
+    text = "\n".join(map(keep_result, lines) if policy == "per-op" else lines)
+    options = [f"--mesh=dp={gpus}", "--memory-limit=100TB", "--optimizer=adamw+master"]
+    options += [
+        "--recompute=never",
+        "--microbatches=1",
+        "--place=*.*=S(0)",
+        "--place=tokens=S(0)",
+        "--place=labels=S(0)",
+    ]
+    block = "GatedBlock" if decoder.gated else "PlainBlock"
+    if "SHARD_GRAD_OP" not in row["note"]:
+        options.append(f"--tag=fully_shard=class:{block}")
+    if policy != "none":
+        options.append(f"--tag=recompute=class:{block}")
+    with tempfile.TemporaryDirectory() as folder:
+        graph, cluster = Path(folder, "graph.mlir"), Path(folder, "cluster.xml")
+        graph.write_text(resize(text, decoder, gpus * int(row["micro_batch"]), int(row["seq"])))
+        cluster.write_text(CLUSTERS[row["gpu"]])
+        plan = compile_graph(graph, *options, f"--cluster={cluster}", "--emit=json").plan
+    return plan["step_seconds"] - plan["optimizer_seconds"], plan["optimizer_seconds"]
+
+
+def predict(row: Row, policy: str) -> float:
+    if policy == "selective-layer":  # every other block
+        return (predict(row, "full") + predict(row, "none")) / 2
+    low, high = (
+        int(row["grad_accum"]) * microbatch + optimizer
+        for microbatch, optimizer in (predict_shallow(row, depth, policy) for depth in DEPTHS)
+    )
+    blocks = DECODERS[row["model"]].layers - DEPTHS[0]
+    return low + (high - low) * blocks / (DEPTHS[1] - DEPTHS[0])
+
+
+def choose_group(row: Row) -> str:
+    if int(row["seq"]) > TARGET_LENGTH:
+        return "eager, longer" + (", MPT's older attention" if "mosaicml" in row["source"] else "")
+    return TARGET_GROUP if row["model"] in GIVEN else f"{TARGET_GROUP}, assumed dimensions"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="?", type=Path, default=ROOT.parent / "shared/runs/runs.csv")
+    path = parser.parse_args().runs
+    if not path.is_file():
+        parser.error(f"{path} does not exist")
+    with path.open(newline="") as file:
+        published = list(csv.DictReader(file))
+    rows = [row for row in published if not find_obstacle(row)]
+    for model in sorted({row["model"] for row in rows}):  # Tracing cannot run in threads.
+        for depth in DEPTHS:
+            template(dataclasses.replace(DECODERS[model], layers=depth))
+
+    errors: dict[tuple[str, str], list[float]] = defaultdict(list)
+    print(f"{'model':11}{'GPUs':>15} length batch recompute       published s  predicted s   error")
+    with ThreadPoolExecutor(2) as pool:
+        steps = pool.map(lambda row: predict(row, row["recompute"]), rows)
+        for row, predicted in zip(rows, steps, strict=True):
+            measured = float(row["step_s"] or row["step_s_derived"])
+            error = predicted / measured - 1
+            for gpu in (row["gpu"][:9], "all"):
+                errors[choose_group(row), gpu].append(error)
+            print(
+                f"{row['model']:11}{row['gpus']:>5} {row['gpu'][:9]}{row['seq']:>7}"
+                f"{row['micro_batch']:>6} {row['recompute']:15}"
+                f"{measured:12.3f}{predicted:13.3f}{error:+8.1%}"
+            )
+
+    print(f"\n{'':58}rows  median |error|  median error   worst")
+    for (group, gpu), found in sorted(errors.items()):
+        figures = f"{statistics.median(map(abs, found)):16.1%}{statistics.median(found):+14.1%}"
+        print(f"{group:47}{gpu:11}{len(found):4}{figures}{max(found, key=abs):+8.0%}")
+    left = Counter(filter(None, map(find_obstacle, published)))
+    print("Left out:", ", ".join(f"{count} for {name}" for name, count in left.items()))
+    return int(statistics.median(map(abs, errors[TARGET_GROUP, "all"])) > TARGET_ERROR)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
