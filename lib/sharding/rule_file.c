@@ -212,8 +212,9 @@ bool as_user_rules_parse(AsUserRules *rules, const char *text, size_t length, co
     return as_diag_error(diag, file, "a file of rules is text, but this has a zero byte");
   Parser p = {arena, diag};
   char *rest = as_arena_string(arena, length ? text : "", length);
-  for (char *tab = rest; (tab = strchr(tab, '\t'));)
-    *tab = ' ';
+  // A lone CR ends a line too, or a comment would swallow the rules after it.
+  for (char *c = rest; (c = strpbrk(c, "\t\r")); c++)
+    *c = *c == '\r' && c[1] != '\n' ? '\n' : ' ';
   bool versioned = false;
   for (int number = 1; rest; number++) {
     char *line = strsep(&rest, "\n");

@@ -9,7 +9,7 @@ static void reads_clauses(void) {
   static const char text[] =
       "# mine\r\nversion 1\r\n\r\n"
       "my::affine = ... k, n k, bias: n -> ... n; linear 0 1; once 2; flops 2\r\n"
-      "my::add.two\t= ..., ... -> ... ; additive 0,1 # a sum\n"
+      "my::add.two\t= ..., ... -> ... ; additive 0,1 # a sum\r"
       "my.peak = k -> ; reduce max\n"
       "my.peak = m k -> m; random";
   AsArena arena = {0};

@@ -33,9 +33,9 @@ void ucnv_setFromUCallBack(UConverter *converter, UConverterFromUCallback action
 }
 
 void ucnv_convertEx(UConverter *to, UConverter *from, char **target, const char *target_end,
-                    const char **source, const char *source_end, UChar *pivot,
-                    UChar **pivot_source, UChar **pivot_target, const UChar *pivot_end,
-                    UBool reset, UBool flush, UErrorCode *status) {
+                    const char **source, const char *source_end, UChar *pivot, UChar **pivot_source,
+                    UChar **pivot_target, const UChar *pivot_end, UBool reset, UBool flush,
+                    UErrorCode *status) {
   *status = U_ILLEGAL_ARGUMENT_ERROR;
 }
 
