@@ -75,6 +75,8 @@ typedef struct {
 typedef struct {
   // Whether the op's operands lend only their types. `write` then needs no operands, and no forms.
   bool (*reads_only_types)(MlirOperation op);
+  // Whether scaling the operands that are `scaled`, all by one real number, scales the results so.
+  bool (*passes_scale)(MlirOperation op, const AsRule *rule, const bool *scaled);
   // Fills in the forms, given that `tensor` comes in `rows`. Fails unless the op is right so.
   bool (*follow)(AsMicroOp *op, int tensor, AsMicroForm rows);
   // Adds ops that take the count from the whole of the operands in `counted`.
@@ -87,6 +89,8 @@ typedef struct {
   MlirValue (*slice)(AsMicroBuilder *builder, MlirValue value, int dim, int64_t start,
                      const AsShape *shape);
   MlirValue (*add)(AsMicroBuilder *builder, const MlirValue pair[2], const AsShape *shape);
+  MlirValue (*multiply)(AsMicroBuilder *builder, const MlirValue pair[2], const AsShape *shape);
+  MlirValue (*ones)(AsMicroBuilder *builder, const AsShape *shape);
   MlirValue (*join)(AsMicroBuilder *builder, const MlirValue pair[2], int dim,
                     const AsShape *shape);
 } AsMicroVocabulary;

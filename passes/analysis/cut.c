@@ -1,6 +1,7 @@
 // The backward pass begins at the first op that is marked as backward or takes a tangent. Whatever
 // the results of the forward pass need is forward, wherever it stands. Partition does not mark the
 // reshards and views that it puts before an op, so those just before the cut go with their user.
+// Where the two passes are two calls, a loop runs whole in one of them.
 
 #include "passes/analysis/cut.h"
 
@@ -15,19 +16,30 @@ static bool begins_backward(const AsProgram *program, const AsProgramOp *op) {
   return as_op_has(as_source_op(op), AS_ATTR_BACKWARD);
 }
 
-// Marks the values that the results of the forward pass are computed from.
-static bool *find_needed_values(const AsProgram *program, AsArena *arena) {
+// The first op of the loop that an op is in, or else the op itself.
+static int start_of(const AsProgram *program, int index) {
+  int number = index < program->op_count ? program->ops[index].loop.number : 0;
+  while (number && index > 0 && program->ops[index - 1].loop.number == number)
+    index--;
+  return index;
+}
+
+// Marks the ops and the values that the results of the forward pass are computed from.
+static bool *find_needed(const AsProgram *program, bool *needed_ops, AsArena *arena) {
   bool *needed = AS_NEW(arena, bool, program->value_count);
   for (int i = 0; i < program->result_count; i++)
     needed[program->results[i].value] |= program->results[i].role != AS_GRADIENT;
-  for (int value = program->value_count - 1; value >= 0; value--) {
-    int producer = program->values[value].producer;
-    if (!needed[value] || producer == AS_NONE)
-      continue;
-    const AsProgramOp *op = &program->ops[producer];
-    needed[op->first_result] = true;
-    for (int i = 0; i < op->operand_count; i++)
-      needed[op->operands[i]] = true;
+  for (int end = program->op_count, first; end > 0; end = first) {
+    first = start_of(program, end - 1);
+    bool any = false;
+    for (const AsProgramOp *op = program->ops + first; op < program->ops + end; op++)
+      for (int i = 0; i < op->result_count; i++)
+        any |= needed[op->first_result + i];
+    for (int index = first; any && index < end; index++) {
+      needed_ops[index] = true;
+      for (int i = 0; i < program->ops[index].operand_count; i++)
+        needed[program->ops[index].operands[i]] = true;
+    }
   }
   return needed;
 }
@@ -61,8 +73,9 @@ bool as_cut_find(AsRankProgram *rank, AsPass *pass) {
   while (!rank->scheduled && cut > 0 &&
          (program->ops[cut - 1].hop || program->ops[cut - 1].aliases))
     cut--;
-  const bool *needed = find_needed_values(program, &pass->arena);
-  for (AsProgramOp *op = program->ops + cut; op < program->ops + program->op_count; op++)
-    op->backward = !is_cut || op->result_count == 0 || !needed[op->first_result];
+  bool *needed_ops = AS_NEW(&pass->arena, bool, program->op_count);
+  const bool *needed = find_needed(program, needed_ops, &pass->arena);
+  for (int index = is_cut ? start_of(program, cut) : cut; index < program->op_count; index++)
+    program->ops[index].backward = !is_cut || !needed_ops[index];
   return check_tangents(rank, needed, pass) && check_buckets(program, pass);
 }

@@ -3,7 +3,8 @@
 //
 // The new body is one *sweep* over the batch: ops before the loops, one or two loops, and ops after
 // them. A function that takes tangents has a second sweep, which runs the forward ops again and
-// then the *late* ops: those that only gradients need.
+// then the *late* ops: those that only gradients need. But a tangent that only scales the
+// gradients needs no second sweep (scale.c).
 
 #pragma once
 
@@ -50,6 +51,8 @@ typedef struct {
   AsArena *arena;
   int64_t size;
   int sweep_count;
+  int scale;                           // the tangent that only scales the gradients, or AS_NONE
+  const bool *scaled;                  // by value, if there is one
   const AsMicroVocabulary *vocabulary; // for the ops around the loops
   AsBatchValue *values;
   AsBatchOp *ops;
@@ -62,6 +65,8 @@ static inline bool as_same_rows(AsMicroForm a, AsMicroForm b) {
 // Fails, naming the op, if anything but a sum would pass from one microbatch to another.
 bool as_batch_follow(AsBatch *batch, const AsFunction *function, int64_t size, AsArena *arena,
                      AsDiag *diag);
+// Sets `scale` and `scaled`, if there is such a tangent. The ops must have their vocabularies.
+void as_batch_find_scale(AsBatch *batch);
 // Returns whether any op runs in a loop.
 bool as_batch_find_needs(AsBatch *batch);
 // Whether the op narrows a parameter, and has no pin.

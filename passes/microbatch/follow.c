@@ -87,6 +87,7 @@ static bool gives_rows(const AsMicroOp *micro) {
 static void set_forms(Follower *f, int index, AsMicroOp *micro) {
   const AsOp *op = &f->graph->ops[index];
   f->batch->ops[index].micro = micro;
+  f->batch->vocabulary = f->batch->ops[index].vocabulary;
   for (int i = 0; i < as_rule_tensor_count(op->rule); i++)
     if (i >= op->rule->operand_count)
       f->batch->values[as_op_value(op, i)].form = micro->forms[i];
@@ -152,8 +153,6 @@ static void put_in_loop(Follower *f, int index, AsMicroOp *micro) {
     if (v->form.kind == AS_MICRO_COUNT)
       v->weighted = false;
   }
-  if (!f->batch->vocabulary)
-    f->batch->vocabulary = f->batch->ops[index].vocabulary;
 }
 
 // For an op with an operand that exists only in rows.
@@ -264,12 +263,7 @@ static bool inherit(Follower *f, int index) {
 
 static bool follow_op(Follower *f, int index) {
   const AsOp *op = &f->graph->ops[index];
-  const AsSourceOp *source = &f->batch->function->ops[index];
-  AsBatchOp *known = &f->batch->ops[index];
-  if (source->vocabulary && as_vocabulary_find(source->op) &&
-      mlirOperationGetNumRegions(source->op) == 0)
-    known->vocabulary = as_vocabulary_find(source->op)->microbatches;
-  known->reads_only_types = known->vocabulary && known->vocabulary->reads_only_types(source->op);
+  const AsBatchOp *known = &f->batch->ops[index];
   bool weighted = inherit(f, index);
 
   int in_rows = AS_NONE, other = AS_NONE;
@@ -287,17 +281,24 @@ static bool follow_op(Follower *f, int index) {
   return true;
 }
 
+static void find_vocabulary(AsBatchOp *known, const AsSourceOp *source) {
+  const AsVocabulary *owner = as_vocabulary_find(source->op);
+  if (source->vocabulary && owner && mlirOperationGetNumRegions(source->op) == 0)
+    known->vocabulary = owner->microbatches;
+  known->reads_only_types = known->vocabulary && known->vocabulary->reads_only_types(source->op);
+}
+
 static void start_from_arguments(Follower *f) {
   const AsGraph *graph = f->graph;
   for (int i = 0; i < graph->argument_count; i++) {
     AsArgumentRole role = graph->arguments[i].role;
     AsBatchValue *value = &f->batch->values[i];
     *value = (AsBatchValue){.weighted = role == AS_PARAMETER || role == AS_TANGENT,
-                            .of_input = !as_role_is_state(role),
-                            .late = role == AS_TANGENT};
+                            .of_input = !as_role_is_state(role) && i != f->batch->scale,
+                            .late = role == AS_TANGENT && i != f->batch->scale};
     if (role == AS_INPUT && shape_of(f, i)->rank > 0 && shape_of(f, i)->sizes[0] == f->batch->size)
       value->form = (AsMicroForm){AS_MICRO_ROWS, 0, 1};
-    if (role == AS_TANGENT)
+    if (value->late)
       f->batch->sweep_count = 2;
   }
   for (int i = 0; i < graph->value_count; i++)
@@ -341,17 +342,17 @@ static bool check_outputs(const Follower *f) {
   return true;
 }
 
-bool as_batch_follow(AsBatch *batch, const AsFunction *function, int64_t size, AsArena *arena,
-                     AsDiag *diag) {
-  const AsGraph *graph = &function->graph;
-  *batch = (AsBatch){function,
-                     graph,
-                     arena,
-                     size,
-                     .sweep_count = 1,
-                     .values = AS_NEW(arena, AsBatchValue, graph->value_count),
-                     .ops = AS_NEW(arena, AsBatchOp, graph->op_count)};
-  Follower f = {batch, graph, arena, diag, AS_NEW(arena, int, graph->value_count)};
+static bool follow_all(AsBatch *batch, bool may_scale, AsDiag *diag) {
+  const AsGraph *graph = batch->graph;
+  batch->sweep_count = 1;
+  batch->scale = AS_NONE;
+  batch->values = AS_NEW(batch->arena, AsBatchValue, graph->value_count);
+  batch->ops = AS_NEW(batch->arena, AsBatchOp, graph->op_count);
+  for (int i = 0; i < graph->op_count; i++)
+    find_vocabulary(&batch->ops[i], &batch->function->ops[i]);
+  if (may_scale)
+    as_batch_find_scale(batch);
+  Follower f = {batch, graph, batch->arena, diag, AS_NEW(batch->arena, int, graph->value_count)};
   start_from_arguments(&f);
   if (batch->sweep_count > 1)
     find_late_ops(&f);
@@ -359,4 +360,18 @@ bool as_batch_follow(AsBatch *batch, const AsFunction *function, int64_t size, A
     if (!follow_op(&f, i))
       return false;
   return check_outputs(&f);
+}
+
+// Two sweeps can do what one cannot: the backward pass may read a sum of the forward pass.
+bool as_batch_follow(AsBatch *batch, const AsFunction *function, int64_t size, AsArena *arena,
+                     AsDiag *diag) {
+  *batch = (AsBatch){function, &function->graph, arena, size};
+  AsDiag first = {0};
+  bool ok = follow_all(batch, true, &first);
+  if (!ok && batch->scale != AS_NONE)
+    ok = follow_all(batch, false, diag);
+  else
+    as_diag_append(diag, &first);
+  as_diag_release(&first);
+  return ok;
 }

@@ -353,6 +353,26 @@ static void write_sweep(Writer *w) {
   }
 }
 
+// Multiplies the gradients, which were taken for a tangent of 1, by the real one.
+static void scale_gradients(Writer *w, MlirValue *results) {
+  MlirValue tangent = mlirBlockGetArgument(w->builder.builder.block, w->batch->scale);
+  for (int i = 0; i < w->graph->output_count; i++) {
+    int value = w->graph->outputs[i].value;
+    if (!w->batch->scaled[value])
+      continue;
+    if (value == w->batch->scale) {
+      results[i] = tangent;
+      continue;
+    }
+    const AsShape *shape = shape_of(w, value);
+    speak_for(w, w->graph->values[value].op, AFTER_LOOP, false);
+    // A scalar would widen a product only with another scalar.
+    MlirValue pair[] = {
+        results[i], shape->rank ? tangent : w->vocabulary->convert(&w->builder, tangent, shape)};
+    results[i] = w->vocabulary->multiply(&w->builder, pair, shape);
+  }
+}
+
 static void divide_rows(Writer *w, int count) {
   int64_t rows = w->batch->size / count;
   int larger = (int)(w->batch->size % count);
@@ -376,6 +396,8 @@ void as_batch_write(const AsBatch *batch, AsPass *pass, int count) {
   w.builder.builder.arena = w.arena;
   for (int i = 0; i < graph->argument_count; i++)
     w.whole[i] = mlirBlockGetArgument(w.builder.builder.block, i);
+  if (batch->scale != AS_NONE)
+    w.whole[batch->scale] = w.vocabulary->ones(&w.builder, shape_of(&w, batch->scale));
   divide_rows(&w, count);
 
   MlirValue *results = AS_NEW(w.arena, MlirValue, graph->output_count);
@@ -385,6 +407,8 @@ void as_batch_write(const AsBatch *batch, AsPass *pass, int count) {
       if (batch->values[graph->outputs[i].value].late == w.sweep)
         results[i] = w.whole[graph->outputs[i].value];
   }
+  if (batch->scale != AS_NONE)
+    scale_gradients(&w, results);
   as_function_end_body(batch->function, &w.builder.builder, results);
   as_op_set(batch->function->op, AS_ATTR_MICROBATCHES, as_integer_attribute(w.context, count));
 }

@@ -127,7 +127,8 @@ static MlirValue count_targets(const AsMicroCall *call) {
       total.dtype);
 }
 
-// A microbatch may have no target that counts, so its own mean could be 0 / 0.
+// A microbatch may have no target that counts, so its own mean could be 0 / 0. A product, unlike
+// a quotient, lets the ranks' sums stay partial until after the loop.
 static void write_nll_loss(const AsMicroCall *call) {
   if (!call->op->widens) {
     as_aten_micro_copy(call, 0, NULL);
@@ -145,9 +146,11 @@ static void write_nll_loss(const AsMicroCall *call) {
       as_named(context, "reduction", as_integer_attribute(context, NO_REDUCTION));
   as_aten_micro_copy(&terms, 1, &each);
   AsShape loss = widened(as_aten_micro_result(call));
-  MlirValue pair[] = {sum_as(call->builder, call->results[0], loss.dtype), call->count};
+  MlirValue sum = sum_as(call->builder, call->results[0], loss.dtype);
+  MlirValue pair[] = {sum, as_aten_micro_op(call->builder, "aten.reciprocal", 1, &call->count,
+                                            &loss, NULL, AS_NO_ATTRIBUTE)};
   call->results[0] =
-      as_aten_micro_op(call->builder, "aten.div.Tensor", 2, pair, &loss, NULL, AS_NO_ATTRIBUTE);
+      as_aten_micro_op(call->builder, "aten.mul.Tensor", 2, pair, &loss, NULL, AS_NO_ATTRIBUTE);
 }
 
 // Only a mean reads the total weight, and that is the whole batch's.

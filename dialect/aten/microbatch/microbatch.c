@@ -3,6 +3,15 @@
 
 #include "dialect/aten/microbatch/microbatch.h"
 
+bool as_aten_is_among(MlirOperation op, const char *names) {
+  if (mlirOperationIsNull(op))
+    return false;
+  MlirStringRef name = as_op_name(op);
+  size_t prefix = strlen("aten.");
+  return as_ref_starts(name, "aten.") && name.length > prefix &&
+         as_aten_lists_name(names, name.data + prefix, name.length - prefix);
+}
+
 bool as_aten_follow_rule(AsMicroOp *op, const AsRule *rule, int tensor, AsMicroForm rows,
                          unsigned allowed) {
   if (!as_micro_follow_rule(op, rule, tensor, rows, allowed))
@@ -62,11 +71,9 @@ static const AsAtenMethod kernel_methods[] = {
 static const AsAtenMethod *find_method(MlirOperation op) {
   static const AsAtenMethod *const tables[] = {as_aten_size_methods, as_aten_mean_methods,
                                                as_aten_lookup_methods, kernel_methods};
-  MlirStringRef name = as_op_name(op);
-  size_t prefix = strlen("aten.");
-  for (int i = 0; i < AS_COUNT(tables) && as_ref_starts(name, "aten."); i++)
+  for (int i = 0; i < AS_COUNT(tables); i++)
     for (const AsAtenMethod *method = tables[i]; method->names; method++)
-      if (as_aten_lists_name(method->names, name.data + prefix, name.length - prefix))
+      if (as_aten_is_among(op, method->names))
         return method;
   return NULL;
 }
@@ -202,8 +209,17 @@ static MlirValue join(AsMicroBuilder *builder, const MlirValue pair[2], int dim,
   return add_op(builder, "aten.cat", 2, pair, shape, AS_COUNT(attributes), attributes);
 }
 
+static MlirValue multiply(AsMicroBuilder *builder, const MlirValue pair[2], const AsShape *shape) {
+  return add_op(builder, "aten.mul.Tensor", 2, pair, shape, 0, NULL);
+}
+
+static MlirValue ones(AsMicroBuilder *builder, const AsShape *shape) {
+  return as_aten_micro_make(builder, "aten.ones", shape, NULL, AS_NO_ATTRIBUTE);
+}
+
 const AsMicroVocabulary as_aten_microbatches = {
     .reads_only_types = as_aten_reads_only_types,
+    .passes_scale = as_aten_passes_scale,
     .follow = follow,
     .count = count,
     .write = write_op,
@@ -211,5 +227,7 @@ const AsMicroVocabulary as_aten_microbatches = {
     .convert = as_aten_micro_convert,
     .slice = slice,
     .add = add,
+    .multiply = multiply,
     .join = join,
+    .ones = ones,
 };

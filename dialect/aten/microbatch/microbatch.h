@@ -20,6 +20,10 @@ extern const AsAtenMethod as_aten_size_methods[], as_aten_mean_methods[], as_ate
 bool as_aten_follow_rule(AsMicroOp *op, const AsRule *rule, int tensor, AsMicroForm rows,
                          unsigned allowed);
 
+// Whether the op is not null, and has one of `names`, which are written as in a table.
+bool as_aten_is_among(MlirOperation op, const char *names);
+bool as_aten_is_zero(MlirValue value);
+bool as_aten_passes_scale(MlirOperation op, const AsRule *rule, const bool *scaled);
 bool as_aten_reads_only_types(MlirOperation op);
 // Writes such an op as one with no operand.
 void as_aten_write_filled(const AsMicroCall *call);

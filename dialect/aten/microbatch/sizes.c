@@ -7,14 +7,13 @@ static const char *find_constructor(MlirOperation op) {
   static const struct {
     const char *names, *constructor;
   } rows[] = {
-      {"aten.zeros_like aten.new_zeros aten.zero", "aten.zeros"},
-      {"aten.ones_like aten.new_ones", "aten.ones"},
-      {"aten.full_like aten.new_full aten.fill.Scalar", "aten.full"},
-      {"aten.empty_like aten.new_empty aten.new_empty_strided", "aten.empty.memory_format"},
+      {"zeros_like new_zeros zero", "aten.zeros"},
+      {"ones_like new_ones", "aten.ones"},
+      {"full_like new_full fill.Scalar", "aten.full"},
+      {"empty_like new_empty new_empty_strided", "aten.empty.memory_format"},
   };
-  MlirStringRef name = as_op_name(op);
   for (int i = 0; i < AS_COUNT(rows); i++)
-    if (as_aten_lists_name(rows[i].names, name.data, name.length))
+    if (as_aten_is_among(op, rows[i].names))
       return rows[i].constructor;
   return NULL;
 }
