@@ -18,6 +18,9 @@ typedef struct {
   int scalars;   // float32 scalars, such as `step`
   bool per_row;  // one value for each index of the first dimension
   bool factored; // a row and a column for each matrix, or a buffer below two dimensions
+  // It multiplies matrices, which DTensor cannot do in place if a dimension has fewer indices than
+  // shards. Other parameters are left to AdamW.
+  bool of_matrices;
 } Optimizer;
 
 static const Optimizer table[] = {
@@ -36,6 +39,7 @@ static const Optimizer table[] = {
     {"nadam", .buffers = 2, .scalars = 2},
     {"radam", .buffers = 2, .scalars = 1},
     {"rprop", .buffers = 2, .scalars = 1},
+    {"muon", .buffers = 1, .of_matrices = true},
 };
 
 static_assert(AS_COUNT(table) <= AS_COUNT(((AsOptimizers *)0)->counts), "a count for each row");
@@ -77,6 +81,8 @@ bool as_optimizers_parse(AsOptimizers *optimizers, const char *text, const char 
       parsed.float32_state = true;
     } else if (is_word(word, length, "master")) {
       parsed.float32_state = parsed.master_weights = true;
+    } else if (is_word(word, length, "whole")) {
+      parsed.whole = true;
     } else {
       as_diag_report(diag, AS_ERROR, place, "unknown optimizer '%.*s'", (int)AS_MIN(length, 80),
                      word);
@@ -120,11 +126,29 @@ int64_t as_optimizers_state_bytes(const AsOptimizers *optimizers, AsDtype dtype,
   int64_t bytes = 0;
   if (is_narrow && optimizers->master_weights)
     bytes = count_elements(rank, local_sizes, -1) * float32_bytes;
-  for (int i = 0; i < AS_COUNT(table); i++)
-    if (optimizers->counts[i])
-      bytes += optimizers->counts[i] * (count_state(&table[i], rank, local_sizes) * state_bytes +
-                                        table[i].scalars * float32_bytes);
+  for (int i = 0; i < AS_COUNT(table); i++) {
+    if (!optimizers->counts[i])
+      continue;
+    const Optimizer *optimizer =
+        &table[table[i].of_matrices && rank != 2 ? find_optimizer("adamw", strlen("adamw")) : i];
+    bytes += optimizers->counts[i] * (count_state(optimizer, rank, local_sizes) * state_bytes +
+                                      optimizer->scalars * float32_bytes);
+  }
   return bytes;
+}
+
+bool as_optimizers_can_step(const AsOptimizers *optimizers, const AsPlacement *placement,
+                            const AsMesh *mesh, const AsShape *shape) {
+  bool of_matrices = false;
+  for (int i = 0; i < AS_COUNT(table); i++)
+    of_matrices |= optimizers->counts[i] && table[i].of_matrices && shape->rank == 2;
+  for (int dim = 0; dim < shape->rank; dim++) {
+    AsAxes axes = as_placement_dim_axes(placement, dim);
+    int shards = as_mesh_group_size(mesh, axes & ~as_placement_owned_axes(placement));
+    if ((optimizers->whole && axes) || (of_matrices && shards > AS_MAX(shape->sizes[dim], 1)))
+      return false;
+  }
+  return true;
 }
 
 int64_t as_optimizers_summed_bytes(const AsOptimizers *optimizers, int rank,

@@ -1,8 +1,9 @@
-// The memory that optimizers keep for each parameter.
+// The memory that optimizers keep for each parameter, and the placements that they can step on.
 
 #pragma once
 
 #include "lib/sharding/dtype.h"
+#include "lib/sharding/placement.h"
 #include "lib/support/diag.h"
 
 #include <stdint.h>
@@ -13,6 +14,7 @@ typedef struct {
   uint8_t counts[16];  // of each optimizer, in the order of the table in optimizer.c
   bool float32_state;  // for parameters of fewer than 32 bits
   bool master_weights; // a float32 copy of such parameters
+  bool whole;          // the optimizer steps only on a parameter that every rank has whole
 } AsOptimizers;
 
 // Reads "NAME[+NAME]...". An unknown name is an error that lists the known ones.
@@ -22,6 +24,9 @@ bool as_optimizers_parse(AsOptimizers *optimizers, const char *text, const char 
 // The state on one rank, for a parameter of which the rank holds a shard of `local_sizes`.
 int64_t as_optimizers_state_bytes(const AsOptimizers *optimizers, AsDtype dtype, int rank,
                                   const int64_t *local_sizes);
+
+bool as_optimizers_can_step(const AsOptimizers *optimizers, const AsPlacement *placement,
+                            const AsMesh *mesh, const AsShape *shape);
 
 // The statistics that each step sums over dimension `dim`. Ranks that split it must all-reduce
 // them.

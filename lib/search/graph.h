@@ -47,6 +47,7 @@ typedef struct {
   AsValue *values;
   AsOp *ops;
   AsOutput *outputs;
+  AsAxes local_axes; // each rank on these runs the whole graph, on a batch of its own
 } AsGraph;
 
 // The value that is tensor number `tensor` of the op's rule.

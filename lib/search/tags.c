@@ -1,8 +1,9 @@
-// Forbids the strategies that tags rule out. What `manual` asks of edges is in edges.c.
+// Forbids the strategies that tags, local axes and optimizers rule out.
+// What `manual` asks of edges is in edges.c.
 
 #include "lib/search/space.h"
 
-typedef enum { WHOLE, SHARDED, AS_STORED, NO_COLLECTIVE } Demand;
+typedef enum { WHOLE, SHARDED, AS_STORED, NO_COLLECTIVE, STEPPABLE } Demand;
 
 typedef struct {
   AsSpace *space;
@@ -19,6 +20,7 @@ typedef struct {
   const AsStrategies *strategies;
   AsAxes axes;
   Demand demand;
+  const AsOptimizers *optimizers; // for STEPPABLE
 } Filter;
 
 static bool runs_collective(const Tagging *t, const Filter *filter, int s) {
@@ -40,6 +42,9 @@ static bool allows(const Tagging *t, const Filter *filter, int s) {
   if (filter->demand == NO_COLLECTIVE)
     return !runs_collective(t, filter, s);
   const AsLayout *layout = as_layouts_get(filter->layouts, filter->numbers[s]);
+  if (filter->demand == STEPPABLE)
+    return as_optimizers_can_step(filter->optimizers, &layout->placement, &t->graph->machine->mesh,
+                                  &filter->layouts->shape);
   if (filter->demand == WHOLE)
     return !((layout->sharded | layout->partial) & filter->axes);
   if (filter->demand == SHARDED)
@@ -75,6 +80,14 @@ static void tag_argument(Tagging *t, int argument) {
   AsPort stored = t->space->shared_copies.items[t->space->made[argument]].port;
   AsPort kept = t->space->shared_copies.items[t->space->kept[argument]].port;
   demand(t, stored, argument, tag->replicated, WHOLE);
+  const AsOptimizers *optimizers =
+      as_space_share(t->space, &t->graph->arguments[argument].optimizers, 1, sizeof *optimizers);
+  apply(t, stored.node,
+        (Filter){.layouts = layouts,
+                 stored.layouts,
+                 .axes = as_mesh_all_axes(&layouts->machine->mesh),
+                 STEPPABLE,
+                 optimizers});
   if (layouts->shape.rank > 0 && as_shape_elements(&layouts->shape) > 0)
     demand(t, stored, argument, tag->fully_sharded, SHARDED);
   if (kept.node == stored.node)
@@ -90,7 +103,7 @@ static void tag_argument(Tagging *t, int argument) {
 // A fully sharded parameter is used whole, but may be cast while it is still in shards.
 static void tag_use(Tagging *t, const AsUse *use) {
   const AsOp *op = &t->graph->ops[use->time - 1];
-  demand(t, use->wanted, use->value, op->tag.replicated, WHOLE);
+  demand(t, use->wanted, use->value, op->tag.replicated | t->graph->local_axes, WHOLE);
   int parameter = t->space->parameters[use->root];
   if (parameter == AS_NONE || as_rule_is_cast(op->rule))
     return;
@@ -105,8 +118,8 @@ static void tag_use(Tagging *t, const AsUse *use) {
 static void tag_op(Tagging *t, int index) {
   const AsOp *op = &t->graph->ops[index];
   for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
-    demand(t, t->space->shared_copies.items[t->space->made[value]].port, value, op->tag.replicated,
-           WHOLE);
+    demand(t, t->space->shared_copies.items[t->space->made[value]].port, value,
+           op->tag.replicated | t->graph->local_axes, WHOLE);
   if (as_rule_may_communicate(op->rule))
     apply(t, t->space->op_nodes[index],
           (Filter){.op = op, t->space->strategies[index], op->tag.manual, NO_COLLECTIVE});

@@ -26,7 +26,7 @@ typedef enum { ALIKE, PINNED_APART, TAGGED_APART } Distance;
 
 // A reshard can serve any pin, but nothing makes up for a tag that the strategies cannot meet.
 static Distance distance(const AsGraph *graph, int outer, int inner) {
-  bool tagged = false, pinned = false;
+  bool tagged = tag_parts((AsTag){.replicated = graph->local_axes}, outer, inner), pinned = false;
   for (int i = 0; i < graph->argument_count; i++)
     tagged |= tag_parts(graph->arguments[i].tag, outer, inner);
   for (int i = 0; i < graph->op_count; i++)

@@ -186,6 +186,10 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
     return false;
 
   AsGraph *graph = &function->graph;
+  const char *local = as_attribute_string(as_op_get(pass->module, AS_SETTING_LOCAL_AXES), r.arena);
+  if (local && !as_axes_parse(&pass->machine->mesh, local, &graph->local_axes))
+    return as_diag_error(pass->diag, "--local-axes", "'%s' is not a list of the mesh's axes",
+                         local);
   for (int i = 0; i < graph->argument_count; i++) {
     const AsSlot *slot = &function->signature.slots[AS_ARGUMENT][i];
     if (!add_value(&r, mlirBlockGetArgument(body, i), AS_NONE))

@@ -41,6 +41,7 @@ static const Option table[] = {
     {"time-limit", AS_SETTING_TIME_LIMIT, SECONDS, AS_STAGE_PROPAGATE},
     {"keep-reserve", AS_SETTING_KEEP_RESERVE, SWITCH, AS_STAGE_PROPAGATE},
     {"whole-input", AS_SETTING_WHOLE_INPUTS, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
+    {"local-axes", AS_SETTING_LOCAL_AXES, TEXT, AS_STAGE_PROPAGATE},
     {"plan", AS_SETTING_PLAN, DOCUMENT, AS_STAGE_PROPAGATE},
     {"devices", AS_SETTING_DEVICES, COUNT, AS_STAGE_PROPAGATE, .least = 1},
     {"explain", AS_SETTING_EXPLAIN, TEXT, AS_STAGE_PROPAGATE, .repeats = true},

@@ -165,8 +165,18 @@ static bool report_conflict(AsPass *pass, const AsFunction *function, const AsPl
   AsArena *arena = &pass->arena;
   if (plan->blamed_argument != AS_NONE) {
     const AsSlot *slot = &function->signature.slots[AS_ARGUMENT][plan->blamed_argument];
-    return as_diag_error(pass->diag, as_location_text(slot->location, arena),
-                         "the pin on '%s' goes against its tag", slot->names.items[0]);
+    const AsArgument *argument = &function->graph.arguments[plan->blamed_argument];
+    const char *place = as_location_text(slot->location, arena);
+    if (slot->layout != AS_NONE &&
+        as_optimizers_can_step(&argument->optimizers,
+                               &as_layouts_get(slot->layouts, slot->layout)->placement,
+                               &pass->machine->mesh, &slot->layouts->shape))
+      return as_diag_error(pass->diag, place, "the pin on '%s' goes against its tag",
+                           slot->names.items[0]);
+    as_diag_error(pass->diag, place, "the optimizer of '%s' cannot step on it as its %s places it",
+                  slot->names.items[0], slot->layout == AS_NONE ? "tag" : "pin");
+    as_diag_hint(pass->diag, "let the search place it, or give it another optimizer");
+    return false;
   }
   MlirOperation op = plan->blamed_op == AS_NONE ? function->op : function->ops[plan->blamed_op].op;
   const char *module = as_attribute_string(as_op_get(op, AS_ATTR_MODULE), arena);
@@ -202,7 +212,7 @@ bool as_propagate_begin(AsPass *pass) {
 void as_propagate_end(AsPass *pass) {
   const char *used_up[] = {AS_SETTING_PINS,       AS_SETTING_OPTIMIZERS,   AS_SETTING_RANDOM_PLAN,
                            AS_SETTING_TIME_LIMIT, AS_SETTING_KEEP_RESERVE, AS_SETTING_WHOLE_INPUTS,
-                           AS_SETTING_RECOMPUTE,  AS_SETTING_MICROBATCHES};
+                           AS_SETTING_RECOMPUTE,  AS_SETTING_MICROBATCHES, AS_SETTING_LOCAL_AXES};
   for (int i = 0; i < AS_COUNT(used_up); i++)
     as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
 }

@@ -171,7 +171,7 @@ def find_whole_mesh(x: DTensor) -> tuple[DeviceMesh, tuple[Entry, ...]]:
 def gather_whole(x: DTensor) -> torch.Tensor:
     x = reduce_partial(x)
     whole = torch.empty(x.shape, dtype=x.dtype, device=x.device)
-    Layout.of(x).gather(x.to_local(), whole)
+    Layout.of(x).gather(x.to_local().detach(), whole)
     return whole
 
 

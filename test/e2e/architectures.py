@@ -88,6 +88,11 @@ def bloom():
     return _transformers("BloomForCausalLM", **TEXT), _text(use_cache=False)
 
 
+def mixtral():
+    sizes = {"intermediate_size": 20, "num_local_experts": 4, "num_key_value_heads": 3}
+    return _transformers("MixtralForCausalLM", **TEXT, **sizes), _text()
+
+
 def whisper():
     sizes = {"vocab_size": 53, "num_mel_bins": 5, "max_source_positions": 6}
     model = _transformers(

@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor
 from torch.testing import assert_close
 
 import autoshard
+from autoshard._compile import planning
 from autoshard._run.program import Program
 from autoshard._runtime.transport import GlooTransport
 from autoshard._verify.ranks import run_on_ranks
@@ -41,7 +42,8 @@ def on_mesh(**axes):
 
 
 def shard(model, args, mesh, **options):
-    return autoshard.parallelize(copy.deepcopy(model), args, mesh, **options)
+    """A test that is about the fallback must ask for it."""
+    return autoshard.parallelize(copy.deepcopy(model), args, mesh, **{"fallback": False, **options})
 
 
 def whole(tensor):
@@ -87,7 +89,7 @@ def count_collectives(name):
 
 def count_compiles():
     """Returns a function that gives the number so far, on every rank."""
-    saves = count_calls(torch.export, "save")
+    saves = count_calls(planning, "write_archive")
 
     def count():
         total = torch.tensor(len(saves))

@@ -11,15 +11,14 @@ import architectures
 import pytest
 import torch
 import torch.utils._pytree as pytree
-from sharding import import_tracer, whole
+from sharding import import_tracer, shard, whole
 from torch.distributed.device_mesh import init_device_mesh
 
-import autoshard
 from autoshard._verify.ranks import run_on_ranks
 from autoshard._verify.reference import describe_difference
 
 EVERYTHING = bool(os.environ.get("AUTOSHARD_TEST_ALL"))
-NAMES = list(architectures.BUILDERS) if EVERYTHING else ["wav2vec2", "convnext"]
+NAMES = list(architectures.BUILDERS) if EVERYTHING else ["wav2vec2", "convnext", "mixtral"]
 # A plan of None is the searched one.
 RUNS = [({"dp": 2}, [None, 1]), ({"dp": 2, "tp": 2}, [2])] if EVERYTHING else [({"dp": 2}, [1])]
 
@@ -58,7 +57,7 @@ def test_architecture(name):
     def rank(axes, plans):
         mesh = init_device_mesh("cpu", tuple(axes.values()), mesh_dim_names=tuple(axes))
         for plan in plans:
-            sharded = autoshard.parallelize(copy.deepcopy(model), (), mesh, batch, random_plan=plan)
+            sharded = shard(model, (), mesh, kwargs=batch, random_plan=plan)
             for actual, wanted in zip(step(sharded, batch), expected, strict=True):
                 assert not list_differences(actual, wanted), f"{axes}, plan {plan}"
         return sharded.plan["unsharded_ops"]

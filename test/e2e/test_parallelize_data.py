@@ -7,8 +7,6 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*depend on data")
-
 
 class Pair(nn.Module):
     def __init__(self):
@@ -30,7 +28,6 @@ def test_sizes_and_numbers(mesh):
     for plan in 1, 2:
         model.zero_grad()
         sharded = shard(model, (x,), mesh, place={"x": "S(0)"}, random_plan=plan)
-        assert any("index" in name for name in sharded.plan["unsharded_ops"])
         for batch in x, -x, -x.abs():
             actual, expected = sharded(batch), model(batch)
             assert_close(actual, expected)

@@ -1,6 +1,5 @@
 """Layers and habits of real models that a tracer can get wrong."""
 
-import pytest
 import torch
 from sharding import assert_same_step, on_mesh, shard
 from torch import nn
@@ -73,7 +72,6 @@ class Checkpointed(nn.Linear):
         return checkpoint(lambda: nn.functional.dropout(x + self.bias), use_reentrant=False)
 
 
-@pytest.mark.filterwarnings("ignore:torch.utils.checkpoint is ignored")
 @on_mesh(dp=2)
 def test_a_checkpoint_keeps_its_dropout_mask(mesh):
     x = torch.ones(4, 64)

@@ -1,31 +1,24 @@
-"""Turns a traced call and the user's settings into a run of the compiler."""
+"""Turns a graph and the user's settings into a run of the compiler."""
 
 import dataclasses
 import json
-import math
 import os
-import re
 import tempfile
 import time
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-from torch import nn
 from torch.distributed.tensor import Placement
-from torch.export.graph_signature import InputKind, OutputKind
 
-from .._grid import Grid, is_portable, make_partial
-from .._record.calls import Call
-from .._record.capture import Capture, Outputs, list_gradients, list_inputs
+from .._record.archive import write_archive
+from .._record.graph import Graph
+from .._record.tape import Unrecordable
 from .compiler import CompilerError, run_compiler
 from .rules import Rules, find_rule_file
-
-_NO_PLAN_FITS = 3
-# Kernels were measured to hold up to this much beyond what a plan counts: a share, and a constant.
-_SCRATCH_SHARE, _SCRATCH_BYTES = 16, 16 << 10
+from .saved_plans import list_stored_options, mark_plan, migrate_plan
+from .tags import keep_tags_that_ran, matches, spell_tags
 
 
 @dataclasses.dataclass
@@ -40,6 +33,7 @@ class Settings:
     random_plan: int | None
     plan: str | os.PathLike[str] | None
     rules: Rules | None
+    saved_plan: str = ""  # For a later program: a plan file whose settings hold too.
 
 
 class Compiled(NamedTuple):
@@ -48,43 +42,86 @@ class Compiled(NamedTuple):
     text: str
     report: dict[str, Any]
     plan_file: str  # Empty for any call but the first.
-    outputs: Outputs | None  # None if it cannot be sent to other ranks.
-    constants: dict[str, torch.Tensor]
+    slots: dict[str, int]  # Of the arguments, by name.
+    tangents: list[int]  # The outputs that have one.
     gradient_sources: list[set[int]]  # For each gradient, the outputs that it flows from.
 
 
 class Request(NamedTuple):
-    call: Call
-    stored: Mapping[str, str]  # The parameters that are placed already.
-    deferred: Collection[str]  # The parameters whose gradients stay partial sums.
-    first: bool
+    graph: Graph
+    axes: Mapping[str, int]
+    pins: Mapping[str, str]  # Of what is placed already. They override the user's.
+    first: bool = False  # Later programs are planned around the parameters that this one places.
+    options: Sequence[str] = ()
 
 
-def compile_call(
-    model: nn.Module, traced: Capture, request: Request, settings: Settings, grid: Grid
-) -> Compiled:
-    options = ["--mesh", ",".join(f"{name}={size}" for name, size in grid.axes.items())]
-    options += _machine_options(settings) + _tag_options(model, traced, request, settings)
-    for glob, placement in _list_pins(traced, request, settings, grid):
+def compile_graph(request: Request, settings: Settings) -> Compiled:
+    """Raises Unrecordable if the compiler cannot read the graph."""
+    graph = request.graph
+    mesh = ["--mesh", ",".join(f"{name}={size}" for name, size in request.axes.items())]
+    options = mesh + _machine_options(settings) + _tag_options(graph, settings, request.first)
+    for glob, placement in _list_pins(request, settings):
         options += ["--place", f"{glob}={placement}"]
-    if request.first:  # Later programs are planned around the parameters that this one places.
-        options += ["--keep-plan"]
-        options += [] if settings.plan is None else ["--plan", os.fspath(settings.plan)]
-    with tempfile.TemporaryDirectory(prefix="autoshard-") as folder:
-        archive = Path(folder, "model.pt2")
-        start = time.perf_counter()
-        torch.export.save(traced.program, archive)
+    options += ["--keep-reserve", *request.options, *["--keep-plan"] * request.first]
+    for name, role, _ in graph.arguments:
+        options += ["--whole-input", name] if role == "input" and name not in request.pins else []
+    with tempfile.TemporaryDirectory(prefix="autoshard-") as name:
+        folder, start = Path(name), time.perf_counter()
+        archive = folder / "model.pt2"
+        write_archive(graph, archive)
         saved = time.perf_counter()
+        if settings.saved_plan:
+            options = list_stored_options(settings.saved_plan, folder, graph) + options
         if settings.rules is not None:
-            options += ["--rules", find_rule_file(settings.rules, Path(folder))]
-        result = _compile_with_room(archive, options, _list_whole_inputs(traced, request.call))
+            options += ["--rules", find_rule_file(settings.rules, folder)]
+        try:
+            result = _compile_with_plan(archive, options, settings.plan if request.first else None)
+        except CompilerError as error:
+            if error.status == 1:
+                _check_readable(archive, mesh)
+            raise CompilerError(str(error).replace(f"{archive}: ", ""), error.status) from None
     report = result.report
     report["setup_seconds"] = {"save": saved - start, "compile": time.perf_counter() - saved}
     if result.notes:
         warnings.warn(result.notes.replace(f"{archive}: ", "").rstrip(), stacklevel=1)
-    outputs = traced.outputs if is_portable(traced.outputs) else None
-    sources = [outputs for _, outputs in list_gradients(traced.program)]
-    return Compiled(result.text, report, result.plan_file, outputs, traced.constants, sources)
+    slots = {argument.name: argument.slot for argument in graph.arguments}
+    tangents = [i for i, r in enumerate(graph.results) if r.role == "output" and r.of]
+    return Compiled(
+        result.text, report, result.plan_file, slots, tangents, graph.find_gradient_sources()
+    )
+
+
+def _check_readable(archive: Path, mesh: list[str]) -> None:
+    """Tells a fault of the graph from one of the user's settings."""
+    try:
+        run_compiler(archive, [*mesh, "--autoshard-tag", "-o", os.devnull])
+    except CompilerError as error:
+        if not str(error).startswith(str(archive)):
+            return
+        cause = str(error).partition("error: ")[2].partition("\n")[0]
+        raise Unrecordable(f"gives a graph that the compiler refuses ({cause})") from None
+
+
+def _compile_with_plan(archive: Path, options: list[str], plan: Any) -> "_Result":
+    if plan is None:
+        return _compile(archive, options)
+    try:
+        return _compile(archive, [*options, "--plan", os.fspath(plan)])
+    except CompilerError as error:
+        migrated = (
+            migrate_plan(Path(plan), archive.parent) if "another graph" in str(error) else None
+        )
+        if migrated is None:
+            raise
+        try:
+            result = _compile(archive, [*options, "--plan", str(migrated)])
+        except CompilerError:
+            raise error from None
+    note = (
+        f"{plan} lists other ops than the model runs, as an earlier release's plan may: its "
+        "settings and its parameters' placements are kept, and the rest is planned again"
+    )
+    return result._replace(notes=note)
 
 
 class _Result(NamedTuple):
@@ -94,53 +131,14 @@ class _Result(NamedTuple):
     notes: str
 
 
-def _compile_with_room(archive: Path, options: list[str], whole: Mapping[str, int]) -> _Result:
-    """Leaves room under the limit for the caller's whole inputs, and for kernels' scratch space."""
-    result = _compile(archive, options, whole)
-    limit = result.report["limit_bytes"]
-    for room in limit // _SCRATCH_SHARE + _SCRATCH_BYTES, 0:
-        lower = limit - room - sum(whole.values())
-        if result.report["peak_bytes"] + room <= limit or "--plan" in options:
-            break
-        try:
-            result = _compile(archive, [*options, "--memory-limit", str(max(lower, 1))], whole)
-        except CompilerError as error:
-            if error.status != _NO_PLAN_FITS:
-                raise
-    result.report["limit_bytes"] = limit
-    if result.report["peak_bytes"] > limit:
-        warnings.warn(
-            "the plan is over the memory limit once the whole batch on each rank is counted: "
-            "pass each rank its own part, with batch_axis",
-            stacklevel=1,
-        )
-    return result
-
-
-def _compile(archive: Path, options: list[str], whole: Mapping[str, int]) -> _Result:
-    planned = archive.with_name("planned.mlir")
-    _, notes = run_compiler(archive, [*options, "-o", str(planned)])
+def _compile(archive: Path, options: list[str]) -> _Result:
+    planned = archive.with_name("planned.mlirbc")
+    _, notes = run_compiler(archive, [*options, "--emit=bytecode", "-o", str(planned)])
     text, _ = run_compiler(planned, ["--emit=python"])
     report = json.loads(run_compiler(planned, ["--emit=json"])[0])
-    # The compiler counts an input's shard, but the caller holds all of it too.
-    held = sum(n for name, n in whole.items() if set(report["placements"][name]) - set("R,"))
-    report["peak_bytes"] += held
-    report["memory"]["activations"] += held
-    plan_file = run_compiler(planned, ["--emit=plan"])[0] if "--keep-plan" in options else ""
+    is_kept = "--keep-plan" in options
+    plan_file = mark_plan(run_compiler(planned, ["--emit=plan"])[0]) if is_kept else ""
     return _Result(text, report, plan_file, notes)
-
-
-def _list_whole_inputs(traced: Capture, call: Call) -> dict[str, int]:
-    """Returns the bytes of each input that every rank has whole."""
-    rows = zip(
-        list_inputs(traced.program, InputKind.USER_INPUT), call.inputs.values(), strict=False
-    )
-    return {name: math.prod(x.shape) * x.dtype.itemsize for name, x in rows if not x.placement}
-
-
-def matches(glob: str, names: Iterable[str]) -> list[str]:
-    pattern = re.compile(".*".join(map(re.escape, glob.split("*"))), re.DOTALL)
-    return [name for name in names if pattern.fullmatch(name)]
 
 
 def _machine_options(settings: Settings) -> list[str]:
@@ -161,61 +159,31 @@ def _machine_options(settings: Settings) -> list[str]:
 
 
 def _name_optimizer(optimizer: str | type) -> str:
-    if isinstance(optimizer, type):
-        return optimizer.__name__.lower()
-    if not isinstance(optimizer, str):
+    name = optimizer.__name__.lower() if isinstance(optimizer, type) else optimizer
+    if not isinstance(name, str):
         raise TypeError(
             "optimizer must be a name such as 'adamw', a class, or a dict from globs to those"
         )
-    return optimizer
+    # The compiler's name allows for an Adafactor that can step on shards, as PyTorch's cannot.
+    return f"{name}+whole" if "adafactor" in name.lower().split("+") else name
 
 
-def _list_pins(
-    traced: Capture, request: Request, settings: Settings, grid: Grid
-) -> list[tuple[str, str]]:
+def _list_pins(request: Request, settings: Settings) -> list[tuple[str, str]]:
     """The last pin that matches wins, so what is already placed follows what the user asked."""
-    program = traced.program
-    inputs = list_inputs(program, InputKind.USER_INPUT)
-    specs = program.graph_signature.output_specs
-    output_count = sum(spec.kind == OutputKind.USER_OUTPUT for spec in specs)
     pins = [
         (glob, placement if isinstance(placement, str) else ",".join(map(str, placement)))
         for glob, placement in settings.place.items()
     ]
     if not request.first:  # A later call may lack an input, or return other things.
+        inputs = [a.name for a in request.graph.arguments if a.role == "input"]
         pins = [(name, placement) for glob, placement in pins for name in matches(glob, inputs)]
-    pins += request.stored.items()
-    whole = list_inputs(program, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
-    pins += [(name, grid.replicated) for name in whole]
-    read = [*traced.outputs.assigned, *traced.outputs.conditions]
-    pins += [(f"out{index}", grid.replicated) for index in read]
-    given = zip(inputs, request.call.inputs.values(), strict=False)
-    pins += [(name, row.placement) for name, row in given if row.placement]
-    for index, (name, _) in enumerate(list_gradients(program), output_count):
-        if name in request.deferred:
-            pins.append((f"out{index}", make_partial(request.stored[name])))
-    return pins
+    return [*pins, *request.pins.items()]
 
 
-def _tag_options(
-    model: nn.Module, traced: Capture, request: Request, settings: Settings
-) -> list[str]:
-    stacks = (node.meta.get("nn_module_stack", {}) for node in traced.program.graph.nodes)
-    ran = dict(entry for stack in stacks for entry in stack.values())
-    classes = {name for full in ran.values() for name in (full, full.rpartition(".")[2])}
-    paths = {path for path, _ in model.named_modules(remove_duplicate=False)}
-    options = []
-    for target, kinds in settings.tags.items():
-        if isinstance(target, type):
-            target = f"class:{target.__module__}.{target.__qualname__}"
-        elif not isinstance(target, str):
-            raise TypeError(f"a key of tags must be a class or a glob, not {target!r}")
-        elif not target.startswith(("class:", "path:")):
-            is_class = target not in paths and (target in classes or target[:1].isupper())
-            target = f"{'class' if is_class else 'path'}:{target}"
-        by, _, name = target.partition(":")
-        # A later call need not run every module.
-        if request.first or (name in classes if by == "class" else matches(name, ran)):
-            for kind in [kinds] if isinstance(kinds, str) else kinds:
-                options += ["--tag", f"{kind}={target}"]
-    return options
+def _tag_options(graph: Graph, settings: Settings, first: bool) -> list[str]:
+    tags = spell_tags(settings.tags, graph.classes)
+    return [
+        word
+        for tag in (tags if first else keep_tags_that_ran(tags, graph))
+        for word in ("--tag", tag)
+    ]

@@ -1,1 +1,1 @@
-"""Gets a graph out of a model."""
+"""Runs a model's Python on tensors that have no values, and writes its ops on a tape."""

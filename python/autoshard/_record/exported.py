@@ -1,5 +1,6 @@
 """Makes an ExportedProgram a module that can be traced and sharded like any other."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,10 +10,15 @@ from torch import fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from .joint import is_backward
+from .intercepts import find_recorder
+from .tape import Origin
 
 _GRADIENTS = OutputKind.GRADIENT_TO_PARAMETER, OutputKind.GRADIENT_TO_USER_INPUT
 _RETURNED = OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT
+
+
+def is_backward(node: fx.Node) -> bool:
+    return bool(node.meta.get("custom", {}).get("phase") == "backward")
 
 
 class ExportedModule(nn.Module):
@@ -21,6 +27,8 @@ class ExportedModule(nn.Module):
     def __init__(self, program: ExportedProgram) -> None:
         super().__init__()
         self._program = program
+        stacks = (node.meta.get("nn_module_stack", {}) for node in program.graph.nodes)
+        self.exported_classes = dict(entry for stack in stacks for entry in stack.values())
         signature = program.graph_signature
         tensors: dict[str, Any] = {**program.constants, **program.state_dict}
         tied: dict[Any, torch.Tensor] = {}
@@ -51,14 +59,22 @@ class ExportedModule(nn.Module):
             module = module.get_submodule(part)
         return module, attribute
 
-    def name_inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
-        """Names the flattened inputs as the program does, in whatever order `kwargs` come."""
+    @property
+    def signature(self) -> inspect.Signature:
+        """Names each positional argument that is one tensor as the program does."""
         specs = self._program.graph_signature.input_specs
         names = [spec.arg.name for spec in specs if spec.kind == InputKind.USER_INPUT]
-        self._flatten(args, kwargs)
-        args_names, kwargs_names = pytree.tree_unflatten(names, self._program.call_spec.in_spec)
-        names = pytree.tree_leaves((args_names, {key: kwargs_names[key] for key in kwargs}))
-        return list(zip(names, pytree.tree_leaves((args, kwargs)), strict=True))
+        args, _ = pytree.tree_unflatten(names, self._program.call_spec.in_spec)
+        # The program adds a leaf's path to the name of an argument that is a container.
+        stems = [
+            pairs[0][1].removesuffix("".join(f"_{_spell_key(key)}" for key in pairs[0][0]))
+            if pairs
+            else f"arg{index}"
+            for index, pairs in enumerate(pytree.tree_flatten_with_path(x)[0] for x in args)
+        ]
+        return inspect.Signature(
+            [inspect.Parameter(x, inspect.Parameter.POSITIONAL_ONLY) for x in stems]
+        )
 
     def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         tree = self._program.call_spec.in_spec
@@ -116,6 +132,10 @@ class ExportedModule(nn.Module):
         return values
 
 
+def _spell_key(key: Any) -> str:
+    return str(key).strip("[]'.")
+
+
 def _has_type_of(value: Any, traced: torch.Tensor) -> bool:
     return (
         isinstance(value, torch.Tensor)
@@ -139,15 +159,21 @@ def _run(
 ) -> Any:
     """Runs the nodes that have no value yet, each marked with its modules. Looks up `output`."""
     interpreter = fx.Interpreter(program.graph_module, garbage_collect_values=False)
+    recorder = find_recorder()
+    outer = recorder.origin if recorder else Origin()
     for node in nodes:
         if node in values or node.op == "output":
             continue
         args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-        if "device" in kwargs:  # Tracing is on the CPU.
-            kwargs = {**kwargs, "device": torch.device("cpu")}
-        classes = dict(node.meta.get("nn_module_stack", {}).values())
-        with fx.traceback.annotate({"modules": list(classes), "classes": classes}):
-            values[node] = getattr(interpreter, node.op)(node.target, args, kwargs)
+        if "device" in kwargs:  # It may have been exported on another.
+            device = next(x.device for x in values.values() if isinstance(x, torch.Tensor))
+            kwargs = {**kwargs, "device": device}
+        if recorder:
+            paths = tuple(path for path, _ in node.meta.get("nn_module_stack", {}).values())
+            recorder.enter_module(Origin(paths, "", outer.backward))
+        values[node] = getattr(interpreter, node.op)(node.target, args, kwargs)
+    if recorder:
+        recorder.enter_module(outer)
     return fx.map_arg(output, values.__getitem__)
 
 

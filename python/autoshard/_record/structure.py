@@ -1,73 +1,130 @@
-"""Takes the tensors out of whatever a model returns, and puts others in their places.
+"""Finds and replaces the tensors in whatever a model takes or returns, and elsewhere in Python."""
 
-Pickling walks objects that no pytree knows, such as dataclasses and the caches of Transformers.
-"""
-
-import io
-import pickle
+import copy
+import dataclasses
+import enum
+import gc
+import sys
 import types
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import torch
+from torch import nn
 
-# What `item()` gives in a trace. Such a number leaves the graph as a tensor.
-_NUMBER_TYPES = {
-    torch.SymInt: torch.int64,
-    torch.SymFloat: torch.float64,
-    torch.SymBool: torch.bool,
-}
+from .tape import get_data
 
+Visit = Callable[[str, torch.Tensor], torch.Tensor]
 
-class Structure(NamedTuple):
-    """An object with holes where its tensors were."""
-
-    pickled: bytes
-    definitions: list[Any]  # Its classes and functions. Local ones have no name to be pickled by.
-
-    def fill(self, tensors: Sequence[torch.Tensor]) -> Any:
-        return _Filler(self, tensors).load()
+_ATOMS = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device})
+_OPAQUE = type, types.ModuleType, nn.Module, enum.Enum, torch.optim.Optimizer
+_MOST_DEPTH = 12
+_SAMPLE = torch.empty(0, device="cpu")
 
 
-def take_apart(value: Any) -> tuple[Structure, list[torch.Tensor]]:
-    """Returns the value's structure, and each of its tensors once."""
-    file = io.BytesIO()
-    pickler = _Extractor(file)
-    try:
-        pickler.dump(value)
-    except (pickle.PicklingError, TypeError) as error:
-        raise TypeError(f"the model's output cannot be copied: {error}") from error
-    return Structure(file.getvalue(), pickler.definitions), pickler.tensors
+def replace_tensors(value: Any, visit: Visit, path: str = "") -> Any:
+    """Puts `visit(path, tensor)` in each tensor's place.
+
+    Lists, dicts and objects are changed in place, so that they keep their identity. Tuples are
+    built anew. An object that is reached twice is visited once.
+    """
+    return _replace(value, visit, path, set(), 0)
 
 
-class _Extractor(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.tensors: list[torch.Tensor] = []
-        self.definitions: list[Any] = []
-        self._indices: dict[int, int] = {}
+def _replace(value: Any, visit: Visit, path: str, seen: set[int], depth: int) -> Any:
+    if isinstance(value, torch.Tensor):
+        return visit(path, value)
+    if type(value) in _ATOMS or isinstance(value, _OPAQUE) or id(value) in seen:
+        return value
+    if depth > _MOST_DEPTH or isinstance(value, types.FunctionType | types.MethodType):
+        return value
 
-    def persistent_id(self, value: Any) -> tuple[str, int] | None:
-        if dtype := _NUMBER_TYPES.get(type(value)):
-            self.tensors.append(torch.scalar_tensor(value, dtype=dtype))
-            return "number", len(self.tensors) - 1
-        is_tensor = isinstance(value, torch.Tensor)
-        if not is_tensor and not isinstance(value, type | types.FunctionType):
-            return None
-        table = self.tensors if is_tensor else self.definitions
-        if id(value) not in self._indices:
-            self._indices[id(value)] = len(table)
-            table.append(value)
-        return "tensor" if is_tensor else "definition", self._indices[id(value)]
+    def find_changes(items: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+        changes = []
+        for key, item in items:
+            if type(item) not in _ATOMS:
+                new = _replace(item, visit, f"{path}_{key}" if path else str(key), seen, depth + 1)
+                changes += [(key, new)] if new is not item else []
+        return changes
+
+    if isinstance(value, tuple):
+        changed = dict(find_changes(enumerate(value)))
+        items = [changed.get(index, item) for index, item in enumerate(value)]
+        return getattr(type(value), "_make", type(value))(items) if changed else value
+    seen.add(id(value))
+    if isinstance(value, list | dict):
+        pairs = list(value.items() if isinstance(value, dict) else enumerate(value))
+        # A dict may mirror its items as attributes, which are visited below.
+        base = next(kind for kind in (dict, list) if isinstance(value, kind))
+        for key, new in find_changes(pairs):
+            base.__setitem__(value, key, new)  # type: ignore[index]
+    if isinstance(getattr(value, "__dict__", None), dict):
+        vars(value).update(find_changes(list(vars(value).items())))
+    elif dataclasses.is_dataclass(value):
+        fields = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        for key, new in find_changes(fields):
+            object.__setattr__(value, key, new)
+    return value
 
 
-class _Filler(pickle.Unpickler):
-    def __init__(self, structure: Structure, tensors: Sequence[torch.Tensor]) -> None:
-        super().__init__(io.BytesIO(structure.pickled))
-        self._definitions, self._tensors = structure.definitions, tensors
+def list_tensors(value: Any, path: str = "") -> list[tuple[str, torch.Tensor]]:
+    """Returns each place that holds a tensor."""
+    found: list[tuple[str, torch.Tensor]] = []
 
-    def persistent_load(self, key: tuple[str, int]) -> Any:
-        kind, index = key
-        if kind == "definition":
-            return self._definitions[index]
-        return self._tensors[index].item() if kind == "number" else self._tensors[index]
+    def note(path: str, tensor: torch.Tensor) -> torch.Tensor:
+        found.append((path, tensor))
+        return tensor
+
+    replace_tensors(value, note, path)
+    return found
+
+
+def substitute(value: Any, replacements: Mapping[int, torch.Tensor]) -> Any:
+    """Replaces tensors by their ids."""
+    return replace_tensors(value, lambda _, x: replacements.get(id(x), x))
+
+
+def copy_with(value: Any, replacements: dict[int, torch.Tensor]) -> Any:
+    """Returns a deep copy in which tensors are replaced by their ids."""
+    return copy.deepcopy(value, dict(replacements))
+
+
+def count_python_references(tensors: list[torch.Tensor]) -> list[int]:
+    """Counts the references to each tensor from Python, apart from the list's own.
+
+    PyTorch holds one more while its C++ has the tensor too, as autograd does with a saved one.
+    """
+    tensors.append(get_data(_SAMPLE))
+    *counts, unreferenced = [sys.getrefcount(x) for x in tensors]
+    tensors.pop()
+    return [
+        count - unreferenced and count - unreferenced - (x._use_count() > 1)  # type: ignore[attr-defined]
+        for count, x in zip(counts, tensors, strict=True)
+    ]
+
+
+def count_references(holders: Iterable[Any]) -> dict[int, int]:
+    """Counts, by id, the references to tensors from these objects and from what they hold."""
+    counts: dict[int, int] = {}
+    seen: set[int] = set()
+    level = list(holders)
+    for _ in range(_MOST_DEPTH):
+        level = [x for x in level if id(x) not in seen and not seen.add(id(x))]  # type: ignore[func-returns-value]
+        found = [item for holder in level for item in _list_referents(holder)]
+        level = []
+        for item in found:
+            if isinstance(item, torch.Tensor):
+                counts[id(item)] = counts.get(id(item), 0) + 1
+            elif type(item) not in _ATOMS and not isinstance(item, _OPAQUE):
+                level.append(item)
+    return counts
+
+
+def _list_referents(holder: Any) -> Iterable[Any]:
+    if isinstance(holder, types.FunctionType):  # Its globals are not its own.
+        return holder.__closure__ or ()
+    if isinstance(holder, types.FrameType | types.TracebackType):
+        return ()
+    if isinstance(holder, torch.autograd.function.FunctionCtx):
+        return [vars(holder)]
+    return gc.get_referents(holder)

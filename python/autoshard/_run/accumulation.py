@@ -13,8 +13,6 @@ from torch.distributed.tensor import DTensor
 from .._grid import Grid, make_partial
 from .._runtime.placement import AxisEntry
 
-_BUCKET_BYTES = 25 << 20
-
 
 def is_pending(parameter: torch.Tensor) -> bool:
     gradient = parameter.grad
@@ -34,7 +32,7 @@ def make_pending(parameters: Iterable[torch.Tensor], grid: Grid) -> None:
             parameter.grad = grid.wrap(local, gradient.shape, placement)
 
 
-def reduce_pending(parameters: Iterable[torch.Tensor], grid: Grid) -> None:
+def reduce_pending(parameters: Iterable[torch.Tensor], grid: Grid, bucket_bytes: int) -> None:
     """Reduces in buckets, each of one dtype and one set of axes."""
     buckets = collections.defaultdict(list)
     filled: collections.Counter[tuple[str, torch.dtype]] = collections.Counter()
@@ -46,7 +44,7 @@ def reduce_pending(parameters: Iterable[torch.Tensor], grid: Grid) -> None:
             kind = source, parameter.dtype
             # Whole sizes give every rank the same buckets.
             filled[kind] += parameter.numel() * parameter.element_size()
-            buckets[source, parameter.dtype, filled[kind] // _BUCKET_BYTES].append(parameter)
+            buckets[source, parameter.dtype, filled[kind] // max(bucket_bytes, 1)].append(parameter)
     for (source, _, _), members in buckets.items():
         _reduce_bucket(members, source, grid)
 

@@ -1,129 +1,315 @@
-"""Joins a program's forward and backward functions in one node of PyTorch's autograd graph."""
+"""Joins a program's forward and backward functions in one node of PyTorch's autograd graph.
 
-import contextlib
-import dataclasses
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+The backward function was compiled from a guess. If the real backward pass turns out otherwise, it
+is recorded then, and another program or the recorded graph itself takes over.
+"""
+
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.distributed.tensor import DTensor
 
-from .._grid import Grid, checksum, local_part
-from .._record.branches import WrongPath
-from .._record.capture import Outputs
-from .program import Program
+from .._grid import Event, checksum
+from .._record.lazy import keep_copies
+from .._record.recorder import outside
+from .._record.structure import replace_tensors
+from .._record.tape import Type, Unrecordable
+from . import accumulation
+from .arguments import take_part
+from .outputs import Output, deliver, share_memory
+from .program import Program, RandomStream, storage_of
+from .recorded import RecordedCall
+from .state import State
+from .weights import reduce_gradients
+
+if TYPE_CHECKING:
+    from .runner import Runner
+
+Gradients = dict[int, torch.Tensor]  # By slot, or by the index of an output.
 
 
-class RandomStream:
-    """The numbers that one call draws. They are the same on every rank, whatever its own seed."""
+class Execution:
+    """One run of a program. It has no `call` if the model's Python was skipped."""
 
-    def __init__(self, seed: int, device: torch.device) -> None:
-        self._generators = [torch.default_generator]
-        if device.type == "cuda":
-            self._generators.append(torch.cuda.default_generators[device.index])
-        self._states = [
-            torch.Generator(generator.device).manual_seed(seed).get_state()
-            for generator in self._generators
+    def __init__(
+        self,
+        runner: "Runner",
+        state: State,
+        program: Program,
+        values: dict[int, torch.Tensor],
+        outputs: Sequence[Output],
+        types: Sequence[Type],
+        deferred: frozenset[int],
+        seed: int | None,
+        call: RecordedCall | None = None,
+    ) -> None:
+        self.runner, self.state, self.program, self.values = runner, state, program, values
+        self.outputs, self.types, self.deferred, self.call = outputs, types, deferred, call
+        self.slots, self.syncing = list(program.slots), runner.syncing
+        self.random = None if seed is None else RandomStream(seed, runner.grid.device)
+        self.saved: list[Any] = []
+        self.draws: dict[int, torch.Tensor] = {}  # By slot, if the program returns them.
+        self.seen: list[weakref.ref[torch.Tensor]] = []  # The outputs that the user has.
+
+    def run(self) -> list[torch.Tensor]:
+        return list(_Node.apply(self, *(self.values[slot] for slot in self.slots)))
+
+    def place(self, results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Returns the results as the model returns them."""
+        if self.runner.is_local:
+            return list(results)
+        rows = zip(self.outputs, results, strict=True)
+        return [
+            x if row.path is None else self.runner.placements.apply(row.path, x) for row, x in rows
         ]
-        self.drew = False  # In the last use.
 
-    @contextlib.contextmanager
-    def use(self) -> Iterator[None]:
-        before = self._states
-        users = self._swap(before)
-        try:
-            yield
-        finally:
-            self._states = self._swap(users)
-            self.drew = not all(map(torch.equal, before, self._states))
-
-    def _swap(self, states: list[torch.Tensor]) -> list[torch.Tensor]:
-        old = [generator.get_state() for generator in self._generators]
-        for generator, state in zip(self._generators, states, strict=True):
-            generator.set_state(state)
-        return old
-
-
-@dataclasses.dataclass
-class Step:
-    """One run of a program."""
-
-    program: Program
-    settled: int  # How many of the model's conditions an earlier run of this call has answered.
-    grid: Grid
-    random: RandomStream
-    add_tangents: Callable[[Collection[int]], Program]  # Compiles the call again, with these too.
-    before_backward: Callable[[], None]
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """A program's casts are all explicit."""
-        with self.random.use(), torch.autocast(self.grid.device.type, enabled=False):
-            yield
-
-
-class StepFunction(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, step: Step, *arguments: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        program = step.program
-        originals = program.copy_written(arguments)
-        with step.running():
-            outputs, updates, ctx.saved = program.forward(originals)
-        _check_path(program.outputs, outputs, step.settled)
-        program.write(arguments, updates)
-        if step.random.drew:
-            torch.rand((), device="cpu")  # The next call's seed comes from this generator.
-        ctx.step, ctx.drew, ctx.count = step, step.random.drew, len(arguments)
-        ctx.set_materialize_grads(False)
-        differentiable = program.outputs.differentiable
-        ctx.mark_non_differentiable(*(x for i, x in enumerate(outputs) if i not in differentiable))
-        # So that autograd refuses the backward pass if what it reads has been written into.
-        held = {_storage(x) for x in ctx.saved if isinstance(x, torch.Tensor)}
-        ctx.save_for_backward(*originals, *(x for x in outputs if _storage(x) in held))
-        return tuple(outputs)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        step: Step = ctx.step
-        program, arguments = step.program, ctx.saved_tensors[: ctx.count]
-        tangents = {index: x for index, x in enumerate(gradients) if x is not None}
-        _check_agreement(tangents, step.grid)
-        saved = list(ctx.saved)
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.saved.clear()
-        if not tangents.keys() <= set(program.outputs.with_tangent):
-            if ctx.drew:
-                raise NotImplementedError(
-                    "a gradient reached an output other than the model's loss, which needs the "
-                    "forward pass to run again, and that would draw other random numbers: compute "
-                    "the whole loss inside the model, or all of it outside"
-                )
-            saved.clear()
-            program = step.add_tangents(tangents)
-            with step.running():
-                saved = program.forward(arguments)[2]
-        step.before_backward()
-        with step.running():
-            return None, *program.backward(arguments, saved, tangents)
-
-
-def _check_path(traced: Outputs, outputs: list[torch.Tensor], settled: int) -> None:
-    for i, assumed in list(enumerate(traced.path))[settled:]:
-        if bool(outputs[traced.conditions[i]]) != assumed:
-            raise WrongPath((*traced.path[:i], not assumed))
-
-
-def _storage(tensor: torch.Tensor) -> int:
-    return local_part(tensor).untyped_storage().data_ptr()
-
-
-def _check_agreement(tangents: dict[int, torch.Tensor], grid: Grid) -> None:
-    whole = (x for x in tangents.values() if not isinstance(x, DTensor))
-    rows = grid.gather([hash(tuple(tangents)), checksum(whole)]).flatten(0, -2).tolist()
-    for rank, row in enumerate(rows):
-        if row != rows[0]:
-            raise ValueError(
-                f"ranks 0 and {rank} have different gradients for the model's outputs: a plain "
-                "output is that of the whole batch, so every rank must do the same with it"
+    def forward(self) -> list[torch.Tensor]:
+        program, real, count = self.program, self.values, len(self.outputs)
+        self.values = {**real, **{slot: real[slot].clone() for slot in program.written}}
+        results, updates, self.saved = program.forward(
+            self.runner.bind(self.state, self.values), self.random
+        )
+        program.write(real, updates)
+        shared = sorted({x.base for x in self.outputs if x.base is not None})
+        extras = iter(results[count:])
+        bases = {slot: real[slot] if slot in real else next(extras) for slot in shared}
+        del results[count:]
+        share_memory(self.outputs, results, bases, self.types)
+        if self.call is not None:
+            draws = [extra.slot for extra in self.call.list_extras() if extra.role == "draw"]
+            self.draws = dict(zip(draws, extras, strict=True))
+            self.call.tape.inputs.update(
+                (s, self.values[s]) for s in program.written if s not in self.state.places
             )
+        return results
+
+    def backward(self, tangents: Gradients) -> Gradients:
+        runner, call = self.runner, self.call
+        if runner.is_local:
+            self.state.transfers.enter_backward()
+        self._check_agreement(tangents)
+        if call is None:
+            if torch.is_grad_enabled() or not tangents.keys() <= set(self.program.tangents):
+                raise NotImplementedError(
+                    "this backward pass differs from the first call's, and record='once' has kept "
+                    "nothing to differentiate: use record='always'"
+                )
+            return self._run_backward(tangents)
+        if not call.recorder.stopped:
+            call.known_values.update(self.draws)
+            if reason := self._find_eager_reason(call, tangents):
+                call.forget_backward()
+                call.give_up(reason)
+            elif call.runs_python_backward or not tangents.keys() <= set(self.program.tangents):
+                gradients = self._record_again(call, tangents)
+                if call.recorder.stopped:
+                    return self._convert(call, gradients)
+        if call.recorder.stopped:
+            return self._convert(call, self._differentiate_eagerly(call, tangents))
+        return self._run_backward(tangents)
+
+    def _check_agreement(self, tangents: Gradients) -> None:
+        grid = self.runner.replicas
+        if len(grid.ranks) == 1:
+            return
+        whole = checksum(x for x in tangents.values() if not isinstance(x, DTensor))
+        rows = grid.exchange(Event.BACKWARD, hash((*tangents, whole, torch.is_grad_enabled())))
+        grid.check_events(rows)
+        if (rank := grid.find_odd_rank(rows, 1)) is not None:
+            raise grid.disagreement(
+                f"ranks {grid.ranks[0]} and {rank} have different gradients for the model's "
+                "outputs: a plain output is that of the whole batch, so every rank must do the "
+                "same with it"
+            )
+
+    def _list_watched(self, call: RecordedCall) -> dict[int, torch.Tensor]:
+        """Returns the outputs whose gradients the user watches, and that the model uses too."""
+        alive = {i: x for i, seen in enumerate(self.seen) if (x := seen()) is not None}
+        watched = {
+            i: x
+            for i, x in alive.items()
+            if x.requires_grad and (x.retains_grad or x._backward_hooks)
+        }
+        if not watched or call.recorder.stopped:
+            return {}
+        used = set(call.tape.key[: call.forward_end[2]])
+        return {i: x for i, x in watched.items() if ~self.outputs[i].slot in used}
+
+    def _find_eager_reason(self, call: RecordedCall, tangents: Gradients) -> str:
+        if torch.is_grad_enabled():
+            return "is differentiated with create_graph=True"
+        watched = self._list_watched(call)
+        for index, x in watched.items():
+            if isinstance(x, DTensor) or (x._backward_hooks and index in tangents):
+                raise NotImplementedError(
+                    "a hook or retain_grad() on an output cannot see the gradient that reaches it "
+                    "from inside the model: add it in a forward hook of the module that makes it"
+                )
+            _pass_gradient_on(call.tensors[index], x, tangents.get(index))
+        return "has a hook or retain_grad() on an output that it uses itself" if watched else ""
+
+    def _record_again(self, call: RecordedCall, tangents: Gradients) -> Gradients:
+        """Leaves the right program in place, with its forward pass run."""
+        wanted = {*tangents, *(() if call.runs_python_backward else self.program.tangents)}
+        call.family.tangents = sorted(wanted)
+        kinds = {i: self.types[self.outputs[i].slot] for i in wanted - tangents.keys()}
+        zeros = {
+            i: torch.zeros((), dtype=x.dtype, device=x.device).expand(x.shape)
+            for i, x in kinds.items()
+        }
+        gradients = call.record_backward(sorted(wanted), {**tangents, **zeros})
+        if call.recorder.stopped:
+            return gradients
+        try:
+            call.agree_on_tape()
+            program = call.find_program_for_tape()
+            values = {
+                **call.list_values(program),
+                **{s: self.values[s] for s in self.slots if s < call.forward_end[1]},
+            }
+            late = [slot for slot in program.slots if slot >= call.forward_end[1]]
+            if program is not self.program or not all(
+                torch.equal(values[s], self.values[s]) for s in late
+            ):
+                self._run_forward_again(call, program, values)
+        except Unrecordable as reason:
+            call.give_up(str(reason))
+        return gradients
+
+    def _run_forward_again(self, call: RecordedCall, program: Program, values: Gradients) -> None:
+        if self.draws:
+            call.tape.inputs.update(self.draws)
+            program, values, self.draws = (
+                call.find_program_for_tape(False),
+                {**values, **self.draws},
+                {},
+            )
+        if call.recorder.draws.by_slot.keys() - call.tape.inputs.keys():
+            raise NotImplementedError(
+                "a gradient reached an output other than the model's loss, which needs the "
+                "forward pass to run again, and that would draw other random numbers: compute "
+                "the whole loss inside the model, or all of it outside"
+            )
+        self.program, self.values, self.saved = program, values, []
+        self.saved = program.forward(self.runner.bind(self.state, values), self.random)[2]
+
+    def _run_backward(self, tangents: Gradients) -> Gradients:
+        runner, program, saved = self.runner, self.program, list(self.saved)
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            self.saved = []
+        if runner.is_local:
+            stream = runner.make_stream(self.state)
+            stream.expect(program.list_gradients(tangents).values())
+            others = program.backward(self.values, saved, tangents, self.random, stream.take)
+            return {**others, **stream.shards}
+        parameters, grid = self.state.parameters, runner.grid
+        bucket_bytes = program.report["bucket_bytes"]
+        if not self.deferred:
+            accumulation.reduce_pending(parameters, grid, bucket_bytes)
+        else:
+            accumulation.make_pending([parameters[slot] for slot in sorted(self.deferred)], grid)
+            if self.syncing:
+                engine = torch.autograd.Variable._execution_engine
+                engine.queue_callback(
+                    lambda: accumulation.reduce_pending(parameters, grid, bucket_bytes)
+                )
+        return program.backward(self.values, saved, tangents, self.random)
+
+    def _differentiate_eagerly(self, call: RecordedCall, tangents: Gradients) -> Gradients:
+        targets = call.list_targets()
+        wholes = [x.full_tensor() if isinstance(x, DTensor) else x for x in tangents.values()]
+        outputs, keep = [call.tensors[index] for index in tangents], torch.is_grad_enabled()
+        self.state.transfers.enter_backward()
+        with self.runner.active(call.recorder), self.state.standing_in(call.weights):
+            found = torch.autograd.grad(
+                outputs, list(targets.values()), wholes, True, keep, allow_unused=True
+            )
+        return {slot: x for slot, x in zip(targets, found, strict=True) if x is not None}
+
+    def _convert(self, call: RecordedCall, wholes: Gradients) -> Gradients:
+        """Takes gradients of the stand-ins, and returns those of the real tensors."""
+        state, self.saved = self.state, []
+        slots = {place: slot for slot, place in state.places.items()}
+        for block in reversed(state.blocks):
+            members = [slots[block, index] for index in range(len(block.parameters))]
+            if not wholes.keys().isdisjoint(members):
+                shards = reduce_gradients(
+                    state.transfers, block, [wholes.pop(s, None) for s in members]
+                )
+                wholes.update((s, x) for s, x in zip(members, shards, strict=True) if x is not None)
+        for slot in wholes.keys() & call.inputs.keys():
+            wholes[slot] = take_part(wholes[slot], call.inputs[slot], call.grid)
+        return wholes
+
+
+def _pass_gradient_on(
+    recorded: torch.Tensor, seen: torch.Tensor, given: torch.Tensor | None
+) -> None:
+    """Shows the user's tensor the gradient that reaches its twin. It has seen `given` already."""
+    for hook in (seen._backward_hooks or {}).values():
+        recorded.register_hook(hook)
+    reference = weakref.ref(seen)
+
+    def retain(gradient: torch.Tensor) -> None:
+        if (x := reference()) is not None and x.retains_grad:
+            inner = gradient if given is None else gradient - given
+            x.grad = inner.clone() if x.grad is None else x.grad + inner
+
+    recorded.register_hook(retain)
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, execution: Execution, *arguments: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        results = execution.forward()
+        ctx.execution = execution
+        ctx.set_materialize_grads(False)
+        rows = zip(execution.outputs, results, strict=True)
+        ctx.mark_non_differentiable(*(x for row, x in rows if not row.requires_grad))
+        # So that autograd refuses the backward pass if what it reads has been written into.
+        held = {storage_of(x) for x in execution.saved if isinstance(x, torch.Tensor)}
+        read = [x for x in execution.values.values() if not x.is_inference()]
+        ctx.save_for_backward(*read, *(x for x in results if storage_of(x) in held))
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        _ = ctx.saved_tensors
+        execution: Execution = ctx.execution
+        gradients = execution.backward({i: x for i, x in enumerate(given) if x is not None})
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.execution = None
+        return None, *map(gradients.get, execution.slots)
+
+
+def run_recorded(call: RecordedCall, program: Program, returned: Any) -> Any:
+    """Runs the program of a call whose Python has finished, and returns what the model did."""
+    recorder, runner = call.recorder, call.runner
+    seed = recorder.draws.seed() if recorder.draws.by_slot else None
+    values = call.list_values(program)
+    execution = Execution(
+        runner,
+        call.state,
+        program,
+        values,
+        call.outputs,
+        call.tape.types,
+        call.deferred,
+        seed,
+        call,
+    )
+    with outside():
+        keep_copies(2)
+    with torch.set_grad_enabled(any(x.requires_grad for x in call.outputs)):
+        results = execution.run()
+        call.has_run, recorder.assigned = True, {}
+        ids = list(map(id, call.tensors))
+        deliver(recorder, call.tensors, results)
+        placed = execution.place(results)
+    execution.seen = list(map(weakref.ref, placed))
+    changed = {key: x for key, x in zip(ids, placed, strict=True) if id(x) != key}
+    return replace_tensors(returned, lambda _, x: changed.get(id(x), x)) if changed else returned

@@ -1,14 +1,15 @@
 """The one call that shards a model for training."""
 
+import contextlib
 import functools
 import os
 import types
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement
@@ -16,10 +17,14 @@ from torch.export import ExportedProgram
 
 from .._compile.planning import Settings
 from .._compile.rules import Rules
-from .._grid import Grid
+from .._grid import Grid, find_grid
 from .._record.exported import ExportedModule
 from .._state.initialize import Ignored, find_ignored, materialize
-from .runner import Runner
+from .._state.optimizers import watch_scalers
+from .._state.replacing import take_replacements
+from .._state.state_dicts import check_loaded_state
+from .first_plan import make_first_plan
+from .runner import GATE, Gate, Options, Runner
 
 _ADDED_ATTRIBUTES = "plan", "save_plan", "no_sync"
 
@@ -40,12 +45,17 @@ def parallelize(
     ignore: Ignored | Iterable[Ignored] | None = None,
     plan: str | os.PathLike[str] | None = None,
     rules: Rules | None = None,
+    *,
+    outputs: str = "whole",
+    batch_dims: Mapping[str, int | None] | None = None,
+    fallback: bool = True,
+    record: str = "always",
 ) -> nn.Module:
     """Plans `model(*example_args, **kwargs)` for the mesh, and shards the model in place.
 
     Every rank must call it, and then make the same calls of the result. The parameters become
-    DTensors under their old names, so create the optimizer afterwards. The result also has `plan`,
-    the compiler's report, `save_plan(path)`, and `no_sync()`, for gradient accumulation.
+    DTensors under their old names. The result also has `plan`, the compiler's report,
+    `save_plan(path)`, and `no_sync()`, for gradient accumulation.
     """
     if not isinstance(example_args, tuple | list):
         raise TypeError(f"example_args must be a tuple, not {type(example_args).__name__}")
@@ -57,42 +67,133 @@ def parallelize(
             raise ValueError(f"the model already has '{name}': has it been parallelized before?")
     if ignore is not None and not isinstance(ignore, str | nn.Module | torch.Tensor):
         ignore = list(ignore)
-
+    grid = find_grid(mesh)
+    options = _check_options(Options(batch_axis, batch_dims or {}, outputs, fallback, record), grid)
     settings = Settings(
         place or {}, tags or {}, optimizer, memory_limit, cluster, random_plan, plan, rules
     )
-    runner = Runner(module, Grid(mesh), settings, batch_axis)
-    program = runner.plan(
-        module,
-        tuple(example_args),
-        kwargs or {},
-        find_ignored(module, ignore) & dict(module.named_parameters(remove_duplicate=False)).keys(),
-        lambda placements: materialize(module, mesh, placements, checkpoint, ignore),
-    )
 
-    # The programs are compiled already, so torch.compile has nothing to trace in here.
-    run = torch.compiler.disable(runner.run)
-
-    @functools.wraps(type(module).forward)
-    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        return run(self, args, kwargs)
-
-    def extra_repr(self: nn.Module) -> str:
-        return f"{program.report['summary']}\n{type(self).extra_repr(self)}".strip("\n")
-
-    vars(module).update(
-        forward=types.MethodType(forward, module),
-        extra_repr=types.MethodType(extra_repr, module),
-        plan=program.report,
-        save_plan=functools.partial(_save_plan, program.plan_file),
-        no_sync=runner.no_sync,
-    )
+    take_replacements(module)
+    runner = Runner(module, grid, settings, options)
+    try:
+        report, plan_file = make_first_plan(
+            runner,
+            tuple(example_args),
+            kwargs or {},
+            find_ignored(module, ignore),
+            lambda placements, kept: materialize(
+                module, mesh, placements, checkpoint, [*_list(ignore), *kept]
+            ),
+        )
+    except BaseException:
+        runner.remove_gates()
+        raise
+    watch_scalers()
+    _warn_of_sequence_first(module, options)
+    _install(module, runner, report, plan_file)
     return module
 
 
-def _save_plan(text: str, path: str | os.PathLike[str]) -> None:
+def _list(ignore: Any) -> list[Ignored]:
+    return [] if ignore is None else ignore if isinstance(ignore, list) else [ignore]
+
+
+def _check_options(options: Options, grid: Grid) -> Options:
+    for name, allowed in ("outputs", ("whole", "local")), ("record", ("always", "once")):
+        if getattr(options, name) not in allowed:
+            raise ValueError(
+                f"{name} must be '{allowed[0]}' or '{allowed[1]}', not {getattr(options, name)!r}"
+            )
+    axis = options.batch_axis
+    if options.outputs == "local" and axis is None:
+        if len(grid.axes) > 1:
+            raise ValueError(f"outputs='local' needs batch_axis, which is one of {list(grid.axes)}")
+        (axis,) = grid.axes
+    if axis is not None and axis not in grid.axes:
+        raise ValueError(f"batch_axis is '{axis}', but the mesh has {list(grid.axes)}")
+    if options.batch_dims and (axis is None or options.outputs == "local"):
+        raise ValueError("batch_dims goes with batch_axis and outputs='whole'")
+    for name, dim in options.batch_dims.items():
+        if dim is not None and type(dim) is not int:
+            raise TypeError(f"batch_dims must give '{name}' a dimension or None, not {dim!r}")
+    return options._replace(batch_axis=axis)
+
+
+def _warn_of_sequence_first(model: nn.Module, options: Options) -> None:
+    if options.batch_axis is None or options.outputs == "local" or options.batch_dims:
+        return
+    for path, module in model.named_modules():
+        if getattr(module, "batch_first", True) is False:
+            warnings.warn(
+                f"the batch's dimension is ambiguous: it is taken to be 0, but '{path}' has "
+                "batch_first=False; say which it is, as in batch_dims={'x': 1}",
+                stacklevel=3,
+            )
+            return
+
+
+def _install(model: nn.Module, runner: Runner, report: dict[str, Any], plan_file: str) -> None:
+    """The methods find the runner through `self`, so that a deep copy finds its own."""
+
+    @functools.wraps(type(model).forward)
+    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        return vars(self)[GATE].call_forward(args, kwargs)
+
+    def extra_repr(self: nn.Module) -> str:
+        return f"{report['summary']}\n{type(self).extra_repr(self)}".strip("\n")
+
+    def no_sync(self: nn.Module) -> contextlib.AbstractContextManager[None]:
+        """Calls made in here leave their gradients unreduced, until the next one made outside."""
+        runner: Runner = vars(self)[GATE].runner
+        return runner.no_sync()
+
+    methods: dict[str, Any] = {"forward": forward, "extra_repr": extra_repr, "no_sync": no_sync}
+    if callable(getattr(model, "generate", None)):
+        methods["generate"] = _wrap_generate(model)
+    if callable(getattr(model, "save_pretrained", None)):
+        methods["save_pretrained"] = _save_pretrained
+    model._register_load_state_dict_pre_hook(check_loaded_state, with_module=True)
+    Gate(model, runner).forward = forward
+    vars(model).update({name: types.MethodType(method, model) for name, method in methods.items()})
+    vars(model).update(
+        plan=report, save_plan=functools.partial(_save_plan, plan_file, runner.grid.is_first)
+    )
+    # Accelerate and the trainers built on it would otherwise wrap the model in DDP.
+    vars(model)["_is_accelerate_prepared"] = True
+
+
+def _wrap_generate(model: nn.Module) -> Any:
+    """All its calls of the model count as one, so ranks may stop at different lengths."""
+    own = vars(model).get("generate")
+
+    def generate(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        gate: Gate = vars(self)[GATE]
+        method = own or _find_method(self, "generate")
+        if gate.is_inside():
+            return method(*args, **kwargs)
+        return gate.runner.call_part("is asked to generate()", method, args, kwargs)
+
+    return generate
+
+
+def _save_pretrained(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """Often only one rank calls it, so it cannot gather."""
+    if kwargs.get("state_dict") is None:
+        raise ValueError(
+            "each rank holds only its shards of the model: call autoshard.full_state_dict(model) "
+            "on every rank, and give save_pretrained its first result as state_dict="
+        )
+    return _find_method(self, "save_pretrained")(*args, **kwargs)
+
+
+def _find_method(module: nn.Module, name: str) -> Any:
+    found = getattr(type(module), name, None)
+    return module.__getattr__(name) if found is None else types.MethodType(found, module)
+
+
+def _save_plan(text: str, is_first: bool, path: str | os.PathLike[str]) -> None:
     """Writes the file that `plan=` reads. It need not be called on any rank but the first."""
-    if dist.get_rank() != 0:
+    if not is_first:
         return
     unfinished = Path(f"{os.fspath(path)}.{os.getpid()}.tmp")
     try:

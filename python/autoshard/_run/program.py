@@ -1,30 +1,63 @@
 """One compiled call on this rank: it turns the user's tensors into shards and back, and runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
 
 from .._compile.planning import Compiled
-from .._grid import Grid, local_part, to_placements
-from .._record.calls import Call
-from .._record.capture import Outputs
+from .._grid import Grid, local_part, mark_final, to_placements
+from .._record.lazy import Lazy
+from .._record.tape import storage_id
 from .._runtime.launch import Argument, Result
 from .._runtime.placement import merge_factors
 from .._shards import Layout, gather_whole, has_owner, holds_part
+from .streaming import HAND_OVER, hand_over_early
+
+Values = Mapping[int, torch.Tensor]  # By slot.
+
+
+class RandomStream:
+    """The numbers that one call draws. They are the same on every rank, whatever its own seed."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._generators = [torch.default_generator]
+        if device.type == "cuda":
+            self._generators.append(torch.cuda.default_generators[device.index])
+        self._states = [
+            torch.Generator(generator.device).manual_seed(seed).get_state()
+            for generator in self._generators
+        ]
+
+    @contextlib.contextmanager
+    def use(self) -> Iterator[None]:
+        users = self._swap(self._states)
+        try:
+            yield
+        finally:
+            self._states = self._swap(users)
+
+    def _swap(self, states: list[torch.Tensor]) -> list[torch.Tensor]:
+        old = [generator.get_state() for generator in self._generators]
+        for generator, state in zip(self._generators, states, strict=True):
+            generator.set_state(state)
+        return old
 
 
 class Program:
-    def __init__(self, compiled: Compiled, outputs: Outputs, call: Call, grid: Grid) -> None:
+    def __init__(self, compiled: Compiled, grid: Grid, parts: Iterable[int], streams: bool) -> None:
+        """`parts` are the slots of the plain tensors that are this rank's part, and not the whole.
+
+        If it `streams`, its backward pass hands over each gradient as soon as that is complete.
+        """
         self._code: dict[str, Any] = {"__name__": "autoshard_program"}
-        exec(compile(compiled.text, "<autoshard program>", "exec"), self._code)
-        self.report = compiled.report
-        self.plan_file = compiled.plan_file
-        self.outputs = outputs
+        source = hand_over_early(compiled.text) if streams else compiled.text
+        exec(compile(source, "<autoshard program>", "exec"), self._code)
+        self.report, self.tangents = compiled.report, compiled.tangents
         self._grid = grid
-        self._mesh = self._code["Mesh"](grid.axes, grid.groups)
-        self._constants = {name: x.to(grid.device) for name, x in compiled.constants.items()}
+        self._mesh = grid.make_mesh(self._code["Mesh"])
         self._gradient_sources = compiled.gradient_sources
 
         arguments = [Argument(*row) for row in self._code["ARGUMENTS"]]
@@ -32,39 +65,23 @@ class Program:
         self._arguments = [row for row in arguments if row.role != "tangent"]
         self._tangents = [row for row in arguments if row.role == "tangent"]
         self._returned = [row for row in results if row.role == "output"]
-        self._updates = {row.argument_index: row for row in results if row.role == "update"}
+        self._updates = [row for row in results if row.role == "update"]
         self._gradients = [row for row in results if row.role == "gradient"]
-        given = list(call.inputs.values())
-        # The inputs that every rank has whole, and that the plan cuts up.
-        self._cut = {
-            index
-            for index, row in enumerate(self._arguments)
-            if row.input_index is not None
-            and given[row.input_index].placement is None
-            and row.placement != grid.replicated
-        }
-
-    def find_arguments(self, state: Mapping[str, torch.Tensor], call: Call) -> list[torch.Tensor]:
-        inputs = [call.leaves[i] for i in call.inputs]
-        tensors = {**state, **self._constants}
-        return [
-            tensors[row.name] if row.input_index is None else inputs[row.input_index]
-            for row in self._arguments
-        ]
-
-    def copy_written(self, arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """Returns the arguments, with copies for those that the model writes into."""
-        return [x.clone() if i in self._updates else x for i, x in enumerate(arguments)]
+        self.slots = [compiled.slots[row.name] for row in self._arguments]
+        self.written = [self._slot_of(row) for row in self._updates]
+        self.output_placements = [row.placement for row in self._returned]
+        self._parts = set(parts)
 
     def forward(
-        self, arguments: Sequence[torch.Tensor]
+        self, values: Values, random: RandomStream | None
     ) -> tuple[list[torch.Tensor], Sequence[torch.Tensor], list[Any]]:
         """Returns the outputs, what `write` needs and what `backward` needs."""
-        shards = [self._to_shard(index, tensor) for index, tensor in enumerate(arguments)]
-        if self._tangents:
-            results, saved = self._code["forward"](self._mesh, *shards)
-        else:
-            results, saved = self._code["program"](self._mesh, *shards), []
+        shards = [self._to_shard(values[slot], index) for index, slot in enumerate(self.slots)]
+        with self._running(random):
+            if self._tangents:
+                results, saved = self._code["forward"](self._mesh, *shards)
+            else:
+                results, saved = self._code["program"](self._mesh, *shards), []
         count = len(self._returned)
         outputs = [
             x.detach() if row.placement == self._grid.replicated else self._wrap(x, row)
@@ -72,54 +89,96 @@ class Program:
         ]
         return outputs, results[count:], saved
 
-    def write(self, arguments: Sequence[torch.Tensor], updates: Sequence[torch.Tensor]) -> None:
-        for (index, row), new in zip(self._updates.items(), updates, strict=True):
-            if index is not None and holds_part(arguments[index]):
-                local_part(arguments[index]).copy_(self._from_shard(index, new, row))
+    def write(self, values: Values, updates: Sequence[torch.Tensor]) -> None:
+        """Autograd counted these writes when they were recorded."""
+        for slot, row, new in zip(self.written, self._updates, updates, strict=True):
+            if holds_part(values[slot]):
+                local_part(values[slot]).data.copy_(self._from_shard(values[slot], new, row))
+
+    def list_gradients(self, tangents: Iterable[int]) -> dict[int, int]:
+        """Returns the slots that these outputs send gradients to, by the gradients' positions."""
+        rows = enumerate(zip(self._gradients, self._gradient_sources, strict=True))
+        return {
+            position: self._slot_of(row)
+            for position, (row, sources) in rows
+            if not sources or not sources.isdisjoint(tangents)
+        }
 
     def backward(
         self,
-        arguments: Sequence[torch.Tensor],
+        values: Values,
         saved: list[Any],
         tangents: Mapping[int, torch.Tensor],
-    ) -> list[torch.Tensor | None]:
-        """Takes tangents by the index of their output, and returns each argument's gradient."""
-        rows = zip(self.outputs.with_tangent, self._tangents, strict=True)
+        random: RandomStream | None,
+        take: Callable[[int, torch.Tensor], bool] = lambda slot, gradient: False,
+    ) -> dict[int, torch.Tensor]:
+        """Takes tangents by the index of their output. Returns by slot what `take` leaves."""
+        rows = zip(self.tangents, self._tangents, strict=True)
         shards = [self._shard_tangent(tangents.get(index), row) for index, row in rows]
-        results = _separate(self._code["backward"](self._mesh, saved, *shards), shards)
-        gradients: list[torch.Tensor | None] = [None] * len(arguments)
-        for row, local, sources in zip(
-            self._gradients, results, self._gradient_sources, strict=True
+        slots = self.list_gradients(tangents)
+        self._code[HAND_OVER] = lambda i, x: None if i not in slots or take(slots[i], x) else x
+        try:
+            with self._running(random):
+                results = self._code["backward"](self._mesh, saved, *shards)
+        finally:
+            del self._code[HAND_OVER]
+        left = [position for position in slots if results[position] is not None]
+        gradients = {}
+        for position, local in zip(
+            left, _separate([results[i] for i in left], shards), strict=True
         ):
-            index = row.argument_index
-            if index is None or (sources and sources.isdisjoint(tangents)):
-                continue
-            argument = arguments[index]
+            row, argument = self._gradients[position], values[slots[position]]
             if not isinstance(argument, DTensor):
-                gradients[index] = self._from_shard(index, local, row).to(argument.device)
+                gradient = self._from_shard(argument, local, row).to(argument.device)
             elif (
-                row.placement == self._arguments[index].placement
+                row.placement == self._arguments[row.argument_index or 0].placement
                 and argument.is_contiguous()
                 and holds_part(argument)
             ):
-                gradients[index] = DTensor(local, argument._spec, requires_grad=False)
+                gradient = DTensor(local, argument._spec, requires_grad=False)
             else:
-                gradients[index] = self._wrap(local, row)
+                gradient = self._wrap(local, row)
+            gradients[slots[position]] = gradient
         return gradients
 
-    def _to_shard(self, index: int, tensor: torch.Tensor) -> torch.Tensor:
+    @contextlib.contextmanager
+    def _running(self, random: RandomStream | None) -> Iterator[None]:
+        """A program's casts are all explicit."""
+        try:
+            with random.use() if random else contextlib.nullcontext(), torch._C._DisableAutocast():
+                yield
+        except Exception as error:
+            raise (
+                error if "known_to_ranks" in vars(error) else mark_final(error)
+            ) from error.__cause__
+
+    def _slot_of(self, row: Result) -> int:
+        assert row.argument_index is not None
+        return self.slots[row.argument_index]
+
+    def _is_cut(self, tensor: torch.Tensor, index: int) -> bool:
+        """Tells whether every rank has the whole of an argument that the plan cuts up."""
+        is_placed = isinstance(tensor, DTensor | Lazy) or self.slots[index] in self._parts
+        return not is_placed and self._arguments[index].placement != self._grid.replicated
+
+    def _to_shard(self, tensor: torch.Tensor, index: int) -> torch.Tensor:
         row, local = self._arguments[index], local_part(tensor)
         if local.is_meta:
             raise ValueError(f"the {row.role} '{row.name}' is on 'meta', so it has no values")
-        if index in self._cut:
-            return self._grid.mesh.shard(local, row.shape, row.placement)
-        if isinstance(tensor, DTensor) and not holds_part(tensor):
-            return Layout.of(tensor).empty(tensor.dtype)
+        if isinstance(tensor, DTensor):
+            return local if holds_part(tensor) else Layout.of(tensor).empty(tensor.dtype)
+        if self._is_cut(tensor, index):
+            return self._grid.mesh.shard(local.contiguous(), row.shape, row.placement)
         return local.to(self._grid.device)
 
-    def _from_shard(self, index: int, local: torch.Tensor, row: Result) -> torch.Tensor:
+    def _from_shard(self, argument: torch.Tensor, local: torch.Tensor, row: Result) -> torch.Tensor:
         """Gives an argument's gradient or new value the form that the argument came in."""
-        wanted = self._grid.replicated if index in self._cut else self._arguments[index].placement
+        index = row.argument_index or 0
+        wanted = (
+            self._grid.replicated
+            if self._is_cut(argument, index)
+            else self._arguments[index].placement
+        )
         if row.placement == wanted:
             return local
         if wanted == self._grid.replicated:
@@ -142,6 +201,10 @@ class Program:
         return self._grid.wrap(local, merge_factors(row.shape), row.placement)
 
 
+def storage_of(tensor: torch.Tensor) -> int:
+    return storage_id(local_part(tensor))
+
+
 def _separate(
     results: Iterable[torch.Tensor], others: Sequence[torch.Tensor]
 ) -> list[torch.Tensor]:
@@ -149,12 +212,12 @@ def _separate(
 
     One value may be the gradient of two parameters, and an optimizer or a clip writes into each.
     """
-    taken = {x.untyped_storage().data_ptr() for x in others}
-    tensors = [x.contiguous() for x in results]
+    taken = set(map(storage_of, others))
+    tensors = [(x.clone() if type(x) is Lazy else x).contiguous() for x in results]
     end = 0
     for start, index in sorted((x.data_ptr(), index) for index, x in enumerate(tensors)):
         tensor = tensors[index]
-        if start < end or tensor.untyped_storage().data_ptr() in taken:
+        if start < end or storage_of(tensor) in taken:
             tensors[index] = tensor.clone()
         else:
             end = start + tensor.nbytes

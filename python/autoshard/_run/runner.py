@@ -1,220 +1,368 @@
-"""Stands in for a model's `forward`: finds or compiles the program for each call, and runs it."""
+"""Stands behind a sharded model and its modules, and sends each call the way that it must go."""
 
 import contextlib
-import dataclasses
-import functools
-import time
+import copy
+import inspect
+import itertools
+import types
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from typing import Any
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch._compile import _disable_dynamo
 from torch.distributed.tensor import DTensor, Replicate
+from torch.utils._python_dispatch import _disable_current_modes
 
-from .._compile.planning import Compiled, Request, Settings, compile_call
-from .._grid import Grid, from_first_rank
-from .._record.branches import Path, WrongPath
-from .._record.calls import Call, CallReader, ModelState, Namer, digest
-from .._record.capture import capture, take_same_path
+from .._compile.planning import Settings
+from .._grid import Grid, checksum
 from .._record.exported import ExportedModule
-from .._record.joint import name_inputs
-from .._shards import has_owner
-from . import accumulation
-from .autograd_node import RandomStream, Step, StepFunction
-from .program import Program
+from .._record.gates import call_in_scope, install_gate
+from .._record.inventory import Inventory
+from .._record.naming import Namer
+from .._record.recorder import Line, Recorder, find_line
+from .._record.tape import digest
+from .._runtime.placement import format_placement
+from .._shards import broadcast_from_first, has_owner
+from . import accumulation, once
+from .arguments import ArgumentReader, Arguments, sharing_generators
+from .autograd_node import run_recorded
+from .eager import calling, run_eagerly
+from .outputs import OutputPlacements
+from .programs import Programs
+from .recorded import RecordedCall, collector_paused
+from .state import State, identify
+from .streaming import Stream
 
-_MANY_PROGRAMS = 16
+GATE = "_autoshard"  # The attribute of each module.
 
 
-@dataclasses.dataclass
-class _Numbers:
-    """What is known of the numeric arguments of calls that are otherwise alike."""
+class Options(NamedTuple):
+    """The arguments of `parallelize` that say how a call runs."""
 
-    first: dict[int, str]
-    varying: set[int] = dataclasses.field(default_factory=set)  # Programs take these as tensors.
-    fixed: set[int] = dataclasses.field(default_factory=set)  # These need a program per value.
+    batch_axis: str | None
+    batch_dims: Mapping[str, int | None]
+    outputs: str
+    fallback: bool
+    record: str
 
 
-def _find_namer(model: nn.Module) -> Namer:
-    if isinstance(model, ExportedModule):
-        return model.name_inputs
-    return functools.partial(name_inputs, model.forward)
+class _Active(NamedTuple):
+    """The call whose Python is running."""
+
+    runner: "Runner"
+    recorder: Recorder | None
+
+
+_active: list[_Active] = []
+_model_counts: dict[Grid, Iterator[int]] = {}
 
 
 class Runner:
-    def __init__(
-        self, model: nn.Module, grid: Grid, settings: Settings, batch_axis: str | None
-    ) -> None:
-        # Unbound, so that a copy of the model runs with its own tensors.
-        bound = getattr(model.forward, "__self__", None) is model
-        self._function: Callable[..., Any] = model.forward.__func__ if bound else model.forward  # type: ignore[attr-defined]
-        self._bound = bound
-        self._grid = grid
-        self._settings = settings
-        self._reader = CallReader(_find_namer(model), grid, batch_axis)
-        self._states: dict[Hashable, tuple[int, int]] = {}  # A serial number and a digest.
-        self._numbers: dict[Hashable, _Numbers] = {}
-        self._programs: dict[Hashable, dict[Path, Program]] = {}  # The latest path comes last.
-        self._compile_count = 0
-        self._syncing = True
-
-    def plan(
-        self,
-        model: nn.Module,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        whole: Collection[str],
-        place_parameters: Callable[[Mapping[str, str]], None],
-    ) -> Program:
-        """Compiles the first program, which places the parameters."""
-        call = self._reader.read(args, kwargs, digest(ModelState(model).layout), example=True)
-        stored = dict.fromkeys(whole, self._grid.replicated)
-        program = self._compile(model, Request(call, stored, (), first=True), None, ())
-        start = time.perf_counter()
-        place_parameters(program.report["placements"])
-        program.report["setup_seconds"]["initialize"] = time.perf_counter() - start
-        serial, _ = self._identify(ModelState(model))
-        self._numbers[serial, call.key(call.numbers())] = _Numbers(call.numbers())
-        self._programs[serial, call.key(()), False] = {program.outputs.path: program}
-        return program
-
-    def run(self, model: nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        state = ModelState(model)
-        serial, state_digest = self._identify(state)
-        parameters = {k: v for k, v in state.tensors.items() if isinstance(v, nn.Parameter)}
-        syncing = self._syncing
-        defer = torch.is_grad_enabled() and (
-            not syncing or any(map(accumulation.is_pending, parameters.values()))
+    def __init__(self, model: nn.Module, grid: Grid, settings: Settings, options: Options) -> None:
+        self.model, self.grid, self.options = model, grid, options
+        self.later_settings = settings
+        self.is_local, self.may_fall_back = options.outputs == "local", options.fallback
+        self.records_once = options.record == "once"
+        # The ranks that make one call together.
+        self.replicas = grid.without(str(options.batch_axis)) if self.is_local else grid
+        self.needs_programs = True
+        self.reader = ArgumentReader(
+            self.replicas, None if self.is_local else options.batch_axis, options.batch_dims
         )
-        call = self._reader.read(
-            args, kwargs, digest((state_digest, syncing, defer)), example=False
+        self.programs, self.placements = Programs(), OutputPlacements(grid)
+        self.checksums = _Checksums()
+        self.syncing = True
+        self.eager_reason = ""  # If it is set, no call is recorded.
+        self.original_forward: Any = vars(model).get("forward")
+        self._number = next(_model_counts.setdefault(grid, itertools.count()))
+        self._state: State | None = None
+        self._repeats: dict[Hashable, once.Repeat] = {}
+        self._announced: set[str] = set()
+        self._namer: Namer | None = None
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "a sharded model cannot be pickled, since each rank holds a part of it: save "
+            "autoshard.full_state_dict(model), or use torch.distributed.checkpoint"
         )
-        call = self._vary_numbers(model, state, serial, call)
-        deferred = self._list_deferrable(parameters) if defer else {}
-        programs = self._programs.setdefault((serial, call.key(()), bool(deferred)), {})
 
-        def build(tangents: Collection[int] | None, path: Path) -> Program:
-            stored = {name: self._placement_of(x, name) for name, x in parameters.items()}
-            request = Request(call, stored, deferred, first=False)
-            return self._compile(model, request, tangents, path)
+    def copy_for(self, model: nn.Module, memo: dict[int, Any]) -> "Runner":
+        """Returns the runner of a deep copy of the model, or of one of its modules."""
+        runner = Runner(model, self.grid, self.later_settings, self.options)
+        runner.needs_programs, runner.eager_reason = self.needs_programs, self.eager_reason
+        runner.programs, runner.placements, runner.original_forward = (
+            self.programs,
+            self.placements,
+            None,
+        )
+        if memo.get(id(self.model)) is model:
+            runner.original_forward = copy.deepcopy(self.original_forward, memo)
+        return runner
 
-        def add_tangents(path: Path, wanted: Collection[int]) -> Program:
-            known = programs[path].outputs.with_tangent
-            if not set(wanted) <= set(known):
-                if ModelState(model).key != state.key:
-                    raise RuntimeError("the model changed between its forward and backward passes")
-                programs[path] = build({*wanted, *known}, path)
-            return programs[path]
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The model's own."""
+        if self.original_forward is not None:
+            return self.original_forward(*args, **kwargs)
+        return type(self.model).forward(self.model, *args, **kwargs)
 
-        def before_backward() -> None:
-            unique = {id(x): x for x in parameters.values()}.values()
-            if not deferred:
-                accumulation.reduce_pending(unique, self._grid)
-                return
-            accumulation.make_pending(deferred.values(), self._grid)
-            if syncing:
-                engine = torch.autograd.Variable._execution_engine
-                engine.queue_callback(lambda: accumulation.reduce_pending(unique, self._grid))
+    @property
+    def namer(self) -> Namer:
+        if self._namer is None:
+            bound = types.MethodType(type(self.model).forward, self.model)
+            signature = self.model.signature if isinstance(self.model, ExportedModule) else None
+            self._namer = Namer(signature or inspect.signature(self.original_forward or bound))
+        return self._namer
 
-        settled: Path = ()
-        while True:
-            fits = [path for path in programs if path[: len(settled)] == settled]
-            program = programs.pop(fits[-1]) if fits else build(None, settled)
-            programs[program.outputs.path] = program
-            random = RandomStream(call.seed, self._grid.device)
-            extend = functools.partial(add_tangents, program.outputs.path)
-            step = Step(program, len(settled), self._grid, random, extend, before_backward)
-            try:
-                results = StepFunction.apply(step, *program.find_arguments(state.tensors, call))
-                break
-            except WrongPath as wrong:
-                settled = wrong.path
-        output, assigned = program.outputs.structure.fill(results)
-        for name, tensor in assigned.items():
-            owner, _, attribute = name.rpartition(".")
-            setattr(model.get_submodule(owner), attribute, tensor)
-        return output
+    def find_state(self) -> State:
+        inventory, state = Inventory(self.model), self._state
+        if state is not None and identify(inventory) == state.identity:
+            state.inventory = inventory
+            return state
+        self._state = State(inventory, self.grid, self._number)
+        for module in inventory.modules.values():
+            if GATE not in vars(module):
+                Gate(module, self)
+        if state is not None:  # Each rank has initialised an added one by itself.
+            known = set(map(id, state.parameters))
+            for x in self._state.parameters:
+                if id(x) not in known and not isinstance(x, DTensor) and not x.is_meta:
+                    broadcast_from_first(x.data, self.grid.device_mesh)
+        return self._state
+
+    def forget_state(self) -> None:
+        self._state = None
+
+    def remove_gates(self) -> None:
+        for module in self.model.modules():
+            if getattr(vars(module).get(GATE), "runner", None) is self:
+                del vars(module)[GATE]
+                install_gate(module, None)
 
     @contextlib.contextmanager
-    def no_sync(self) -> Iterator[None]:
-        """Calls made in here leave their gradients unreduced, until the next one made outside."""
-        before, self._syncing = self._syncing, False
+    def active(self, recorder: Recorder | None) -> Iterator[None]:
+        _active.append(_Active(self, recorder))
         try:
             yield
         finally:
-            self._syncing = before
+            _active.pop()
 
-    def _forward_of(self, model: nn.Module) -> Callable[..., Any]:
-        return self._function.__get__(model) if self._bound else self._function
+    def holds(self, module: nn.Module) -> str | None:
+        """Returns the module's path, if stand-ins are in the places of its parameters."""
+        state = self._state
+        return state.inventory.paths.get(id(module)) if state and state.is_standing_in else None
 
-    def _identify(self, state: ModelState) -> tuple[int, int]:
-        """Attributes may differ between ranks, as long as they change at the same calls."""
-        known = self._states.get(state.key)
-        if known is None:
-            serial = len(self._states)
-            known = self._states[state.key] = serial, digest((serial, state.layout))
-        return known
+    def call_model(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """`function` is the model's own forward, or its `_call_impl` if that was replaced."""
+        if _active or torch._C._current_graph_task_id() >= 0:
+            return self.call_part("is called inside another call", function, args, kwargs)
+        state = self.find_state()
+        if not self.needs_programs:
+            with self.active(None):
+                return run_eagerly(state, function, args, kwargs)
+        named = self.namer.bind(args, kwargs)
+        return self._call_recorded(state, function, named, len(args), list(kwargs))
 
-    def _placement_of(self, tensor: torch.Tensor, name: str) -> str:
-        if isinstance(tensor, DTensor):
-            return self._grid.placement_of(tensor, name)
-        return self._grid.replicated
+    def call_part(
+        self,
+        reason: str,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        """Runs a module or a method by itself."""
+        recorder = _active[-1].recorder if _active else None
+        if recorder is not None and not recorder.stopped:
+            recorder.host.give_up("calls a module of another sharded model")
+        if torch._C._current_graph_task_id() < 0:
+            self.announce(reason)
+        with _disable_current_modes() if recorder else contextlib.nullcontext(), self.active(None):
+            return run_eagerly(self.find_state(), function, args, kwargs)
 
-    def _list_deferrable(self, parameters: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        return {
-            name: x
-            for name, x in parameters.items()
-            if isinstance(x, DTensor) and Replicate() in x.placements and not has_owner(x)
-        }
+    def announce(self, reason: str, line: Line | None = None) -> None:
+        """Says that a call runs eagerly, once for each reason, with the user's line."""
+        line = line or find_line()
+        message = (
+            f"{line.file}:{line.number}: the model {reason}, so autoshard cannot plan the call"
+        )
+        if not self.may_fall_back:
+            raise RuntimeError(f"{message}; with fallback=True it would run eagerly")
+        if reason not in self._announced:
+            self._announced.add(reason)
+            message += ", and runs it eagerly, gathering the parameters a block at a time"
+            warnings.warn_explicit(message, UserWarning, line.file, line.number)
 
-    def _vary_numbers(self, model: nn.Module, state: ModelState, serial: int, call: Call) -> Call:
-        """Turns a number into a tensor once it has changed, if the model treats both alike."""
-        numbers = call.numbers()
-        if not numbers:
-            return call
-        known = self._numbers.setdefault((serial, call.key(numbers)), _Numbers(numbers))
-        tensors = [*state.tensors.values(), *(call.leaves[i] for i in call.inputs)]
-        real = torch.float64 if any(x.dtype == torch.float64 for x in tensors) else torch.float32
+    def read_arguments(
+        self, state: State, named: Mapping[str, Any], is_example: bool
+    ) -> tuple[Arguments, frozenset[int], int]:
+        """Also returns the parameters whose gradients stay partial sums, and the model's digest."""
+        deferred: frozenset[int] = frozenset()
+        if (
+            torch.is_grad_enabled()
+            and not self.is_local
+            and (not self.syncing or any(map(accumulation.is_pending, state.parameters)))
+        ):
+            deferred = frozenset(slot for slot, x in enumerate(state.parameters) if _can_defer(x))
+        modes = bytes(module.training for module in state.inventory.modules.values())
+        model_digest = digest((state.layout, state.placements, self.syncing, bool(deferred), modes))
+        names = state.inventory.parameters.keys() | state.inventory.buffers.keys()
+        return self.reader.read(named, names, model_digest, is_example), deferred, model_digest
 
-        def can_vary(index: int) -> bool:
-            forward = self._forward_of(model)
-            exact = capture(model, forward, call)
+    def _call_recorded(
+        self,
+        state: State,
+        function: Any,
+        named: dict[str, Any],
+        positional: int,
+        keywords: list[str],
+    ) -> Any:
+        call = None
+        with calling(state), contextlib.ExitStack() as stack:
             try:
-                varied = call.with_tensors_for({*known.varying, index}, real)
-                return take_same_path(exact, capture(model, forward, varied))
-            except Exception:  # The model needs the value, for a branch or a size.
-                return False
+                arguments, deferred, model_digest = self.read_arguments(state, named, False)
+                if not arguments.shares_generators:
+                    stack.enter_context(sharing_generators(self.replicas))
+                signature = (
+                    once.find_signature(named, arguments, model_digest)
+                    if self.records_once
+                    else None
+                )
+                if signature in self._repeats and (
+                    box := self._repeats[signature].run(state, arguments)
+                ):
+                    return self._finish_planned(state, box[0])
+                call = RecordedCall(self, state, arguments, deferred)
+                with collector_paused():
+                    box = [call.record(function, named, positional, keywords, self.eager_reason)]
+                    program = call.plan(box)
+                if program is None:
+                    return call.finish_eagerly(box[0])
+                if signature is not None and once.can_repeat(call):
+                    self._repeats[signature] = once.Repeat(call, program, box[0])
+                return self._finish_planned(state, run_recorded(call, program, box[0]))
+            except Exception as error:
+                if call is None or not call.recorder.stopped:
+                    self.replicas.report(error)
+                raise
 
-        for index, text in numbers.items():
-            if text != known.first[index] and index not in known.varying | known.fixed:
-                varies = from_first_rank(functools.partial(can_vary, index))
-                (known.varying if varies else known.fixed).add(index)
-        return call.with_tensors_for(known.varying, real)
+    def _finish_planned(self, state: State, returned: Any) -> Any:
+        if self.is_local:
+            state.transfers.finish_forward()
+        return returned
 
-    def _compile(
-        self, model: nn.Module, request: Request, tangents: Collection[int] | None, path: Path
-    ) -> Program:
-        forward = self._forward_of(model)
+    @property
+    def batch_index(self) -> int:
+        return list(self.grid.axes).index(str(self.options.batch_axis))
 
-        def trace_and_compile() -> Compiled:
-            start = time.perf_counter()
-            traced = capture(model, forward, request.call, tangents, path)
-            seconds = time.perf_counter() - start
-            compiled = compile_call(model, traced, request, self._settings, self._grid)
-            compiled.report["setup_seconds"] = {
-                "trace": seconds,
-                **compiled.report["setup_seconds"],
-            }
-            return compiled
+    def placement_of(self, state: State, slot: int) -> str:
+        """Of a parameter, as a program sees it."""
+        block, index = state.places[slot]
+        if not self.is_local:
+            return format_placement(block.entries[index])
+        entries = list(block.placement(index, self.batch_index))
+        if len(entries) > 1:
+            del entries[self.batch_index]
+        return format_placement(entries)
 
-        compiled = from_first_rank(trace_and_compile)
-        outputs = compiled.outputs or capture(model, forward, request.call, tangents, path).outputs
-        self._compile_count += 1
-        if self._compile_count == _MANY_PROGRAMS:
-            warnings.warn(
-                f"the model has been compiled {_MANY_PROGRAMS} times: each new shape, each new "
-                "value of a module's attribute, and each way through its branches needs a program",
-                stacklevel=1,
+    def make_stream(self, state: State) -> Stream:
+        return Stream(state.transfers, state.places, self.batch_index)
+
+    def bind(self, state: State, values: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
+        """Returns the values with the parameters in the form that a program takes them in."""
+        return {**values, **self.make_stream(state).make_arguments()} if self.is_local else values
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        before, self.syncing = self.syncing, False
+        try:
+            yield
+        finally:
+            self.syncing = before
+
+
+def _can_defer(x: torch.Tensor) -> bool:
+    return isinstance(x, DTensor) and Replicate() in x.placements and not has_owner(x)
+
+
+class _Checksums:
+    """Of the tensors that a model meets. One that has not been written into is not read again."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[weakref.ref[torch.Tensor], Any, int]] = {}
+
+    def find(self, tensors: Sequence[torch.Tensor]) -> int:
+        known, self._known = self._known, {}
+        for x in tensors:
+            version = object() if x.is_inference() else (x._version, x.data_ptr())
+            entry = known.get(id(x))
+            is_current = entry is not None and entry[0]() is x and entry[1] == version
+            self._known[id(x)] = (
+                entry if entry and is_current else (weakref.ref(x), version, checksum([x]))
             )
-        return Program(compiled, outputs, request.call, self._grid)
+        return hash(tuple(entry[2] for entry in self._known.values()))
+
+
+class Gate:
+    """Takes each call of one module of a sharded model."""
+
+    def __init__(self, module: nn.Module, runner: Runner) -> None:
+        self.module, self.runner = module, runner
+        self.forward: Any = None  # The function that stands in for the model's, if it is a model.
+        vars(module)[GATE] = self
+        install_gate(module, self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        module = self.module
+        if _active:
+            owner, recorder = _active[-1]
+            if (path := owner.holds(module)) is not None:
+                if recorder is None or recorder.stopped:
+                    return module._call_impl(*args, **kwargs)
+                return call_in_scope(recorder, path, module, args, kwargs)
+        # The model's own hooks see real tensors, since they run outside its `forward`.
+        if (
+            self.forward is not None
+            and getattr(vars(module).get("forward"), "__func__", None) is self.forward
+        ):
+            return module._call_impl(*args, **kwargs)
+        return self._call_alone(args, kwargs)
+
+    @_disable_dynamo
+    def _call_alone(self, args: Any, kwargs: Any) -> Any:
+        module, runner = self.module, self.runner
+        if runner.holds(module) is not None or next(module.parameters(), None) is None:
+            return module._call_impl(*args, **kwargs)
+        if module is runner.model:
+            return runner.call_model(module._call_impl, args, kwargs)
+        return runner.call_part(
+            f"has its {type(module).__name__} called alone", module._call_impl, args, kwargs
+        )
+
+    @_disable_dynamo
+    def call_forward(self, args: Any, kwargs: Any) -> Any:
+        if self.is_inside():
+            return self.runner.forward(*args, **kwargs)
+        return self.runner.call_model(self.runner.forward, args, kwargs)
+
+    def is_inside(self) -> bool:
+        """Tells whether a running call has the module's parameters in hand."""
+        runners = self.runner, *(active.runner for active in _active)
+        return any(runner.holds(self.module) is not None for runner in runners)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Gate":
+        """The outermost module that is being copied becomes a sharded model of its own."""
+        old = self.runner
+        if id(old) not in memo:
+            copies = (
+                memo[id(x)]
+                for x in old.model.modules()
+                if id(x) in memo and any(m is self.module for m in x.modules())
+            )
+            memo[id(old)] = old.copy_for(next(copies, memo[id(self.module)]), memo)
+        gate = Gate(memo[id(self.module)], memo[id(old)])
+        gate.forward = self.forward
+        return gate

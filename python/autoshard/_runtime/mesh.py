@@ -46,20 +46,27 @@ def _replicate(placement: str, kinds: str) -> str:
 
 
 class Mesh:
-    """This rank's view of a mesh laid over the default process group, outermost axis first.
+    """This rank's view of a mesh, outermost axis first.
 
+    It lies over `ranks` of the default process group, in rising order, or else over all of them.
     Meshes that are given the same `groups` dict share their process groups.
     """
 
-    def __init__(self, axes: Mapping[str, int], groups: GroupCache | None = None) -> None:
+    def __init__(
+        self,
+        axes: Mapping[str, int],
+        groups: GroupCache | None = None,
+        ranks: Sequence[int] | None = None,
+    ) -> None:
         self._names = tuple(axes)
         self._sizes = tuple(axes.values())
-        if math.prod(self._sizes) != dist.get_world_size():
+        self._ranks = range(dist.get_world_size()) if ranks is None else ranks
+        if math.prod(self._sizes) != len(self._ranks):
             raise ValueError(
                 f"the mesh has {math.prod(self._sizes)} ranks, "
-                f"but the process group has {dist.get_world_size()}"
+                f"but the process group has {len(self._ranks)}"
             )
-        rank = dist.get_rank()
+        rank = self._ranks.index(dist.get_rank())
         strides = [math.prod(self._sizes[axis + 1 :]) for axis in range(len(axes))]
         self._at = tuple(rank // s % n for s, n in zip(strides, self._sizes, strict=True))
         self._groups = {} if groups is None else groups
@@ -241,12 +248,17 @@ class Mesh:
     def _find_group(self, axes: str) -> Any:
         """All ranks run one program, so they come here in the same order, as PyTorch requires."""
         indices = self._indices(axes)
-        grid = torch.arange(math.prod(self._sizes), device="cpu").view(self._sizes)
+        grid = torch.tensor(self._ranks, device="cpu").view(self._sizes)
         grid = grid.movedim(sorted(indices), list(range(-len(indices), 0)))
         members = grid.reshape(-1, math.prod(self._sizes[axis] for axis in indices)).tolist()
-        if len(members) == 1:
+        if len(members[0]) == dist.get_world_size():
             return dist.group.WORLD
         key = tuple(map(tuple, members))
-        if key not in self._groups:
+        if key in self._groups:
+            return self._groups[key]
+        if len(self._ranks) == dist.get_world_size():
             self._groups[key], _ = dist.new_subgroups_by_enumeration(members)
+        else:  # The ranks outside the mesh do not come here.
+            mine = next(ranks for ranks in members if dist.get_rank() in ranks)
+            self._groups[key] = dist.new_group(mine, use_local_synchronization=True)
         return self._groups[key]

@@ -158,6 +158,10 @@ class GlooTransport(Transport):
     ) -> Wait:
         return self._exchange(received.split_with_sizes(incoming), sent.split_with_sizes(outgoing))
 
+    def skip_tags(self, count: int) -> None:
+        """Keeps this transport's messages apart from another's on the same group."""
+        self._launches = itertools.count(count)
+
     def _next_tag(self) -> int:
         return _TAGS[next(self._launches) % len(_TAGS)]
 

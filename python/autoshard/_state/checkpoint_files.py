@@ -16,6 +16,7 @@ from .._shards import Layout
 
 class Checkpoint(Protocol):
     shapes: dict[str, torch.Size]
+    float8: set[str]  # The keys of that type.
 
     def read(self, key: str, layout: Layout, local: torch.Tensor) -> None:
         """Fills `local` with this rank's shard, without talking to other ranks."""
@@ -26,6 +27,7 @@ class _Safetensors:
         from safetensors import safe_open
 
         self.shapes: dict[str, torch.Size] = {}
+        self.float8: set[str] = set()
         self._files: dict[str, Path] = {}
         for path in files:
             with safe_open(path, "pt") as file:
@@ -34,6 +36,8 @@ class _Safetensors:
                         raise ValueError(f"'{key}' is in both {self._files[key]} and {path}")
                     self._files[key] = path
                     self.shapes[key] = torch.Size(file.get_slice(key).get_shape())
+                    if file.get_slice(key).get_dtype().startswith("F8"):
+                        self.float8.add(key)
 
     def read(self, key: str, layout: Layout, local: torch.Tensor) -> None:
         from safetensors import safe_open
@@ -48,11 +52,20 @@ class _Distributed:
         self._folder = folder
         items = FileSystemReader(folder).read_metadata().state_dict_metadata.items()
         self.shapes = {key: item.size for key, item in items if type(item) is TensorStorageMetadata}
+        self.float8 = {
+            key
+            for key, item in items
+            if type(item) is TensorStorageMetadata and is_float8(item.properties.dtype)
+        }
 
     def read(self, key: str, layout: Layout, local: torch.Tensor) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is disabled")
             load({key: layout.wrap(local)}, checkpoint_id=self._folder, no_dist=True)
+
+
+def is_float8(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize == 1
 
 
 def open_checkpoint(path: Path) -> Checkpoint:

@@ -4,19 +4,16 @@ A tensor's values come from the first of these that has them: the tensor itself,
 the modules' initialisers. The model changes only once every rank has all of its shards.
 """
 
-import functools
 import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .._shards import (
     Layout,
@@ -27,8 +24,10 @@ from .._shards import (
     list_names,
     parse_stored,
 )
-from .checkpoint_files import match_keys, open_checkpoint
+from .checkpoint_files import is_float8, match_keys, open_checkpoint
 from .initializers import run_initializers
+from .optimizers import watch_optimizers
+from .replacing import inherit, repoint_optimizers
 from .stored import Stored, is_deferred, list_stored
 
 Ignored = str | nn.Module | torch.Tensor
@@ -68,6 +67,8 @@ def materialize(
                 run_initializers(model, everything, device_mesh, seed)
     for stored in tensors:
         stored.install(_finish(stored))
+        stored.original = torch.empty(0)  # So that it lives on only if the user holds it.
+    repoint_optimizers()
 
 
 def find_ignored(model: nn.Module, ignore: Ignored | Iterable[Ignored] | None) -> set[str]:
@@ -166,6 +167,11 @@ def _load(model: nn.Module, tensors: Sequence[Stored], path: Path) -> None:
                 f"'{stored.names[0]}' has shape {list(stored.layout.shape)}, "
                 f"but {list(checkpoint.shapes[key])} in {path}"
             )
+        if key in checkpoint.float8 and not is_float8(stored.original.dtype):
+            raise ValueError(
+                f"'{key}' is float8 in {path}, and means nothing without its scales: convert the "
+                "checkpoint to a wider type first, or build the model with float8 layers"
+            )
         stored.local = stored.layout.empty(stored.original.dtype)
         checkpoint.read(key, stored.layout, stored.local)
 
@@ -178,20 +184,7 @@ def _finish(stored: Stored) -> torch.Tensor:
         return local
     sharded = stored.layout.wrap(local)
     if has_owner(sharded):
-        _watch_optimizers()
-    return nn.Parameter(sharded, stored.original.requires_grad)
-
-
-@functools.cache
-def _watch_optimizers() -> None:
-    """Makes optimizers update owned parameters one by one.
-
-    A rank skips a whole `foreach` or fused op on DTensors if it does not own the first of them.
-    """
-
-    def before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
-        for group in optimizer.param_groups:
-            if any(isinstance(p, DTensor) and has_owner(p) for p in group["params"]):
-                group.update({key: False for key in ("foreach", "fused") if key in group})
-
-    register_optimizer_step_pre_hook(before_step)
+        watch_optimizers()
+    parameter = nn.Parameter(sharded, stored.original.requires_grad)
+    inherit(parameter, stored.original)
+    return parameter

@@ -24,6 +24,7 @@ from .._shards import (
     holds_part,
     list_names,
 )
+from .checkpoint_files import is_float8
 
 StateDict = dict[str, Any]
 
@@ -86,6 +87,30 @@ def load_full_state_dict(
         optimizer.load_state_dict(dict(optimizer_state))
 
 
+def check_loaded_state(model: nn.Module, state: StateDict, prefix: str, *_: Any) -> None:
+    """Runs before `load_state_dict`: cuts whole tensors to shards, and refuses another rank's."""
+    parameters = model.named_parameters(prefix.removesuffix("."), remove_duplicate=False)
+    pairs = {k: (x, state[k]) for k, x in parameters if isinstance(x, DTensor) and k in state}
+    copied: dict[str, tuple[Any, DTensor, DTensor]] = {}
+    for name, (target, value) in pairs.items():
+        if isinstance(value, DTensor):
+            if value.device_mesh is not target.device_mesh:
+                copied[name] = find_whole_mesh(target)[0], target, value
+        elif isinstance(value, torch.Tensor) and value.shape == target.shape:
+            layout = Layout.of(target)
+            state[name] = layout.wrap(layout.take(value))
+    if not copied:
+        return
+    with failing_together(next(iter(copied.values()))[0]):
+        for name, (_, ours, theirs) in copied.items():
+            if theirs.device_mesh.get_coordinate() != ours.device_mesh.get_coordinate():
+                raise ValueError(
+                    f"'{name}' in this state is another rank's shard, since state_dict() holds "
+                    "only a rank's own: save autoshard.full_state_dict(model), or use "
+                    "torch.distributed.checkpoint"
+                )
+
+
 def _gather(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return copy.deepcopy(value)
@@ -122,6 +147,8 @@ def _match_model_state(targets: Mapping[str, Any], state: Mapping[str, Any]) -> 
             raise ValueError(f"'{name}' is a {type(value).__name__}, and not a whole tensor")
         if value.is_meta and not target.is_meta:
             raise ValueError(f"'{name}' is a meta tensor, which has no values")
+        if is_float8(value.dtype) and not is_float8(target.dtype):
+            raise ValueError(f"'{name}' is float8, and means nothing without its scales: widen it")
         if value.shape != target.shape:
             raise ValueError(
                 f"'{name}' has shape {list(target.shape)}, but {list(value.shape)} in the state"
@@ -159,13 +186,15 @@ def _shard_optimizer_state(
         for name, key in zip(ours, keys, strict=True):
             if key in saved["state"]:
                 entries = saved["state"][key].items()
-                state[name] = {k: _shard_entry(name, parameters[name], k, v) for k, v in entries}
+                state[name] = {
+                    k: shard_optimizer_entry(name, parameters[name], k, v) for k, v in entries
+                }
         settings = {key: value for key, value in group.items() if key != "param_names"}
         groups.append({**settings, "params": ours})
     return {"state": state, "param_groups": groups}
 
 
-def _shard_entry(name: str, parameter: torch.Tensor, key: str, value: Any) -> Any:
+def shard_optimizer_entry(name: str, parameter: torch.Tensor, key: str, value: Any) -> Any:
     if not isinstance(value, torch.Tensor) or not isinstance(parameter, DTensor):
         return copy.deepcopy(value)
     if value.ndim == 0 and (parameter.ndim > 0 or key in _COUNTERS):

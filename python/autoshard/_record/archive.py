@@ -1,0 +1,191 @@
+"""Writes a graph as an archive without weights, in the layout of `torch.export.save`.
+
+That function takes ten times as long as the compiler, so this writes just the part that it reads.
+"""
+
+import json
+import math
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .graph import Argument, Graph, Result
+from .signatures import argument_names
+from .tape import Op, Origin, Type, Unrecordable
+
+NOTES_VERSION = 1
+
+_DTYPES = {
+    **{torch.uint8: 1, torch.int8: 2, torch.int16: 3, torch.int32: 4, torch.int64: 5},
+    **{torch.float16: 6, torch.float32: 7, torch.float64: 8, torch.complex64: 10},
+    **{torch.complex128: 11, torch.bool: 12, torch.bfloat16: 13, torch.uint16: 28},
+    **{torch.float8_e4m3fn: 29, torch.float8_e5m2: 30, torch.uint32: 34, torch.uint64: 35},
+}
+_FORMATS = (
+    torch.contiguous_format,
+    torch.channels_last,
+    torch.channels_last_3d,
+    torch.preserve_format,
+)
+_STRIDED, _POSITIONAL, _KEYWORD = 7, 1, 2
+_SPECS = {
+    "parameter": ("parameter", "parameter_name"),
+    "buffer": ("buffer", "buffer_name"),
+    "constant": ("tensor_constant", "tensor_constant_name"),
+}
+
+
+def list_ties(graph: Graph) -> dict[str, str]:
+    """Maps each later name of a tensor to its first."""
+    first: dict[int, str] = {}
+    ties = {a.name: first.setdefault(a.slot, a.name) for a in graph.arguments}
+    return {name: other for name, other in ties.items() if name != other}
+
+
+def write_archive(graph: Graph, path: Path) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("model/models/model.json", json.dumps(_Writer(graph).write()))
+
+
+class _Name(str):
+    """Of a tensor."""
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._names: dict[int, _Name] = {}
+        self._values: dict[str, Any] = {}
+        self._types: dict[Type, Any] = {}
+        self._origins: dict[Origin, dict[str, str]] = {}
+
+    def write(self) -> dict[str, Any]:
+        graph = self._graph
+        inputs = [
+            self._define(a.slot, a.name if a.role not in _SPECS else f"%{a.name}")
+            for a in graph.arguments
+        ]
+        nodes = list(map(self._write_op, graph.ops))
+        outputs = [self._names[result.slot] for result in graph.results]
+        tangents = {
+            r.of.name: i for i, r in enumerate(graph.results) if r.role == "output" and r.of
+        }
+        notes = {"version": NOTES_VERSION, "tied": list_ties(graph), "tangents": tangents}
+        module = {
+            "graph": {
+                "inputs": list(map(_write_value, inputs)),
+                "outputs": list(map(_write_value, outputs)),
+                "nodes": nodes,
+                "tensor_values": self._values,
+            },
+            "signature": {
+                "input_specs": list(map(_write_argument, graph.arguments, inputs)),
+                "output_specs": list(map(_write_result, graph.results, outputs)),
+            },
+            "metadata": {"custom": json.dumps({"autoshard": notes})},
+        }
+        return {"schema_version": {"major": 8}, "graph_module": module}
+
+    def _define(self, slot: int, name: str) -> _Name:
+        kind = self._graph.types[slot]
+        if kind not in self._types:
+            self._types[kind] = {
+                "dtype": _write_dtype(kind.dtype),
+                "sizes": [{"as_int": n} for n in kind.shape],
+                "strides": [{"as_int": n} for n in kind.stride],
+                "storage_offset": {"as_int": kind.offset},
+            }
+        self._values[name] = self._types[kind]
+        self._names.setdefault(slot, _Name(name))
+        return _Name(name)
+
+    def _write_op(self, op: Op) -> dict[str, Any]:
+        signature, operands, first, origin = op
+        numbers, func = self._graph.numbers, signature.func
+        args, kwargs = signature.bind(
+            numbers[s] if s in numbers else self._names[s] for s in operands
+        )
+        inputs = [
+            {"name": name, "arg": _write_value(value), "kind": kind}
+            for kind, pairs in (
+                (_POSITIONAL, zip(argument_names(func), args, strict=False)),
+                (_KEYWORD, kwargs.items()),
+            )
+            for name, value in pairs
+        ]
+        slots = range(first, first + len(signature.types))
+        return {
+            "name": f"{func.overloadpacket.__name__}_{first}",
+            "target": f"torch.ops.{func}",
+            "inputs": inputs,
+            "outputs": [_write_value(self._define(slot, f"%{slot}%")) for slot in slots],
+            "metadata": self._origins.get(origin) or self._write_origin(origin),
+        }
+
+    def _write_origin(self, origin: Origin) -> dict[str, str]:
+        modules = self._graph.list_modules(origin).items()
+        metadata = {"nn_module_stack": ";".join(f"{path},{path},{kind}" for path, kind in modules)}
+        if origin.backward:
+            metadata["custom"] = '{"phase": "backward"}'
+        if origin.source:
+            metadata["stack_trace"] = origin.source
+        return self._origins.setdefault(origin, metadata)
+
+
+def _write_argument(argument: Argument, name: str) -> dict[str, Any]:
+    if argument.role not in _SPECS:
+        return {"user_input": {"arg": {"name": name}}}
+    tag, key = _SPECS[argument.role]
+    return {tag: {"arg": {"name": name}, key: argument.name}}
+
+
+def _write_result(result: Result, name: str) -> dict[str, Any]:
+    entry: dict[str, Any] = {"arg": {"name": name}}
+    if result.role == "output" or result.of is None:
+        return {"user_output": entry}
+    owner = {"parameter": "parameter", "input": "user_input"}.get(result.of.role, "buffer")
+    tag = f"gradient_to_{owner}" if result.role == "gradient" else f"{owner}_mutation"
+    return {tag: {**entry, f"{owner}_name": result.of.name}}
+
+
+def _write_dtype(dtype: torch.dtype) -> int:
+    if dtype not in _DTYPES:
+        raise Unrecordable(f"computes in {dtype}, which the compiler does not have")
+    return _DTYPES[dtype]
+
+
+def _write_real(value: float) -> float | str:
+    return value if math.isfinite(value) else json.dumps(value)
+
+
+def _write_value(value: Any) -> dict[str, Any]:
+    match value:
+        case _Name():
+            return {"as_tensor": {"name": value}}
+        case None:
+            return {"as_none": True}
+        case bool():
+            return {"as_bool": value}
+        case int():
+            return {"as_int": value}
+        case float():
+            return {"as_float": _write_real(value)}
+        case complex():
+            return {
+                "as_complex": {"real": _write_real(value.real), "imag": _write_real(value.imag)}
+            }
+        case str():
+            return {"as_string": value}
+        case list() | tuple():  # The items of this kind of list carry their own tags.
+            return {"as_optional_tensors": list(map(_write_value, value))}
+        case torch.dtype():
+            return {"as_scalar_type": _write_dtype(value)}
+        case torch.device():
+            return {"as_device": {"type": value.type}}
+        case torch.memory_format():
+            return {"as_memory_format": _FORMATS.index(value) + 1}
+    if value is torch.strided:
+        return {"as_layout": _STRIDED}
+    raise Unrecordable(f"passes a {type(value).__name__} to an op")

@@ -1,0 +1,175 @@
+"""The methods of tensors that reach their memory or their autograd state without running an op.
+
+They are replaced while a recorder is active. Other threads, and the host's own code, get PyTorch's.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+
+from .lazy import Lazy
+from .recorder import Recorder
+from .tape import Unrecordable, get_data, set_data
+
+_BASE: Any = torch._C.TensorBase
+_lock = threading.RLock()
+
+
+def find_recorder() -> Recorder | None:
+    """Returns the recorder that would see an op run here."""
+    for index in range(torch._C._len_torch_dispatch_stack()):
+        mode = torch._C._get_dispatch_stack_at(index)
+        if isinstance(mode, Recorder) and not mode.stopped:
+            return mode
+    return None
+
+
+def _intercept(original: Callable[..., Any], handle: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if recorder := find_recorder():
+            try:
+                return handle(recorder, original, *args, **kwargs)
+            except Unrecordable as reason:
+                recorder.host.give_up(str(reason))
+        return original(*args, **kwargs)
+
+    return method
+
+
+def _read(recorder: Recorder, original: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    (value,) = recorder.values_of([x])
+    with torch._C._DisableTorchDispatch():
+        return getattr(value.clone(), original.__name__)(*args, **kwargs)
+
+
+def _to_numpy(recorder: Recorder, original: Any, x: torch.Tensor, force: bool = False) -> Any:
+    """The array is a copy, so it is read-only: a write into it could not reach the tensor."""
+    if x.requires_grad and not force and torch.is_grad_enabled():
+        raise RuntimeError("numpy() of a tensor that requires grad: use tensor.detach().numpy()")
+    array = _read(recorder, original, x, force=force)
+    array.flags.writeable = False
+    return array
+
+
+def _refuse(reason: str) -> Callable[..., Any]:
+    def handle(*args: Any, **kwargs: Any) -> None:
+        raise Unrecordable(reason)
+
+    return handle
+
+
+def _note_hook(recorder: Recorder, original: Any, x: torch.Tensor, *args: Any) -> Any:
+    if any(x is real for real in recorder.met.values()) or id(x) not in recorder.slots:
+        return original(x, *args)  # Its graph is a real one.
+    recorder.has_hooks = True
+    return original(x, *args)
+
+
+def _assign(recorder: Recorder, original: Any, x: torch.Tensor, value: torch.Tensor) -> None:
+    if (x.shape, x.stride(), x.dtype) != (value.shape, value.stride(), value.dtype):
+        if x.shape != value.shape or x.dtype != value.dtype:
+            raise Unrecordable("assigns another shape or dtype to `.data`")
+        value = torch.empty_like(x).copy_(value.detach())
+    before, value = recorder.slot_of(x), value.detach()
+    if before in recorder.tape.inputs or before in recorder.lazies or id(x) in recorder.assigned:
+        recorder.assigned[id(x)] = x, value
+    recorder.tape.key += before, recorder.slot_of(value)
+    recorder.bind(x, recorder.slot_of(value))
+
+
+def _cond(
+    recorder: Recorder, _: Any, pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()
+) -> Any:
+    if recorder.fake_mode is None or isinstance(pred, bool):
+        return (true_fn if pred else false_fn)(*operands)
+    # An archive holds both branches. The one not taken must give its operands no gradient.
+    taken = torch.as_tensor(pred).reshape(()).bool()
+
+    def run(branch: Any, chosen: torch.Tensor) -> Any:
+        def guard(x: torch.Tensor) -> torch.Tensor:
+            return torch.where(chosen, x, x.detach()) if x.requires_grad else x
+
+        return branch(*pytree.tree_map_only(torch.Tensor, guard, operands))
+
+    select = functools.partial(torch.where, taken)
+    return pytree.tree_map(select, run(true_fn, taken), run(false_fn, ~taken))
+
+
+def _run_portably(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
+    """oneDNN's recurrent kernels exist only on the CPU, and save state only under autograd."""
+    before = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        torch._C._set_mkldnn_enabled(before)
+
+
+def _list_replacements() -> list[tuple[Any, str, Any]]:
+    memory = _refuse("takes a tensor's memory or its address")
+    handlers = {
+        "tolist": _read,
+        "__repr__": _read,
+        "numpy": _to_numpy,
+        "register_hook": _note_hook,
+        "retain_grad": _refuse("keeps the gradient of an activation with retain_grad()"),
+        "backward": _refuse("calls backward() itself"),
+        "__deepcopy__": _refuse("copies a tensor with deepcopy"),
+        "as_subclass": _refuse("makes a tensor of another class"),
+        **dict.fromkeys(["data_ptr", "untyped_storage", "__dlpack__", "__reduce_ex__"], memory),
+    }
+    rows: list[tuple[Any, str, Any]] = [
+        (torch.Tensor, name, _intercept(getattr(torch.Tensor, name), handle))
+        for name, handle in handlers.items()
+    ]
+    make_subclass = _intercept(_BASE._make_subclass, _refuse("makes a parameter as it runs"))
+    return [
+        *rows,
+        (torch.Tensor, "_make_subclass", staticmethod(make_subclass)),
+        (torch.Tensor, "grad_fn", property(_intercept(_BASE.grad_fn.__get__, _note_hook))),
+        (torch.Tensor, "data", property(get_data, _intercept(set_data, _assign))),
+        (Lazy, "data", property(get_data, _intercept(vars(Lazy)["data"].fset, _assign))),
+        (Lazy, "tolist", _intercept(Lazy.tolist, _read)),
+        *((owner, "lstm", _intercept(torch.lstm, _run_portably)) for owner in (torch, torch._VF)),
+        (torch, "cond", _intercept(torch.cond, _cond)),
+    ]
+
+
+_REPLACEMENTS = _list_replacements()
+
+
+def _as_plain_python() -> Any:
+    """Compiled parts of the model are recorded like the rest. Dynamo would refuse some."""
+    return torch.compiler.set_stance("force_eager")
+
+
+@contextlib.contextmanager
+def recording(recorder: Recorder) -> Iterator[None]:
+    """Everything that runs in here goes on the recorder's tape."""
+    cached = torch.is_autocast_cache_enabled()
+    with _lock:
+        before = [vars(owner).get(name) for owner, name, _ in _REPLACEMENTS]
+        try:
+            for owner, name, replacement in _REPLACEMENTS:
+                setattr(owner, name, replacement)
+            torch.set_autocast_cache_enabled(False)  # It would keep casts that have no values.
+            # Autograd then differentiates a write into a view by the view's own op.
+            with (
+                torch.autograd.grad_mode._force_original_view_tracking(True),
+                _as_plain_python(),
+                recorder,
+            ):
+                yield
+        finally:
+            torch.set_autocast_cache_enabled(cached)
+            for (owner, name, _), original in zip(_REPLACEMENTS, before, strict=True):
+                if original is None:
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, original)

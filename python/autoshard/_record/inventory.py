@@ -1,0 +1,134 @@
+"""What a model holds at one moment: modules, parameters and buffers, each under all its names."""
+
+import contextlib
+import copy
+import random
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy
+import torch
+from torch import nn
+from torch._subclasses.fake_tensor import is_fake
+
+from .recorder import Recorder
+from .tape import contiguous_type
+
+Place = tuple[dict[str, Any], str, torch.Tensor]  # A module's table, a key in it, and the tensor.
+
+
+class Inventory:
+    def __init__(self, model: nn.Module) -> None:
+        self.modules: dict[str, nn.Module] = {}
+        self.paths: dict[int, str] = {}  # The first path of each module, by its id.
+        self.parameters: dict[str, torch.Tensor] = {}
+        self.buffers: dict[str, torch.Tensor] = {}
+        self.places: list[Place] = []  # Of the parameters.
+        self._add("", model)
+
+    def _add(self, path: str, module: nn.Module) -> None:
+        self.modules[path] = module
+        self.paths.setdefault(id(module), path)
+        prefix = f"{path}." if path else ""
+        for key, parameter in module._parameters.items():
+            if parameter is not None:
+                self.parameters[prefix + key] = parameter
+                self.places.append((module._parameters, key, parameter))
+        for key, buffer in module._buffers.items():
+            if buffer is not None:
+                self.buffers[prefix + key] = buffer
+        for key, child in module._modules.items():
+            if child is not None:
+                self._add(prefix + key, child)
+
+    def list_attributes(self) -> dict[str, torch.Tensor]:
+        """Returns the tensors that are plain attributes."""
+        return {
+            f"{path}.{key}" if path else key: value
+            for path, module in self.modules.items()
+            for key, value in vars(module).items()
+            if isinstance(value, torch.Tensor)
+        }
+
+    def list_classes(self) -> dict[str, str]:
+        kinds = {path: type(module) for path, module in self.modules.items()}
+        classes = {path: f"{kind.__module__}.{kind.__qualname__}" for path, kind in kinds.items()}
+        return {**classes, **getattr(self.modules[""], "exported_classes", {})}
+
+    def stand_in_for_state(
+        self, recorder: Recorder, device: torch.device, everything: bool
+    ) -> dict[str, int]:
+        """Returns the slots of the buffers, and of the tensor attributes that are given stand-ins.
+
+        Those go to tensors on another device, or to `everything`. `undoing_changes` removes them.
+        """
+        slots: dict[str, int] = {}
+        stand_ins: dict[int, torch.Tensor] = {}
+        for name, x in {**self.buffers, **self.list_attributes()}.items():
+            if everything or x.device != device or is_fake(x):
+                if id(x) not in stand_ins:
+                    slot = recorder.add_input(x, contiguous_type(x.shape, x.dtype, device))
+                    stand_ins[id(x)] = recorder.make(slot)
+                path, _, key = name.rpartition(".")
+                module = self.modules[path]
+                (module._buffers if name in self.buffers else vars(module))[key] = stand_ins[id(x)]
+            if name in self.buffers or id(x) in stand_ins:
+                slots[name] = recorder.slot_of(stand_ins.get(id(x), x))
+        return slots
+
+    @contextlib.contextmanager
+    def standing_in(self, stand_ins: Mapping[int, torch.Tensor]) -> Iterator[None]:
+        """Puts stand-ins in the places of the parameters, which have these ids."""
+        before = [table.get(key) for table, key, _ in self.places]
+        originals = {
+            id(stand_ins[id(x)]): old for (_, _, x), old in zip(self.places, before, strict=True)
+        }
+        for table, key, parameter in self.places:
+            table[key] = stand_ins[id(parameter)]
+        try:
+            yield
+        finally:
+            for table, key, _ in self.places:
+                if id(table.get(key)) in originals:
+                    table[key] = originals[id(table[key])]
+
+    @contextlib.contextmanager
+    def undoing_changes(self) -> Iterator[None]:
+        """Puts back the modules' attributes, their containers' items and the global generators."""
+        saved: dict[int, tuple[Any, Any]] = {}
+
+        def save(value: Any, depth: int) -> None:
+            if isinstance(value, list | dict | set) and id(value) not in saved and depth < 4:
+                saved[id(value)] = value, copy.copy(value)
+                for item in value.values() if isinstance(value, dict) else value:
+                    save(item, depth + 1)
+
+        for module in self.modules.values():
+            save(vars(module), 0)
+        states = get_generator_states()
+        try:
+            yield
+        finally:
+            set_generator_states(states)
+            for value, old in saved.values():
+                if not _holds_same(value, old):
+                    value.clear()
+                    value.extend(old) if isinstance(value, list) else value.update(old)
+
+
+def _holds_same(a: Any, b: Any) -> bool:
+    items = [[*x, *x.values()] if isinstance(x, dict) else list(x) for x in (a, b)]
+    return list(map(id, items[0])) == list(map(id, items[1]))
+
+
+def get_generator_states() -> tuple[Any, ...]:
+    cuda = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
+    return torch.get_rng_state(), cuda, numpy.random.get_state(legacy=False), random.getstate()
+
+
+def set_generator_states(states: tuple[Any, ...]) -> None:
+    torch.set_rng_state(states[0])
+    if states[1] is not None:
+        torch.cuda.set_rng_state(states[1])
+    numpy.random.set_state(states[2])
+    random.setstate(states[3])

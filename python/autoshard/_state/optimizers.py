@@ -1,0 +1,45 @@
+"""Makes PyTorch's optimizers and GradScaler right on DTensors of any placements."""
+
+import functools
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DTensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from .._shards import find_whole_mesh, has_owner
+
+
+@functools.cache
+def watch_optimizers() -> None:
+    """Makes optimizers update owned parameters one by one.
+
+    A rank skips a whole `foreach` or fused op on DTensors if it does not own the first of them.
+    """
+
+    def before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+        for group in optimizer.param_groups:
+            if any(isinstance(p, DTensor) and has_owner(p) for p in group["params"]):
+                group.update({key: False for key in ("foreach", "fused") if key in group})
+
+    register_optimizer_step_pre_hook(before_step)
+
+
+def watch_scalers() -> None:
+    """DTensor would share an overflow only among the ranks that split the first gradient."""
+    unscale = torch.ops.aten._amp_foreach_non_finite_check_and_unscale_.default
+    DTensor._op_dispatcher._custom_op_handlers[unscale] = _unscale
+
+
+def _unscale(op_call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    gradients, overflow, *rest = args
+    op_call(
+        [x._local_tensor if isinstance(x, DTensor) else x for x in gradients],
+        overflow,
+        *rest,
+        **kwargs,
+    )
+    meshes = dict.fromkeys(find_whole_mesh(x)[0] for x in gradients if isinstance(x, DTensor))
+    for group in (group for mesh in meshes for group in mesh.get_all_groups()):
+        dist.all_reduce(overflow, dist.ReduceOp.MAX, group)
