@@ -23,8 +23,8 @@ def run_rank(names, rank, folder, path, fault):
     class Faulty(names["Mesh"]):
         gathers = 0
 
-        def all_gather_start(self, *arguments):
-            pending = super().all_gather_start(*arguments)
+        def all_gather(self, *arguments, **keywords):
+            pending = super().all_gather(*arguments, **keywords)
             self.gathers += 1
             if rank == 1 and self.gathers == 3:
                 fault()

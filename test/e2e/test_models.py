@@ -116,9 +116,9 @@ def test_verify_fails_without_one_collective(archive, tmp_path, kind):
     pins = ["--place", "*.weight=S(1),S(0)", "--place", "x=S(0),S(1)"]
     texts = (program(path, "a=2,b=2", *unscheduled, *pins, f"--random-plan={s}") for s in range(9))
     # A reduction of what one rank made partial changes nothing on that rank, but does on others.
-    call = re.compile(rf"= mesh\.{kind}\((\w+), .*")
+    call = re.compile(rf"= mesh\.\w+\(\w+, mesh\.{kind}\(\w+, mesh\.\w+\(\w+, (\w+)\).*")
     text = next(text for text in texts if call.search(text))
-    broken = call.sub(r"= \1", text, count=1)
+    broken = call.sub(r"= [\1]", text, count=1)
     right, wrong = verify_programs([(path, text), (path, broken)])
     assert not right
     assert wrong

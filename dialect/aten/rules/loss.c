@@ -163,7 +163,7 @@ static bool cross_entropy(AsAtenOp *op) {
   const AsShape *scores = as_aten_shape(op, 0);
   int classes = class_dim_of(scores);
   rule->flops = 4.0 * as_shape_elements(scores);
-  as_aten_expect_statistics(rule, 1u << classes, 3, 0, 1u << classes);
+  as_aten_expect_statistics(rule, 1u << classes, 2, 0, 1u << classes);
   rule->factors[classes].scratch = as_aten_widening(scores);
   rule->tensors[0].copied = true;
   return true;
