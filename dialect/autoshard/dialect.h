@@ -37,6 +37,8 @@
 // On a function.
 #define AS_ATTR_COST "autoshard.cost_seconds"
 #define AS_ATTR_BOUND "autoshard.bound_seconds"
+// The same bound. It also says that the costs here are steps: the first release's were not.
+#define AS_ATTR_STEP_BOUND "autoshard.step_bound_seconds"
 // {cost_seconds, peak_bytes, fits} of the usual plans.
 #define AS_ATTR_DATA_PARALLEL "autoshard.data_parallel"
 #define AS_ATTR_FSDP "autoshard.fsdp"

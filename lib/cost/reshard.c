@@ -114,10 +114,29 @@ bool as_reshard_hop(AsHop *hop, AsLayouts *layouts, int kind, AsAxes axes, int f
   return ok;
 }
 
+static void add_time(AsRouteTime *time, const AsHop *hop, const AsMachine *machine) {
+  if (hop->kind >= AS_COLLECTIVE_COUNT) {
+    time->copies += (float)hop->copy_seconds;
+    return;
+  }
+  AsCollectiveRate rate = machine->rates[hop->axes][hop->kind];
+  time->traffic[machine->crosses_network[hop->axes]] += (float)(hop->bytes * rate.seconds_per_byte);
+  time->latency += (float)(hop->seconds - hop->bytes * rate.seconds_per_byte);
+  time->packing += (float)hop->copy_seconds;
+}
+
+AsRouteTime as_route_time(const AsRoute *route, const AsMachine *machine) {
+  AsRouteTime time = {0};
+  for (int i = 0; i < route->hop_count; i++)
+    add_time(&time, &route->hops[i], machine);
+  return time;
+}
+
 typedef struct {
   int target; // 1 + the layout that this was found for
   double seconds;
   AsHop first;
+  AsRouteTime time;
 } Memo;
 
 typedef struct {
@@ -229,6 +248,11 @@ static double cheapest(Router *router, int from) {
       try_hop(router, from, axes, router->target, &best);
     try_hop(router, from, axes, 0, &best);
   }
+  if (isfinite(best.seconds)) {
+    if (best.first.to != router->target)
+      best.time = router->memos.items[best.first.to].time;
+    add_time(&best.time, &best.first, router->layouts->machine);
+  }
   router->memos.items[from] = best;
   return best.seconds;
 }
@@ -255,12 +279,15 @@ const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to) {
   return route;
 }
 
-void as_reshard_table(AsLayouts *layouts, const int *numbers, int count, double *seconds) {
+void as_reshard_table(AsLayouts *layouts, const int *numbers, int count, AsRouteTime *times) {
   Router router = create_router(layouts, count);
   for (int column = 0; column < count; column++) {
     router.target = numbers[column];
-    for (int row = 0; row < count; row++)
-      seconds[(size_t)row * count + column] = cheapest(&router, numbers[row]);
+    for (int row = 0; row < count; row++) {
+      cheapest(&router, numbers[row]);
+      times[(size_t)row * count + column] =
+          numbers[row] == router.target ? (AsRouteTime){0} : router.memos.items[numbers[row]].time;
+    }
   }
   as_arena_release(&router.arena);
 }

@@ -28,5 +28,15 @@ bool as_reshard_hop(AsHop *hop, AsLayouts *layouts, int kind, AsAxes axes, int f
 // The result is cached, and has no hops if `from` is `to`.
 const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to);
 
+// The time of a route, in the parts that a schedule can hide to different degrees. Seconds.
+typedef struct {
+  float traffic[2]; // within nodes, and across the network
+  float latency;
+  float copies;  // of the hops that are no collectives
+  float packing; // an estimate, from above
+} AsRouteTime;
+
+AsRouteTime as_route_time(const AsRoute *route, const AsMachine *machine);
+
 // Writes the time of the route between each two of `count` layouts, row-major.
-void as_reshard_table(AsLayouts *layouts, const int *numbers, int count, double *seconds);
+void as_reshard_table(AsLayouts *layouts, const int *numbers, int count, AsRouteTime *times);

@@ -342,6 +342,7 @@ const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const 
   AsStrategies *list = AS_NEW(arena, AsStrategies, 1);
   list->count = e.found.count;
   list->layouts = AS_NEW(arena, int32_t *, tensor_count);
+  list->kernel_seconds = AS_NEW(arena, double, list->count);
   list->seconds = AS_NEW(arena, double, list->count);
   list->scratch_bytes = AS_NEW(arena, int64_t, list->count);
   for (int tensor = 0; tensor < tensor_count; tensor++)
@@ -350,6 +351,7 @@ const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const 
     const Found *found = &e.found.items[s];
     for (int tensor = 0; tensor < tensor_count; tensor++)
       list->layouts[tensor][s] = found->layouts[tensor];
+    list->kernel_seconds[s] = found->work.kernel_seconds;
     list->seconds[s] = found->work.kernel_seconds + found->work.collective_seconds;
     list->scratch_bytes[s] = found->work.scratch_bytes;
   }

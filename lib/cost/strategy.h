@@ -23,8 +23,8 @@ typedef struct {
 // Every strategy of an op. The first replicates it.
 typedef struct {
   int count;
-  int32_t **layouts; // [tensor][strategy]
-  double *seconds;
+  int32_t **layouts;                // [tensor][strategy]
+  double *seconds, *kernel_seconds; // with the collectives of the local form, and without
   int64_t *scratch_bytes;
 } AsStrategies;
 

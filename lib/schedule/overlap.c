@@ -3,18 +3,25 @@
 // and are waited for late; parameter gathers are prefetched; and the other collectives take what
 // slack there is around them.
 //
+// A bucket saves delays on a lane and costs copies on the compute stream. So where a lane is
+// *crowded*, buckets are larger, and parameter gathers go in buckets too.
+//
 // A bucket that does not fit is halved, and a move that does not fit is shortened. Only a few
 // launches of a sort are ever in flight: links carry one at a time, so more would just hold memory.
 
 #include "lib/schedule/overlap.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
   // How many launches may be in flight.
   UNIT_DEPTH = 1,
+  BUCKET_DEPTH = 2,
   TENSOR_DEPTH = 4,
   ACTIVATION_DEPTH = 2,
+  // On a crowded lane, a bucket grows until its traffic takes this many times its delay.
+  DELAYS_PER_BUCKET = 8,
 };
 
 typedef struct {
@@ -22,6 +29,7 @@ typedef struct {
   const AsProgram *program;
   AsArena *arena;
   AsOverlapOptions options;
+  bool crowded[2];      // by lane: within nodes, and across the network
   double *work_seconds; // by point: the time of the incoming ops before it
   int *work_counts;     // by point: how many of those are not light
 } Overlap;
@@ -45,7 +53,13 @@ static const void *find_unit(const Overlap *o, int op) {
   return o->program->arguments[argument].unit;
 }
 
-// Groups collectives that could share a launch, in order of first appearance.
+static int compare_groups(const void *left, const void *right, void *overlap) {
+  const AsTraits *traits = ((const Overlap *)overlap)->order->traits;
+  int a = ((const AsIndices *)left)->items[0], b = ((const AsIndices *)right)->items[0];
+  return traits[a].hops != traits[b].hops ? traits[a].hops - traits[b].hops : a - b;
+}
+
+// Groups collectives that could share a launch. Those that feed others come first.
 static Groups group_alike(Overlap *o, AsIndices ops, bool by_unit) {
   Groups groups = {AS_NEW(o->arena, AsIndices, ops.count)};
   AsMap numbers = {0};
@@ -61,6 +75,8 @@ static Groups group_alike(Overlap *o, AsIndices ops, bool by_unit) {
     AsIndices *group = &groups.items[entry->integer];
     *AS_PUSH(o->arena, group) = ops.items[i];
   }
+  if (groups.count > 0)
+    qsort_r(groups.items, (size_t)groups.count, sizeof *groups.items, compare_groups, o);
   return groups;
 }
 
@@ -118,25 +134,38 @@ static int merge_units(Overlap *o, AsIndices ops) {
   return split;
 }
 
-// By default, a gradient that takes longer to copy than to launch travels alone.
-static bool is_worth_packing(const Overlap *o, const AsProgramOp *op) {
+static bool is_crowded(const Overlap *o, const AsProgramOp *op) {
+  return o->crowded[op->layouts->machine->crosses_network[op->hop->axes]];
+}
+
+// The most that a bucket with this collective may hold. By default, one that takes longer to copy
+// than to launch travels alone.
+static int64_t find_capacity(const Overlap *o, const AsProgramOp *op) {
   const AsMachine *machine = op->layouts->machine;
+  AsCollectiveRate rate = machine->rates[op->hop->axes][op->hop->kind];
+  if (as_travels_alone(op))
+    return 0;
   if (o->options.fills_buckets)
-    return op->hop->bytes <= o->options.bucket_bytes;
-  return op->hop->bytes <= o->options.bucket_bytes &&
-         op->hop->bytes * machine->copy_seconds_per_byte <=
-             machine->rates[op->hop->axes][op->hop->kind].latency_seconds;
+    return o->options.bucket_bytes;
+  double delay_seconds = rate.latency_seconds + (is_crowded(o, op) ? rate.ramp_seconds : 0);
+  if (op->hop->bytes * machine->copy_seconds_per_byte > delay_seconds)
+    return 0;
+  double worthwhile_bytes =
+      is_crowded(o, op) ? DELAYS_PER_BUCKET * delay_seconds / rate.seconds_per_byte : 0;
+  return AS_MAX(o->options.bucket_bytes,
+                (int64_t)fmin(worthwhile_bytes, (double)o->options.limit_bytes / 16));
 }
 
 // A bucket closes when it is full, or when a member is needed before the next one is ready.
 static void merge_buckets(Overlap *o, const AsIndices *ops) {
-  int64_t capacity = o->options.bucket_bytes, bytes = 0;
+  int64_t bytes = 0;
   AsIndices open = {0};
   int deadline = o->order->schedule.end_gap;
-  for (int i = 0; i < ops->count && capacity > 0; i++) {
+  for (int i = 0; i < ops->count; i++) {
     int index = ops->items[i];
     const AsProgramOp *op = &o->program->ops[index];
-    if (as_travels_alone(op) || !is_worth_packing(o, op))
+    int64_t capacity = find_capacity(o, op);
+    if (op->hop->bytes > capacity || capacity == 0)
       continue;
     if (bytes + op->hop->bytes > capacity || as_order_earliest(o->order, index) > deadline) {
       merge(o, open.items, open.count);
@@ -150,6 +179,16 @@ static void merge_buckets(Overlap *o, const AsIndices *ops) {
     deadline = AS_MIN(deadline, latest);
   }
   merge(o, open.items, open.count);
+}
+
+static void merge_gathers(Overlap *o, AsIndices gathers) {
+  AsIndices loose = {0};
+  for (int i = 0; i < gathers.count && !o->options.fills_buckets; i++)
+    if (!find_unit(o, gathers.items[i]) && is_crowded(o, &o->program->ops[gathers.items[i]]))
+      *AS_PUSH(o->arena, &loose) = gathers.items[i];
+  Groups sorts = group_alike(o, loose, false);
+  for (int i = 0; i < sorts.count; i++)
+    merge_buckets(o, &sorts.items[i]);
 }
 
 // Moves a launch's start or its wait as near to `goal` as fits. With no work to hide behind, a
@@ -203,23 +242,40 @@ static void arrange_reductions(Overlap *o, AsIndices ops, bool in_units) {
       start_early(o, sort->items[i], 1);
     keep_launches(o, sort);
     for (int i = 0; i < sort->count; i++) {
-      int depth = in_units ? UNIT_DEPTH : TENSOR_DEPTH;
+      const AsLaunch *bucket = o->order->schedule.launches[sort->items[i]];
+      bool is_large = bucket->member_count > 1 && bucket->bytes > o->options.bucket_bytes;
+      int depth = in_units ? UNIT_DEPTH : is_large ? BUCKET_DEPTH : TENSOR_DEPTH;
       wait_late(o, sort->items[i], gap_before(o, sort, i + depth));
       o->order->settled[sort->items[i]] = true;
     }
   }
 }
 
+// Whether another collective takes the launch's first result further.
+static bool feeds_collective(const Overlap *o, int launch) {
+  const AsUsers *users = &o->order->users;
+  int value = o->program->ops[launch].first_result;
+  return users->starts[value + 1] == users->starts[value] + 1 &&
+         as_is_collective(&o->program->ops[users->users[users->starts[value]]]);
+}
+
 static void prefetch(Overlap *o, AsIndices gathers) {
   keep_launches(o, &gathers);
-  AsIndices units = {0}, tensors = {0};
+  static const int depths[] = {TENSOR_DEPTH, BUCKET_DEPTH, UNIT_DEPTH};
+  AsIndices lists[AS_COUNT(depths)][2] = {0}; // by lane too
   for (int i = 0; i < gathers.count; i++) {
     int launch = gathers.items[i];
-    bool is_unit = find_unit(o, launch) != NULL;
-    AsIndices *earlier = is_unit ? &units : &tensors;
+    const AsLaunch *bucket = o->order->schedule.launches[launch];
+    int sort = find_unit(o, launch) ? 2 : bucket->member_count > 1;
+    AsIndices *earlier =
+        &lists[sort][o->program->ops[launch].layouts->machine->crosses_network[bucket->axes]];
     wait_late(o, launch, gap_before(o, &gathers, i + 1) + 2);
-    start_early(o, launch,
-                gap_after(o, earlier, earlier->count - (is_unit ? UNIT_DEPTH : TENSOR_DEPTH)));
+    start_early(o, launch, gap_after(o, earlier, earlier->count - depths[sort]));
+    // The next hop needs time of its own to hide in.
+    int start = as_order_gap(o->order, launch),
+        previous = gap_after(o, earlier, earlier->count - 1);
+    if (feeds_collective(o, launch) && start < previous && previous < wait_gap(o, launch))
+      as_order_move(o->order, bucket->members, bucket->member_count, start, previous);
     *AS_PUSH(o->arena, earlier) = launch;
   }
 }
@@ -254,13 +310,29 @@ static void sum_work(Overlap *o) {
   }
 }
 
+// A lane is crowded if it would be busy for over half as long as the compute stream.
+static void find_crowded(Overlap *o) {
+  double lane_seconds[2] = {0}, compute_seconds = 0;
+  for (int index = 0; index < o->program->op_count; index++) {
+    const AsProgramOp *op = &o->program->ops[index];
+    if (as_is_collective(op))
+      lane_seconds[op->layouts->machine->crosses_network[op->hop->axes]] +=
+          op->hop->seconds * as_loop_trips(op->loop);
+    compute_seconds += op->seconds * as_loop_trips(op->loop);
+  }
+  for (int far = 0; far < 2; far++)
+    o->crowded[far] = lane_seconds[far] > compute_seconds / 2;
+}
+
 AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
                               AsArena *arena) {
   AsOverlap *result = AS_NEW(arena, AsOverlap, 1);
   AsOrder *order = &result->order;
   as_order_init(order, program, as_traits_find(program, arena), options->limit_bytes, arena);
+  result->blocking = as_memory_use(&order->memory);
   Overlap o = {order, program, arena, *options};
   sum_work(&o);
+  find_crowded(&o);
   AsIndices gathers = {0}, unit_gathers = {0}, reductions = {0}, unit_reductions = {0};
   AsIndices others = {0};
   for (int op = 0; op < o.program->op_count; op++) {
@@ -281,6 +353,7 @@ AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *
   as_order_reserve(order, as_memory_reserve(options->limit_bytes));
   arrange_reductions(&o, unit_reductions, true);
   arrange_reductions(&o, reductions, false);
+  merge_gathers(&o, gathers);
   prefetch(&o, gathers);
   loosen(&o, others);
   return result;

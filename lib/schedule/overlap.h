@@ -12,6 +12,7 @@ typedef struct {
 
 typedef struct {
   AsOrder order;
+  AsMemoryUse blocking;   // before any move
   const void *split_unit; // the first that the limit left to be gathered in parts, or NULL
   int split_gather;       // its first op
 } AsOverlap;

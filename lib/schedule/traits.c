@@ -85,5 +85,12 @@ AsTraits *as_traits_find(const AsProgram *program, AsArena *arena) {
   for (int index = 0; index < program->op_count; index++)
     follow_state(program, traits, index);
   follow_gradients(program, traits, arena);
+  for (int index = 0; index < program->op_count; index++) {
+    int producer = traits[index].gradient == AS_NONE
+                       ? AS_NONE
+                       : program->values[program->ops[index].operands[0]].producer;
+    if (producer != AS_NONE && traits[producer].gradient != AS_NONE)
+      traits[index].hops = traits[producer].hops + as_is_collective(&program->ops[producer]);
+  }
   return traits;
 }

@@ -3,7 +3,7 @@
 
 #include "lib/search/alternatives.h"
 
-#include "lib/search/space.h"
+#include "lib/search/tuner.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -125,11 +125,13 @@ AsBaseline as_plan_list_alternatives(const AsGraph *graph, const AsPlanOptions *
     *AS_PUSH(&s.arena, &s.edges[e->from]) = e;
     *AS_PUSH(&s.arena, &s.edges[e->to]) = e;
   }
-  s.limited = s.unlimited = as_space_solve(s.space, options, &s.arena).choice;
-  AsBaseline unlimited = as_space_price(s.space, s.unlimited);
-  problem->limit_bytes = options->limit_bytes;
-  if (unlimited.peak_bytes > options->limit_bytes)
-    s.limited = as_space_solve(s.space, options, &s.arena).choice;
+  AsPlanOptions roomy = *options;
+  roomy.overlap.limit_bytes = AS_NO_LIMIT;
+  AsTuned tuned = as_space_tune(s.space, &roomy, NULL, 0);
+  AsBaseline unlimited = {tuned.verdict.step_seconds, tuned.verdict.blocking.peak_bytes};
+  s.limited = s.unlimited = tuned.choice;
+  if (unlimited.peak_bytes > options->overlap.limit_bytes)
+    s.limited = as_space_tune(s.space, options, NULL, 0).choice;
   for (int i = 0; i < count; i++)
     answer(&s, questions[i], arena);
   as_arena_release(&s.arena);

@@ -1,11 +1,11 @@
-// Prices plain data parallel and FSDP over all ranks, by the costs that the search uses.
-//
 // Data parallel is stated as demands on parameters alone: each is stored and used whole, each op
 // that applies one to the data is split on every axis, and each gradient is made as a partial sum.
 // The solver places the ops between, so it splits sequences where the batch is too small. FSDP is
 // that same plan with the parameters stored in shards.
 
-#include "lib/search/space.h"
+#include "lib/search/baselines.h"
+
+#include "lib/search/judge.h"
 
 // Baselines are shown to two or three digits.
 #define GAP 0.01
@@ -81,7 +81,8 @@ static void demand_data_parallel(Demands *d) {
       continue;
     if (use->output == AS_NONE && applies[use->time])
       demand(d, use->wanted, use->value, MOST_SHARDED);
-    if (use->output != AS_NONE && graph->outputs[use->output].role == AS_GRADIENT) {
+    bool sums = use->output == AS_NONE && graph->ops[use->time - 1].carried;
+    if (sums || (use->output != AS_NONE && graph->outputs[use->output].role == AS_GRADIENT)) {
       demand(d, as_space_made(space, use->root), use->root, MOST_PARTIAL);
       if (use->shared_copy != space->made[use->root])
         demand(d, space->shared_copies.items[use->shared_copy].port, use->root, MOST_PARTIAL);
@@ -110,13 +111,15 @@ static int find_full_shard(const AsSpace *space, int argument) {
   return best;
 }
 
-AsBaseline as_space_price(const AsSpace *space, const int32_t *choice) {
+// One that does not fit is scheduled as if it did.
+static AsBaseline judge(const AsSpace *space, const int32_t *choice, AsOverlapOptions options) {
   AsArena arena = {0};
-  AsPlan plan = as_space_realize(space, choice, &arena);
-  AsBaseline baseline = {as_problem_cost(&space->problem, choice) * AS_SECONDS_PER_COST,
-                         as_plan_memory(&plan, space->graph).peak_bytes};
+  AsPlan plan = as_space_realize(space, choice, NULL, &arena);
+  if (as_plan_memory(&plan, space->graph).peak_bytes > options.limit_bytes)
+    options.limit_bytes = AS_NO_LIMIT;
+  AsVerdict verdict = as_plan_judge(&plan, space->graph, &options);
   as_arena_release(&arena);
-  return baseline;
+  return (AsBaseline){verdict.step_seconds, verdict.blocking.peak_bytes};
 }
 
 // A copy of the graph with no pin and no tag, or NULL if it has none.
@@ -148,7 +151,9 @@ static const AsGraph *set_free(const AsGraph *graph, AsArena *arena) {
   return bound ? copy : NULL;
 }
 
-void as_space_price_baselines(AsSpace *space, AsBaseline baselines[AS_BASELINE_COUNT]) {
+void as_space_judge_baselines(AsSpace *space, const AsOverlapOptions *options,
+                              AsBaseline baselines[AS_BASELINE_COUNT],
+                              int32_t *choices[AS_BASELINE_COUNT]) {
   const AsGraph *graph = space->graph;
   bool has_parameters = false;
   for (int i = 0; i < graph->argument_count; i++)
@@ -166,12 +171,18 @@ void as_space_price_baselines(AsSpace *space, AsBaseline baselines[AS_BASELINE_C
   problem.nodes = d.nodes;
   problem.usage_count = 0;
   problem.limit_bytes = AS_NO_LIMIT;
-  int32_t *choice = as_solve(&problem, &(AsSolveOptions){.gap = GAP}, &d.arena).choice;
-  baselines[AS_DATA_PARALLEL] = as_space_price(open, choice);
+  int32_t *choice = as_solve(&problem, &(AsSolveOptions){AS_ROUGH, .gap = GAP}, &d.arena).choice;
+  baselines[AS_DATA_PARALLEL] = judge(open, choice, *options);
+  choices[AS_DATA_PARALLEL] =
+      freed ? NULL
+            : as_arena_copy(space->arena, choice, (size_t)problem.node_count, sizeof *choice);
 
   for (int i = 0; i < graph->argument_count; i++)
     if (graph->arguments[i].role == AS_PARAMETER)
       choice[as_space_made(open, i).node] = find_full_shard(open, i);
-  baselines[AS_FSDP] = as_space_price(open, choice);
+  baselines[AS_FSDP] = judge(open, choice, *options);
+  choices[AS_FSDP] =
+      freed ? NULL
+            : as_arena_copy(space->arena, choice, (size_t)problem.node_count, sizeof *choice);
   as_arena_release(&d.arena);
 }

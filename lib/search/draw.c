@@ -66,6 +66,5 @@ AsSolution as_problem_draw(const AsProblem *problem, uint64_t seed, AsArena *are
       break;
     }
   solution.cost = as_problem_cost(problem, solution.choice);
-  solution.bound = as_problem_floor(problem);
   return solution;
 }

@@ -1,37 +1,65 @@
-// Prices the reshards between shared copies and their users. There is one table for each shape,
-// over the layouts that edges of that shape can meet, and an edge maps strategies into it.
+// There is one table of times for each shape, over the layouts that edges of that shape can meet,
+// and an edge maps strategies into it. Costs are cached by what they derive from, so that alike
+// blocks share them and a new set of shares costs little.
 
-#include "lib/search/space.h"
+#include "lib/search/edges.h"
 
-#include "lib/cost/reshard.h"
+#include <math.h>
+
+// Gradients share a launch, and so its latency, up to about this size.
+enum { BUCKET_BYTES = 25 << 20 };
 
 typedef struct {
   AsLayouts *layouts;
-  double share;  // of the time that counts
   AsAxes manual; // on which collectives are forbidden
   AS_LIST(int) numbers;
-  AsMap rows;  // by layout
-  AsMap ports; // rows of each strategy, by array of layouts
-  AsCostTable table;
+  AsMap rows;         // by layout
+  AsMap ports;        // rows of each strategy, by array of layouts
+  AsRouteTime *times; // a forbidden route has infinite copies
 } Table;
 
+// Edges that always cost alike.
 typedef struct {
+  Table *table;
+  int kind, trips;
+} Sort;
+
+typedef struct {
+  AsPort from, to;
+  int sort;
+  const int32_t *rows, *columns; // NULL if both ports are of one node
+} Edge;
+
+typedef struct AsPricing {
   AsSpace *space;
-  AsMap by_shape;
+  AsArena *arena;
+  AsMap by_shape, sort_numbers;
   AS_LIST(Table *) tables;
-  AS_LIST(AsProblemEdge) edges;
+  AS_LIST(Sort) sorts;
+  AS_LIST(Edge) edges;
+  bool *ends_in_gradient, *movable; // by op
+  AsMap priced_tables, priced_ops, priced_nodes;
 } Pricing;
 
-static Table *find_table(Pricing *p, AsLayouts *layouts, bool hidden, AsAxes manual, int trips) {
-  AsArena *arena = p->space->arena;
-  intptr_t key[] = {(intptr_t)layouts, hidden, manual, trips};
-  AsMapEntry *entry = as_map_insert(&p->by_shape, arena, key, sizeof key, NULL);
+static Table *find_table(Pricing *p, AsLayouts *layouts, bool of_state, AsAxes manual) {
+  intptr_t key[] = {(intptr_t)layouts, of_state, manual};
+  AsMapEntry *entry = as_map_insert(&p->by_shape, p->arena, key, sizeof key, NULL);
   if (!entry->pointer) {
-    Table *table = entry->pointer = AS_NEW(arena, Table, 1);
-    *table = (Table){layouts, (hidden ? p->space->exposed_share : 1) * trips, manual};
-    *AS_PUSH(arena, &p->tables) = table;
+    Table *table = entry->pointer = AS_NEW(p->arena, Table, 1);
+    *table = (Table){layouts, manual};
+    *AS_PUSH(p->arena, &p->tables) = table;
   }
   return entry->pointer;
+}
+
+static int number_sort(Pricing *p, Sort sort) {
+  bool added;
+  AsMapEntry *entry = as_map_insert(&p->sort_numbers, p->arena, &sort, sizeof sort, &added);
+  if (added) {
+    entry->integer = p->sorts.count;
+    *AS_PUSH(p->arena, &p->sorts) = sort;
+  }
+  return (int)entry->integer;
 }
 
 static const int32_t *map_port(AsSpace *space, Table *table, AsPort port) {
@@ -54,17 +82,6 @@ static const int32_t *map_port(AsSpace *space, Table *table, AsPort port) {
   return rows;
 }
 
-// A reshard between two ports of one node is a cost of that node.
-static void add_to_node(AsSpace *space, const Table *table, AsPort from, AsPort to) {
-  AsProblemNode *node = &space->nodes.items[from.node];
-  int64_t *costs = AS_NEW(space->arena, int64_t, node->strategy_count);
-  for (int s = 0; s < node->strategy_count; s++) {
-    const AsRoute *route = as_reshard_route(table->layouts, from.layouts[s], to.layouts[s]);
-    costs[s] = node->costs[s] + as_space_cost(route->seconds * table->share);
-  }
-  node->costs = as_space_share(space, costs, node->strategy_count, sizeof *costs);
-}
-
 // A fully sharded parameter is gathered on its tag's axes alone, so that its unit can be one
 // launch. On the other axes it is stored as it is used, unless a pin says otherwise.
 static AsAxes ungathered_axes(const AsSpace *space, int root) {
@@ -76,21 +93,18 @@ static AsAxes ungathered_axes(const AsSpace *space, int root) {
   return sharded & wide ? wide & ~sharded : 0;
 }
 
-static void add_edge(Pricing *p, int shared_copy, AsPort to, bool is_gradient, AsAxes manual,
+static void add_edge(Pricing *p, int shared_copy, AsPort to, AsEdgeKind kind, AsAxes manual,
                      AsLoop loop) {
   AsSpace *space = p->space;
-  const AsGraph *graph = space->graph;
   const AsSharedCopy *from = &space->shared_copies.items[shared_copy];
-  bool hidden = is_gradient || space->parameters[from->root] != AS_NONE;
-  Table *table = find_table(p, graph->values[from->root].layouts, hidden,
-                            manual | ungathered_axes(space, from->root), as_loop_trips(loop));
-  if (from->port.node == to.node) {
-    add_to_node(space, table, from->port, to);
-    return;
+  Table *table = find_table(p, space->graph->values[from->root].layouts, kind >= AS_EDGE_PARAMETER,
+                            manual | ungathered_axes(space, from->root));
+  Edge edge = {from->port, to, number_sort(p, (Sort){table, kind, as_loop_trips(loop)})};
+  if (from->port.node != to.node) {
+    edge.rows = map_port(space, table, from->port);
+    edge.columns = map_port(space, table, to);
   }
-  const int32_t *rows = map_port(space, table, from->port), *columns = map_port(space, table, to);
-  *AS_PUSH(space->arena, &p->edges) =
-      (AsProblemEdge){from->port.node, to.node, &table->table, rows, columns};
+  *AS_PUSH(p->arena, &p->edges) = edge;
 }
 
 static bool breaks_manual(const Table *table, int from, int to) {
@@ -103,49 +117,279 @@ static bool breaks_manual(const Table *table, int from, int to) {
 
 static void fill_table(Table *table, AsArena *arena) {
   int count = table->numbers.count;
-  size_t cells = (size_t)count * count;
-  AsArena scratch = {0};
-  double *seconds = AS_NEW(&scratch, double, cells);
-  as_reshard_table(table->layouts, table->numbers.items, count, seconds);
-  int64_t *costs = AS_NEW(arena, int64_t, cells);
   const int *numbers = table->numbers.items;
-  for (size_t i = 0; i < cells; i++)
-    costs[i] = table->manual && breaks_manual(table, numbers[i / count], numbers[i % count])
-                   ? AS_FORBIDDEN
-                   : as_space_cost(seconds[i] * table->share);
-  table->table = (AsCostTable){count, count, costs};
-  as_arena_release(&scratch);
+  size_t cells = (size_t)count * count;
+  table->times = AS_NEW(arena, AsRouteTime, cells);
+  as_reshard_table(table->layouts, numbers, count, table->times);
+  for (size_t i = 0; table->manual && i < cells; i++)
+    if (breaks_manual(table, numbers[i / count], numbers[i % count]))
+      table->times[i].copies = INFINITY;
 }
 
-// By use: it is a gradient on its way to an output, if only through the sum over microbatches.
-static const bool *find_gradients(const AsSpace *space) {
+static bool keeps_size(const AsRule *rule) {
+  bool keeps = rule->result_count == 1 && rule->operand_count > 0;
+  for (int i = 0; keeps && i < rule->operand_count; i++)
+    keeps = as_shape_elements(as_rule_shape(rule, i)) ==
+            as_shape_elements(as_rule_shape(rule, rule->operand_count));
+  return keeps || rule->effect != AS_COMPUTES;
+}
+
+// The ops that the scheduler may move: casts of parameters, and those that only finish a gradient.
+static void find_movable_ops(Pricing *p) {
+  const AsSpace *space = p->space;
   const AsGraph *graph = space->graph;
-  bool *gradients = AS_NEW(space->arena, bool, space->uses.count);
-  for (int i = 0; i < space->uses.count; i++) {
-    const AsUse *use = &space->uses.items[i];
-    gradients[i] = use->output != AS_NONE ? graph->outputs[use->output].role == AS_GRADIENT
-                                          : graph->ops[use->time - 1].carried;
+  bool *needed = AS_NEW(p->arena, bool, graph->value_count); // for more than to finish a gradient
+  for (int i = 0; i < graph->output_count; i++)
+    needed[graph->outputs[i].value] |= graph->outputs[i].role != AS_GRADIENT;
+  for (int index = graph->op_count - 1; index >= 0; index--) {
+    const AsOp *op = &graph->ops[index];
+    bool ends = op->rule->result_count > 0;
+    for (int i = 0; i < op->rule->result_count; i++)
+      ends &= !needed[op->first_result + i];
+    p->ends_in_gradient[index] = ends;
+    bool finishes = ends && keeps_size(op->rule);
+    p->movable[index] =
+        finishes || (op->rule->result_count > 0 && space->parameters[op->first_result] != AS_NONE);
+    for (int i = 0; i < op->rule->operand_count; i++)
+      needed[op->operands[i]] |= !finishes;
   }
-  return gradients;
 }
 
-void as_space_price_edges(AsSpace *space) {
-  AsProblem *problem = &space->problem;
-  Pricing p = {space};
-  const bool *gradients = find_gradients(space);
+// Marks the edges on the way to `use` as tight, if the op that ran last made its root. With no work
+// on either side that could move, the scheduler leaves their collectives blocking.
+static bool mark_tight(const Pricing *p, const AsUse *use, int last_op, bool *tight_copies) {
+  const AsSpace *space = p->space;
+  int user = use->time - 1;
+  if (last_op == AS_NONE || space->graph->values[use->root].op != last_op ||
+      use != as_space_first_use(space, use->root) || p->movable[last_op] || p->movable[user] ||
+      (p->ends_in_gradient[user] && use->next == AS_NONE) ||
+      space->graph->ops[user].rule->effect != AS_COMPUTES ||
+      as_rule_may_communicate(space->graph->ops[user].rule))
+    return false;
+  for (int copy = use->shared_copy; copy != AS_NONE; copy = space->shared_copies.items[copy].source)
+    tight_copies[copy] = true;
+  return true;
+}
+
+// At most one use of an op is tight, since two reshards might overlap each other.
+static void find_tight(const Pricing *p, bool *tight_uses, bool *tight_copies) {
+  const AsSpace *space = p->space;
+  int last_op = AS_NONE, op = AS_NONE;
+  for (int i = 0; i < space->uses.count; i++) {
+    const AsUse *use = &space->uses.items[i];
+    if (use->output != AS_NONE)
+      continue;
+    if (use->time - 1 != op) {
+      op = last_op = use->time - 1;
+      do
+        last_op--;
+      while (last_op != AS_NONE && !space->strategies[last_op]);
+    }
+    tight_uses[i] = mark_tight(p, use, last_op, tight_copies);
+    last_op = tight_uses[i] ? AS_NONE : last_op;
+  }
+}
+
+static AsEdgeKind find_kind(const Pricing *p, int root, bool tight, bool of_gradient,
+                            bool hoisted) {
+  int op = p->space->graph->values[root].op;
+  bool of_parameter = p->space->parameters[root] != AS_NONE;
+  if (of_parameter || of_gradient || (op != AS_NONE && p->ends_in_gradient[op]))
+    return hoisted ? AS_EDGE_HOISTED : of_parameter ? AS_EDGE_PARAMETER : AS_EDGE_GRADIENT;
+  return tight ? AS_EDGE_TIGHT : AS_EDGE_LOOSE;
+}
+
+void as_space_list_edges(AsSpace *space) {
+  const AsGraph *graph = space->graph;
+  AsArena *arena = space->arena;
+  Pricing *p = space->pricing = AS_NEW(arena, Pricing, 1);
+  *p = (Pricing){space, arena, .ends_in_gradient = AS_NEW(arena, bool, graph->op_count),
+                 .movable = AS_NEW(arena, bool, graph->op_count)};
+  bool *tight_uses = AS_NEW(arena, bool, space->uses.count);
+  bool *tight_copies = AS_NEW(arena, bool, space->shared_copies.count);
+  find_movable_ops(p);
+  find_tight(p, tight_uses, tight_copies);
+  bool loops = as_graph_has_loop(graph);
   for (int i = 0; i < space->shared_copies.count; i++) {
-    const AsSharedCopy *shared_copy = &space->shared_copies.items[i];
-    // A parameter's node has already paid for the copy that it keeps.
-    if (shared_copy->source != AS_NONE &&
-        space->shared_copies.items[shared_copy->source].port.node != shared_copy->port.node)
-      add_edge(&p, shared_copy->source, shared_copy->port, false, 0, shared_copy->loop);
+    const AsSharedCopy *copy = &space->shared_copies.items[i];
+    if (copy->source != AS_NONE)
+      add_edge(p, copy->source, copy->port,
+               find_kind(p, copy->root, tight_copies[i], false, loops && !copy->loop.number), 0,
+               copy->loop);
   }
   for (int i = 0; i < space->uses.count; i++) {
     const AsUse *use = &space->uses.items[i];
-    add_edge(&p, use->shared_copy, use->rooted, gradients[i], use->manual, use->loop);
+    bool of_gradient = use->output != AS_NONE && graph->outputs[use->output].role == AS_GRADIENT;
+    add_edge(p, use->shared_copy, use->rooted,
+             find_kind(p, use->root, tight_uses[i], of_gradient, loops && !use->loop.number),
+             use->manual, use->loop);
   }
-  for (int i = 0; i < p.tables.count; i++)
-    fill_table(p.tables.items[i], space->arena);
-  problem->edges = p.edges.items;
-  problem->edge_count = p.edges.count;
+  for (int i = 0; i < p->tables.count; i++)
+    fill_table(p->tables.items[i], arena);
+}
+
+void as_shares_set(AsShares *shares, AsEdgeKind kind, double share) {
+  AsRouteTime *edge = &shares->edges[kind];
+  edge->traffic[0] = edge->traffic[1] = edge->latency = (float)share;
+}
+
+// Parameter gathers and gradient reductions hide behind compute as long as there is more compute.
+AsShares as_space_usual_shares(const AsSpace *space) {
+  const AsGraph *graph = space->graph;
+  const AsMachine *machine = graph->machine;
+  AsAxes wide = as_mesh_wide_axes(&machine->mesh);
+  AsCollectiveRate rate = machine->rates[wide][AS_ALL_GATHER];
+  double compute = 0, traffic = 0;
+  int passes = 1;
+  for (int i = 0; i < graph->op_count; i++) {
+    compute += space->strategies[i] ? space->strategies[i]->kernel_seconds[0] : 0;
+    passes = graph->ops[i].backward ? 3 : passes; // two gathers and a reduction
+  }
+  compute /= as_mesh_group_size(&machine->mesh, wide);
+  for (int i = 0; i < graph->argument_count; i++)
+    if (graph->arguments[i].role == AS_PARAMETER)
+      traffic += passes * as_rate_seconds(rate, as_shape_bytes(&graph->values[i].layouts->shape));
+  double least = machine->hidden_share[machine->crosses_network[wide]];
+  double hidden = traffic > 0 ? least + (1 - least) / (1 + pow(compute / traffic, 2)) : 1;
+
+  AsShares shares = {.kernels = 1, .inner_collectives = 1};
+  for (AsEdgeKind kind = 0; kind < AS_EDGE_KIND_COUNT; kind++) {
+    shares.edges[kind] = (AsRouteTime){.copies = 1, .packing = 0.5F};
+    as_shares_set(&shares, kind,
+                  kind == AS_EDGE_PARAMETER || kind == AS_EDGE_GRADIENT ? hidden : 1);
+  }
+  return shares;
+}
+
+static AsRouteTime find_weights(const Sort *sort, const AsShares *shares) {
+  AsRouteTime w = shares->edges[sort->kind];
+  if (sort->kind == AS_EDGE_GRADIENT)
+    w.latency *=
+        (float)fmin(1, (double)as_shape_bytes(&sort->table->layouts->shape) / BUCKET_BYTES);
+  float trips = (float)sort->trips;
+  return (AsRouteTime){{w.traffic[0] * trips, w.traffic[1] * trips},
+                       w.latency * trips,
+                       w.copies * trips,
+                       w.packing * trips};
+}
+
+static int64_t weigh(const AsRouteTime *time, const AsRouteTime *w) {
+  return isinf(time->copies)
+             ? AS_FORBIDDEN
+             : as_space_cost(time->traffic[0] * w->traffic[0] + time->traffic[1] * w->traffic[1] +
+                             time->latency * w->latency + time->copies * w->copies +
+                             time->packing * w->packing);
+}
+
+static const AsCostTable *price_table(Pricing *p, const Table *table, AsRouteTime weights) {
+  struct {
+    const Table *table;
+    AsRouteTime weights;
+    float padding;
+  } key = {table, weights};
+  AsMapEntry *entry = as_map_insert(&p->priced_tables, p->arena, &key, sizeof key, NULL);
+  if (!entry->pointer) {
+    int count = table->numbers.count;
+    size_t cells = (size_t)count * count;
+    int64_t *costs = AS_NEW(p->arena, int64_t, cells);
+    for (size_t i = 0; i < cells; i++)
+      costs[i] = weigh(&table->times[i], &weights);
+    entry->pointer =
+        as_arena_copy(p->arena, &(AsCostTable){count, count, costs}, 1, sizeof(AsCostTable));
+  }
+  return entry->pointer;
+}
+
+static int64_t add_costs(int64_t a, int64_t b) {
+  return AS_MIN(a + b, AS_FORBIDDEN);
+}
+
+// A reshard between two ports of one node is a cost of that node.
+static void add_to_node(Pricing *p, AsProblemNode *node, const Edge *edge,
+                        const AsRouteTime *weights) {
+  intptr_t key[] = {(intptr_t)node->costs, (intptr_t)edge->from.layouts, (intptr_t)edge->to.layouts,
+                    edge->sort};
+  AsMapEntry *entry = as_map_insert(&p->priced_nodes, p->arena, key, sizeof key, NULL);
+  if (!entry->pointer) {
+    AsLayouts *layouts = p->sorts.items[edge->sort].table->layouts;
+    int64_t *costs = AS_NEW(p->arena, int64_t, node->strategy_count);
+    for (int s = 0; s < node->strategy_count; s++) {
+      AsRouteTime time = as_route_time(
+          as_reshard_route(layouts, edge->from.layouts[s], edge->to.layouts[s]), layouts->machine);
+      costs[s] = add_costs(node->costs[s], weigh(&time, weights));
+    }
+    entry->pointer = (void *)as_space_share(p->space, costs, node->strategy_count, sizeof *costs);
+  }
+  node->costs = entry->pointer;
+}
+
+static void price_op(Pricing *p, AsProblemNode *node, int op, const AsShares *shares) {
+  const AsStrategies *list = p->space->strategies[op];
+  int trips = as_loop_trips(p->space->graph->ops[op].loop);
+  intptr_t key[] = {(intptr_t)node->costs, (intptr_t)list, trips};
+  AsMapEntry *entry = as_map_insert(&p->priced_ops, p->arena, key, sizeof key, NULL);
+  if (!entry->pointer) {
+    int64_t *costs = AS_NEW(p->arena, int64_t, list->count);
+    for (int s = 0; s < list->count; s++) {
+      double kernel = list->kernel_seconds[s], inner = list->seconds[s] - kernel;
+      costs[s] = add_costs(
+          node->costs[s],
+          as_space_cost(trips * (kernel * shares->kernels + inner * shares->inner_collectives)));
+    }
+    entry->pointer = (void *)as_space_share(p->space, costs, list->count, sizeof *costs);
+  }
+  node->costs = entry->pointer;
+}
+
+AsProblem as_space_price(AsSpace *space, const AsShares *shares) {
+  Pricing *p = space->pricing;
+  AsProblemNode *nodes =
+      as_arena_copy(p->arena, space->nodes.items, (size_t)space->nodes.count, sizeof *nodes);
+  p->priced_ops = p->priced_nodes = (AsMap){0};
+  for (int op = 0; op < space->graph->op_count; op++)
+    if (space->strategies[op])
+      price_op(p, &nodes[space->op_nodes[op]], op, shares);
+
+  AsRouteTime *weights = AS_NEW(p->arena, AsRouteTime, p->sorts.count);
+  const AsCostTable **tables = AS_NEW(p->arena, const AsCostTable *, p->sorts.count);
+  for (int i = 0; i < p->sorts.count; i++) {
+    weights[i] = find_weights(&p->sorts.items[i], shares);
+    tables[i] = price_table(p, p->sorts.items[i].table, weights[i]);
+  }
+  AsProblemEdge *edges = AS_NEW(p->arena, AsProblemEdge, p->edges.count);
+  int count = 0;
+  for (int i = 0; i < p->edges.count; i++) {
+    const Edge *edge = &p->edges.items[i];
+    if (edge->rows)
+      edges[count++] = (AsProblemEdge){edge->from.node, edge->to.node, tables[edge->sort],
+                                       edge->rows, edge->columns};
+    else
+      add_to_node(p, &nodes[edge->from.node], edge, &weights[edge->sort]);
+  }
+  return (AsProblem){space->nodes.count, count, .nodes = nodes, .edges = edges,
+                     .limit_bytes = AS_NO_LIMIT};
+}
+
+void as_space_charge_memory(AsSpace *space, AsProblem *problem, int time, double seconds_per_byte) {
+  AsArena *arena = space->arena;
+  AsProblemNode *nodes =
+      as_arena_copy(arena, problem->nodes, (size_t)problem->node_count, sizeof *nodes);
+  AsMap charged = {0};
+  for (int i = 0; i < problem->usage_count; i++) {
+    const AsProblemUsage *usage = &problem->usages[i];
+    if (time < usage->start || time >= usage->end)
+      continue;
+    AsProblemNode *node = &nodes[usage->node];
+    const void *key[] = {node->costs, usage->bytes};
+    AsMapEntry *entry = as_map_insert(&charged, arena, (const void *)key, sizeof key, NULL);
+    if (!entry->pointer) {
+      int64_t *costs = AS_NEW(arena, int64_t, node->strategy_count);
+      for (int s = 0; s < node->strategy_count; s++)
+        costs[s] =
+            add_costs(node->costs[s], as_space_cost((double)usage->bytes[s] * seconds_per_byte));
+      entry->pointer = (void *)as_space_share(space, costs, node->strategy_count, sizeof *costs);
+    }
+    node->costs = entry->pointer;
+  }
+  problem->nodes = nodes;
 }

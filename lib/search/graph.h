@@ -18,6 +18,7 @@ typedef struct {
   const int *operands;
   int first_result;                   // its results are consecutive values
   bool backward, recomputes, carried; // as in AsProgramOp
+  bool no_rule;                       // so it may have side effects
   AsLoop loop;
   AsTag tag;
   int scope; // a number for the module that the tag is on
@@ -49,6 +50,21 @@ typedef struct {
   AsOutput *outputs;
   AsAxes local_axes; // each rank on these runs the whole graph, on a batch of its own
 } AsGraph;
+
+// The time at which the forward pass ends: the count of the ops before the first backward one.
+static inline int as_graph_turn(const AsGraph *graph) {
+  int turn = 0;
+  while (turn < graph->op_count && !graph->ops[turn].backward)
+    turn++;
+  return turn;
+}
+
+static inline bool as_graph_has_loop(const AsGraph *graph) {
+  for (int i = 0; i < graph->op_count; i++)
+    if (graph->ops[i].loop.number)
+      return true;
+  return false;
+}
 
 // The value that is tensor number `tensor` of the op's rule.
 static inline int as_op_value(const AsOp *op, int tensor) {

@@ -1,47 +1,16 @@
-// The search: states the graph as a problem, solves it or draws a random answer, and writes out
-// the plan.
+// The search: states the graph as a space, lets the tuner choose in it or draws a random choice,
+// and writes out the plan.
 
-#include "lib/search/space.h"
+#include "lib/search/baselines.h"
+#include "lib/search/bound.h"
+#include "lib/search/edges.h"
+#include "lib/search/recompute.h"
+#include "lib/search/tuner.h"
 
 #include <math.h>
 
-// The search stops when its plan is within this share of its bound.
-#define GAP 0.005
-
-typedef struct {
-  const AsSpace *space;
-  const AsPlanOptions *options;
-} Search;
-
 AsProblem as_plan_problem(const AsGraph *graph, int64_t limit_bytes, AsArena *arena) {
   return as_space_create(graph, limit_bytes, arena)->problem;
-}
-
-static void measure(void *context, const int32_t *choice, int64_t *bytes_by_time) {
-  const AsSpace *space = ((Search *)context)->space;
-  AsArena arena = {0};
-  AsPlan plan = as_space_realize(space, choice, &arena);
-  as_plan_memory_by_time(&plan, space->graph, bytes_by_time);
-  as_arena_release(&arena);
-}
-
-static void report_progress(void *context, const AsSolveProgress *progress) {
-  const AsPlanOptions *options = ((Search *)context)->options;
-  options->progress(options->progress_context,
-                    &(AsSolveProgress){.seconds = progress->seconds,
-                                       .cost = progress->cost * AS_SECONDS_PER_COST,
-                                       .bound = progress->bound * AS_SECONDS_PER_COST});
-}
-
-AsSolution as_space_solve(const AsSpace *space, const AsPlanOptions *options, AsArena *arena) {
-  if (options->random)
-    return as_problem_draw(&space->problem, options->seed, arena);
-  AsSolveOptions solve = {.time_limit_seconds = options->time_limit_seconds,
-                          .gap = GAP,
-                          .measure = measure,
-                          .progress = options->progress ? report_progress : NULL,
-                          .context = &(Search){space, options}};
-  return as_solve(&space->problem, &solve, arena);
 }
 
 static double to_real(int64_t cost) {
@@ -55,18 +24,6 @@ double as_problem_cost(const AsProblem *problem, const int32_t *choice) {
   for (int e = 0; e < problem->edge_count; e++)
     cost += to_real(as_edge_cost(&problem->edges[e], choice));
   return cost;
-}
-
-double as_problem_floor(const AsProblem *problem) {
-  double bound = 0;
-  for (int n = 0; n < problem->node_count; n++) {
-    const AsProblemNode *node = &problem->nodes[n];
-    int64_t least = AS_FORBIDDEN;
-    for (int s = 0; s < node->strategy_count; s++)
-      least = AS_MIN(least, node->costs[s]);
-    bound += least;
-  }
-  return bound;
 }
 
 // Solves the problem with forbidden edges merely dear, so that it breaks as few as it can.
@@ -116,58 +73,71 @@ static void blame(AsPlan *plan, const AsSpace *space, int node) {
       plan->blamed_op = i;
 }
 
-static AsPlan conclude(const AsSpace *space, const int32_t *choice, double bound,
-                       const AsPlanOptions *options, AsArena *arena) {
-  AsPlan plan = as_space_realize(space, choice, arena);
-  plan.memory = as_plan_memory(&plan, space->graph);
-  plan.cost_seconds = as_problem_cost(&space->problem, choice) * AS_SECONDS_PER_COST;
-  plan.bound_seconds = bound * AS_SECONDS_PER_COST;
-  plan.legal = isfinite(plan.cost_seconds);
-  plan.fits = as_memory_fits(&plan.memory, options->limit_bytes);
-  if (plan.legal && plan.fits && options->wants_saved)
-    plan.saved = as_space_save(space, choice, arena);
+static AsTuned judge(const AsSpace *space, int32_t *choice, const bool *recomputed,
+                     const AsPlanOptions *options) {
+  AsTuned tuned = {choice, recomputed};
+  if (isfinite(as_problem_cost(&space->problem, choice))) {
+    AsPlan plan = as_space_realize(space, choice, recomputed, space->arena);
+    tuned.verdict = as_plan_judge(&plan, space->graph, &options->overlap);
+  }
+  return tuned;
+}
+
+static AsTuned draw(const AsSpace *space, const AsPlanOptions *options) {
+  const AsStretches *stretches =
+      options->may_recompute ? as_space_find_stretches(space, space->arena) : NULL;
+  return judge(space, as_problem_draw(&space->problem, options->seed, space->arena).choice,
+               stretches ? as_stretches_draw(stretches, options->seed, space->arena) : NULL,
+               options);
+}
+
+static AsPlan conclude(const AsSpace *space, const AsTuned *tuned, const AsPlanOptions *options,
+                       AsArena *arena) {
+  AsPlan plan = as_space_realize(space, tuned->choice, tuned->recomputed, arena);
+  plan.legal = isfinite(as_problem_cost(&space->problem, tuned->choice));
+  plan.memory = tuned->verdict.blocking;
+  plan.fits = as_memory_fits(&plan.memory, options->overlap.limit_bytes);
+  plan.step_seconds = tuned->verdict.step_seconds;
+  plan.recomputed_seconds = tuned->verdict.recomputed_seconds;
+  plan.crowding = tuned->crowding;
+  if (plan.legal && plan.fits && options->wants_saved) {
+    plan.saved = as_space_save(space, tuned->choice, arena);
+    plan.saved.recomputed = as_space_check_recomputed(space, tuned->recomputed, arena);
+  }
   return plan;
 }
 
-// Gives up the reserve, and then the room for what the caller holds, only if no plan fits beside
-// them.
-static AsSolution solve_with_room(AsSpace *space, const AsPlanOptions *options, AsArena *arena) {
-  const AsGraph *graph = space->graph;
-  int64_t limit = options->limit_bytes, caller_bytes = 0;
-  for (int i = 0; i < graph->argument_count; i++)
-    caller_bytes +=
-        graph->arguments[i].held_whole ? as_shape_bytes(&graph->values[i].layouts->shape) : 0;
-  const int64_t limits[] = {AS_MAX(limit - options->reserve_bytes, 1), limit,
-                            limit + AS_MIN(caller_bytes, AS_NO_LIMIT - limit)};
-  AsSolution solution = {AS_SOLVE_OVER_LIMIT};
-  for (int i = 0; i < AS_COUNT(limits) && solution.status == AS_SOLVE_OVER_LIMIT; i++) {
-    if (i > 0 && limits[i] == limits[i - 1])
-      continue;
-    space->problem.limit_bytes = limits[i];
-    solution = as_space_solve(space, options, arena);
-  }
-  return solution;
+static const bool *restrict_to_saved(AsSpace *space, const AsSavedPlan *saved, AsArena *arena) {
+  const bool *dropped = as_space_restrict(space, saved, arena);
+  AsShares shares = as_space_usual_shares(space);
+  space->problem.nodes = as_space_price(space, &shares).nodes;
+  return dropped;
 }
 
 AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsArena *arena) {
   AsArena scratch = {0};
-  AsSpace *space = as_space_create(graph, options->limit_bytes, &scratch);
-  const AsProblemNode *unrestricted = space->problem.nodes;
-  const bool *dropped = NULL;
-  if (options->saved) {
-    unrestricted = as_arena_copy(&scratch, space->problem.nodes, (size_t)space->problem.node_count,
-                                 sizeof(AsProblemNode));
-    dropped = as_space_restrict(space, options->saved, arena);
-  }
-  AsSolution solution = solve_with_room(space, options, &scratch);
-  AsPlan plan = conclude(space, solution.choice, solution.bound, options, arena);
+  AsSpace *space = as_space_create(graph, options->overlap.limit_bytes, &scratch);
+  AsBaseline baselines[AS_BASELINE_COUNT] = {0};
+  int32_t *usual[AS_BASELINE_COUNT] = {0};
+  if (options->wants_baselines)
+    as_space_judge_baselines(space, &options->overlap, baselines, usual);
+  const bool *dropped = options->saved ? restrict_to_saved(space, options->saved, arena) : NULL;
+  AsTuned tuned = options->random
+                      ? draw(space, options)
+                      : as_space_tune(space, options, usual, options->saved ? 0 : AS_COUNT(usual));
+  AsPlan plan = conclude(space, &tuned, options, arena);
   plan.dropped = dropped;
-  if (!plan.legal) {
+  memcpy(plan.baselines, baselines, sizeof baselines);
+  if (!plan.legal)
     blame(&plan, space, find_conflict(&space->problem, &scratch));
-  } else if (plan.fits && options->wants_baselines) {
-    space->problem.nodes = unrestricted;
-    as_space_price_baselines(space, plan.baselines);
-  }
+  else if (options->wants_bound && (plan.fits || options->may_give_up))
+    plan.bound_seconds =
+        options->random ? as_graph_ideal_seconds(graph)
+                        : as_space_bound(space,
+                                         options->overlap.limit_bytes +
+                                             AS_MIN(plan.memory.caller_bytes,
+                                                    AS_NO_LIMIT - options->overlap.limit_bytes),
+                                         &tuned.verdict, 5);
   as_arena_release(&scratch);
   return plan;
 }
@@ -175,18 +145,25 @@ AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsAren
 bool as_plan_replay(AsPlan *plan, const AsGraph *graph, const AsPlanOptions *options,
                     AsArena *arena) {
   AsArena scratch = {0};
-  AsSpace *space = as_space_create(graph, options->limit_bytes, &scratch);
-  const int32_t *choice = as_space_derive(space, options->saved, &scratch);
+  AsSpace *space = as_space_create(graph, options->overlap.limit_bytes, &scratch);
+  int32_t *choice = as_space_derive(space, options->saved, &scratch);
   bool replayed = choice && isfinite(as_problem_cost(&space->problem, choice));
-  if (replayed)
-    *plan = conclude(space, choice, as_problem_floor(&space->problem), options, arena);
+  if (replayed) {
+    AsTuned tuned =
+        judge(space, choice, as_space_check_recomputed(space, options->saved->recomputed, &scratch),
+              options);
+    *plan = conclude(space, &tuned, options, arena);
+    plan->bound_seconds = as_graph_ideal_seconds(graph);
+  }
   as_arena_release(&scratch);
   return replayed;
 }
 
-void as_plan_price_baselines(const AsGraph *graph, AsBaseline baselines[AS_BASELINE_COUNT]) {
+void as_plan_price_baselines(const AsGraph *graph, const AsPlanOptions *options,
+                             AsBaseline baselines[AS_BASELINE_COUNT]) {
   AsArena scratch = {0};
-  AsSpace *space = as_space_create(graph, AS_NO_LIMIT, &scratch);
-  as_space_price_baselines(space, baselines);
+  int32_t *choices[AS_BASELINE_COUNT];
+  as_space_judge_baselines(as_space_create(graph, AS_NO_LIMIT, &scratch), &options->overlap,
+                           baselines, choices);
   as_arena_release(&scratch);
 }

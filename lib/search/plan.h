@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/cost/memory.h"
+#include "lib/schedule/overlap.h"
 #include "lib/search/saved_plan.h"
 #include "lib/solver/solver.h"
 
@@ -18,15 +18,16 @@ typedef struct {
   int first_result;  // its results are consecutive copies
   int time;          // 1 + the op of the graph that it serves
   AsLoop loop;
+  bool recomputes;
   double seconds;
   int64_t scratch_bytes;
 } AsInstruction;
 
 typedef enum { AS_DATA_PARALLEL, AS_FSDP, AS_BASELINE_COUNT } AsBaselineKind;
 
-// The price of a usual plan. Its peak is 0 if the graph or the mesh has no such plan.
+// What a usual plan takes. Its peak is 0 if the graph or the mesh has no such plan.
 typedef struct {
-  double cost_seconds;
+  double step_seconds;
   int64_t peak_bytes;
 } AsBaseline;
 
@@ -42,8 +43,11 @@ typedef struct {
   bool legal;
   int blamed_op, blamed_argument;
   bool fits;
-  double cost_seconds, bound_seconds;
-  AsMemoryUse memory;
+  double step_seconds, recomputed_seconds; // predicted
+  double bound_seconds; // no plan that fits has a shorter step, however the batch is cut further
+  AsMemoryUse memory;   // with every collective blocking
+  // If fewer activations might give a shorter step, or one that fits: by what factor. Else 0.
+  double crowding;
 
   // If the options ask for them, and the plan fits.
   AsBaseline baselines[AS_BASELINE_COUNT];
@@ -53,13 +57,18 @@ typedef struct {
 } AsPlan;
 
 typedef struct {
-  int64_t limit_bytes;
+  AsOverlapOptions overlap;  // with the memory limit
   double time_limit_seconds; // 0 for none
   int64_t reserve_bytes;     // of the limit, left free if a plan fits in the rest
   bool random;               // take a random legal plan, and do not search
   uint64_t seed;
   const AsSavedPlan *saved; // if not NULL, what it says holds
-  bool wants_baselines, wants_saved;
+  bool may_recompute;
+  // A trial compares graphs or meshes. It searches less, and has no baselines and no bound.
+  bool is_trial;
+  bool
+      may_give_up; // if the first attempts find no fit, and then the peak may be far from the least
+  bool wants_baselines, wants_bound, wants_saved;
   void (*progress)(void *context, const AsSolveProgress *progress); // costs are seconds
   void *progress_context;
 } AsPlanOptions;
@@ -72,7 +81,8 @@ AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsAren
 bool as_plan_replay(AsPlan *plan, const AsGraph *graph, const AsPlanOptions *options,
                     AsArena *arena);
 
-void as_plan_price_baselines(const AsGraph *graph, AsBaseline baselines[AS_BASELINE_COUNT]);
+void as_plan_price_baselines(const AsGraph *graph, const AsPlanOptions *options,
+                             AsBaseline baselines[AS_BASELINE_COUNT]);
 
 // The problem that the search solves. Its costs are picoseconds.
 AsProblem as_plan_problem(const AsGraph *graph, int64_t limit_bytes, AsArena *arena);

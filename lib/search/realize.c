@@ -1,9 +1,10 @@
 // Writes out the plan that a choice of strategies stands for. A shared copy is made just before its
 // first use, and the views between a root and a use are repeated for that use.
+//
+// Recomputation is the same laziness: the backward pass does not see the results of a recomputed
+// op, nor any forward copy, so it makes them again when it first needs them.
 
 #include "lib/search/space.h"
-
-#include "lib/cost/simulate.h"
 
 #include <assert.h>
 
@@ -11,12 +12,17 @@ typedef struct {
   const AsSpace *space;
   const AsGraph *graph;
   const int32_t *choice;
+  const bool *recomputed; // by op, or NULL
   AsArena *arena;
   AsPlan plan;
-  int *held; // by shared copy: 1 + its number among the plan's copies, or 0 until it is made
+  // For each pass, by shared copy: 1 + its number among the plan's copies, or 0 until it is made.
+  int *held[2];
+  int *op_uses; // by op: its first use
   int time;
+  bool backward, recomputing;
   AsLoop loop;
-  AS_LIST(int) views;
+  AS_LIST(int) views, operands;
+  AsMap resharded; // while recomputing: the result, by operand and layout
 } Writer;
 
 static int chosen(const Writer *w, AsPort port) {
@@ -31,27 +37,51 @@ static int add_copy(Writer *w, int value, int layout) {
 static AsInstruction *add_instruction(Writer *w, int op, const int *operands, int count) {
   AsPlan *plan = &w->plan;
   AsInstruction *instruction = AS_PUSH(w->arena, &plan->instructions);
-  *instruction = (AsInstruction){op, plan->operands.count, plan->copies.count, w->time, w->loop};
+  *instruction = (AsInstruction){op,      plan->operands.count, plan->copies.count, w->time,
+                                 w->loop, w->recomputing};
   for (int i = 0; i < count; i++)
     *AS_PUSH(w->arena, &plan->operands) = operands[i];
   return instruction;
 }
 
+// The backward pass shares what recomputation has resharded, such as a gathered weight.
 static int reshard(Writer *w, int copy, int layout) {
   assert(copy < w->plan.copies.count && w->plan.copies.items);
   AsCopy source = w->plan.copies.items[copy];
   if (source.layout == layout)
     return copy;
+  int key[] = {copy, layout, w->loop.number};
+  const AsMapEntry *known =
+      w->backward && w->resharded.count ? as_map_find(&w->resharded, key, sizeof key) : NULL;
+  if (known)
+    return (int)known->integer;
   add_instruction(w, AS_NONE, &copy, 1);
+  if (w->recomputing)
+    as_map_insert(&w->resharded, w->arena, key, sizeof key, NULL)->integer = w->plan.copies.count;
   return add_copy(w, source.value, layout);
 }
 
+static int *find_held(const Writer *w, int index) {
+  int root = w->space->shared_copies.items[index].root, op = w->graph->values[root].op;
+  bool lasts = index == w->space->made[root] || index == w->space->kept[root];
+  bool dropped = w->recomputed && op != AS_NONE && w->recomputed[op];
+  return &w->held[w->backward && (dropped || !lasts)][index];
+}
+
+static void make_op(Writer *w, int index);
+
 static int make_shared_copy(Writer *w, int index) {
   const AsSharedCopy *shared_copy = &w->space->shared_copies.items[index];
-  if (!w->held[index])
-    w->held[index] =
-        1 + reshard(w, make_shared_copy(w, shared_copy->source), chosen(w, shared_copy->port));
-  return w->held[index] - 1;
+  int *held = find_held(w, index);
+  if (!*held && shared_copy->source == AS_NONE) {
+    bool was_recomputing = w->recomputing;
+    w->recomputing = true;
+    make_op(w, w->graph->values[shared_copy->root].op);
+    w->recomputing = was_recomputing;
+  } else if (!*held) {
+    *held = 1 + reshard(w, make_shared_copy(w, shared_copy->source), chosen(w, shared_copy->port));
+  }
+  return *held - 1;
 }
 
 static int make_use(Writer *w, const AsUse *use) {
@@ -74,144 +104,77 @@ static int make_use(Writer *w, const AsUse *use) {
   return reshard(w, copy, chosen(w, use->wanted));
 }
 
-// Makes the copies that the loop which starts at `first` reads from outside.
-static void enter_loop(Writer *w, AsLoop loop, const AsUse *first) {
+// Makes the copies that a loop reads from outside.
+static void enter_loop(Writer *w, AsLoop loop, int first_use) {
   const AsSpace *space = w->space;
-  const AsUse *end = space->uses.items + space->uses.count;
+  const AsUse *uses = space->uses.items;
   w->loop = (AsLoop){0};
-  for (const AsUse *use = first; use < end && use->loop.number == loop.number; use++)
-    if (as_space_home(space, use->root).number == 0)
-      make_shared_copy(w, space->kept[use->root]);
+  for (int u = first_use; u < space->uses.count && uses[u].loop.number == loop.number; u++)
+    if (as_space_home(space, uses[u].root).number == 0)
+      make_shared_copy(w, space->kept[uses[u].root]);
 }
 
 static void make_root(Writer *w, int root) {
   int shared_copy = w->space->made[root];
-  w->held[shared_copy] =
+  *find_held(w, shared_copy) =
       1 + add_copy(w, root, chosen(w, w->space->shared_copies.items[shared_copy].port));
 }
 
-AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, AsArena *arena) {
+static void make_op(Writer *w, int index) {
+  const AsSpace *space = w->space;
+  const AsOp *op = &w->graph->ops[index];
+  int count = op->rule->operand_count, bottom = w->operands.count;
+  // Whatever must be recomputed comes first, so that no resharded operand waits for it.
+  for (int i = 0; w->backward && w->recomputed && i < count; i++)
+    make_shared_copy(w, space->made[space->uses.items[w->op_uses[index] + i].root]);
+  for (int i = 0; i < count; i++) {
+    int copy = make_use(w, &space->uses.items[w->op_uses[index] + i]);
+    *AS_PUSH(w->arena, &w->operands) = copy;
+  }
+  AsInstruction *instruction =
+      add_instruction(w, index, count ? w->operands.items + bottom : NULL, count);
+  w->operands.count = bottom;
+  int strategy = w->choice[space->op_nodes[index]];
+  instruction->seconds = space->strategies[index]->seconds[strategy];
+  instruction->scratch_bytes = space->strategies[index]->scratch_bytes[strategy];
+  for (int i = 0; i < op->rule->result_count; i++)
+    make_root(w, op->first_result + i);
+}
+
+AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, const bool *recomputed,
+                        AsArena *arena) {
   const AsGraph *graph = space->graph;
-  Writer w = {space, graph, choice, arena, .held = AS_NEW(arena, int, space->shared_copies.count)};
+  Writer w = {space,
+              graph,
+              choice,
+              recomputed,
+              arena,
+              .held = {AS_NEW(arena, int, space->shared_copies.count),
+                       AS_NEW(arena, int, space->shared_copies.count)},
+              .op_uses = AS_NEW(arena, int, graph->op_count)};
   w.plan.outputs = AS_NEW(arena, int, graph->output_count);
   for (int i = 0; i < graph->argument_count; i++)
     make_root(&w, i);
 
-  AS_LIST(int) operands = {0};
   int next_use = 0;
   const AsUse *uses = space->uses.items;
   for (; w.time <= graph->op_count; w.time++) {
     int index = w.time - 1;
     if (index >= 0 && space->strategies[index]) {
       const AsOp *op = &graph->ops[index];
+      w.backward = op->backward;
       if (op->loop.number != w.loop.number && op->loop.number)
-        enter_loop(&w, op->loop, &uses[next_use]);
+        enter_loop(&w, op->loop, next_use);
       w.loop = op->loop;
-      operands.count = 0;
-      for (int i = 0; i < op->rule->operand_count; i++) {
-        int copy = make_use(&w, &uses[next_use++]);
-        *AS_PUSH(arena, &operands) = copy;
-      }
-      AsInstruction *instruction = add_instruction(&w, index, operands.items, operands.count);
-      int strategy = choice[space->op_nodes[index]];
-      instruction->seconds = space->strategies[index]->seconds[strategy];
-      instruction->scratch_bytes = space->strategies[index]->scratch_bytes[strategy];
-      for (int i = 0; i < op->rule->result_count; i++)
-        make_root(&w, op->first_result + i);
+      w.op_uses[index] = next_use;
+      next_use += op->rule->operand_count;
+      make_op(&w, index);
     }
     for (; next_use < space->uses.count && uses[next_use].time == w.time; next_use++) {
       w.loop = (AsLoop){0};
+      w.backward = uses[next_use].backward;
       w.plan.outputs[uses[next_use].output] = make_use(&w, &uses[next_use]);
     }
   }
   return w.plan;
-}
-
-static const AsRoute *route_of(const AsPlan *plan, const AsGraph *graph,
-                               const AsInstruction *reshard) {
-  AsCopy from = plan->copies.items[plan->operands.items[reshard->first_operand]];
-  return as_reshard_route(graph->values[from.value].layouts, from.layout,
-                          plan->copies.items[reshard->first_result].layout);
-}
-
-// The program that partition will make of the plan, but with each local form as one op. The source
-// of each op is its instruction.
-static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena *arena) {
-  const AsInstruction *end = plan->instructions.items + plan->instructions.count;
-  int extra = 0; // hops after the first of each reshard
-  for (const AsInstruction *each = plan->instructions.items; each < end; each++)
-    extra += each->op == AS_NONE ? route_of(plan, graph, each)->hop_count - 1 : 0;
-  AsProgram program = as_program_create(graph->argument_count, plan->instructions.count + extra,
-                                        plan->copies.count + extra, graph->output_count, arena);
-  int *values = AS_NEW(arena, int, plan->copies.count); // by copy
-  int *operands = AS_NEW(arena, int, plan->operands.count + extra);
-  for (int i = 0; i < graph->argument_count; i++) {
-    const AsArgument *argument = &graph->arguments[i];
-    as_program_add_argument(&program, argument->role, graph->values[i].layouts,
-                            plan->copies.items[i].layout, &argument->optimizers,
-                            argument->held_whole);
-    values[i] = i;
-  }
-  for (const AsInstruction *each = plan->instructions.items; each < end; each++) {
-    const int *copies = plan->operands.items + each->first_operand;
-    const AsCopy *results = plan->copies.items + each->first_result;
-    if (each->op == AS_NONE) {
-      const AsRoute *route = route_of(plan, graph, each);
-      int value = values[*copies];
-      for (int i = 0; i < route->hop_count; i++) {
-        *operands = value;
-        value = as_program_add_hop(&program, &route->hops[i], graph->values[results->value].layouts,
-                                   operands++);
-        program.ops[program.op_count - 1].source = (void *)each;
-        program.ops[program.op_count - 1].loop = each->loop;
-      }
-      values[each->first_result] = value;
-      continue;
-    }
-    const AsRule *rule = graph->ops[each->op].rule;
-    AsProgramOp *op = as_program_add_op(&program, operands, rule->operand_count);
-    for (int i = 0; i < rule->operand_count; i++)
-      *operands++ = values[copies[i]];
-    op->aliases = rule->effect != AS_COMPUTES;
-    op->loop = each->loop;
-    op->carried = graph->ops[each->op].carried;
-    op->scratch_bytes = each->scratch_bytes;
-    op->source = (void *)each;
-    for (int i = 0; i < rule->result_count; i++)
-      values[each->first_result + i] = as_program_add_value(
-          &program,
-          as_layouts_get(graph->values[results[i].value].layouts, results[i].layout)->bytes);
-  }
-  for (int i = 0; i < graph->output_count; i++) {
-    AsCopy copy = plan->copies.items[plan->outputs[i]];
-    as_program_add_result(&program, values[plan->outputs[i]], graph->outputs[i].role,
-                          graph->outputs[i].argument, graph->values[copy.value].layouts,
-                          copy.layout);
-  }
-  return program;
-}
-
-AsMemoryUse as_plan_memory(const AsPlan *plan, const AsGraph *graph) {
-  AsArena arena = {0};
-  AsProgram program = make_program(plan, graph, &arena);
-  AsMemoryUse use = as_simulate(&program, false, &arena).memory;
-  as_arena_release(&arena);
-  return use;
-}
-
-void as_plan_memory_by_time(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time) {
-  AsArena arena = {0};
-  AsProgram program = make_program(plan, graph, &arena);
-  AsSchedule schedule = as_schedule_create(&program, &arena);
-  AsMemory memory = as_memory_count(&schedule, &arena);
-  const int64_t *profile = as_memory_profile(&memory, AS_NONE);
-  // A time with no op of its own, as that of a view, has what is live between its neighbours.
-  for (int time = 0, op = 0; time < graph->op_count + 2; time++) {
-    bytes_by_time[time] =
-        profile[op < program.op_count ? schedule.points[op] - 1 : schedule.end_gap];
-    for (; op < program.op_count && ((const AsInstruction *)program.ops[op].source)->time == time;
-         op++)
-      bytes_by_time[time] = AS_MAX(bytes_by_time[time], profile[schedule.points[op]]);
-  }
-  as_arena_release(&arena);
 }

@@ -13,7 +13,8 @@ static int *new_silence(AsArena *arena, int count) {
 AsSavedPlan as_saved_plan_create(const AsGraph *graph, AsArena *arena) {
   AsSavedPlan saved = {.made = new_silence(arena, graph->value_count),
                        .operands = AS_NEW(arena, int *, graph->op_count),
-                       .outputs = new_silence(arena, graph->output_count)};
+                       .outputs = new_silence(arena, graph->output_count),
+                       .recomputed = AS_NEW(arena, bool, graph->op_count)};
   for (int kind = 0; kind < AS_COPY_KIND_COUNT; kind++)
     saved.copies[kind] = new_silence(arena, graph->value_count);
   return saved;
@@ -40,8 +41,9 @@ uint64_t as_digest_number(uint64_t digest, uint64_t number) {
 static void find_copies(const AsSpace *space, int root, int copies[AS_COPY_KIND_COUNT]) {
   copies[AS_KEPT] = copies[AS_FORWARD] = copies[AS_BACKWARD] = space->kept[root];
   for (int u = space->first_uses[root]; u != AS_NONE; u = space->uses.items[u].next)
-    copies[space->uses.items[u].backward ? AS_BACKWARD : AS_FORWARD] =
-        space->uses.items[u].shared_copy;
+    if (space->uses.items[u].shared_copy != space->kept[root])
+      copies[space->uses.items[u].backward ? AS_BACKWARD : AS_FORWARD] =
+          space->uses.items[u].shared_copy;
 }
 
 static int held(const AsSpace *space, int shared_copy, const int32_t *choice) {
@@ -241,7 +243,7 @@ static bool speaks_of_view(const AsSpace *space, const AsSavedPlan *saved, int v
   return speaks;
 }
 
-const int32_t *as_space_derive(const AsSpace *space, const AsSavedPlan *saved, AsArena *arena) {
+int32_t *as_space_derive(const AsSpace *space, const AsSavedPlan *saved, AsArena *arena) {
   const AsGraph *graph = space->graph;
   int32_t *choice = AS_NEW(arena, int32_t, space->nodes.count);
   const AsUse **uses = find_op_uses(space, arena);

@@ -18,7 +18,8 @@ typedef struct {
   int *copies[AS_COPY_KIND_COUNT]; // by value
   int **operands;                  // by op, or NULL
   int *outputs;
-  uint64_t digest; // of the whole plan. It tells an omission from a line that someone deleted.
+  bool *recomputed; // by op
+  uint64_t digest;  // of the whole plan. It tells an omission from a line that someone deleted.
 } AsSavedPlan;
 
 AsSavedPlan as_saved_plan_create(const AsGraph *graph, AsArena *arena);

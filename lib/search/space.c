@@ -3,7 +3,7 @@
 
 #include "lib/search/space.h"
 
-#include "lib/cost/reshard.h"
+#include "lib/search/edges.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -22,9 +22,9 @@ typedef struct {
   const AsGraph *graph;
   AsArena *arena;
   const AsSpans ***spans;
-  AsMap strategies, domains, storages, carried, unions, repeated; // caches
-  AsAxes ties;                                                    // see `as_graph_tie_axes`
-  const int *owned;                                               // see `as_graph_spread_owners`
+  AsMap strategies, domains, storages, carried, unions; // caches
+  AsAxes ties;                                          // see `as_graph_tie_axes`
+  const int *owned;                                     // see `as_graph_spread_owners`
   int *last_uses;
   bool *stored_apart; // by value: it is pinned to a layout that its op cannot make
 } Builder;
@@ -123,10 +123,9 @@ static Storage list_storage(Builder *b, int argument, bool may_keep) {
       int gathered = as_layouts_number_of_key(layouts, key);
       if (!as_layouts_get(layouts, gathered)->valid)
         continue;
-      double seconds = as_reshard_route(layouts, domain.layouts[i], gathered)->seconds;
       *AS_PUSH(b->arena, &stored) = domain.layouts[i];
       *AS_PUSH(b->arena, &kept) = gathered;
-      *AS_PUSH(b->arena, &costs) = as_space_cost(seconds * space->exposed_share + step_seconds);
+      *AS_PUSH(b->arena, &costs) = as_space_cost(step_seconds);
     }
   }
   return (Storage){{costs.count, as_space_share(space, costs.items, costs.count, sizeof(int64_t))},
@@ -193,14 +192,18 @@ static bool in_one_phase(const AsUse *a, const AsUse *b) {
   return a->backward == b->backward && a->loop.number == b->loop.number;
 }
 
-// Gives the uses in the phase of `first` a copy to share, if there are several.
-static void add_phase_copy(Builder *b, AsUse *first, AsArena *scratch) {
+// Gives the uses in the phase of `first` a copy to share, if there are several. The forward copies
+// of all loops have one node, in `ports`, and so have the backward ones.
+static void add_phase_copy(Builder *b, AsUse *first, AsPort ports[2], AsArena *scratch) {
   AsSpace *space = b->space;
   int count = 0, shared = space->kept[first->root];
   for (AsUse *use = first; use; use = as_space_next_use(space, use))
     count += in_one_phase(use, first);
   if (count > 1) {
-    shared = add_resharded_copy(b, first->root, shared, scratch);
+    AsPort *port = &ports[first->backward];
+    shared = port->layouts ? add_shared_copy(b, *port, first->root, shared)
+                           : add_resharded_copy(b, first->root, shared, scratch);
+    *port = space->shared_copies.items[shared].port;
     space->shared_copies.items[shared].loop = first->loop;
   }
   for (AsUse *use = first; use; use = as_space_next_use(space, use))
@@ -222,6 +225,7 @@ static void add_shared_copies(Builder *b, int root) {
   }
 
   AsArena scratch = {0};
+  AsPort ports[2] = {0};
   int *kept = &space->kept[root];
   if (b->stored_apart[root])
     *kept = add_shared_copy(b, add_free_node(b, find_plain_domain(b, value->layouts, value->pin)),
@@ -232,7 +236,7 @@ static void add_shared_copies(Builder *b, int root) {
     if (manual)
       use->shared_copy = *kept;
     else if (use->shared_copy == AS_NONE)
-      add_phase_copy(b, use, &scratch);
+      add_phase_copy(b, use, ports, &scratch);
   as_arena_release(&scratch);
 }
 
@@ -249,8 +253,8 @@ const void *as_space_share(AsSpace *space, const void *array, int count, size_t 
 }
 
 typedef struct {
-  AsStrategies list; // with shared arrays
-  const int64_t *costs;
+  AsStrategies list;    // with shared arrays
+  const int64_t *costs; // all 0
 } OpClass;
 
 static const AsOwned *find_owned(Builder *b, const AsOp *op) {
@@ -284,24 +288,8 @@ static const OpClass *find_op_class(Builder *b, int index) {
     list->layouts[tensor] =
         (int32_t *)as_space_share(b->space, list->layouts[tensor], list->count, sizeof(int32_t));
   int64_t *costs = AS_NEW(b->arena, int64_t, list->count);
-  for (int s = 0; s < list->count; s++)
-    costs[s] = as_space_cost(list->seconds[s]);
   class->costs = as_space_share(b->space, costs, list->count, sizeof *costs);
   return class;
-}
-
-static const int64_t *repeat_costs(Builder *b, const OpClass *class, int trips) {
-  if (trips == 1)
-    return class->costs;
-  intptr_t key[] = {(intptr_t)class, trips};
-  AsMapEntry *entry = as_map_insert(&b->repeated, b->arena, key, sizeof key, NULL);
-  if (!entry->pointer) {
-    int64_t *costs = AS_NEW(b->arena, int64_t, class->list.count);
-    for (int s = 0; s < class->list.count; s++)
-      costs[s] = as_space_cost(class->list.seconds[s] * trips);
-    entry->pointer = (void *)as_space_share(b->space, costs, class->list.count, sizeof *costs);
-  }
-  return entry->pointer;
 }
 
 // Forbids the strategies that do not make a pinned result, unless that is all of them.
@@ -372,8 +360,7 @@ static void add_op(Builder *b, int index) {
   const AsOp *op = &b->graph->ops[index];
   const OpClass *class = find_op_class(b, index);
   const AsStrategies *list = space->strategies[index] = &class->list;
-  int node = space->op_nodes[index] =
-      add_node(b, (AsProblemNode){list->count, repeat_costs(b, class, as_loop_trips(op->loop))});
+  int node = space->op_nodes[index] = add_node(b, (AsProblemNode){list->count, class->costs});
   for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++) {
     int value = as_op_value(op, tensor);
     AsPort port = {node, list->layouts[tensor]};
@@ -396,27 +383,6 @@ static void add_output(Builder *b, int index, int time) {
                     : add_free_node(b, find_plain_domain(b, value->layouts, output->pin));
   bool backward = value->op != AS_NONE && b->graph->ops[value->op].backward;
   add_use(b, (AsUse){.value = output->value, .time = time, backward, {0}, index, port});
-}
-
-// Parameter gathers and gradient reductions hide behind compute as long as there is more compute.
-// Both sides are estimated for full sharding, so the share depends on neither pins nor the plan.
-static double estimate_exposed_share(const AsGraph *graph) {
-  const AsMachine *machine = graph->machine;
-  AsAxes wide = as_mesh_wide_axes(&machine->mesh);
-  AsCollectiveRate rate = machine->rates[wide][AS_ALL_GATHER];
-  double compute = 0, traffic = 0;
-  int passes = 1;
-  for (int i = 0; i < graph->op_count; i++) {
-    compute += as_strategy_work(&(AsStrategy){graph->ops[i].rule}, machine).kernel_seconds;
-    passes = graph->ops[i].backward ? 3 : passes; // two gathers and a reduction
-  }
-  compute /= as_mesh_group_size(&machine->mesh, wide);
-  for (int i = 0; i < graph->argument_count; i++)
-    if (graph->arguments[i].role == AS_PARAMETER)
-      traffic += passes * (rate.latency_seconds + as_shape_bytes(&graph->values[i].layouts->shape) *
-                                                      rate.seconds_per_byte);
-  const double least = 0.1; // hidden traffic still takes cores and bandwidth from kernels
-  return traffic > 0 ? least + (1 - least) / (1 + pow(compute / traffic, 2)) : 1;
 }
 
 // Sets each value's root and parameter. Returns for each root the passes that use it, as bits.
@@ -475,8 +441,7 @@ AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *are
                      .first_uses = new_indices(arena, graph->value_count),
                      .parameters = new_indices(arena, graph->value_count),
                      .op_nodes = new_indices(arena, graph->op_count),
-                     .strategies = AS_NEW(arena, const AsStrategies *, graph->op_count),
-                     .exposed_share = estimate_exposed_share(graph)};
+                     .strategies = AS_NEW(arena, const AsStrategies *, graph->op_count)};
   Builder b = {space,
                graph,
                arena,
@@ -510,9 +475,10 @@ AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *are
     if (space->roots[value] == value)
       add_shared_copies(&b, value);
   as_space_apply_tags(space);
-  space->problem = (AsProblem){
-      .node_count = space->nodes.count, .nodes = space->nodes.items, .limit_bytes = limit_bytes};
-  as_space_price_edges(space);
-  as_space_list_usages(space);
+  as_space_list_edges(space);
+  AsShares shares = as_space_usual_shares(space);
+  space->problem = as_space_price(space, &shares);
+  space->problem.limit_bytes = limit_bytes;
+  as_space_list_usages(space, NULL, &space->problem);
   return space;
 }

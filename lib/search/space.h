@@ -51,7 +51,7 @@ typedef struct {
 typedef struct {
   const AsGraph *graph;
   AsArena *arena;
-  AS_LIST(AsProblemNode) nodes;
+  AS_LIST(AsProblemNode) nodes; // with just the costs that take no share: see edges.h
   AS_LIST(AsSharedCopy) shared_copies;
   AS_LIST(AsUse) uses; // in order of time
 
@@ -66,9 +66,9 @@ typedef struct {
   // By time: the first and the last time of its loop, or else that time itself.
   int *loop_starts, *loop_ends;
 
-  double exposed_share; // of the time of parameter gathers and gradient reductions
   AsMap arrays;
-  AsProblem problem; // its nodes are `nodes`
+  struct AsPricing *pricing;
+  AsProblem problem; // at the usual prices, with nothing recomputed
 } AsSpace;
 
 AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *arena);
@@ -100,30 +100,21 @@ int64_t as_space_cost(double seconds);
 #define AS_SECONDS_PER_COST 1e-12
 
 void as_space_apply_tags(AsSpace *space);
-// Adds the edges, which price reshards, and the usages, which are a floor on memory.
-void as_space_price_edges(AsSpace *space);
-void as_space_list_usages(AsSpace *space);
+
+// The usages of a problem, which are a floor on memory. `recomputed` is by op, and may be NULL.
+void as_space_list_usages(AsSpace *space, const bool *recomputed, AsProblem *problem);
 
 // A random choice that is legal if one can be found, whatever its memory.
 AsSolution as_problem_draw(const AsProblem *problem, uint64_t seed, AsArena *arena);
 // The cost of an edge that has both maps.
 int64_t as_edge_cost(const AsProblemEdge *edge, const int32_t *choice);
 
-// Fills in the copies, instructions and outputs.
-AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, AsArena *arena);
-
-// The memory of the plan with every collective blocking. `bytes_by_time` receives the most that is
-// in use at each time.
-AsMemoryUse as_plan_memory(const AsPlan *plan, const AsGraph *graph);
-void as_plan_memory_by_time(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time);
-
-// Searches, or draws a random choice. The options' saved plan and limit are not read.
-AsSolution as_space_solve(const AsSpace *space, const AsPlanOptions *options, AsArena *arena);
+// Fills in the copies, instructions and outputs. `recomputed` is by op, and may be NULL.
+AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, const bool *recomputed,
+                        AsArena *arena);
 
 // INFINITY if the choice is forbidden.
 double as_problem_cost(const AsProblem *problem, const int32_t *choice);
-// The bound that needs no search: each node costs at least its cheapest.
-double as_problem_floor(const AsProblem *problem);
 
 static inline int as_port_layout(AsPort port, const int32_t *choice) {
   return port.layouts[choice[port.node]];
@@ -133,14 +124,10 @@ static inline AsPort as_space_made(const AsSpace *space, int root) {
   return space->shared_copies.items[space->made[root]].port;
 }
 
-AsBaseline as_space_price(const AsSpace *space, const int32_t *choice);
-// `space` is reused if its graph has no pin and no tag.
-void as_space_price_baselines(AsSpace *space, AsBaseline baselines[AS_BASELINE_COUNT]);
-
 // The shortest saved plan from which `as_space_derive` gives `choice` again.
 AsSavedPlan as_space_save(const AsSpace *space, const int32_t *choice, AsArena *arena);
 // The choice that a saved plan stands for. NULL if it leaves one open, or the digest is another's.
-const int32_t *as_space_derive(const AsSpace *space, const AsSavedPlan *saved, AsArena *arena);
+int32_t *as_space_derive(const AsSpace *space, const AsSavedPlan *saved, AsArena *arena);
 // Forbids the strategies that go against the saved plan. Returns, by value, whether what it says of
 // the value or its op had to be dropped, because no allowed strategy agrees.
 const bool *as_space_restrict(AsSpace *space, const AsSavedPlan *saved, AsArena *arena);

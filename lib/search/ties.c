@@ -1,6 +1,6 @@
 // Each mesh axis multiplies an op's strategies by about seven, and a table of reshards by fifty.
 // So beyond three axes, neighbours are searched as one, outermost first, where the user's pins and
-// tags treat them alike.
+// tags treat them alike, and then also where only pins tell them apart.
 
 #include "lib/search/graph.h"
 
@@ -55,7 +55,7 @@ AsAxes as_graph_tie_axes(const AsGraph *graph) {
   AsAxes wide = as_mesh_wide_axes(&graph->machine->mesh), ties = 0;
   int searched = has_many_dims(graph) ? SEARCHED_AXES - 1 : SEARCHED_AXES;
   for (Distance allowed = ALIKE; allowed <= TAGGED_APART; allowed++) {
-    int wanted = allowed == ALIKE ? searched : MOST_SEARCHED_AXES;
+    int wanted = allowed == TAGGED_APART ? MOST_SEARCHED_AXES : searched;
     for (AsAxes left = wide; (left & (left - 1)) && __builtin_popcount(wide & ~ties) > wanted;
          left &= left - 1) {
       int outer = __builtin_ctz(left), inner = __builtin_ctz(left & (left - 1));

@@ -11,7 +11,9 @@ typedef struct {
   AsSpace *space;
   const AsGraph *graph;
   int end_time;
-  bool *owns; // by root: it is not a window on memory that another root may count
+  bool *owns;             // by root: it is not a window on memory that another root may count
+  const bool *recomputed; // by op, or NULL
+  int *second_times;      // by op: when it runs again, or 0
   AsMap cache;
   AS_LIST(AsProblemUsage) usages;
 } Usages;
@@ -72,6 +74,21 @@ static bool owns_memory(Usages *l, int root) {
          bytes <= as_shape_bytes(&graph->values[base].layouts->shape);
 }
 
+// An op runs again when the backward pass first needs a result of it, or of an op that does too.
+static void find_second_times(Usages *l) {
+  const AsSpace *space = l->space;
+  for (int index = l->graph->op_count - 1; l->recomputed && index >= 0; index--) {
+    const AsOp *op = &l->graph->ops[index];
+    int *first = &l->second_times[index];
+    for (int i = 0; l->recomputed[index] && i < op->rule->result_count; i++)
+      for (const AsUse *use = as_space_first_use(space, op->first_result + i); use;
+           use = as_space_next_use(space, use)) {
+        int time = use->backward ? use->time : l->second_times[use->time - 1];
+        *first = time && (!*first || time < *first) ? time : *first;
+      }
+  }
+}
+
 static void hold_root(Usages *l, int root) {
   const AsSpace *space = l->space;
   int op = l->graph->values[root].op;
@@ -82,11 +99,16 @@ static void hold_root(Usages *l, int root) {
          time);
 
   const AsUse *previous = NULL, *output = NULL;
+  int again = op == AS_NONE ? 0 : l->second_times[op], last_needed = 0;
   for (int u = space->first_uses[root]; u != AS_NONE; u = space->uses.items[u].next) {
     const AsUse *use = &space->uses.items[u];
     NodeBytes waiting = !previous                                   ? made
                         : previous->shared_copy == use->shared_copy ? held_by(l, use->shared_copy)
                                                                     : held_by(l, space->kept[root]);
+    if (use->backward)
+      time = AS_MAX(time, again);
+    else if (use->output == AS_NONE)
+      last_needed = AS_MAX(last_needed, l->second_times[use->time - 1]);
     if (use->loop.number != as_space_home(space, root).number) {
       int start = AS_MAX(time, space->loop_starts[use->time]),
           end = space->loop_ends[use->time] + 1;
@@ -105,6 +127,8 @@ static void hold_root(Usages *l, int root) {
     hold(l, made, time, l->end_time);
   else if (output)
     hold(l, bytes_in(l, root, output->rooted, NULL), time, l->end_time);
+  else if (!again)
+    hold(l, held_by(l, space->kept[root]), time, last_needed);
 }
 
 static void hold_if_any(Usages *l, int node, const int64_t *bytes, int start, int end) {
@@ -155,10 +179,15 @@ static void hold_owned(Usages *l) {
   as_arena_release(&scratch);
 }
 
-void as_space_list_usages(AsSpace *space) {
-  AsProblem *problem = &space->problem;
+void as_space_list_usages(AsSpace *space, const bool *recomputed, AsProblem *problem) {
   const AsGraph *graph = space->graph;
-  Usages l = {space, graph, graph->op_count + 2, AS_NEW(space->arena, bool, graph->value_count)};
+  Usages l = {space,
+              graph,
+              graph->op_count + 2,
+              AS_NEW(space->arena, bool, graph->value_count),
+              recomputed,
+              AS_NEW(space->arena, int, graph->op_count)};
+  find_second_times(&l);
   for (int value = 0; value < graph->value_count; value++) {
     l.owns[value] = space->roots[value] == value && owns_memory(&l, value);
     if (l.owns[value])

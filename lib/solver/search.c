@@ -59,7 +59,8 @@ bool as_search_succeeded(const AsSearch *search) {
 // While rounds are cheap, the search aims well inside the gap that it was given.
 bool as_search_would_settle(const AsSearch *search, double cost) {
   double gap = search->context->options->gap;
-  if (search->round_count < EAGER_ROUNDS && search->work < EAGER_WORK)
+  if (search->context->options->effort == AS_THOROUGH && search->round_count < EAGER_ROUNDS &&
+      search->work < EAGER_WORK)
     gap /= 50;
   // Single precision leaves the bound a little short even when it is tight.
   return cost <= search->bound * (1 + AS_MAX(gap, 1e-6));

@@ -38,17 +38,20 @@ AsSolution as_solve(const AsProblem *problem, const AsSolveOptions *options, AsA
   AsSearch search;
   as_search_init(&search, &context, NULL, problem->limit_bytes, 0);
   as_search_start_tied(&search);
-  if (options->time_limit_seconds > 0)
+  if (options->effort != AS_THOROUGH)
+    as_search_roughly(&search);
+  else if (options->time_limit_seconds > 0)
     as_search_in_team(&search);
   else
     as_search_in_pair(&search);
-  AsCandidate answer = conclude(&search);
+  AsCandidate answer = options->effort == AS_THOROUGH ? conclude(&search) : search.best;
 
   AsSolution solution = {.status = AS_SOLVE_FITS,
                          .choice = AS_NEW(arena, int32_t, problem->node_count),
                          .cost = answer.cost,
                          .bound = search.bound,
-                         .peak_bytes = answer.peak_bytes};
+                         .peak_bytes = answer.peak_bytes,
+                         .work = search.work};
   if (!context.allowed || as_cost_is_barred(answer.cost))
     solution.status = AS_SOLVE_FORBIDDEN;
   else if (answer.peak_bytes > problem->limit_bytes)

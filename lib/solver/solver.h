@@ -13,7 +13,16 @@ typedef struct {
   double bound;
 } AsSolveProgress;
 
+typedef enum {
+  AS_THOROUGH,
+  // Stops once prices have settled with repeated blocks tied, and does not look for the smallest
+  // peak. The bound may be 0.
+  AS_ROUGH,
+  AS_ROUGH_WITH_BOUND,
+} AsEffort;
+
 typedef struct {
+  AsEffort effort;
   // With 0 the search is limited by a count of work, and the result depends on the problem alone.
   double time_limit_seconds;
   // The search may stop once cost <= bound * (1 + gap).
@@ -43,6 +52,7 @@ typedef struct {
   double cost;
   double bound; // no choice that fits costs less
   int64_t peak_bytes;
+  int64_t work; // in units of about a nanosecond, but the same on every machine
 } AsSolution;
 
 // The solution's `choice` lives in `arena`.

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { TIED_ROUNDS = 60, STALL_ROUNDS = 12, SQUEEZE_ROUNDS = 30 };
+enum { TIED_ROUNDS = 60, STALL_ROUNDS = 12, ROUGH_STALL_ROUNDS = 3, SQUEEZE_ROUNDS = 30 };
 
 // Estimates the cost if some blocks took `over`, a cheaper choice that does not fit when all take
 // it. Interpolates between that choice and the best one that fits, to where the peak meets the
@@ -24,7 +24,8 @@ static double foresee_blend(const AsSearch *tied, AsCandidate over) {
 
 static void settle_prices(AsSearch *tied) {
   double gap = tied->context->options->gap, last_bound = 0;
-  for (int stalled = 0; tied->round_count < TIED_ROUNDS && stalled < STALL_ROUNDS; stalled++) {
+  int patience = tied->context->options->effort == AS_THOROUGH ? STALL_ROUNDS : ROUGH_STALL_ROUNDS;
+  for (int stalled = 0; tied->round_count < TIED_ROUNDS && stalled < patience; stalled++) {
     as_search_sweep(tied, 6);
     double foreseen = foresee_blend(tied, as_search_round(tied, tied->round_count % 8 == 7));
     // Half of the gap is left for what untying loses.
@@ -47,9 +48,10 @@ void as_search_start_tied(AsSearch *search) {
   as_search_init(&tied, search->context, blocks, search->limit_bytes, search->random);
   settle_prices(&tied);
   as_prices_scale(&tied.prices, &tied.bound_prices, 1);
-  as_search_sweep(&tied, 16);
-
-  as_blocks_lift(blocks, &tied.messages, &search->messages);
+  if (search->context->options->effort != AS_ROUGH) {
+    as_search_sweep(&tied, 16);
+    as_blocks_lift(blocks, &tied.messages, &search->messages);
+  }
   as_prices_scale(&search->prices, &tied.prices, 1);
   search->unit_price = tied.unit_price;
   search->round_count = tied.round_count;
@@ -63,6 +65,13 @@ void as_search_start_tied(AsSearch *search) {
     as_search_blend(search, search->best.choice, search->pool[i]);
   }
   as_arena_release(&tied.arena);
+}
+
+void as_search_roughly(AsSearch *search) {
+  if (!search->context->blocks)
+    settle_prices(search);
+  else if (search->context->options->effort == AS_ROUGH_WITH_BOUND)
+    as_search_sweep(search, 2);
 }
 
 // Minimises the peak by making memory ever dearer. The limit is kept just under the least peak so

@@ -7,6 +7,9 @@
 // Solves the problem with its repeated blocks tied, if it has any, and starts `search` from there.
 void as_search_start_tied(AsSearch *search);
 
+// All that follows that start, if the effort is not to be thorough.
+void as_search_roughly(AsSearch *search);
+
 // Offers `search` the choice of least peak that can be found. That choice does not depend on the
 // limit, nor on anything else in `search`.
 void as_search_squeeze(AsSearch *search);

@@ -135,6 +135,7 @@ static bool read_op(Reader *r, MlirOperation source) {
   if (!found)
     return false;
   op->rule = found->rule;
+  op->no_rule = !found->vocabulary && !as_op_is(source, AS_OP_RESHARD);
   r->function->ops[index] =
       (AsSourceOp){source, found->vocabulary, as_op_is(source, AS_OP_RESHARD)};
   op->scope = number_scope(r, as_op_get(source, AS_ATTR_SCOPE));

@@ -8,7 +8,8 @@ static const char *const remedies[AS_MEMORY_KIND_COUNT] = {
     [AS_MEMORY_PARAMETERS] = "use more ranks, or loosen pins that replicate parameters",
     [AS_MEMORY_GRADIENTS] = "use more ranks, or freeze some parameters",
     [AS_MEMORY_OPTIMIZER] = "use more ranks, or an optimizer with less state, such as adafactor",
-    [AS_MEMORY_ACTIVATIONS] = "use more ranks or a smaller batch, or tag blocks recompute",
+    [AS_MEMORY_ACTIVATIONS] =
+        "use more ranks or a smaller batch, or allow recomputation and microbatches",
     [AS_MEMORY_BUFFERS] = "loosen pins that force large tensors to be gathered",
 };
 

@@ -81,9 +81,9 @@ static void answer(AsQuery *q, Matching *m) {
     asked |= (q->ops[i] = match_op(m, q, i)) != AS_UNASKED;
   if (!asked)
     return;
-  as_text_print(&q->text, "'%s' on %s, in a plan with a cost of %.6g s and a peak of %s of %s",
+  as_text_print(&q->text, "'%s' on %s, in a plan with a step of %.6g s and a peak of %s of %s",
                 m->state->glob, as_mesh_format(&graph->machine->mesh, q->arena),
-                q->plan->cost_seconds, as_bytes_format(q->plan->memory.peak_bytes, q->arena),
+                q->plan->step_seconds, as_bytes_format(q->plan->memory.peak_bytes, q->arena),
                 as_bytes_format(q->pass->limit_bytes, q->arena));
   as_query_write_subjects(q);
   as_query_write_collectives(q);
@@ -102,7 +102,8 @@ void as_explaining_answer(AsExplaining *explaining, AsPass *pass, AsFunction *fu
                  saved             ? "the plan file"
                  : options->random ? "the random plan"
                                    : NULL,
-                 {options->limit_bytes, options->time_limit_seconds, options->reserve_bytes},
+                 {options->overlap, options->time_limit_seconds, options->reserve_bytes,
+                  .may_recompute = options->may_recompute},
                  as_names_create(function, &arena),
                  AS_NEW(&arena, bool, function->graph.argument_count),
                  AS_NEW(&arena, AsAsked, function->graph.op_count)};

@@ -26,7 +26,7 @@ static bool plan_again(const AsQuery *q, AsBaseline *price) {
   if (as_pass_begin(&pass, q->pass->module, &host) &&
       as_function_read(&function, &pass, q->function->op))
     plan = as_plan_search(&function.graph, &q->options, &pass.arena);
-  *price = (AsBaseline){plan.cost_seconds, plan.memory.peak_bytes};
+  *price = (AsBaseline){plan.step_seconds, plan.memory.peak_bytes};
   as_pass_end(&pass);
   as_diag_release(&unheard);
   return plan.legal && plan.fits;
@@ -73,7 +73,7 @@ static void try_next(const AsQuery *q, AsSubject *subject) {
   bool fits = plan_again(q, &price);
   swap_pins(q, subject, pins);
   subject->unfit += !fits;
-  if (fits && (!subject->best || price.cost_seconds < subject->best_price.cost_seconds)) {
+  if (fits && (!subject->best || price.step_seconds < subject->best_price.step_seconds)) {
     subject->best = layouts;
     subject->best_price = price;
   }

@@ -185,12 +185,12 @@ static const char *describe_search(const Subjects *s, const AsSubject *subject) 
   if (q->origin)
     return q->origin;
   if (!subject->question.unlimited)
-    return "cost";
+    return "time";
   return as_arena_format(
       q->arena, "memory: with no limit it would be %s, in a plan of %.6g s and %s",
       as_query_placement(q, subject->question.value, subject->question.unlimited,
                          as_subject_width(q, subject)),
-      s->unlimited.cost_seconds, as_bytes_format(s->unlimited.peak_bytes, q->arena));
+      s->unlimited.step_seconds, as_bytes_format(s->unlimited.peak_bytes, q->arena));
 }
 
 static const char *describe_reason(const Subjects *s, const AsSubject *subject) {
@@ -233,9 +233,9 @@ static void write_next_best(const Subjects *s, const AsSubject *subject) {
   }
   const char *placement =
       as_query_placement(q, subject->question.value, subject->best, as_subject_width(q, subject));
-  double cost = q->plan->cost_seconds, more = subject->best_price.cost_seconds - cost;
-  as_text_print(&q->text, "%s at a cost of %.6g s, or %+.3g s (%+.2f%%), and a peak of %s",
-                placement, subject->best_price.cost_seconds, more, cost > 0 ? 100 * more / cost : 0,
+  double step = q->plan->step_seconds, more = subject->best_price.step_seconds - step;
+  as_text_print(&q->text, "%s with a step of %.6g s, or %+.3g s (%+.2f%%), and a peak of %s",
+                placement, subject->best_price.step_seconds, more, step > 0 ? 100 * more / step : 0,
                 as_bytes_format(subject->best_price.peak_bytes, q->arena));
   as_text_print(&q->text, "\n             %d of %d alternatives planned", subject->tried, count);
   if (subject->unfit)

@@ -1,11 +1,11 @@
 // The meshes tried are one axis over all devices; two, with an inner axis that divides a node or is
-// a few whole nodes; and three, with a node innermost. Each is judged by its scheduled step time.
+// a few whole nodes; and three, with a node innermost. Each is judged by the step of a quick
+// search, which chooses recomputation and microbatches too.
 
 #include "passes/pipeline/mesh_search.h"
 
 #include "lib/support/units.h"
-#include "passes/analysis/predict.h"
-#include "passes/pipeline/run_stage.h"
+#include "passes/pipeline/planning.h"
 
 #include <stdlib.h>
 
@@ -14,46 +14,21 @@ enum { MAX_INNER_NODES = 4, MAX_MIDDLE_NODES = 4 };
 
 typedef struct {
   const char *mesh;
-  bool usual; // what people take without a search: one axis, or a node on the inner of two
   int order;
   AsDiag diag; // whose status tells how the trial ended
-  double step_seconds, cost_seconds;
-  int64_t peak_bytes;
+  AsBaseline figures;
 } Trial;
 
 typedef struct {
   MlirOperation module;
   const AsHost *host;
   AsArena arena;
+  bool insists;
   AS_LIST(Trial) trials;
 } Choosing;
 
-static bool run_passes(MlirOperation module, const AsHost *host) {
-  for (AsStage stage = 0; stage <= AS_STAGE_SCHEDULE; stage++)
-    if (!as_stage_run(stage, module, host))
-      return false;
-  return true;
-}
-
-// The functions of a module run one after another.
-static bool measure(Trial *trial, MlirOperation module, const AsHost *host) {
-  AsPass pass;
-  bool ok = as_pass_begin(&pass, module, host);
-  AS_EACH_OP(op, as_op_body(module)) {
-    AsPrediction prediction;
-    if (!ok || !as_op_is_function(op))
-      continue;
-    ok = as_predict(&prediction, &pass, op, false);
-    trial->cost_seconds += as_attribute_real(as_op_get(op, AS_ATTR_COST), 0);
-    trial->step_seconds += ok ? prediction.simulation.step_seconds : 0;
-    trial->peak_bytes = AS_MAX(trial->peak_bytes, ok ? prediction.simulation.memory.peak_bytes : 0);
-  }
-  as_pass_end(&pass);
-  return ok;
-}
-
-static AsStatus try_mesh(Choosing *c, const char *mesh, bool usual) {
-  Trial trial = {mesh, usual, c->trials.count};
+static AsStatus try_mesh(Choosing *c, const char *mesh) {
+  Trial trial = {mesh, c->trials.count};
   AsHost host = *c->host;
   host.diag = &trial.diag;
   MlirOperation copy = mlirOperationClone(c->module);
@@ -61,8 +36,10 @@ static AsStatus try_mesh(Choosing *c, const char *mesh, bool usual) {
   as_op_set(copy, AS_SETTING_DEVICES, AS_NO_ATTRIBUTE);
   as_op_set(copy, AS_SETTING_EXPLAIN, AS_NO_ATTRIBUTE);
   as_op_set(copy, AS_SETTING_SAVE_PLAN, AS_NO_ATTRIBUTE);
-  if (!(run_passes(copy, &host) && measure(&trial, copy, &host)) && trial.diag.status == AS_OK)
-    as_diag_error(&trial.diag, NULL, "the passes failed");
+  AsPass pass;
+  if (as_pass_begin(&pass, copy, &host))
+    as_pass_try_plan(&pass, c->insists, &trial.figures);
+  as_pass_end(&pass);
   mlirOperationDestroy(copy);
   *AS_PUSH(&c->arena, &c->trials) = trial;
   return trial.diag.status;
@@ -70,20 +47,19 @@ static AsStatus try_mesh(Choosing *c, const char *mesh, bool usual) {
 
 static void try_meshes(Choosing *c, int devices, int node) {
   AsArena *arena = &c->arena;
-  AsStatus flat = try_mesh(c, as_arena_format(arena, "dp=%d", devices), true);
+  AsStatus flat = try_mesh(c, as_arena_format(arena, "dp=%d", devices));
   // If pins or tags need two axes, that same mesh may still serve under two names.
   if (flat != AS_OK && flat != AS_NO_FIT)
-    try_mesh(c, as_arena_format(arena, "dp=1,tp=%d", devices), false);
+    try_mesh(c, as_arena_format(arena, "dp=1,tp=%d", devices));
   for (int inner = 2; inner < devices && inner <= node * MAX_INNER_NODES; inner++) {
     bool suits = devices <= node || node % inner == 0 || inner % node == 0;
     if (devices % inner == 0 && suits)
-      try_mesh(c, as_arena_format(arena, "dp=%d,tp=%d", devices / inner, inner), inner == node);
+      try_mesh(c, as_arena_format(arena, "dp=%d,tp=%d", devices / inner, inner));
   }
   for (int middle = 2; node > 1 && middle <= MAX_MIDDLE_NODES; middle++)
     if (devices % (middle * node) == 0 && devices > middle * node)
       try_mesh(c,
-               as_arena_format(arena, "dp=%d,cp=%d,tp=%d", devices / middle / node, middle, node),
-               false);
+               as_arena_format(arena, "dp=%d,cp=%d,tp=%d", devices / middle / node, middle, node));
 }
 
 static int standing(const Trial *trial) {
@@ -94,23 +70,19 @@ static int compare_trials(const void *left, const void *right) {
   const Trial *a = left, *b = right;
   if (standing(a) != standing(b))
     return standing(a) - standing(b);
-  if (a->step_seconds != b->step_seconds)
-    return a->step_seconds < b->step_seconds ? -1 : 1;
+  if (a->figures.step_seconds != b->figures.step_seconds)
+    return a->figures.step_seconds < b->figures.step_seconds ? -1 : 1;
   return a->order - b->order;
 }
 
-// The fastest mesh that no usual one beats by either estimate, or else the fastest.
-static const Trial *find_best(const Choosing *c) {
-  const Trial *trials = c->trials.items, *end = trials + c->trials.count;
-  for (const Trial *trial = trials; trial < end && standing(trial) == 0; trial++) {
-    bool beaten = false;
-    for (const Trial *usual = trials; usual < end && standing(usual) == 0; usual++)
-      beaten |= usual->usual && (usual->cost_seconds < trial->cost_seconds ||
-                                 usual->step_seconds < trial->step_seconds);
-    if (!beaten)
-      return trial;
-  }
-  return trials;
+static void rank_meshes(Choosing *c, int devices, int node) {
+  try_meshes(c, devices, node);
+  qsort(c->trials.items, (size_t)c->trials.count, sizeof(Trial), compare_trials);
+}
+
+static void forget_trials(Choosing *c) {
+  while (c->trials.count > 0)
+    as_diag_release(&c->trials.items[--c->trials.count].diag);
 }
 
 static const AsMessage *find_error(const Trial *trial) {
@@ -122,14 +94,15 @@ static const AsMessage *find_error(const Trial *trial) {
 
 static void note_ranking(Choosing *c, int devices, const Trial *best) {
   AsText text = {0};
-  as_text_print(&text, "meshes of %d device%s, by step time\n  %-22s %12s %12s %11s", devices,
-                devices == 1 ? "" : "s", "mesh", "step", "cost", "peak");
+  as_text_print(&text, "meshes of %d device%s, by step time\n  %-22s %12s %11s", devices,
+                devices == 1 ? "" : "s", "mesh", "step", "peak");
   for (int i = 0; i < c->trials.count; i++) {
     const Trial *trial = &c->trials.items[i];
     as_text_print(&text, "\n  %-22s ", trial->mesh);
     if (standing(trial) == 0)
-      as_text_print(&text, "%10.4g s %10.4g s %11s%s", trial->step_seconds, trial->cost_seconds,
-                    as_bytes_format(trial->peak_bytes, &c->arena), trial == best ? "  chosen" : "");
+      as_text_print(&text, "%10.4g s %11s%s", trial->figures.step_seconds,
+                    as_bytes_format(trial->figures.peak_bytes, &c->arena),
+                    trial == best ? "  chosen" : "");
     else
       as_text_print(&text, "%s%s",
                     standing(trial) == 1 ? "" : "left out: ", find_error(trial)->text);
@@ -175,9 +148,13 @@ static bool choose(Choosing *c) {
   int devices = (int)count, node;
   if (!read_node_size(c, devices, &node))
     return false;
-  try_meshes(c, devices, node);
-  qsort(c->trials.items, (size_t)c->trials.count, sizeof(Trial), compare_trials);
-  const Trial *best = find_best(c);
+  rank_meshes(c, devices, node);
+  if (standing(c->trials.items) == 1) {
+    forget_trials(c);
+    c->insists = true;
+    rank_meshes(c, devices, node);
+  }
+  const Trial *best = c->trials.items;
   note_ranking(c, devices, best);
   if (standing(best) != 0)
     return report_failure(c, devices, best);
@@ -190,8 +167,7 @@ static bool choose(Choosing *c) {
 bool as_module_choose_mesh(MlirOperation module, const AsHost *host) {
   Choosing c = {module, host};
   bool ok = choose(&c);
-  for (int i = 0; i < c.trials.count; i++)
-    as_diag_release(&c.trials.items[i].diag);
+  forget_trials(&c);
   as_arena_release(&c.arena);
   return ok;
 }

@@ -1,6 +1,9 @@
 #include "passes/pipeline/planning.h"
 
+#include "passes/analysis/loops.h"
 #include "passes/explain/explain.h"
+#include "passes/microbatch/microbatch.h"
+#include "passes/pipeline/microbatch_search.h"
 #include "passes/plan_file/file.h"
 #include "passes/propagate/pins.h"
 #include "passes/propagate/propagate.h"
@@ -13,6 +16,51 @@ typedef struct {
   AsMap warned;
 } Planning;
 
+// The count that the settings ask for, or 0 if the search may choose. A function that has been
+// planned or cut before stays as it is.
+static bool read_microbatches(AsPass *pass, const AsFunction *function, int *count) {
+  MlirAttribute setting = as_op_get(pass->module, AS_SETTING_MICROBATCHES);
+  const char *word = as_attribute_string(setting, &pass->arena);
+  bool chooses = mlirAttributeIsNull(setting) || (word && strcmp(word, "auto") == 0);
+  int64_t given = as_attribute_integer(setting, 0);
+  if (!chooses && (given < 1 || given > AS_MAX_TRIPS))
+    return as_diag_error(pass->diag, "--microbatches", "expected auto, or a count from 1 to %d",
+                         AS_MAX_TRIPS);
+  bool settled = as_op_has(function->op, AS_ATTR_COST) || as_graph_has_loop(&function->graph);
+  *count = chooses ? settled : (int)given;
+  return true;
+}
+
+static bool cut(AsPass *pass, AsFunction *function, int count) {
+  return count <= 1 ||
+         (as_function_cut(pass, function, count) && as_function_read(function, pass, function->op));
+}
+
+static bool search(AsPlan *plan, AsPass *pass, AsFunction *function, AsPlanOptions *options) {
+  int count;
+  if (!read_microbatches(pass, function, &count))
+    return false;
+  options->may_recompute &= !as_op_has(function->op, AS_ATTR_COST);
+  if (count == 0 && !options->random)
+    return as_function_search_microbatches(plan, pass, function, options);
+  if (!cut(pass, function, count))
+    return false;
+  *plan = as_plan_search(&function->graph, options, &pass->arena);
+  return true;
+}
+
+static bool follow_file(AsPlan *plan, Planning *p, AsFunction *function,
+                        const AsPlanOptions *options) {
+  int stored = as_plan_file_microbatches(&p->file, function), given;
+  if (!stored || !read_microbatches(p->pass, function, &given))
+    return false;
+  if (given && given != stored && as_op_has(p->pass->module, AS_SETTING_MICROBATCHES))
+    return as_diag_error(p->pass->diag, p->file.place, "the plan has %d microbatch%s, not %d",
+                         stored, stored == 1 ? "" : "es", given);
+  return cut(p->pass, function, stored) &&
+         as_plan_file_apply(plan, &p->file, p->pass, function, *options);
+}
+
 static bool plan_function(Planning *p, MlirOperation op) {
   AsPass *pass = p->pass;
   AsFunction function;
@@ -24,9 +72,8 @@ static bool plan_function(Planning *p, MlirOperation op) {
   AsPlanOptions options = as_propagate_options(pass);
   AsPlan plan;
   bool saved = p->file.root != NULL;
-  if (!saved)
-    plan = as_plan_search(&function.graph, &options, &pass->arena);
-  else if (!as_plan_file_apply(&plan, &p->file, pass, &function, options))
+  if (!(saved ? follow_file(&plan, p, &function, &options)
+              : search(&plan, pass, &function, &options)))
     return false;
   const char *whose = saved            ? "the given plan"
                       : options.random ? "the random plan"
@@ -70,6 +117,28 @@ bool as_pass_plan(AsPass *pass) {
   const char *used_up[] = {AS_SETTING_PLAN, AS_SETTING_PLAN_TAKEN, AS_SETTING_EXPLAIN};
   for (int i = 0; i < AS_COUNT(used_up); i++)
     as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
+  return true;
+}
+
+bool as_pass_try_plan(AsPass *pass, bool insists, AsBaseline *figures) {
+  *figures = (AsBaseline){0};
+  if (!as_pass_tag(pass) || !as_propagate_begin(pass))
+    return false;
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    if (!as_op_is_function(op) || as_op_has(op, AS_ATTR_PER_RANK))
+      continue;
+    AsPlanOptions options = as_propagate_options(pass);
+    options.is_trial = true;
+    options.may_give_up = !insists;
+    options.wants_baselines = options.wants_bound = options.wants_saved = false;
+    AsFunction function;
+    AsPlan plan;
+    if (!as_function_read(&function, pass, op) || !search(&plan, pass, &function, &options) ||
+        !as_function_check_plan(pass, &function, &plan, "the smallest plan found"))
+      return false;
+    figures->step_seconds += plan.step_seconds;
+    figures->peak_bytes = AS_MAX(figures->peak_bytes, plan.memory.peak_bytes);
+  }
   return true;
 }
 

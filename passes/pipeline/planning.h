@@ -2,11 +2,15 @@
 
 #pragma once
 
-#include "lib/solver/problem.h"
+#include "lib/search/plan.h"
 #include "passes/analysis/pass.h"
 
 // Chooses a placement for every value of each function, and makes every reshard an op.
 bool as_pass_plan(AsPass *pass);
+
+// A quick search, for comparing meshes. The functions of the module count one after another. Unless
+// it `insists`, it may miss a plan that only just fits. It leaves the module in no useful state.
+bool as_pass_try_plan(AsPass *pass, bool insists, AsBaseline *figures);
 
 // The search problem of the main function, for another solver.
 bool as_pass_state_problem(AsPass *pass, AsProblem *problem);

@@ -4,7 +4,6 @@
 #include "passes/analysis/loops.h"
 #include "passes/emit/report/axis_stats.h"
 #include "passes/lower/lower.h"
-#include "passes/microbatch/microbatch.h"
 #include "passes/partition/partition.h"
 #include "passes/pipeline/planning.h"
 #include "passes/pipeline/run_stage.h"
@@ -51,18 +50,6 @@ static bool complete_and_partition(AsPass *pass) {
   return true;
 }
 
-static bool cut_functions(AsPass *pass) {
-  int64_t count = as_attribute_integer(as_op_get(pass->module, AS_SETTING_MICROBATCHES), 1);
-  AS_EACH_OP(op, as_op_body(pass->module)) {
-    AsFunction function;
-    if (count > 1 && is_whole_function(op) &&
-        !(as_function_read(&function, pass, op) &&
-          as_function_cut(pass, &function, (int)AS_MIN(count, INT32_MAX))))
-      return false;
-  }
-  return true;
-}
-
 // The margin lets "80GiB" pass for a device of 80 GB.
 static bool check_limit_and_plan(AsPass *pass) {
   const AsCluster *cluster = &pass->machine->cluster;
@@ -72,7 +59,7 @@ static bool check_limit_and_plan(AsPass *pass) {
                     as_bytes_format(cluster->memory_bytes, &pass->arena), cluster->device);
     as_diag_hint(pass->diag, "the limit is for each rank; --cluster names another device");
   }
-  return cut_functions(pass) && as_pass_plan(pass);
+  return as_pass_plan(pass);
 }
 
 static const Stage stages[AS_STAGE_COUNT] = {

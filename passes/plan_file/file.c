@@ -29,7 +29,7 @@ static void lower_words(AsXml *xml) {
     for (xmlAttr *a = node->properties; a; a = a->next)
       if (!a->ns)
         xmlNodeSetName((xmlNode *)a, lower_case(a->name, &xml->arena));
-    const char *const keywords[] = {"pass", "pinned"};
+    const char *const keywords[] = {"pass", "pinned", "recompute"};
     for (int i = 0; i < AS_COUNT(keywords); i++) {
       const char *value = as_xml_attribute(node, keywords[i]);
       if (value)
@@ -72,7 +72,7 @@ bool as_plan_file_open(AsXml *xml, MlirOperation module, AsDiag *diag) {
 
 uint64_t as_plan_figures_key(const AsPlan *plan, uint64_t digest, int64_t limit_bytes) {
   uint64_t cost;
-  memcpy(&cost, &plan->cost_seconds, sizeof cost);
+  memcpy(&cost, &plan->step_seconds, sizeof cost);
   digest = as_digest_number(as_digest_number(digest, cost), (uint64_t)plan->memory.peak_bytes);
   return as_digest_number(digest, (uint64_t)limit_bytes);
 }

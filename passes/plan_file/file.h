@@ -1,4 +1,4 @@
-// Plan files. docs/plans.md describes them, and schemas/plan-1.xsd states their form.
+// Plan files. docs/plans.md describes them, and schemas/plan-2.xsd states their form.
 
 #pragma once
 
@@ -6,7 +6,7 @@
 #include "lib/support/xml.h"
 #include "passes/analysis/names.h"
 
-enum { AS_PLAN_VERSION = 1 };
+enum { AS_PLAN_VERSION = 2 };
 
 // On a module that has taken the settings of its plan, so that it takes them only once.
 #define AS_SETTING_PLAN_TAKEN "autoshard.plan_taken"
@@ -21,6 +21,8 @@ bool as_plan_file_take_settings(AsXml *xml, MlirOperation module);
 // Begins the file that is to be saved, while the module still has its tags and optimizers.
 void as_plan_file_begin(AsPass *pass);
 
+// How many the function is cut into before its lines apply. 0, with an error, if it has no lines.
+int as_plan_file_microbatches(AsXml *xml, const AsFunction *function);
 // Plans a function as the file says. The file's pins become the function's.
 bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *function,
                         AsPlanOptions options);

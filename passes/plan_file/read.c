@@ -105,6 +105,7 @@ static bool read_op(void *context, const char *name) {
     return as_xml_error(r->xml, r->node, "the model has no %s op '%.200s' in the module '%.200s'",
                         as_phase_names[phase], name, r->module);
   const AsOp *op = &r->function->graph.ops[index];
+  r->saved.recomputed[index] = as_xml_attribute_is(r->node, "recompute", "true");
   int **operands = &r->saved.operands[index];
   *operands =
       as_xml_attribute(r->node, "operands") ? AS_NEW(r->arena, int, op->rule->operand_count) : NULL;
@@ -176,11 +177,12 @@ static double read_real(const xmlNode *node, const char *attribute) {
   return text && as_number_parse(text, &value) ? value : 0;
 }
 
-static void take_figures(Reader *r, const xmlNode *figures, AsPlan *plan) {
+static void take_figures(Reader *r, const xmlNode *figures, const AsPlanOptions *options,
+                         AsPlan *plan) {
   if (as_xml_digest(figures, "key") !=
       as_plan_figures_key(plan, r->saved.digest, r->pass->limit_bytes)) {
     if (plan->fits)
-      as_plan_price_baselines(&r->function->graph, plan->baselines);
+      as_plan_price_baselines(&r->function->graph, options, plan->baselines);
     return;
   }
   plan->bound_seconds = read_real(figures, "bound-seconds");
@@ -228,6 +230,7 @@ static AsPlan complete(Reader *r, AsPlanOptions options) {
   AsSavedPlan slots = as_saved_plan_create(graph, r->arena);
   memcpy(slots.made, r->saved.made, graph->argument_count * sizeof *slots.made);
   slots.outputs = r->saved.outputs;
+  slots.recomputed = r->saved.recomputed;
   options.saved = &slots;
   plan = as_plan_search(graph, &options, r->arena);
   if (plan.legal)
@@ -246,6 +249,12 @@ static xmlNode *find_section(AsXml *xml, const AsFunction *function) {
   }
   as_xml_error(xml, xml->root, "the plan is for another graph: it has no function '%s'", name);
   return NULL;
+}
+
+int as_plan_file_microbatches(AsXml *xml, const AsFunction *function) {
+  xmlNode *section = find_section(xml, function);
+  const char *count = section ? as_xml_attribute(section, "microbatches") : NULL;
+  return count ? (int)strtol(count, NULL, 10) : section != NULL;
 }
 
 bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *function,
@@ -271,7 +280,7 @@ bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *func
   pin_slots(&r, AS_RESULT, NULL);
   options.saved = &r.saved;
   if (as_plan_replay(plan, graph, &options, arena)) {
-    take_figures(&r, as_xml_child(section, "figures"), plan);
+    take_figures(&r, as_xml_child(section, "figures"), &options, plan);
     return true;
   }
 

@@ -99,12 +99,14 @@ static AsLines list_ops(const Writer *w) {
     const char *operands =
         attribute(w, "operands", w->saved->operands[i], op->rule->operand_count, op->operands, 0);
     const char *copies = copy_attributes(w, first, count);
-    if (!*results && !*operands && !*copies)
+    const char *again = w->saved->recomputed[i] ? " recompute=\"true\"" : "";
+    if (!*results && !*operands && !*copies && !*again)
       continue;
     const char *phase =
         name->phase ? as_arena_format(w->arena, " pass=\"%s\"", as_phase_names[name->phase]) : "";
     as_lines_add(&lines, as_arena_format(w->arena, "%s\n%s", name->module, name->name),
-                 as_arena_format(w->arena, "%s%s%s%s", phase, results, operands, copies), w->arena);
+                 as_arena_format(w->arena, "%s%s%s%s%s", phase, results, operands, copies, again),
+                 w->arena);
   }
   as_lines_fold(&lines, w->arena);
   return lines;
@@ -148,7 +150,7 @@ static void write_figures(Writer *w, const AsPlan *plan, int64_t limit_bytes) {
   for (int kind = 0; kind < AS_BASELINE_COUNT; kind++)
     if (plan->baselines[kind].peak_bytes)
       as_text_print(&w->text, " %s=\"%s\" %s=\"%" PRId64 "\"", as_baseline_attributes[kind][0],
-                    as_number_format(plan->baselines[kind].cost_seconds, w->arena),
+                    as_number_format(plan->baselines[kind].step_seconds, w->arena),
                     as_baseline_attributes[kind][1], plan->baselines[kind].peak_bytes);
   as_text_put(&w->text, "/>\n");
 }
@@ -164,8 +166,12 @@ void as_plan_file_add(AsPass *pass, const AsFunction *function, const AsPlan *pl
   Writer w = {function, &function->graph, &plan->saved, as_names_create(function, &arena), &arena};
   const char *name = as_attribute_string(as_op_get(function->op, "sym_name"), &arena);
   as_text_put(&w.text, saved_so_far(pass));
-  as_text_print(&w.text, "  <function name=\"%s\" digest=\"%016" PRIx64 "\">\n",
+  as_text_print(&w.text, "  <function name=\"%s\" digest=\"%016" PRIx64 "\"",
                 as_markup_escape(as_name_escape(name, "", &arena), &arena), plan->saved.digest);
+  int64_t microbatches = as_attribute_integer(as_op_get(function->op, AS_SETTING_MICROBATCHES), 1);
+  if (microbatches > 1)
+    as_text_print(&w.text, " microbatches=\"%" PRId64 "\"", microbatches);
+  as_text_put(&w.text, ">\n");
   write_slots(&w, AS_ARGUMENT);
   write_slots(&w, AS_RESULT);
   write_modules(&w);

@@ -37,16 +37,20 @@ void as_function_warn_of_missing_rules(AsPass *pass, const AsFunction *function,
   }
 }
 
-AsPlanOptions as_propagate_options(const AsPass *pass) {
+AsPlanOptions as_propagate_options(AsPass *pass) {
+  const char *recompute =
+      as_attribute_string(as_op_get(pass->module, AS_SETTING_RECOMPUTE), &pass->arena);
   return (AsPlanOptions){
-      .limit_bytes = pass->limit_bytes,
+      .overlap = as_pass_overlap_options(pass),
       .time_limit_seconds = as_attribute_real(as_op_get(pass->module, AS_SETTING_TIME_LIMIT), 0),
       .reserve_bytes = as_op_has(pass->module, AS_SETTING_KEEP_RESERVE)
                            ? as_memory_reserve(pass->limit_bytes)
                            : 0,
       .random = as_op_has(pass->module, AS_SETTING_RANDOM_PLAN),
       .seed = (uint64_t)as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANDOM_PLAN), 0),
+      .may_recompute = !recompute || strcmp(recompute, "never") != 0,
       .wants_baselines = true,
+      .wants_bound = true,
       .wants_saved = as_op_has(pass->module, AS_SETTING_SAVE_PLAN),
       .progress = pass->host->progress,
       .progress_context = pass->host->progress_context,
@@ -103,6 +107,8 @@ static void write_op(Writer *w, const AsInstruction *instruction) {
                 ? placements[0]
                 : mlirArrayAttrGet(w->builder.context, rule->result_count, placements));
   as_op_set_loop(op, instruction->loop);
+  if (instruction->recomputes)
+    as_op_set(op, AS_ATTR_RECOMPUTED, mlirUnitAttrGet(w->builder.context));
   if (w->function->graph.ops[instruction->time - 1].backward)
     as_op_set(op, AS_ATTR_BACKWARD, mlirUnitAttrGet(w->builder.context));
 }
@@ -126,7 +132,7 @@ static void write_baseline(AsPass *pass, MlirOperation function, const char *nam
                            AsBaseline baseline) {
   MlirContext context = pass->context;
   MlirNamedAttribute fields[] = {
-      as_named(context, "cost_seconds", as_real_attribute(context, baseline.cost_seconds)),
+      as_named(context, "cost_seconds", as_real_attribute(context, baseline.step_seconds)),
       as_named(context, "peak_bytes", as_integer_attribute(context, baseline.peak_bytes)),
       as_named(context, "fits",
                mlirBoolAttrGet(context, baseline.peak_bytes <= pass->limit_bytes))};
@@ -155,8 +161,10 @@ void as_function_write_plan(AsPass *pass, const AsFunction *function, const AsPl
 
   write_slots(&w, AS_ARGUMENT, NULL);
   write_slots(&w, AS_RESULT, plan->outputs);
-  as_op_set(function->op, AS_ATTR_COST, as_real_attribute(pass->context, plan->cost_seconds));
+  as_op_set(function->op, AS_ATTR_COST, as_real_attribute(pass->context, plan->step_seconds));
   as_op_set(function->op, AS_ATTR_BOUND, as_real_attribute(pass->context, plan->bound_seconds));
+  as_op_set(function->op, AS_ATTR_STEP_BOUND,
+            as_real_attribute(pass->context, plan->bound_seconds));
   write_baseline(pass, function->op, AS_ATTR_DATA_PARALLEL, plan->baselines[AS_DATA_PARALLEL]);
   write_baseline(pass, function->op, AS_ATTR_FSDP, plan->baselines[AS_FSDP]);
 }

@@ -12,7 +12,7 @@ bool as_propagate_begin(AsPass *pass);
 void as_propagate_end(AsPass *pass);
 
 // What the module's settings ask of the search.
-AsPlanOptions as_propagate_options(const AsPass *pass);
+AsPlanOptions as_propagate_options(AsPass *pass);
 
 // Whether the function lacks a placement, or the settings ask for another plan.
 bool as_function_needs_plan(const AsPass *pass, const AsFunction *function);

@@ -2,7 +2,7 @@
 // RUN: autoshard-opt %s --devices 16 -o %t.mlir 2> %t.txt
 // RUN: cat %t.txt %t.mlir | FileCheck %s
 // CHECK:      note: meshes of 16 devices, by step time
-// CHECK-NEXT: mesh step cost peak
+// CHECK-NEXT: mesh step peak
 // CHECK-NEXT: [[BEST:dp=[^ ]*]] {{.*}} chosen
 // CHECK:      autoshard.mesh = "[[BEST]]"
 // RUN: FileCheck %s --check-prefix=ALL < %t.txt

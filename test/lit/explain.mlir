@@ -3,8 +3,8 @@
 // COST:      parameter up.weight
 // COST-NEXT:   type       64x32xf32
 // COST-NEXT:   placement  R
-// COST-NEXT:   forced by  cost
-// COST-NEXT:   next best  S({{.}}) at a cost of {{.*}} s, or +
+// COST-NEXT:   forced by  time
+// COST-NEXT:   next best  S({{.}}) with a step of {{.*}} s, or +
 // COST-NEXT:              2 of 2 alternatives planned
 // COST-NEXT:              --place 'up.weight=S({{.}})'
 // COST:      no collectives
@@ -15,7 +15,7 @@
 // RUN: %{opt} --explain 'down.*' --place 'down.weight=S(1)' --place out0=R 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=PIN
 // PIN:      forced by  a pin
-// PIN-NEXT: next best  R at a cost of {{.*}} s, or -
+// PIN-NEXT: next best  R with a step of {{.*}} s, or -
 
 // RUN: autoshard-opt %s --mesh tp=2 --tag fully_shard=path:up --explain up -o %t 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=TAG

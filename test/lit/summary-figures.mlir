@@ -12,12 +12,12 @@
 // CHECK:      Mesh    4 ranks of h100
 // CHECK-NEXT:         dp=4 data parallel
 // CHECK-NEXT: Step    [[STEP:[0-9.]+ ms]] = [[STEP]] compute + 0 s exposed communication{{$}}
-// CHECK-NEXT:         utilisation 58% of peak FLOP/s
+// CHECK-NEXT:         predicted, at an MFU of 58%
 // CHECK-NEXT: Memory  448.0 MiB of 1.0 GiB per rank (44%)
 // CHECK-NEXT:         parameters 256.0 MiB, activations 192.0 MiB
-// CHECK-NEXT: Search  cost [[STEP]], 0% above the lower bound of [[STEP]]
-// CHECK-NEXT: Instead plain data parallel would cost [[STEP]] (1x) and need 448.0 MiB
-// CHECK-NEXT:         plain FSDP would cost
+// CHECK-NEXT: Bound   no plan's step is under [[STEP]], and this is 0% above that
+// CHECK-NEXT: Instead plain data parallel would take [[STEP]] (1x) and need 448.0 MiB
+// CHECK-NEXT:         plain FSDP would take
 // CHECK-NEXT: Inputs  S(0) x
 // CHECK-NEXT: Weights R    w
 

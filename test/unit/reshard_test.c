@@ -67,6 +67,10 @@ static void bytes_count_as_in_nccl_tests(void) {
   as_diag_release(&diag);
 }
 
+static double sum_of(AsRouteTime time) {
+  return time.traffic[0] + time.traffic[1] + time.latency + time.copies + time.packing;
+}
+
 static void the_table_agrees_with_each_route(void) {
   const char *texts[] = {"R,R",           "S(0),S(0)",   "S(1),S(1)",      "S(0),S(1)",
                          "P(sum),S(1)",   "S(0),P(min)", "R,S(0:[4]x5)",   "S(0:4x[5]),R",
@@ -75,13 +79,13 @@ static void the_table_agrees_with_each_route(void) {
   AsDiag diag = {0};
   AsLayouts *layouts = layouts_on("a=2,b=3", (AsShape){AS_F32, 2, {20, 7}}, &diag);
   int numbers[COUNT];
-  double seconds[COUNT * COUNT];
+  AsRouteTime times[COUNT * COUNT];
   for (int i = 0; i < COUNT; i++)
     numbers[i] = layout_of(layouts, texts[i]);
-  as_reshard_table(layouts, numbers, COUNT, seconds);
+  as_reshard_table(layouts, numbers, COUNT, times);
   for (int i = 0; i < COUNT * COUNT; i++) {
     const AsRoute *route = as_reshard_route(layouts, numbers[i / COUNT], numbers[i % COUNT]);
-    CU_ASSERT_EQUAL(seconds[i], route->seconds);
+    CU_ASSERT_DOUBLE_EQUAL(sum_of(times[i]), route->seconds, route->seconds * 1e-6);
     CU_ASSERT_EQUAL(route->seconds == 0, i / COUNT == i % COUNT);
     for (const AsHop *hop = route->hops; hop < route->hops + route->hop_count; hop++)
       CU_ASSERT(as_reshard_hop(&(AsHop){0}, layouts, hop->kind, hop->axes, hop->from, hop->to));
@@ -108,10 +112,10 @@ static void every_pair_on_four_axes_has_a_route(void) {
   CU_ASSERT_EQUAL(count, 256);
   for (int i = 0; i < count; i++)
     numbers[i] = i;
-  double *seconds = AS_NEW(&diag.arena, double, count *count);
-  as_reshard_table(layouts, numbers, count, seconds);
+  AsRouteTime *times = AS_NEW(&diag.arena, AsRouteTime, count * count);
+  as_reshard_table(layouts, numbers, count, times);
   for (int i = 0; i < count * count; i++)
-    routed += seconds[i] < 1;
+    routed += (sum_of(times[i]) > 0) == (i / count != i % count);
   CU_ASSERT_EQUAL(routed, count * count);
   as_diag_release(&diag);
 }

@@ -23,7 +23,7 @@ static bool check_mesh(const AsCommand *command, MlirOperation module) {
   const AsMesh *mesh = ok ? &pass.machine->mesh : NULL;
   int ranks = ok ? as_mesh_group_size(mesh, as_mesh_all_axes(mesh)) : 0;
   if (ok && ranks != command->world.size) {
-    ok = as_diag_error(pass.diag, "--mesh", "the mesh %s has %d ranks, and this command has %d",
+    ok = as_diag_error(pass.diag, "--mesh", "the mesh %s has %d ranks, and this job has %d",
                        as_mesh_format(mesh, &pass.arena), ranks, command->world.size);
     as_diag_hint(pass.diag, "start it with mpirun -n %d", ranks);
     pass.diag->status = AS_BAD_USAGE;

@@ -16,7 +16,7 @@ static void show_progress(void *context, const AsSolveProgress *progress) {
   ((Driver *)context)->progress_shown = true;
   fprintf(stderr, "\r\033[Ksearching for %.0f s: ", progress->seconds);
   if (isfinite(progress->cost))
-    fprintf(stderr, "best %.4g s, bound %.4g s", progress->cost, progress->bound);
+    fprintf(stderr, "best step %.4g s", progress->cost);
   else
     fprintf(stderr, "no plan fits yet");
 }

@@ -40,7 +40,7 @@ typedef struct {
   AsAxes *gathered; // by argument
   int64_t batch_size;
   Tally tallies[CLASS_COUNT];
-  double peak_seconds;
+  double peak_seconds, model_seconds;
 } Stats;
 
 static const AsShape *shape_of(const Stats *stats, int value) {
@@ -176,7 +176,13 @@ static void count_op(Stats *stats, const AsOp *op, const AsPlacement *placements
     return;
   const AsMachine *machine = stats->graph->machine;
   AsDtype dtype = as_rule_shape(rule, 0)->dtype;
-  stats->peak_seconds += rule->flops / as_cost_peak_flops_per_second(&machine->cluster, dtype);
+  double at_peak = rule->flops / as_cost_peak_flops_per_second(&machine->cluster, dtype) *
+                   as_loop_trips(op->loop);
+  stats->peak_seconds += at_peak;
+  // Of the five products of attention's backward kernel, one recomputes the scores.
+  if (!op->recomputes)
+    stats->model_seconds +=
+        at_peak * (op->backward && rule->kernel == AS_KERNEL_ATTENTION ? 0.8 : 1);
 
   int weight = largest_operand(stats, op, false), activation = largest_operand(stats, op, true);
   if (op->backward || activation == AS_NONE)
@@ -246,4 +252,5 @@ void as_axis_stats_write(const AsPlacedFunction *placed, AsArena *arena) {
     axes[axis] = describe_axis(stats, context, axis);
   as_op_set(function, AS_ATTR_AXIS_USES, mlirArrayAttrGet(context, axis_count, axes));
   as_op_set(function, AS_ATTR_PEAK_SECONDS, as_real_attribute(context, stats->peak_seconds));
+  as_op_set(function, AS_ATTR_MODEL_SECONDS, as_real_attribute(context, stats->model_seconds));
 }

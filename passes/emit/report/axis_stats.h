@@ -8,6 +8,7 @@
 // For each axis, a dictionary from the names below to shares between 0 and 1.
 #define AS_ATTR_AXIS_USES "autoshard.axis_uses"
 // How long one device would take for the whole function's arithmetic, at its peak rate.
+#define AS_ATTR_MODEL_SECONDS "autoshard.model_seconds"
 #define AS_ATTR_PEAK_SECONDS "autoshard.peak_seconds"
 
 typedef enum {

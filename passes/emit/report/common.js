@@ -32,7 +32,7 @@ const plan = (() => {
     axes: data.axes.map(([name, size, strategy, launches, time]) => ({
       name, size, strategy, launches, seconds: time / 1e9,
     })),
-    baselines: data.baselines.map(([name, cost, bytes]) => ({ name, seconds: cost / 1e9, bytes })),
+    baselines: data.baselines.map(([name, step, bytes]) => ({ name, seconds: step / 1e9, bytes })),
     memory: data.memory.map(([start, ...bytes]) => ({ start: start / 1e9, bytes })),
     compute: data.compute.map(([start, duration, module, backward]) => ({
       start: start / 1e9, duration: duration / 1e9, module: modules[module], backward,

@@ -123,9 +123,10 @@ static void write_overview(Writer *w) {
   write_real(w, "exposedSeconds", prediction->simulation.exposed_seconds);
   write_real(w, "optimizerSeconds", prediction->simulation.optimizer_seconds);
   write_real(w, "mostActivationBytes", (double)overview.most_activation_bytes);
-  write_real(w, "utilisation", overview.utilisation);
-  write_real(w, "costSeconds", overview.cost_seconds);
-  write_real(w, "boundSeconds", overview.bound_seconds);
+  write_real(w, "recomputedSeconds", prediction->simulation.recomputed_seconds);
+  write_real(w, "microbatches", overview.microbatches);
+  write_real(w, "mfu", overview.mfu);
+  write_real(w, "boundSeconds", overview.step_bound_seconds);
   as_text_print(w->text, ",\"limitBytes\":%" PRId64 ",\"peakBytes\":%" PRId64 ",\n\"kinds\":[",
                 w->pass->limit_bytes, prediction->simulation.memory.peak_bytes);
   for (int kind = 0; kind < AS_MEMORY_KIND_COUNT; kind++) {
@@ -142,10 +143,10 @@ static void write_overview(Writer *w) {
   }
   as_text_put(w->text, "],\n\"baselines\":[");
   for (int i = 0; i < overview.baselines.count; i++) {
-    const AsBaseline *baseline = &overview.baselines.items[i];
+    const AsNamedBaseline *baseline = &overview.baselines.items[i];
     begin_row(w);
     as_text_print(w->text, "\"%s\",%.0f,%" PRId64 "]", baseline->name,
-                  nanoseconds(baseline->cost_seconds), baseline->peak_bytes);
+                  nanoseconds(baseline->step_seconds), baseline->peak_bytes);
   }
   as_text_put(w->text, "],\n\"unshardedOps\":[");
   for (int i = 0; i < prediction->unsharded_ops.count; i++) {

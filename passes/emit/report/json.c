@@ -49,7 +49,8 @@ static void write_collectives(AsText *text, AsPass *pass, const AsPrediction *pr
                   as_axes_format(&pass->machine->mesh, launch->axes, &pass->arena), launch->bytes);
     as_text_put(text, ", \"seconds\": ");
     as_text_real(text, launch->seconds);
-    as_text_print(text, ", \"tensors\": %d}", launch->member_count);
+    as_text_print(text, ", \"tensors\": %d, \"runs\": %d}", launch->member_count,
+                  prediction->simulation.launches.items[i].trips);
   }
   as_text_put(text, prediction->simulation.launches.count ? "\n  ],\n" : "],\n");
 }
@@ -93,6 +94,10 @@ void as_report_json(AsPass *pass, const AsPrediction *prediction, AsText *text) 
   write_real(text, "exposed_seconds", prediction->simulation.exposed_seconds);
   write_real(text, "optimizer_seconds", prediction->simulation.optimizer_seconds);
   write_real(text, "step_seconds", prediction->simulation.step_seconds);
+  write_real(text, "step_bound_seconds", overview.step_bound_seconds);
+  write_real(text, "recomputed_seconds", prediction->simulation.recomputed_seconds);
+  as_text_print(text, "  \"microbatches\": %d,\n  \"pipeline\": null,\n", overview.microbatches);
+  write_real(text, "mfu", overview.mfu);
   write_real(text, "utilisation", overview.utilisation);
   as_text_print(text, "  \"bucket_bytes\": %" PRId64 ",\n",
                 as_pass_overlap_options(pass).bucket_bytes);

@@ -74,9 +74,10 @@ static AsAxisOverview read_axis(AsPass *pass, const AsPrediction *prediction, in
   else if (axis < as_attribute_count(uses))
     overview.strategy = name_strategy(mlirArrayAttrGetElement(uses, axis), &pass->arena);
   for (int i = 0; i < prediction->simulation.launches.count; i++) {
-    if (prediction->simulation.launches.items[i].launch->axes >> axis & 1) {
-      overview.launch_count++;
-      overview.seconds += prediction->simulation.launches.items[i].launch->seconds;
+    const AsLaunchInterval *interval = &prediction->simulation.launches.items[i];
+    if (interval->launch->axes >> axis & 1) {
+      overview.launch_count += interval->trips;
+      overview.seconds += interval->launch->seconds * interval->trips;
     }
   }
   return overview;
@@ -84,9 +85,10 @@ static AsAxisOverview read_axis(AsPass *pass, const AsPrediction *prediction, in
 
 static void read_baseline(AsOverview *overview, AsPass *pass, MlirAttribute price,
                           const char *name) {
-  AsBaseline baseline = {name, as_attribute_real(entry_of(price, "cost_seconds"), NAN),
-                         as_attribute_integer(entry_of(price, "peak_bytes"), -1)};
-  if (isfinite(baseline.cost_seconds) && baseline.peak_bytes >= 0)
+  AsNamedBaseline baseline = {name, as_attribute_real(entry_of(price, "cost_seconds"), NAN),
+                              as_attribute_integer(entry_of(price, "peak_bytes"), -1)};
+  if (isfinite(overview->step_bound_seconds) && isfinite(baseline.step_seconds) &&
+      baseline.peak_bytes >= 0)
     *AS_PUSH(&pass->arena, &overview->baselines) = baseline;
 }
 
@@ -103,10 +105,14 @@ AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
   double device_seconds =
       prediction->simulation.step_seconds * as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
   double peak_seconds = as_attribute_real(as_op_get(function, AS_ATTR_PEAK_SECONDS), NAN);
+  double model_seconds = as_attribute_real(as_op_get(function, AS_ATTR_MODEL_SECONDS), NAN);
   AsOverview overview = {
       .utilisation = device_seconds > 0 ? peak_seconds / device_seconds : NAN,
+      .mfu = device_seconds > 0 ? model_seconds / device_seconds : NAN,
       .cost_seconds = as_attribute_real(as_op_get(function, AS_ATTR_COST), NAN),
       .bound_seconds = as_attribute_real(as_op_get(function, AS_ATTR_BOUND), NAN),
+      .step_bound_seconds = as_attribute_real(as_op_get(function, AS_ATTR_STEP_BOUND), NAN),
+      .microbatches = (int)as_attribute_integer(as_op_get(function, AS_SETTING_MICROBATCHES), 1),
       .most_activation_bytes = most_activation_bytes(prediction),
   };
   for (int axis = 0; axis < mesh->axis_count; axis++)

@@ -10,22 +10,24 @@ typedef struct {
   double seconds;       // of those
 } AsAxisOverview;
 
-// A plan that people write by hand, as the search prices it.
+// A plan that people write by hand.
 typedef struct {
   const char *name;
-  double cost_seconds;
+  double step_seconds;
   int64_t peak_bytes;
-} AsBaseline;
+} AsNamedBaseline;
 
 // A figure that the function does not record is NAN.
 typedef struct {
   AsAxisOverview axes[AS_MAX_AXES];
   double utilisation; // the share of the mesh's peak FLOP/s
-  double cost_seconds, bound_seconds;
+  double mfu;         // the same, for the model's own products
+  double cost_seconds, bound_seconds, step_bound_seconds;
+  int microbatches;
   // The most that activations ever take, if that is well over their part of the peak, as when
   // gradients take their place. Otherwise 0.
   int64_t most_activation_bytes;
-  AS_LIST(AsBaseline) baselines;
+  AS_LIST(AsNamedBaseline) baselines;
 } AsOverview;
 
 AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction);

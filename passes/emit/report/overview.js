@@ -30,8 +30,8 @@
     if (bytes > plan.limitBytes) {
       return [`Plain ${name} does not fit: it needs ${formatBytes(bytes)}.`];
     }
-    const ratio = plan.costSeconds ? ` (${(seconds / plan.costSeconds).toFixed(2)}×)` : "";
-    return [`Plain ${name} would cost ${formatSeconds(seconds)}${ratio} and need ${formatBytes(bytes)}.`];
+    const ratio = plan.stepSeconds ? ` (${(seconds / plan.stepSeconds).toFixed(2)}×)` : "";
+    return [`Plain ${name} would take ${formatSeconds(seconds)}${ratio} and need ${formatBytes(bytes)}.`];
   }
 
   const mesh = plan.axes.map(({ name, size }) => `${name}=${size}`).join();
@@ -50,10 +50,15 @@
     ["update", "update by the optimizer", plan.optimizerSeconds],
     ["copies", "copies", copySeconds > 1e-3 * plan.stepSeconds ? copySeconds : 0],
   ];
-  const utilisation = `at ${Math.round(100 * plan.utilisation)}% of peak FLOP/s`;
+  const mfu = `at an MFU of ${Math.round(100 * plan.mfu)}%`;
   byId("card-time").append(
-    headline(formatSeconds(plan.stepSeconds), plan.utilisation !== null && utilisation),
+    headline(formatSeconds(plan.stepSeconds), plan.mfu !== null && mfu),
     ...meter(timeParts, plan.stepSeconds, formatSeconds));
+  const notes = [
+    plan.microbatches > 1 && `The batch runs as ${plan.microbatches} microbatches, and the timeline shows the first.`,
+    plan.recomputedSeconds > 0 && `${formatSeconds(plan.recomputedSeconds)} of compute is recomputation.`,
+  ];
+  byId("card-time").append(...notes.filter(Boolean).map((words) => element("p", { className: "note" }, words)));
 
   const over = plan.peakBytes > plan.limitBytes;
   const peak = headline(
@@ -67,11 +72,12 @@
     byId("card-memory").append(element("p", { className: "note" }, words));
   }
 
-  const ratio = Math.max(1, plan.costSeconds / plan.boundSeconds);
+  const ratio = Math.max(1, plan.stepSeconds / plan.boundSeconds);
   const gap = ratio < 2 ? `${Number((100 * (ratio - 1)).toFixed(2))}% above` : `${Number(ratio.toPrecision(3))}×`;
-  byId("card-search").hidden = plan.costSeconds === null;
+  const weak = ratio > 1.1 ? ", which is weak here" : "";
+  byId("card-search").hidden = !plan.boundSeconds;
   byId("card-search").append(
-    headline(formatSeconds(plan.costSeconds ?? 0), plan.boundSeconds > 0 && `${gap} the lower bound`),
+    headline(gap, `the lower bound of ${formatSeconds(plan.boundSeconds ?? 0)} on any plan's step${weak}`),
     facts(plan.baselines.map(describeBaseline)));
 
   const unsharded = plan.unshardedOps.map(([name, count]) => `${name} (${count})`).join(", ");

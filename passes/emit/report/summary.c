@@ -95,8 +95,15 @@ static void write_step(Summary *s) {
   write_line(s, "Step", "%s%s", line, fits ? rest : "");
   if (!fits)
     write_line(s, "", "%s", rest + 1);
-  if (isfinite(s->overview.utilisation))
-    write_line(s, "", "utilisation %.0f%% of peak FLOP/s", 100 * s->overview.utilisation);
+  const char *facts = "predicted";
+  if (isfinite(s->overview.mfu))
+    facts = as_arena_format(s->arena, "%s, at an MFU of %.0f%%", facts, 100 * s->overview.mfu);
+  if (s->overview.microbatches > 1)
+    facts = as_arena_format(s->arena, "%s, in %d microbatches", facts, s->overview.microbatches);
+  if (f->recomputed_seconds > 0)
+    facts = as_arena_format(s->arena, "%s, with %s of recomputation", facts,
+                            format_seconds(s, f->recomputed_seconds));
+  write_line(s, "", "%s", facts);
 }
 
 static void write_memory(Summary *s) {
@@ -126,25 +133,23 @@ static void write_memory(Summary *s) {
 }
 
 static void write_search(Summary *s) {
-  double cost = s->overview.cost_seconds, bound = s->overview.bound_seconds;
-  double ratio = fmax(1, cost / bound);
-  if (isfinite(cost) && bound > 0)
-    write_line(s, "Search", "cost %s, %s%s the lower bound of %s", format_seconds(s, cost),
-               format_number(s, ratio < 2 ? 100 * (ratio - 1) : ratio), ratio < 2 ? "% above" : "x",
-               format_seconds(s, bound));
-  else if (isfinite(cost))
-    write_line(s, "Search", "cost %s", format_seconds(s, cost));
+  double step = s->prediction->simulation.step_seconds, bound = s->overview.step_bound_seconds;
+  double ratio = fmax(1, step / bound);
+  if (bound > 0)
+    write_line(s, "Bound", "no plan's step is under %s, and this is %s%s that%s",
+               format_seconds(s, bound), format_number(s, ratio < 2 ? 100 * (ratio - 1) : ratio),
+               ratio < 2 ? "% above" : "x", ratio > 1.1 ? ": a weak bound" : "");
 
   for (int i = 0; i < s->overview.baselines.count; i++) {
-    const AsBaseline *plain = &s->overview.baselines.items[i];
+    const AsNamedBaseline *plain = &s->overview.baselines.items[i];
     const char *label = i ? "" : "Instead", *peak = as_bytes_format(plain->peak_bytes, s->arena);
     if (plain->peak_bytes > s->pass->limit_bytes)
       write_line(s, label, "plain %s does not fit: it needs %s", plain->name, peak);
     else
-      write_line(s, label, "plain %s would cost %s%s and need %s", plain->name,
-                 format_seconds(s, plain->cost_seconds),
-                 cost > 0 ? as_arena_format(s->arena, " (%sx)",
-                                            format_number(s, plain->cost_seconds / cost))
+      write_line(s, label, "plain %s would take %s%s and need %s", plain->name,
+                 format_seconds(s, plain->step_seconds),
+                 step > 0 ? as_arena_format(s->arena, " (%sx)",
+                                            format_number(s, plain->step_seconds / step))
                           : "",
                  peak);
   }

@@ -1,0 +1,76 @@
+// A step lasts at least as long as each of three things is busy: the compute stream, the links
+// within nodes, and the network. So it lasts at least any weighted mean of the three, and that mean
+// is a sum which the solver can bound. The stream runs the kernels, stands still for tight
+// collectives, and loses a share of all other traffic.
+//
+// Only what is held when the step ends, and the arguments and their kept copies when the forward
+// pass ends, count toward the limit, since recomputation and microbatches can shrink the rest.
+// Neither makes any of the three less busy.
+
+#include "lib/search/bound.h"
+
+#include "lib/search/edges.h"
+
+#include <math.h>
+
+// Times are summed in single precision.
+#define ROUNDING 1e-5
+
+double as_graph_ideal_seconds(const AsGraph *graph) {
+  const AsMesh *mesh = &graph->machine->mesh;
+  double seconds = 0;
+  for (const AsOp *op = graph->ops; op < graph->ops + graph->op_count; op++)
+    if (op->rule->effect == AS_COMPUTES)
+      seconds += as_strategy_work(&(AsStrategy){op->rule}, graph->machine).kernel_seconds *
+                 as_loop_trips(op->loop);
+  return seconds * (1 - ROUNDING) / as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
+}
+
+static double bound_mean(AsSpace *space, int64_t limit_bytes, int lane, float lane_weight) {
+  float stream = 1 - lane_weight;
+  AsShares shares = {.kernels = stream};
+  for (AsEdgeKind kind = 0; kind < AS_EDGE_KIND_COUNT; kind++) {
+    bool tight = kind == AS_EDGE_TIGHT;
+    AsRouteTime *edge = &shares.edges[kind];
+    *edge = (AsRouteTime){.latency = tight ? stream : 0, .copies = stream};
+    for (int far = 0; far < 2; far++)
+      edge->traffic[far] = stream * (tight ? 1 : (float)space->graph->machine->hidden_share[far]);
+    edge->traffic[lane] += lane_weight;
+  }
+  AsProblem problem = as_space_price(space, &shares);
+  int turn = as_graph_turn(space->graph);
+  AS_LIST(AsProblemUsage) lasting = {0};
+  for (int i = 0; i < space->problem.usage_count; i++) {
+    AsProblemUsage usage = space->problem.usages[i];
+    bool at_turn =
+        usage.node < space->graph->argument_count && usage.start <= turn && turn < usage.end;
+    bool at_end = usage.end == space->problem.time_count;
+    if (at_turn || at_end)
+      *AS_PUSH(space->arena, &lasting) =
+          (AsProblemUsage){usage.node, !at_turn, 1 + at_end, usage.bytes};
+  }
+  problem.usages = lasting.items;
+  problem.usage_count = lasting.count;
+  problem.time_count = 2;
+  problem.limit_bytes = limit_bytes;
+  AsSolution solution =
+      as_solve(&problem, &(AsSolveOptions){AS_ROUGH_WITH_BOUND, .gap = 0.002}, space->arena);
+  return solution.bound * AS_SECONDS_PER_COST * (1 - ROUNDING);
+}
+
+double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best, int attempts) {
+  double bound = as_graph_ideal_seconds(space->graph);
+  if (as_graph_tie_axes(space->graph)) // the space leaves plans out
+    return bound;
+  int lane = best->lane_seconds[true] > best->lane_seconds[false];
+  double last = 0;
+  static const float lane_weights[] = {0, 0.3F, 0.7F, 1};
+  for (int i = 0; i < AS_MIN(attempts, AS_COUNT(lane_weights)); i++) {
+    double next = bound_mean(space, limit_bytes, lane, lane_weights[i]);
+    bound = fmax(bound, next);
+    if (next <= last || best->lane_seconds[lane] < bound * 0.8)
+      break;
+    last = next;
+  }
+  return bound;
+}

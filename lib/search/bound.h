@@ -1,0 +1,13 @@
+// Lower bounds on the simulated step. Private to lib/search.
+
+#pragma once
+
+#include "lib/search/judge.h"
+#include "lib/search/space.h"
+
+// The kernels, spread evenly over all ranks. It needs no search.
+double as_graph_ideal_seconds(const AsGraph *graph);
+
+// No plan that fits has a shorter step, with any recomputation and with more microbatches. `best`
+// only tells where the bound may be tightest. Tries up to `attempts` ways.
+double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best, int attempts);

@@ -1,0 +1,148 @@
+#include "lib/search/judge.h"
+
+#include "lib/cost/simulate.h"
+
+static const AsRoute *route_of(const AsPlan *plan, const AsGraph *graph,
+                               const AsInstruction *reshard) {
+  AsCopy from = plan->copies.items[plan->operands.items[reshard->first_operand]];
+  return as_reshard_route(graph->values[from.value].layouts, from.layout,
+                          plan->copies.items[reshard->first_result].layout);
+}
+
+typedef struct {
+  const AsPlan *plan;
+  const AsGraph *graph;
+  AsProgram program;
+  int *values;   // by copy
+  int *operands; // the next free one
+  bool backward; // from the first backward op on
+} Maker;
+
+static void describe_value(Maker *m, int value, int copy) {
+  const AsShape *shape = &m->graph->values[m->plan->copies.items[copy].value].layouts->shape;
+  AsProgramValue *described = &m->program.values[value];
+  described->is_tensor = true;
+  described->rank = (uint8_t)shape->rank;
+  described->dtype = (uint8_t)shape->dtype;
+  m->values[copy] = value;
+}
+
+static void describe_op(const Maker *m, const AsInstruction *instruction) {
+  AsProgramOp *op = &m->program.ops[m->program.op_count - 1];
+  op->source = (void *)instruction;
+  op->loop = instruction->loop;
+  op->backward = m->backward;
+}
+
+static void add_reshard(Maker *m, const AsInstruction *reshard) {
+  const AsRoute *route = route_of(m->plan, m->graph, reshard);
+  AsLayouts *layouts = m->graph->values[m->plan->copies.items[reshard->first_result].value].layouts;
+  int value = m->values[m->plan->operands.items[reshard->first_operand]];
+  for (int i = 0; i < route->hop_count; i++) {
+    *m->operands = value;
+    value = as_program_add_hop(&m->program, &route->hops[i], layouts, m->operands++);
+    describe_op(m, reshard);
+    describe_value(m, value, reshard->first_result);
+  }
+}
+
+static void add_op(Maker *m, const AsInstruction *instruction) {
+  const AsOp *source = &m->graph->ops[instruction->op];
+  const AsRule *rule = source->rule;
+  AsProgramOp *op = as_program_add_op(&m->program, m->operands, rule->operand_count);
+  describe_op(m, instruction);
+  for (int i = 0; i < rule->operand_count; i++)
+    *m->operands++ = m->values[m->plan->operands.items[instruction->first_operand + i]];
+  op->aliases = rule->effect != AS_COMPUTES;
+  op->no_rule = source->no_rule;
+  op->carried = source->carried;
+  op->recomputes = source->recomputes || instruction->recomputes;
+  op->seconds = instruction->seconds;
+  op->scratch_bytes = instruction->scratch_bytes;
+  for (int copy = instruction->first_result; copy < instruction->first_result + rule->result_count;
+       copy++) {
+    AsCopy result = m->plan->copies.items[copy];
+    int64_t bytes = as_layouts_get(m->graph->values[result.value].layouts, result.layout)->bytes;
+    describe_value(m, as_program_add_value(&m->program, bytes), copy);
+  }
+}
+
+// The program that partition will make of the plan, but with each local form as one op. The source
+// of each op is its instruction.
+static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena *arena) {
+  const AsInstruction *instructions = plan->instructions.items;
+  int extra = 0; // hops after the first of each reshard
+  for (int i = 0; i < plan->instructions.count; i++)
+    extra +=
+        instructions[i].op == AS_NONE ? route_of(plan, graph, &instructions[i])->hop_count - 1 : 0;
+  Maker m = {plan, graph,
+             as_program_create(graph->argument_count, plan->instructions.count + extra,
+                               plan->copies.count + extra, graph->output_count, arena),
+             AS_NEW(arena, int, plan->copies.count),
+             AS_NEW(arena, int, plan->operands.count + extra)};
+  for (int i = 0; i < graph->argument_count; i++) {
+    const AsArgument *argument = &graph->arguments[i];
+    as_program_add_argument(&m.program, argument->role, graph->values[i].layouts,
+                            plan->copies.items[i].layout, &argument->optimizers,
+                            argument->held_whole);
+    m.program.arguments[i].unit = argument->unit;
+    describe_value(&m, i, i);
+  }
+  for (int i = 0; i < plan->instructions.count; i++) {
+    m.backward |= instructions[i].time > 0 && graph->ops[instructions[i].time - 1].backward;
+    if (instructions[i].op == AS_NONE)
+      add_reshard(&m, &instructions[i]);
+    else
+      add_op(&m, &instructions[i]);
+  }
+  for (int i = 0; i < graph->output_count; i++) {
+    AsCopy copy = plan->copies.items[plan->outputs[i]];
+    as_program_add_result(&m.program, m.values[plan->outputs[i]], graph->outputs[i].role,
+                          graph->outputs[i].argument, graph->values[copy.value].layouts,
+                          copy.layout);
+  }
+  return m.program;
+}
+
+AsMemoryUse as_plan_memory(const AsPlan *plan, const AsGraph *graph) {
+  AsArena arena = {0};
+  AsProgram program = make_program(plan, graph, &arena);
+  AsSchedule schedule = as_schedule_create(&program, &arena);
+  AsMemory memory = as_memory_count(&schedule, &arena);
+  AsMemoryUse use = as_memory_use(&memory);
+  as_arena_release(&arena);
+  return use;
+}
+
+void as_plan_memory_by_time(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time) {
+  AsArena arena = {0};
+  AsProgram program = make_program(plan, graph, &arena);
+  AsSchedule schedule = as_schedule_create(&program, &arena);
+  AsMemory memory = as_memory_count(&schedule, &arena);
+  const int64_t *profile = as_memory_profile(&memory, AS_NONE);
+  // A time with no op of its own, as that of a view, has what is live between its neighbours.
+  for (int time = 0, op = 0; time < graph->op_count + 2; time++) {
+    bytes_by_time[time] =
+        profile[op < program.op_count ? schedule.points[op] - 1 : schedule.end_gap];
+    for (; op < program.op_count && ((const AsInstruction *)program.ops[op].source)->time == time;
+         op++)
+      bytes_by_time[time] = AS_MAX(bytes_by_time[time], profile[schedule.points[op]]);
+  }
+  as_arena_release(&arena);
+}
+
+AsVerdict as_plan_judge(const AsPlan *plan, const AsGraph *graph, const AsOverlapOptions *options) {
+  AsArena arena = {0};
+  AsProgram program = make_program(plan, graph, &arena);
+  AsOverlap *overlap = as_overlap_arrange(&program, options, &arena);
+  AsIndices tasks = as_order_tasks(&overlap->order);
+  AsSimulation run = as_simulate_tasks(&overlap->order.schedule, tasks.items, tasks.count, &arena);
+  AsVerdict verdict = {run.step_seconds, run.recomputed_seconds, overlap->blocking,
+                       as_memory_use(&overlap->order.memory).peak_bytes};
+  for (int i = 0; i < run.launches.count; i++) {
+    const AsLaunchInterval *interval = &run.launches.items[i];
+    verdict.lane_seconds[interval->crosses_network] += interval->launch->seconds * interval->trips;
+  }
+  as_arena_release(&arena);
+  return verdict;
+}

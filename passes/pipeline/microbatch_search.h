@@ -1,0 +1,11 @@
+// The part of the tuner that chooses how many microbatches to cut a batch into.
+
+#pragma once
+
+#include "lib/search/plan.h"
+#include "passes/analysis/function.h"
+
+// Plans the function whole, and then cut, if that is needed to fit or is over 2% faster. In that
+// case the function is cut and read again, unless this is a trial.
+bool as_function_search_microbatches(AsPlan *plan, AsPass *pass, AsFunction *function,
+                                     const AsPlanOptions *options);
