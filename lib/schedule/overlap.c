@@ -4,7 +4,7 @@
 // slack there is around them.
 //
 // A bucket saves delays on a lane and costs copies on the compute stream. So where a lane is
-// *crowded*, buckets are larger, and parameter gathers go in buckets too.
+// *crowded*, larger buckets are tried, for parameter gathers too, and the simulator decides.
 //
 // A bucket that does not fit is halved, and a move that does not fit is shortened. Only a few
 // launches of a sort are ever in flight: links carry one at a time, so more would just hold memory.
@@ -20,8 +20,6 @@ enum {
   BUCKET_DEPTH = 2,
   TENSOR_DEPTH = 4,
   ACTIVATION_DEPTH = 2,
-  // On a crowded lane, a bucket grows until its traffic takes this many times its delay.
-  DELAYS_PER_BUCKET = 8,
 };
 
 typedef struct {
@@ -29,6 +27,8 @@ typedef struct {
   const AsProgram *program;
   AsArena *arena;
   AsOverlapOptions options;
+  double
+      delays; // on a crowded lane, a bucket grows until its traffic takes so many times its delay
   bool crowded[2];      // by lane: within nodes, and across the network
   double *work_seconds; // by point: the time of the incoming ops before it
   int *work_counts;     // by point: how many of those are not light
@@ -151,7 +151,7 @@ static int64_t find_capacity(const Overlap *o, const AsProgramOp *op) {
   if (op->hop->bytes * machine->copy_seconds_per_byte > delay_seconds)
     return 0;
   double worthwhile_bytes =
-      is_crowded(o, op) ? DELAYS_PER_BUCKET * delay_seconds / rate.seconds_per_byte : 0;
+      is_crowded(o, op) ? o->delays * delay_seconds / rate.seconds_per_byte : 0;
   return AS_MAX(o->options.bucket_bytes,
                 (int64_t)fmin(worthwhile_bytes, (double)o->options.limit_bytes / 16));
 }
@@ -310,29 +310,14 @@ static void sum_work(Overlap *o) {
   }
 }
 
-// A lane is crowded if it would be busy for over half as long as the compute stream.
-static void find_crowded(Overlap *o) {
-  double lane_seconds[2] = {0}, compute_seconds = 0;
-  for (int index = 0; index < o->program->op_count; index++) {
-    const AsProgramOp *op = &o->program->ops[index];
-    if (as_is_collective(op))
-      lane_seconds[op->layouts->machine->crosses_network[op->hop->axes]] +=
-          op->hop->seconds * as_loop_trips(op->loop);
-    compute_seconds += op->seconds * as_loop_trips(op->loop);
-  }
-  for (int far = 0; far < 2; far++)
-    o->crowded[far] = lane_seconds[far] > compute_seconds / 2;
-}
-
-AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
-                              AsArena *arena) {
+static AsOverlap *arrange(const AsProgram *program, const AsOverlapOptions *options, double delays,
+                          const bool crowded[2], AsArena *arena) {
   AsOverlap *result = AS_NEW(arena, AsOverlap, 1);
   AsOrder *order = &result->order;
   as_order_init(order, program, as_traits_find(program, arena), options->limit_bytes, arena);
   result->blocking = as_memory_use(&order->memory);
-  Overlap o = {order, program, arena, *options};
+  Overlap o = {order, program, arena, *options, delays, {crowded[0], crowded[1]}};
   sum_work(&o);
-  find_crowded(&o);
   AsIndices gathers = {0}, unit_gathers = {0}, reductions = {0}, unit_reductions = {0};
   AsIndices others = {0};
   for (int op = 0; op < o.program->op_count; op++) {
@@ -356,5 +341,40 @@ AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *
   merge_gathers(&o, gathers);
   prefetch(&o, gathers);
   loosen(&o, others);
+  result->tasks = as_order_tasks(order);
+  result->run =
+      as_simulate_tasks(&order->schedule, result->tasks.items, result->tasks.count, arena);
   return result;
+}
+
+// A lane is crowded if compute stands still for it, and it is busy for much of the step.
+static bool find_crowded(const AsSimulation *run, bool crowded[2]) {
+  double idle_seconds[2] = {0}, busy_seconds[2] = {0};
+  for (int i = 0; i < run->launches.count; i++) {
+    const AsLaunchInterval *interval = &run->launches.items[i];
+    idle_seconds[interval->crosses_network] +=
+        (interval->exposed_seconds - interval->launch->lost_seconds) * interval->trips;
+    busy_seconds[interval->crosses_network] += interval->launch->seconds * interval->trips;
+  }
+  for (int far = 0; far < 2; far++)
+    crowded[far] =
+        idle_seconds[far] > run->step_seconds / 30 && busy_seconds[far] > run->compute_seconds / 3;
+  return crowded[0] || crowded[1];
+}
+
+AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
+                              AsArena *arena) {
+  bool crowded[2] = {0};
+  AsOverlap *best = arrange(program, options, 0, crowded, arena);
+  int attempts = 1;
+  if (!options->fills_buckets && find_crowded(&best->run, crowded))
+    for (int delays = 1; delays < 10; delays *= 3) {
+      AsOverlap *next = arrange(program, options, delays, crowded, arena);
+      attempts++;
+      if (next->run.step_seconds >= best->run.step_seconds)
+        break;
+      best = next;
+    }
+  best->attempts = attempts;
+  return best;
 }

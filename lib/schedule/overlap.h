@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "lib/cost/simulate.h"
 #include "lib/schedule/order.h"
 
 typedef struct {
@@ -12,6 +13,9 @@ typedef struct {
 
 typedef struct {
   AsOrder order;
+  AsIndices tasks;  // in the order to run them
+  AsSimulation run; // with no memory
+  int attempts;
   AsMemoryUse blocking;   // before any move
   const void *split_unit; // the first that the limit left to be gathered in parts, or NULL
   int split_gather;       // its first op

@@ -1,7 +1,5 @@
 #include "lib/search/judge.h"
 
-#include "lib/cost/simulate.h"
-
 static const AsRoute *route_of(const AsPlan *plan, const AsGraph *graph,
                                const AsInstruction *reshard) {
   AsCopy from = plan->copies.items[plan->operands.items[reshard->first_operand]];
@@ -135,10 +133,10 @@ AsVerdict as_plan_judge(const AsPlan *plan, const AsGraph *graph, const AsOverla
   AsArena arena = {0};
   AsProgram program = make_program(plan, graph, &arena);
   AsOverlap *overlap = as_overlap_arrange(&program, options, &arena);
-  AsIndices tasks = as_order_tasks(&overlap->order);
-  AsSimulation run = as_simulate_tasks(&overlap->order.schedule, tasks.items, tasks.count, &arena);
+  AsSimulation run = overlap->run;
   AsVerdict verdict = {run.step_seconds, run.recomputed_seconds, overlap->blocking,
-                       as_memory_use(&overlap->order.memory).peak_bytes};
+                       as_memory_use(&overlap->order.memory).peak_bytes,
+                       .attempts = overlap->attempts};
   for (int i = 0; i < run.launches.count; i++) {
     const AsLaunchInterval *interval = &run.launches.items[i];
     verdict.lane_seconds[interval->crosses_network] += interval->launch->seconds * interval->trips;

@@ -14,6 +14,7 @@ typedef struct {
   AsMemoryUse blocking;
   int64_t peak_bytes;     // once it is scheduled
   double lane_seconds[2]; // for which the links within nodes are busy, and the network
+  int attempts;           // that the scheduler made
 } AsVerdict;
 
 AsVerdict as_plan_judge(const AsPlan *plan, const AsGraph *graph, const AsOverlapOptions *options);

@@ -76,7 +76,7 @@ static AsVerdict judge(Tuner *t, const int32_t *choice, const bool *recomputed,
   AsArena arena = {0};
   AsPlan plan = as_space_realize(t->space, choice, recomputed, &arena);
   AsVerdict verdict = as_plan_judge(&plan, t->graph, overlap);
-  t->work += 1200 * (int64_t)plan.instructions.count;
+  t->work += (400 + 800 * verdict.attempts) * (int64_t)plan.instructions.count;
   as_arena_release(&arena);
   return verdict;
 }

@@ -48,14 +48,15 @@ static void write_waits(Writer *w, const AsLaunch *bucket) {
 }
 
 // Rewrites the function in the given order.
-static void write_order(AsOrder *order, MlirOperation function, AsPass *pass) {
+static void write_order(const AsOverlap *overlap, MlirOperation function, AsPass *pass) {
+  const AsOrder *order = &overlap->order;
   const AsProgram *program = order->program;
   MlirBlock body = as_op_body(function);
   Writer w = {order,
               {pass->context, body, .arena = &pass->arena},
               mlirBlockGetTerminator(body),
               as_program_is_cut(program)};
-  AsIndices tasks = as_order_tasks(order);
+  AsIndices tasks = overlap->tasks;
   for (int i = 0; i < tasks.count; i++) {
     int task = tasks.items[i], index = as_task_op(&order->schedule, task);
     const AsProgramOp *op = &program->ops[index];
@@ -109,7 +110,7 @@ static bool schedule_function(AsPass *pass, MlirOperation function) {
   AsOverlap *overlap = as_overlap_arrange(&rank.program, &options, &pass->arena);
   if (overlap->split_unit)
     warn_of_split(overlap, pass);
-  write_order(&overlap->order, function, pass);
+  write_order(overlap, function, pass);
   return true;
 }
 
