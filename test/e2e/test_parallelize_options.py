@@ -4,6 +4,7 @@ import copy
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import models
 import pytest
@@ -17,6 +18,7 @@ from torch.distributed.tensor import Shard
 from torch.testing import assert_close
 
 import autoshard
+from autoshard._compile import planning
 from autoshard._compile.compiler import CompilerError
 
 
@@ -60,6 +62,33 @@ def test_tags_by_class_name_and_path(mesh):
     with pytest.raises(CompilerError, match="nearest are CausalBlock"):
         shard(model, args, mesh, tags={"CasualBlock": "recompute"})
     assert sharded.plan["summary"].splitlines()[0] in str(sharded)
+
+
+@on_mesh(dp=2)
+def test_tags_take_sets_and_exported_names(mesh):
+    model, (x, y) = models.build("mlp.train")
+    sharded = shard(
+        model,
+        (x, y),
+        mesh,
+        tags={"torch.nn.Linear": "fully_shard", "layers.{0..1}": "recompute"},
+        place={"layers.{2..9}.weight": "[Shard(dim=-1)]"},
+    )
+    assert sharded.layers[2].weight.placements == (Shard(1),)
+    assert sharded.layers[2].bias.placements == (Shard(0),)
+    assert_same_step(sharded, model, x[:4], y[:4])
+
+
+@on_mesh(dp=2)
+def test_a_full_temporary_folder_is_an_error_on_every_rank(mesh):
+    model, args = models.build("mlp.train")
+    write = planning.write_archive
+    with (
+        mock.patch.object(planning, "write_archive", lambda graph, _: write(graph, "/dev/full")),
+        pytest.raises(OSError, match=r"No space left.*set TMPDIR"),
+    ):
+        shard(model, args, mesh)
+    assert_same_step(shard(model, args, mesh), model, *args)
 
 
 @on_mesh(dp=2)

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import tempfile
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,9 +15,11 @@ from .._record.archive import write_archive
 from .._record.graph import Graph
 from .._record.tape import Unrecordable
 from .compiler import CompilerError, run_compiler
+from .globs import matches
 from .rules import Rules, find_rule_file
 from .saved_plans import list_stored_options, mark_plan, migrate_plan
-from .tags import keep_tags_that_ran, matches, spell_tags
+from .scratch import scratch_folder
+from .tags import keep_tags_that_ran, spell_tags
 
 
 @dataclasses.dataclass
@@ -65,7 +66,7 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
     options += ["--keep-reserve", *request.options, *["--keep-plan"] * request.first]
     for name, role, _ in graph.arguments:
         options += ["--whole-input", name] if role == "input" and name not in request.pins else []
-    with tempfile.TemporaryDirectory(prefix="autoshard-") as name:
+    with scratch_folder() as name:
         folder, start = Path(name), time.perf_counter()
         archive = folder / "model.pt2"
         write_archive(graph, archive)

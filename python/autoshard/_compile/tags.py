@@ -1,26 +1,17 @@
 """Spells the `tags` of `parallelize` as the compiler's `--tag` takes them."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._record.graph import Graph
-
-
-def matches(glob: str, names: Iterable[str]) -> list[str]:
-    pattern = re.compile(".*".join(map(re.escape, glob.split("*"))), re.DOTALL)
-    return [name for name in names if pattern.fullmatch(name)]
-
-
-def _list_class_names(classes: Iterable[str]) -> set[str]:
-    return {name for full in classes for name in (full, full.rpartition(".")[2])}
+from .globs import list_class_names, matches
 
 
 def spell_tags(
     tags: Mapping[type | str, str | Iterable[str]], classes: Mapping[str, str]
 ) -> list[str]:
     """`classes` has the qualified class of each module, by its path."""
-    names, spelt = _list_class_names(classes.values()), []
+    names, spelt = list_class_names(classes.values()), []
     for target, kinds in tags.items():
         if isinstance(target, type):
             target = f"class:{target.__module__}.{target.__qualname__}"
@@ -55,6 +46,6 @@ def keep_tags_that_ran(tags: Iterable[str], graph: Graph) -> list[str]:
     ran: dict[str, str] = {}
     for origin in {op[3]._replace(source="") for op in graph.ops}:
         ran.update(graph.list_modules(origin))
-    names = {"class": _list_class_names(ran.values()), "path": set(ran)}
+    names = {"class": list_class_names(ran.values()), "path": set(ran)}
     targets = ((tag, *tag.partition("=")[2].partition(":")[::2]) for tag in tags)
     return [tag for tag, by, glob in targets if matches(glob.strip(), names[by.strip().lower()])]

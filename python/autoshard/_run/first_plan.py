@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from .._compile.globs import matches
 from .._compile.planning import Compiled, Request, Settings, compile_graph
 from .._compile.saved_plans import drop_settings, list_stored_tags
-from .._compile.tags import group_tags, keep_tags_that_ran, leave_out_axis, matches, spell_tags
+from .._compile.tags import group_tags, keep_tags_that_ran, leave_out_axis, spell_tags
 from .._grid import Event
 from .._record.recorder import Line
 from .._record.structure import list_tensors
