@@ -1,8 +1,8 @@
 """Compares predicted steps with published training runs: scripts/python bench/runs.py RUNS.csv.
 
 Each run's decoder is built in bfloat16 with float32 master weights, and its published scheme is
-pinned. One microbatch is planned, with 3 and with 5 blocks, and the difference gives the time of
-the other blocks. A step is that time for each microbatch, and the optimizer's once.
+pinned: under FSDP alone every activation too, and otherwise the parameters and inputs. It is
+planned with 3 and with 5 blocks, and the difference gives the time of the other blocks.
 """
 
 import argparse
@@ -62,8 +62,6 @@ def find_obstacle(row: Row) -> str | None:
         "another model": row["model"] not in DECODERS,
         "float8": row["precision"] != "bf16",
         "a pipeline": row["pp"] != "1",
-        "more than FSDP": row["fsdp"] != row["gpus"],
-        "compiled": row["execution"] != "eager",
     }
     return next((name for name, stands in obstacles.items() if stands), None)
 
@@ -90,44 +88,61 @@ def keep_result(line: str) -> str:
     return re.sub(r'(autoshard\.(class|module) = )"[^"]*"', r'\1""', line)
 
 
-def predict_shallow(row: Row, depth: int, policy: str) -> tuple[float, float]:
-    """Returns the seconds of a microbatch and of the optimizer, for a model of `depth` blocks."""
-    decoder, gpus = dataclasses.replace(DECODERS[row["model"]], layers=depth), int(row["gpus"])
-    lines = map(pin_batch, template(decoder).splitlines())
-    text = "\n".join(map(keep_result, lines) if policy == "per-op" else lines)
-    options = [f"--mesh=dp={gpus}", "--memory-limit=100TB", "--optimizer=adamw+master"]
-    options += [
-        "--recompute=never",
-        "--microbatches=1",
-        "--place=*.*=S(0)",
-        "--place=tokens=S(0)",
-        "--place=labels=S(0)",
-    ]
-    block = "GatedBlock" if decoder.gated else "PlainBlock"
-    if "SHARD_GRAD_OP" not in row["note"]:
+def pin_scheme(row: Row, block: str) -> list[str]:
+    """Returns the options for the mesh, the parameters and the inputs."""
+    gpus, tp, cp = (int(row[name]) for name in ("gpus", "tp", "cp"))
+    if tp > 1:
+        pins = {"*.*": "S(0),R", "*.weight": "S(1),S(0)", "*norm*": "S(0),R"}
+        pins |= {"*.out.weight": "S(0),S(1)", "*.down.weight": "S(0),S(1)"}
+        mesh, batch = f"dp={gpus // tp},tp={tp}", "S(0),R"
+    elif cp > 1:  # The search decides how the optimizer's state is sharded.
+        mesh, pins, batch = f"dp={gpus // cp},cp={cp}", {}, "S(0),S(1)"
+    else:
+        mesh, pins, batch = f"dp={gpus}", {"*.*": "S(0)"}, "S(0)"
+    pins |= {"tokens": batch, "labels": batch}
+    options = [f"--mesh={mesh}", *(f"--place={glob}={pin}" for glob, pin in pins.items())]
+    if row["fsdp"] != "1" and "SHARD_GRAD_OP" not in row["note"]:
         options.append(f"--tag=fully_shard=class:{block}")
-    if policy != "none":
-        options.append(f"--tag=recompute=class:{block}")
+    return options
+
+
+def predict_shallow(row: Row, depth: int, policy: str) -> float:
+    """Returns the seconds of a step, for a model of `depth` blocks."""
+    decoder = dataclasses.replace(DECODERS[row["model"]], layers=depth)
+    block = "GatedBlock" if decoder.gated else "PlainBlock"
+    lines = template(decoder).splitlines()
+    if row["fsdp"] == row["gpus"]:
+        lines = list(map(pin_batch, lines))
+    text = "\n".join(map(keep_result, lines) if policy == "per-op" else lines)
+    # FSDP gathers and reduces in every microbatch, so one stands for all. Replicas do not.
+    count = int(row["grad_accum"])
+    planned = count if row["fsdp"] == "1" else 1
+    batch = int(row["global_batch"]) * planned // count
+    options = [*pin_scheme(row, block), "--memory-limit=100TB", "--optimizer=adamw+master"]
+    options += ["--recompute=never", f"--microbatches={planned}", "--emit=json"]
+    options += [f"--tag=recompute=class:{block}"] if policy != "none" else []
+    options += ["--fused"] if row["execution"] != "eager" else []
     with tempfile.TemporaryDirectory() as folder:
         graph, cluster = Path(folder, "graph.mlir"), Path(folder, "cluster.xml")
-        graph.write_text(resize(text, decoder, gpus * int(row["micro_batch"]), int(row["seq"])))
+        graph.write_text(resize(text, decoder, batch, int(row["seq"])))
         cluster.write_text(CLUSTERS[row["gpu"]])
-        plan = compile_graph(graph, *options, f"--cluster={cluster}", "--emit=json").plan
-    return plan["step_seconds"] - plan["optimizer_seconds"], plan["optimizer_seconds"]
+        plan = compile_graph(graph, *options, f"--cluster={cluster}").plan
+    optimizer: float = plan["optimizer_seconds"]
+    return float(plan["step_seconds"] - optimizer) * count / planned + optimizer
 
 
 def predict(row: Row, policy: str) -> float:
     if policy == "selective-layer":  # every other block
         return (predict(row, "full") + predict(row, "none")) / 2
-    low, high = (
-        int(row["grad_accum"]) * microbatch + optimizer
-        for microbatch, optimizer in (predict_shallow(row, depth, policy) for depth in DEPTHS)
-    )
+    low, high = (predict_shallow(row, depth, policy) for depth in DEPTHS)
     blocks = DECODERS[row["model"]].layers - DEPTHS[0]
     return low + (high - low) * blocks / (DEPTHS[1] - DEPTHS[0])
 
 
 def choose_group(row: Row) -> str:
+    if row["execution"] != "eager":
+        kind = "compiled" if row["execution"] == "compiled" else "Transformer Engine"
+        return kind + (", ops left free" if row["fsdp"] != row["gpus"] else "")
     if int(row["seq"]) > TARGET_LENGTH:
         return "eager, longer" + (", MPT's older attention" if "mosaicml" in row["source"] else "")
     return TARGET_GROUP if row["model"] in GIVEN else f"{TARGET_GROUP}, assumed dimensions"
@@ -149,7 +164,7 @@ def main() -> int:
     errors: dict[tuple[str, str], list[float]] = defaultdict(list)
     print(f"{'model':11}{'GPUs':>15} length batch recompute       published s  predicted s   error")
     with ThreadPoolExecutor(2) as pool:
-        steps = pool.map(lambda row: predict(row, row["recompute"]), rows)
+        steps = pool.map(lambda row: predict(row, row["recompute"] or "none"), rows)
         for row, predicted in zip(rows, steps, strict=True):
             measured = float(row["step_s"] or row["step_s_derived"])
             error = predicted / measured - 1

@@ -31,6 +31,8 @@ typedef struct {
   double memory_efficiency;
   double serial_share; // of the shorter of an op's arithmetic and traffic, which the longer leaves
   double op_us;        // to dispatch a kernel and start it
+  double update_speed; // of an optimizer's kernels, which only stream, against the memory's usual
+  bool is_fused;       // programs go through a compiler that joins elementwise kernels
   double launch_us;    // to start a collective
 
   AsLink link;         // from one device to the others of its node

@@ -19,7 +19,7 @@ typedef struct {
   FieldType type;
   size_t offset;
   const char *meaning; // for the note on what was assumed; NULL for a detail of tuning
-  int since;           // the version that added it, if not the first
+  double since;        // the version that added it, if not the first
 } Field;
 
 #define AT(member) offsetof(AsCluster, member)
@@ -32,10 +32,12 @@ static const Field fields[] = {
     {"device", "op-us", NUMBER, AT(op_us), .since = 2},
     {"device", "attention-speed", NUMBER, AT(attention_speed), .since = 2},
     {"device", "convolution-speed", NUMBER, AT(convolution_speed), .since = 2},
+    {"device", "fused", FLAG, AT(is_fused), .since = 2},
     {"memory", "size", SIZE, AT(memory_bytes), "of memory"},
     {"memory", "gb-per-second", NUMBER, AT(memory_gb_per_second), "GB/s to memory"},
     {"memory", "efficiency", NUMBER, AT(memory_efficiency)},
     {"memory", "serial-share", NUMBER, AT(serial_share), .since = 2},
+    {"memory", "update-speed", NUMBER, AT(update_speed), .since = 2},
     {"link", "gb-per-second", NUMBER, AT(link.gb_per_second), "GB/s between devices"},
     {"link", "efficiency", NUMBER, AT(link.efficiency)},
     {"link", "latency-us", NUMBER, AT(link.latency_us)},

@@ -10,8 +10,8 @@
 #define GB INT64_C(1000000000)
 
 #define GPU                                                                                        \
-  .memory_efficiency = 0.7, .serial_share = 0.4, .convolution_speed = 0.6, .op_us = 5,             \
-  .launch_us = 18, .slowdown = 0.01
+  .memory_efficiency = 0.7, .serial_share = 0.4, .update_speed = 1.2, .convolution_speed = 0.6,    \
+  .op_us = 5, .launch_us = 18, .slowdown = 0.01
 
 // TFLOP/s in floats of 64, 32, 16 and 8 bits. Integers of 8 bits run as those floats do.
 #define PEAKS(f64, f32, f16, f8)                                                                   \
@@ -102,8 +102,8 @@ static const AsPreset presets[] = {
     // A rank is a process on one core, and gloo joins the ranks over the loopback interface.
     {{"cpu", 16 * GB, .devices_per_node = AS_MAX_NODE_DEVICES, .linked_nodes = 1,
       .tflops = {[AS_F64] = 0.05, [AS_F32] = 0.1}, .compute_efficiency = 0.7,
-      .attention_speed = 0.6, .convolution_speed = 0.7, .serial_share = 1, .op_us = 10,
-      .memory_gb_per_second = 12, .memory_efficiency = 0.85, .launch_us = 100,
+      .attention_speed = 0.6, .convolution_speed = 0.7, .serial_share = 1, .update_speed = 1.5,
+      .op_us = 10, .memory_gb_per_second = 12, .memory_efficiency = 0.85, .launch_us = 100,
       .link = {2, 0.75, 150, 150, 1}, .pcie_gb_per_second = 15.75, .card = {1.25, 0.9, 200, 200, 1},
       .cards_per_node = 1}},
 };

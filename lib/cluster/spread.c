@@ -12,7 +12,7 @@
 enum { MAX_STEPS = 128 };
 
 typedef struct {
-  const AsCluster *cluster;
+  AsCluster cluster; // with the nodes that the link joins made one
   const AsMesh *mesh;
   AsAxes axes;
   int rank_count, group_size;
@@ -43,7 +43,7 @@ static int compare_ints(const void *a, const void *b) {
 }
 
 static void visit_node_of(Survey *s, int rank) {
-  const AsCluster *cluster = s->cluster;
+  const AsCluster *cluster = &s->cluster;
   int first = rank - rank % cluster->devices_per_node;
   int count = AS_MIN(cluster->devices_per_node, s->rank_count - first);
   int groups[AS_MAX_NODE_DEVICES];
@@ -71,7 +71,7 @@ static void visit_node_of(Survey *s, int rank) {
 // Visits the nodes on both sides of each step of an axis, until the steps repeat their offsets.
 // Every `size`th step belongs to an outer axis, so an offset may need a second round.
 static void visit_steps(Survey *s, int stride) {
-  int width = s->cluster->devices_per_node, rounds = 0;
+  int width = s->cluster.devices_per_node, rounds = 0;
   for (int step = 1; step <= 2 * MAX_STEPS && rounds < 2; step++) {
     int rank = step * stride;
     if (rank >= s->rank_count)
@@ -84,16 +84,19 @@ static void visit_steps(Survey *s, int stride) {
   }
 }
 
-static AsSpread measure(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes) {
-  assert(cluster->devices_per_node >= 1 && cluster->devices_per_node <= AS_MAX_NODE_DEVICES);
+AsSpread as_spread_measure(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes) {
+  int width = as_cluster_domain_size(cluster);
+  assert(width >= 1 && width <= AS_MAX_NODE_DEVICES);
   int group_size = as_mesh_group_size(mesh, axes);
-  Survey s = {.cluster = cluster,
+  Survey s = {.cluster = *cluster,
               .mesh = mesh,
               .axes = axes,
               .rank_count = as_mesh_group_size(mesh, as_mesh_all_axes(mesh)),
               .group_size = group_size,
               .spread = {1, group_size, INFINITY, INFINITY}};
-  if (s.rank_count > cluster->devices_per_node) {
+  s.cluster.devices_per_node = width;
+  s.cluster.cards_per_node *= cluster->linked_nodes;
+  if (s.rank_count > width) {
     visit_node_of(&s, s.rank_count - 1);
     for (int axis = mesh->axis_count - 1, stride = 1; axis >= 0; stride *= mesh->sizes[axis--])
       if (mesh->sizes[axis] > 1)
@@ -102,11 +105,4 @@ static AsSpread measure(const AsCluster *cluster, const AsMesh *mesh, AsAxes axe
   if (s.spread.fewest_on_a_node == group_size)
     return (AsSpread){.most_on_a_node = group_size, .fewest_on_a_node = group_size};
   return s.spread;
-}
-
-AsSpread as_spread_measure(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes) {
-  AsCluster merged = *cluster;
-  merged.devices_per_node *= cluster->linked_nodes;
-  merged.cards_per_node *= cluster->linked_nodes;
-  return measure(&merged, mesh, axes);
 }

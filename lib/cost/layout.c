@@ -141,8 +141,9 @@ int64_t as_layouts_optimizer_bytes(const AsLayouts *layouts, int number,
 
 // The memory traffic of a step of torch.optim, which is a row of elementwise kernels. The update
 // passes three times over the weights. Adam's other kernels make 17 passes for its two buffers, and
-// the other optimizers are taken to be like it.
-static double optimizer_traffic_bytes(const AsOptimizers *optimizers, const AsShape *local) {
+// the other optimizers are taken to be like it. Fused, the step reads and writes each tensor once.
+static double optimizer_traffic_bytes(const AsOptimizers *optimizers, const AsShape *local,
+                                      bool is_fused) {
   AsOptimizers plain = *optimizers;
   plain.master_weights = false;
   double state = (double)as_optimizers_state_bytes(&plain, local->dtype, local->rank, local->sizes);
@@ -150,6 +151,8 @@ static double optimizer_traffic_bytes(const AsOptimizers *optimizers, const AsSh
       (double)as_optimizers_state_bytes(optimizers, local->dtype, local->rank, local->sizes) -
       state;
   double weights = (double)as_shape_bytes(local);
+  if (is_fused)
+    return 2 * (state + master) + (master > 0 ? 2 : 3) * weights;
   // With master weights, the gradient is widened before the update and the weights narrowed after.
   return 8.5 * state + (master > 0 ? 5 * master + 2 * weights : 3 * weights);
 }
@@ -164,8 +167,9 @@ double as_layouts_optimizer_seconds(const AsLayouts *layouts, int number,
   const AsMachine *machine = layouts->machine;
   const AsPlacement *placement = &as_layouts_get(layouts, number)->placement;
   AsShape local = as_placement_local_shape(placement, &machine->mesh, &layouts->shape, NULL);
+  double traffic_bytes = optimizer_traffic_bytes(optimizers, &local, machine->cluster.is_fused);
   double seconds = as_machine_kernel_seconds(machine, AS_KERNEL_PLAIN, local.dtype, 0,
-                                             optimizer_traffic_bytes(optimizers, &local));
+                                             traffic_bytes / machine->cluster.update_speed);
   for (int dim = 0; dim < local.rank; dim++) {
     AsAxes axes = as_placement_dim_axes(placement, dim) & ~as_placement_owned_axes(placement);
     int64_t bytes = as_optimizers_summed_bytes(optimizers, local.rank, local.sizes, dim);

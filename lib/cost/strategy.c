@@ -175,6 +175,18 @@ AsAxes as_strategy_collective_axes(const AsStrategy *strategy, const AsRuleColle
   return axes;
 }
 
+// The share of an op's time that remains under a fusing compiler. A chain of elementwise ops and
+// reductions becomes one kernel, which moves only the tensors at its ends. Products do not join it.
+static double fused_share(const AsRule *rule) {
+  const double chain_ops = 3, most_flops_per_element = 16;
+  double elements = 0;
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
+    elements += (double)as_shape_elements(as_rule_shape(rule, tensor));
+  bool multiplies =
+      rule->kernel != AS_KERNEL_PLAIN || rule->flops > most_flops_per_element * elements;
+  return multiplies ? 1 : 1 / chain_ops;
+}
+
 AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   const AsRule *rule = strategy->rule;
   const AsMesh *mesh = &machine->mesh;
@@ -220,6 +232,8 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   work.kernel_seconds =
       as_machine_kernel_seconds(machine, rule->kernel, as_rule_shape(rule, 0)->dtype, flops,
                                 (double)(traffic_bytes + 2 * work.scratch_bytes));
+  if (machine->cluster.is_fused)
+    work.kernel_seconds *= fused_share(rule);
   return work;
 }
 

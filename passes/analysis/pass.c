@@ -70,6 +70,7 @@ bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host) {
   if (!as_mesh_parse(&mesh, text, place, pass->diag) || !read_cluster(pass, &cluster, place) ||
       !as_cluster_check_mesh(&cluster, &mesh, pass->diag))
     return false;
+  cluster.is_fused |= as_op_has(module, AS_SETTING_FUSED);
   pass->machine = as_machine_create(&mesh, &cluster, &pass->arena);
 
   MlirAttribute limit = as_op_get(module, AS_SETTING_MEMORY_LIMIT);

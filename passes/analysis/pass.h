@@ -27,6 +27,7 @@ enum { AS_IR_VERSION = 1, AS_IR_VERSION_OF_LOOPS = 2 };
 #define AS_SETTING_RECOMPUTE "autoshard.recompute"       // "auto" or "never"
 #define AS_SETTING_MICROBATCHES "autoshard.microbatches" // "auto" or a count
 #define AS_SETTING_LOCAL_AXES "autoshard.local_axes"     // "dp" or "dp,ep"
+#define AS_SETTING_FUSED "autoshard.fused"               // unit
 #define AS_SETTING_KEEP_RESERVE "autoshard.keep_reserve" // unit
 #define AS_SETTING_WHOLE_INPUTS "autoshard.whole_inputs" // ["GLOB", ...]
 #define AS_SETTING_TIME_LIMIT "autoshard.time_limit"     // seconds

@@ -40,6 +40,7 @@ static const Option table[] = {
      .words = {"auto"}},
     {"time-limit", AS_SETTING_TIME_LIMIT, SECONDS, AS_STAGE_PROPAGATE},
     {"keep-reserve", AS_SETTING_KEEP_RESERVE, SWITCH, AS_STAGE_PROPAGATE},
+    {"fused", AS_SETTING_FUSED, SWITCH, AS_STAGE_PROPAGATE},
     {"whole-input", AS_SETTING_WHOLE_INPUTS, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
     {"local-axes", AS_SETTING_LOCAL_AXES, TEXT, AS_STAGE_PROPAGATE},
     {"plan", AS_SETTING_PLAN, DOCUMENT, AS_STAGE_PROPAGATE},

@@ -1,4 +1,4 @@
-"""The command line: `python -m autoshard verify`."""
+"""The command line: `python -m autoshard verify` and `calibrate`."""
 
 import argparse
 import json
@@ -18,6 +18,8 @@ _UNIT_SECONDS = {"": 1, "s": 1, "sec": 1, "ms": 1e-3, "m": 60, "min": 60, "h": 3
 
 def main(argv: Sequence[str]) -> int:
     options, compiler_options = _parse(argv)
+    if options.command == "calibrate":
+        return _calibrate(options.output)
     try:
         if options.program:
             programs = {str(options.program): options.program.read_text("utf-8", "replace")}
@@ -34,7 +36,15 @@ def main(argv: Sequence[str]) -> int:
 
 def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(prog="python -m autoshard", allow_abbrev=False)
-    verify = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser(
+        "calibrate",
+        allow_abbrev=False,
+        help="measure this machine, and write a cluster file",
+        description="Times kernels and collectives on all ranks at once. Start it with torchrun, "
+        "as you start training.",
+    ).add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the cluster")
+    verify = commands.add_parser(
         "verify",
         allow_abbrev=False,
         help="check sharded programs against PyTorch",
@@ -71,6 +81,8 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         help="a module, .py file or .so that defines the model's own ops",
     )
     options, others = parser.parse_known_args(argv)
+    if options.command == "calibrate":
+        return parser.parse_args(argv), []
     if options.plans < 0:
         verify.error("--plans cannot be negative")
     if not 0 < options.timeout <= 1e6:
@@ -88,6 +100,18 @@ def _seconds(text: str) -> float:
     if not match or match[2] not in _UNIT_SECONDS:
         raise argparse.ArgumentTypeError(f"expected a time such as 90s or 5min, not '{text}'")
     return float(match[1]) * _UNIT_SECONDS[match[2]]
+
+
+def _calibrate(path: Path) -> int:
+    from ._calibrate.calibrate import calibrate
+    from ._runtime.launch import LaunchError
+
+    try:
+        calibrate(path)
+    except LaunchError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return 0
 
 
 def _compile_plans(options: argparse.Namespace, others: Sequence[str]) -> dict[str, str]:

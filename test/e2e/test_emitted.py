@@ -34,7 +34,7 @@ def run_rank(names, rank, folder, path, fault):
     sys.argv = ["ranks.py", str(path), "--save", str(folder / "out.pt")]
     sys.stderr = (folder / f"{rank}.log").open("w", buffering=1)
     store = f"file://{folder}/store"
-    names["_join_ranks"] = lambda: dist.init_process_group("gloo", store, world_size=3, rank=rank)
+    names["join_ranks"] = lambda: dist.init_process_group("gloo", store, world_size=3, rank=rank)
     names["Mesh"] = Faulty
     names["main"](*(names[key] for key in ("MESH", "ARGUMENTS", "RESULTS", "program")))
 

@@ -165,7 +165,7 @@ static void the_optimizer_steps_once_on_the_busiest_rank(void) {
   argument(&t, AS_PARAMETER, "R,O(1)", "momentum");
   AsSimulation s = run(&t);
   double bytes = 3 * 2 * KIB + (3 + 8.5) * 16 * KIB;
-  ASSERT_CLOSE(s.optimizer_seconds, 1.01 * (2 * 5e-6 + bytes / (3350e9 * 0.7)));
+  ASSERT_CLOSE(s.optimizer_seconds, 1.01 * (2 * 5e-6 + bytes / (3350e9 * 0.7 * 1.2)));
   ASSERT_CLOSE(s.step_seconds, s.optimizer_seconds);
   as_arena_release(&t.arena);
 }

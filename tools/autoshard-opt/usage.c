@@ -31,6 +31,7 @@ static const char after_presets[] =
     "  --bucket-size SIZE       of gradients reduced together; the default is 25MiB\n"
     "  --recompute auto|never   whether the search may recompute activations to save memory\n"
     "  --microbatches N|auto    split the batch into this many, and accumulate their gradients\n"
+    "  --fused                  price the program as a fusing compiler would run it\n"
     "  --keep-reserve           leave some of the limit to kernels' workspace, if a plan allows\n"
     "  --whole-input GLOB       repeatable; the caller holds all of this input beside its shard\n"
     "  --local-axes AXIS,...    split no op on these axes; parameters may still be stored split\n"

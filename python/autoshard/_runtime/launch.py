@@ -176,7 +176,7 @@ def main(
         archive = Archive(options.archive)
         for argument in inputs:
             archive.find(argument)
-        _join_ranks()
+        join_ranks()
         try:
             mesh = Mesh(axes)
             _share_seed(mesh)
@@ -199,7 +199,7 @@ def main(
         sys.exit(f"error: {error}")
 
 
-def _join_ranks() -> None:
+def join_ranks() -> None:
     """Uses NCCL if this node has a GPU for each of its ranks, and gloo if not."""
     backend = "gloo"
     local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -1,0 +1,1 @@
+"""Measures the machine for `python -m autoshard calibrate`."""
