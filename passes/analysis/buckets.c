@@ -68,6 +68,12 @@ static bool link_wait(Reader *r, int index) {
   return true;
 }
 
+static bool check_loop(const Reader *r, const AsProgramOp *op) {
+  return !op->bucket_size || op->loop.number == r->program->ops[op->first_member].loop.number ||
+         as_reject_scheduled(r->pass, as_source_op(op),
+                             "a collective cannot be in flight into a loop or out of one");
+}
+
 static bool check_ready(const Reader *r, MlirOperation user, const int *values, int count) {
   for (int i = 0; i < count; i++)
     if (is_pending(r, values[i]))
@@ -84,7 +90,8 @@ bool as_buckets_link(AsRankProgram *rank, const int64_t *numbers, AsPass *pass) 
     if (r.numbers[i] != AS_NONE && !op->bucket_size && !link_members(&r, i))
       return false;
     if (!(op->is_wait ? link_wait(&r, i)
-                      : check_ready(&r, as_source_op(op), op->operands, op->operand_count)))
+                      : check_ready(&r, as_source_op(op), op->operands, op->operand_count)) ||
+        !check_loop(&r, op))
       return false;
   }
   for (int i = 0; i < program->result_count; i++)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
@@ -44,7 +44,7 @@ def cross_entropies(net, y, _, labels):
 
 
 def means(_net, y, tokens, labels):
-    target = F.one_hot(tokens, CLASSES).to(y.dtype)
+    target = (tokens[..., None] == torch.arange(CLASSES)).to(y.dtype)
     mask = labels >= 0
     return (
         F.mse_loss(y, target)
@@ -188,9 +188,7 @@ def run_in_two_calls(texts):
         outputs, saved = names["forward"](mesh, *shards["forward"])
         torch.manual_seed(3)
         results = [*outputs, *names["backward"](mesh, saved, *shards["backward"])]
-        for (name, role, _, of, _, shape, placement), x in zip(
-            names["RESULTS"], results, strict=True
-        ):
+        for (_, role, _, of, _, shape, placement), x in zip(names["RESULTS"], results, strict=True):
             key = f"{names['ARGUMENTS'][of][0]}.grad" if role == "gradient" else role
             wholes[key] = mesh.unshard(x, shape, placement)
         return {name: x.tolist() for name, x in wholes.items()}

@@ -234,3 +234,14 @@ def test_an_op_with_no_native_form_is_named(tmp_path):
     result = run(2, write(tmp_path, text), "--mesh", "x=2")
     assert result.returncode == 1
     assert result.stderr.count("model.mlir:2:12: error: 'aten.relu' has no native form") == 1
+
+
+def test_a_loop_over_microbatches_is_refused(tmp_path):
+    text = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = "autoshard.accumulate"(%x) {autoshard.loop = array<i64: 1, 3>, autoshard.carried}
+          : (tensor<4xf32>) -> tensor<4xf32>
+      return %y : tensor<4xf32>
+    }"""
+    result = run(2, write(tmp_path, text), "--mesh", "x=2")
+    assert result.returncode == 1
+    assert result.stderr.count("2:12: error: autoshard-run cannot run a loop") == 1

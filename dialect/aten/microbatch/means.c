@@ -62,8 +62,11 @@ static void write_mean(const AsMicroCall *call) {
 }
 
 static bool follow_elementwise_loss(AsMicroOp *op, int tensor, AsMicroForm rows) {
-  return reduction_of(op->op) == MEAN ? follow_mean(op, tensor, rows)
-                                      : follow_widened(op, tensor, rows, 0);
+  if (reduction_of(op->op) != MEAN)
+    return follow_widened(op, tensor, rows, 0);
+  // The count is that of the prediction, which a backward op takes second.
+  return follow_mean(op, tensor, rows) &&
+         (op->widens || (op->rule->operand_count > 1 && op->forms[1].kind == AS_MICRO_ROWS));
 }
 
 // The backward op of a mean divides by the microbatch's count too.
