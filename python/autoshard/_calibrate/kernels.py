@@ -4,6 +4,8 @@ That formula is `op + longer + serial_share * shorter`, of a kernel's arithmetic
 """
 
 import functools
+import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -13,6 +15,7 @@ from .timing import Probe, slowest, time_burst, time_probes
 
 _DTYPES = torch.float32, torch.float64, torch.bfloat16, torch.float16
 _THIN = 64  # the short side of a thin product
+_CACHE_BYTES = 128 << 20  # more than a processor's caches hold
 _LONGEST_PRODUCT_SECONDS = 0.005
 
 
@@ -35,6 +38,14 @@ class Kernels(NamedTuple):
     convolution_speed: float
 
 
+def _keep_cold(make: Callable[[], Work]) -> Work:
+    """Takes copies of some work in turn, so that its tensors are out of cache, as in training."""
+    first = make()
+    count = min(int(_CACHE_BYTES / first.traffic_bytes), 15)
+    runs = itertools.cycle([first.run, *(make().run for _ in range(count))])
+    return first._replace(run=lambda: next(runs)())
+
+
 def product(m: int, k: int, n: int, dtype: torch.dtype, device: torch.device) -> Work:
     """A linear layer's three products: forward, and for each gradient."""
     x, w, dy = (torch.randn(size, dtype=dtype, device=device) for size in ((m, k), (n, k), (m, n)))
@@ -49,7 +60,7 @@ def large_product(dtype: torch.dtype, device: torch.device) -> Work:
         work = product(2 * size, size, size, dtype, device)
         seconds = min(time_burst(work.run, 1, device) for _ in range(3))
         if size == 8192 or slowest([seconds], device)[0] > _LONGEST_PRODUCT_SECONDS:
-            return work
+            return _keep_cold(functools.partial(product, 2 * size, size, size, dtype, device))
         size *= 2
 
 
@@ -121,14 +132,16 @@ def measure_kernels(device: torch.device) -> Kernels:
     width = 8192 if on_gpu else 1024
     products = {str(dtype).removeprefix("torch."): dtype for dtype in _DTYPES}
     works = {name: large_product(dtype, device) for name, dtype in products.items()}
-    works |= {
-        "thin": product(_THIN, width, width, usual, device),
-        "small": _elementwise(1, usual, device),
-        "elementwise": _elementwise(32768 if on_gpu else 1024, usual, device),
-        "update": _update(16384 if on_gpu else 512, device),
-        "attention": _attention(*((16, 4096, 128) if on_gpu else (2, 512, 64)), usual, device),
-        "convolution": _convolution(*((128, 256) if on_gpu else (8, 64)), usual, device),
+    sizes: dict[str, tuple[Callable[..., Work], tuple[int, ...]]] = {
+        "thin": (product, (_THIN, width, width)),
+        "elementwise": (_elementwise, (32768,) if on_gpu else (1024,)),
+        "attention": (_attention, (16, 4096, 128) if on_gpu else (2, 512, 64)),
+        "convolution": (_convolution, (128, 256) if on_gpu else (8, 64)),
     }
+    for name, (make, size) in sizes.items():
+        works[name] = _keep_cold(functools.partial(make, *size, usual, device))
+    works["small"] = _elementwise(1, usual, device)
+    works["update"] = _update(16384 if on_gpu else 1024, device)
     seconds = time_probes({name: work.run for name, work in works.items()}, device)
 
     op_seconds = seconds["small"] / works["small"].kernels

@@ -12,7 +12,7 @@ from .kernels import large_product, training_dtype
 from .timing import slowest, time_probes
 
 # The bytes of a middling and of a large buffer. Both are past the protocols for small messages.
-_SIZES = {"cpu": (1 << 20, 8 << 20), "cuda": (64 << 20, 512 << 20)}
+_SIZES = {"cpu": (2 << 20, 16 << 20), "cuda": (64 << 20, 512 << 20)}
 # A switch that adds makes an all-reduce this much quicker than two turns of a ring, or more.
 _SWITCH_GAIN = 0.85
 
