@@ -70,7 +70,9 @@ def test_tables_are_sharded_by_size_and_their_optimizer_counts(tmp_path):
     path = save(tmp_path / "model.pt2", [10, 1000, 10**8, 8 * 10**8], 128, 16384, "meta")
     fitted = plan(path, "--mesh", "x=16", "--optimizer", "tables.*=rowwise_adagrad")
     assert fitted["placements"]["tables.3.weight"] == "S(0)"
-    assert fitted["placements"]["tables.0.weight"] == "R"
+    # However it is stored, the smallest table is read whole, and no large one ever moves.
+    assert ("all_gather", 10 * 128 * 4) in [(c["kind"], c["bytes"]) for c in fitted["collectives"]]
+    assert max(launch["bytes"] for launch in fitted["collectives"]) <= 2 * 16384 * 128 * 4
     with pytest.raises(CompilerError) as refusal:
         plan(path, "--mesh", "x=16", "--optimizer", "adam")
     assert refusal.value.status == 3
