@@ -178,3 +178,10 @@ double as_layouts_optimizer_seconds(const AsLayouts *layouts, int number,
   }
   return seconds;
 }
+
+int64_t as_layouts_temporary_bytes(const AsLayouts *layouts, int number,
+                                   const AsOptimizers *optimizers) {
+  AsShape local = as_placement_local_shape(&as_layouts_get(layouts, number)->placement,
+                                           &layouts->machine->mesh, &layouts->shape, NULL);
+  return as_optimizers_temporary_bytes(optimizers, &local);
+}

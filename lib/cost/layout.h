@@ -76,6 +76,9 @@ int64_t as_layouts_optimizer_bytes(const AsLayouts *layouts, int number,
 double as_layouts_optimizer_seconds(const AsLayouts *layouts, int number,
                                     const AsOptimizers *optimizers);
 
+int64_t as_layouts_temporary_bytes(const AsLayouts *layouts, int number,
+                                   const AsOptimizers *optimizers);
+
 static inline const AsLayout *as_layouts_get(const AsLayouts *layouts, int number) {
   return layouts->list.items[number];
 }

@@ -129,6 +129,26 @@ static void find_fixed_bytes(AsMemory *memory) {
   }
 }
 
+// The gradients of an earlier run are gone by the optimizer's step, so its temporaries take their
+// place. A loop over parameters makes two for one while it still holds one for the last.
+static void find_training_bytes(AsMemory *memory) {
+  const AsProgram *program = memory->schedule->program;
+  int64_t all_at_once = 0, largest = 0, second = 0;
+  for (int i = 0; i < program->argument_count; i++) {
+    int64_t bytes = program->arguments[i].temporary_bytes;
+    all_at_once += program->values[i].owners ? 0 : bytes;
+    second = AS_MAX(second, AS_MIN(largest, bytes));
+    largest = AS_MAX(largest, bytes);
+  }
+  for (int i = 0; program->accumulates && i < program->result_count; i++) {
+    const AsProgramResult *result = &program->results[i];
+    if (result->role == AS_GRADIENT && program->arguments[result->argument].role == AS_PARAMETER)
+      memory->earlier_gradient_bytes += program->values[result->argument].bytes;
+  }
+  memory->fixed_bytes[AS_MEMORY_BUFFERS] += memory->earlier_gradient_bytes;
+  memory->step_bytes = AS_MAX(all_at_once, 2 * largest + second);
+}
+
 static void find_last_uses(AsMemory *memory) {
   const AsProgram *program = memory->schedule->program;
   for (int index = 0; index < program->op_count; index++) {
@@ -156,6 +176,7 @@ AsMemory as_memory_count(const AsSchedule *schedule, AsArena *arena) {
                          AS_NEW(arena, AsLifetime, program->value_count + program->op_count)};
   find_kinds(&memory);
   find_fixed_bytes(&memory);
+  find_training_bytes(&memory);
   find_last_uses(&memory);
   for (int i = 0; i < program->argument_count; i++)
     hold_value(&memory, i, 0, memory.last_uses[i]);
@@ -175,6 +196,10 @@ static AsMemoryKind kind_of(const AsMemory *memory, int lifetime) {
                                                            : AS_MEMORY_ACTIVATIONS;
 }
 
+static int64_t added_by_step(const AsMemory *memory) {
+  return AS_MAX(memory->step_bytes - memory->earlier_gradient_bytes, 0);
+}
+
 int64_t *as_memory_profile(const AsMemory *memory, int kind) {
   const AsProgram *program = memory->schedule->program;
   int64_t *bytes = AS_NEW(memory->arena, int64_t, memory->point_count + 1);
@@ -187,6 +212,8 @@ int64_t *as_memory_profile(const AsMemory *memory, int kind) {
       bytes[lifetime->last + 1] -= lifetime->bytes;
     }
   }
+  if (kind == AS_NONE || kind == AS_MEMORY_BUFFERS)
+    bytes[memory->point_count - 1] += added_by_step(memory);
   for (int point = 1; point < memory->point_count; point++)
     bytes[point] += bytes[point - 1];
   return bytes;
@@ -207,12 +234,18 @@ AsMemoryUse as_memory_use(const AsMemory *memory) {
     if (kind < AS_MEMORY_ACTIVATIONS || (lifetime->first <= peak && peak <= lifetime->last))
       use.bytes[kind] += lifetime->bytes;
   }
+  if (peak == memory->point_count - 1)
+    use.bytes[AS_MEMORY_BUFFERS] += added_by_step(memory);
   int64_t rest = use.peak_bytes - use.bytes[AS_MEMORY_PARAMETERS] - use.bytes[AS_MEMORY_GRADIENTS] -
                  use.bytes[AS_MEMORY_OPTIMIZER];
   use.bytes[AS_MEMORY_BUFFERS] = AS_MIN(use.bytes[AS_MEMORY_BUFFERS], rest);
   use.bytes[AS_MEMORY_ACTIVATIONS] = rest - use.bytes[AS_MEMORY_BUFFERS];
   for (int i = 0; i < program->argument_count; i++)
     use.caller_bytes += program->arguments[i].caller_bytes;
+  // Without the earlier gradients, the optimizer's step might be the peak.
+  int64_t at_step = profile[memory->point_count - 1] -
+                    AS_MAX(memory->earlier_gradient_bytes - memory->step_bytes, 0);
+  use.caller_bytes += AS_MIN(memory->earlier_gradient_bytes, use.peak_bytes - at_step);
   return use;
 }
 

@@ -17,7 +17,7 @@ typedef enum {
   AS_MEMORY_GRADIENTS,
   AS_MEMORY_OPTIMIZER,
   AS_MEMORY_ACTIVATIONS,
-  AS_MEMORY_BUFFERS, // resharded parameters, and the staging of launches
+  AS_MEMORY_BUFFERS, // resharded parameters, the staging of launches, and temporaries
   AS_MEMORY_KIND_COUNT
 } AsMemoryKind;
 
@@ -34,7 +34,7 @@ static inline const char *as_memory_kind_label(AsMemoryKind kind) {
 typedef struct {
   int64_t peak_bytes;
   int64_t bytes[AS_MEMORY_KIND_COUNT];
-  int64_t caller_bytes; // the part of the activations that only the caller could free
+  int64_t caller_bytes; // the part of the peak that only the caller could free
 } AsMemoryUse;
 
 static inline bool as_memory_fits(const AsMemoryUse *use, int64_t limit_bytes) {
@@ -55,6 +55,8 @@ typedef struct {
   AsArena *arena;
   int point_count;
   int64_t fixed_bytes[AS_MEMORY_KIND_COUNT]; // held at every point
+  int64_t earlier_gradient_bytes;            // among those
+  int64_t step_bytes;                        // the optimizer's temporaries, at the last point
   uint8_t *kinds;                            // by value
   int *last_uses;                            // by value
   AsLifetime *lifetimes;                     // by value, and then the scratch of each op

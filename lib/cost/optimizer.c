@@ -14,10 +14,11 @@ enum { MAX_OPTIMIZERS = 8 };
 
 typedef struct {
   const char *name;
-  int buffers;   // tensors of the parameter's shape
-  int scalars;   // float32 scalars, such as `step`
-  bool per_row;  // one value for each index of the first dimension
-  bool factored; // a row and a column for each matrix, or a buffer below two dimensions
+  int buffers;     // tensors of the parameter's shape
+  int scalars;     // float32 scalars, such as `step`
+  int temporaries; // of the parameter's shape, that a step makes for all parameters at once
+  bool per_row;    // one value for each index of the first dimension
+  bool factored;   // a row and a column for each matrix, or a buffer below two dimensions
   // It multiplies matrices, which DTensor cannot do in place if a dimension has fewer indices than
   // shards. Other parameters are left to AdamW.
   bool of_matrices;
@@ -27,19 +28,19 @@ static const Optimizer table[] = {
     {"none"},
     {"sgd"},
     {"momentum", .buffers = 1},
-    {"adam", .buffers = 2, .scalars = 1},
-    {"adamw", .buffers = 2, .scalars = 1},
-    {"adagrad", .buffers = 1, .scalars = 1},
+    {"adam", .buffers = 2, .scalars = 1, .temporaries = 1},
+    {"adamw", .buffers = 2, .scalars = 1, .temporaries = 1},
+    {"adagrad", .buffers = 1, .scalars = 1, .temporaries = 2},
     {"rowwise_adagrad", .per_row = true},
-    {"adafactor", .factored = true, .scalars = 1},
-    {"rmsprop", .buffers = 1, .scalars = 1},
-    {"adadelta", .buffers = 2, .scalars = 1},
-    {"adamax", .buffers = 2, .scalars = 1},
-    {"asgd", .buffers = 1, .scalars = 3},
-    {"nadam", .buffers = 2, .scalars = 2},
-    {"radam", .buffers = 2, .scalars = 1},
-    {"rprop", .buffers = 2, .scalars = 1},
-    {"muon", .buffers = 1, .of_matrices = true},
+    {"adafactor", .factored = true, .scalars = 1, .temporaries = 1},
+    {"rmsprop", .buffers = 1, .scalars = 1, .temporaries = 1},
+    {"adadelta", .buffers = 2, .scalars = 1, .temporaries = 2},
+    {"adamax", .buffers = 2, .scalars = 1, .temporaries = 2},
+    {"asgd", .buffers = 1, .scalars = 3, .temporaries = 1},
+    {"nadam", .buffers = 2, .scalars = 2, .temporaries = 2},
+    {"radam", .buffers = 2, .scalars = 1, .temporaries = 1},
+    {"rprop", .buffers = 2, .scalars = 1, .temporaries = 2},
+    {"muon", .buffers = 1, .of_matrices = true, .temporaries = 1},
 };
 
 static_assert(AS_COUNT(table) <= AS_COUNT(((AsOptimizers *)0)->counts), "a count for each row");
@@ -81,6 +82,8 @@ bool as_optimizers_parse(AsOptimizers *optimizers, const char *text, const char 
       parsed.float32_state = true;
     } else if (is_word(word, length, "master")) {
       parsed.float32_state = parsed.master_weights = true;
+    } else if (is_word(word, length, "fused")) {
+      parsed.fused = true;
     } else if (is_word(word, length, "whole")) {
       parsed.whole = true;
     } else {
@@ -135,6 +138,15 @@ int64_t as_optimizers_state_bytes(const AsOptimizers *optimizers, AsDtype dtype,
                                       optimizer->scalars * float32_bytes);
   }
   return bytes;
+}
+
+int64_t as_optimizers_temporary_bytes(const AsOptimizers *optimizers, const AsShape *local) {
+  int count = 0, element_bytes = as_dtypes[local->dtype].bytes;
+  for (int i = 0; i < AS_COUNT(table) && !optimizers->fused; i++)
+    count = AS_MAX(count, optimizers->counts[i] ? table[i].temporaries : 0);
+  if (optimizers->float32_state)
+    element_bytes = AS_MAX(element_bytes, as_dtypes[AS_F32].bytes);
+  return count_elements(local->rank, local->sizes, -1) * count * element_bytes;
 }
 
 bool as_optimizers_can_step(const AsOptimizers *optimizers, const AsPlacement *placement,

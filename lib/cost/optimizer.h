@@ -15,6 +15,7 @@ typedef struct {
   bool float32_state;  // for parameters of fewer than 32 bits
   bool master_weights; // a float32 copy of such parameters
   bool whole;          // the optimizer steps only on a parameter that every rank has whole
+  bool fused;          // its step makes no temporary tensors
 } AsOptimizers;
 
 // Reads "NAME[+NAME]...". An unknown name is an error that lists the known ones.
@@ -24,6 +25,9 @@ bool as_optimizers_parse(AsOptimizers *optimizers, const char *text, const char 
 // The state on one rank, for a parameter of which the rank holds a shard of `local_sizes`.
 int64_t as_optimizers_state_bytes(const AsOptimizers *optimizers, AsDtype dtype, int rank,
                                   const int64_t *local_sizes);
+
+// What torch.optim's foreach step holds for a shard beside its state.
+int64_t as_optimizers_temporary_bytes(const AsOptimizers *optimizers, const AsShape *local);
 
 bool as_optimizers_can_step(const AsOptimizers *optimizers, const AsPlacement *placement,
                             const AsMesh *mesh, const AsShape *shape);

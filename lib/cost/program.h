@@ -62,7 +62,8 @@ typedef struct {
 typedef struct {
   AsArgumentRole role;
   int64_t optimizer_bytes;
-  int64_t caller_bytes; // that the program's caller holds beside it
+  int64_t temporary_bytes; // of the optimizer's step
+  int64_t caller_bytes;    // that the program's caller holds beside it
   double optimizer_seconds;
   const void *unit; // parameters with the same one are gathered together; may be NULL
 } AsProgramArgument;
@@ -79,6 +80,7 @@ typedef struct {
   AsProgramOp *ops;
   AsProgramValue *values;
   AsProgramResult *results;
+  bool accumulates; // the caller holds the gradients of an earlier run, and adds these to them
 } AsProgram;
 
 // An empty program with room for so many of each.

@@ -234,6 +234,11 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
                                 (double)(traffic_bytes + 2 * work.scratch_bytes));
   if (machine->cluster.is_fused)
     work.kernel_seconds *= fused_share(rule);
+  // Libraries copy a convolution's tensors into blocked layouts. Its speed allows for that.
+  if (rule->kernel == AS_KERNEL_CONVOLUTION) {
+    work.form_bytes += traffic_bytes;
+    work.scratch_bytes += traffic_bytes;
+  }
   return work;
 }
 

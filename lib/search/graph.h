@@ -48,6 +48,7 @@ typedef struct {
   AsValue *values;
   AsOp *ops;
   AsOutput *outputs;
+  bool accumulates;  // see AsProgram
   AsAxes local_axes; // each rank on these runs the whole graph, on a batch of its own
 } AsGraph;
 

@@ -99,6 +99,7 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
                           graph->outputs[i].argument, graph->values[copy.value].layouts,
                           copy.layout);
   }
+  m.program.accumulates = graph->accumulates;
   return m.program;
 }
 
@@ -126,6 +127,7 @@ void as_plan_memory_by_time(const AsPlan *plan, const AsGraph *graph, int64_t *b
          op++)
       bytes_by_time[time] = AS_MAX(bytes_by_time[time], profile[schedule.points[op]]);
   }
+  bytes_by_time[graph->op_count + 1] = profile[memory.point_count - 1];
   as_arena_release(&arena);
 }
 

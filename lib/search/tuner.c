@@ -44,7 +44,9 @@ typedef struct {
 } Tuner;
 
 static bool fits(const Tuner *t, const Candidate *candidate) {
-  return candidate->tuned.choice && candidate->tuned.verdict.blocking.peak_bytes <= t->target_bytes;
+  const AsMemoryUse *memory = &candidate->tuned.verdict.blocking;
+  return candidate->tuned.choice && memory->peak_bytes <= t->target_bytes &&
+         as_memory_fits(memory, t->options->overlap.limit_bytes);
 }
 
 static double best_seconds(const Tuner *t) {

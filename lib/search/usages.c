@@ -14,6 +14,7 @@ typedef struct {
   bool *owns;             // by root: it is not a window on memory that another root may count
   const bool *recomputed; // by op, or NULL
   int *second_times;      // by op: when it runs again, or 0
+  bool *has_gradient;     // by parameter
   AsMap cache;
   AS_LIST(AsProblemUsage) usages;
 } Usages;
@@ -150,6 +151,20 @@ static void hold_optimizer_state(Usages *l, int argument) {
       bytes[s] = as_layouts_optimizer_bytes(l->graph->values[argument].layouts, port.layouts[s],
                                             &l->graph->arguments[argument].optimizers);
   hold_if_any(l, port.node, bytes, 0, l->end_time);
+  const AsLayouts *layouts = l->graph->values[argument].layouts;
+  int64_t *earlier = AS_NEW(&scratch, int64_t, count);
+  for (int s = 0; s < count; s++) {
+    earlier[s] = l->graph->accumulates && l->has_gradient[argument]
+                     ? floor_bytes(layouts, port.layouts[s])
+                     : 0;
+    bytes[s] = as_layouts_owners(layouts, port.layouts[s])
+                   ? 0
+                   : as_layouts_temporary_bytes(layouts, port.layouts[s],
+                                                &l->graph->arguments[argument].optimizers);
+    bytes[s] = AS_MAX(bytes[s], earlier[s]);
+  }
+  hold_if_any(l, port.node, earlier, 0, l->end_time - 1);
+  hold_if_any(l, port.node, bytes, l->end_time - 1, l->end_time);
   as_arena_release(&scratch);
 }
 
@@ -187,6 +202,11 @@ void as_space_list_usages(AsSpace *space, const bool *recomputed, AsProblem *pro
               AS_NEW(space->arena, bool, graph->value_count),
               recomputed,
               AS_NEW(space->arena, int, graph->op_count)};
+  l.has_gradient = AS_NEW(space->arena, bool, graph->argument_count);
+  for (const AsOutput *output = graph->outputs; output < graph->outputs + graph->output_count;
+       output++)
+    if (output->role == AS_GRADIENT)
+      l.has_gradient[output->argument] = graph->arguments[output->argument].role == AS_PARAMETER;
   find_second_times(&l);
   for (int value = 0; value < graph->value_count; value++) {
     l.owns[value] = space->roots[value] == value && owns_memory(&l, value);

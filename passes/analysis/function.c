@@ -148,7 +148,8 @@ static bool allocate_graph(Reader *r, MlirBlock body) {
   AsFunction *function = r->function;
   AsGraph *graph = &function->graph;
   *graph = (AsGraph){r->pass->machine, .argument_count = function->signature.counts[AS_ARGUMENT],
-                     .output_count = function->signature.counts[AS_RESULT]};
+                     .output_count = function->signature.counts[AS_RESULT],
+                     .accumulates = as_op_has(function->op, AS_ATTR_ACCUMULATES)};
   int64_t ops = 0, values = graph->argument_count;
   AS_EACH_OP(op, body) {
     ops++;

@@ -89,6 +89,14 @@ static bool cut_and_search(AsPlan *plan, AsPass *pass, AsFunction *function, int
   return true;
 }
 
+// Such a function is a call of a model in someone's script, and is cut only if it must be.
+static bool takes_tangents(const AsGraph *graph) {
+  for (int i = 0; i < graph->argument_count; i++)
+    if (graph->arguments[i].role == AS_TANGENT)
+      return true;
+  return false;
+}
+
 bool as_function_search_microbatches(AsPlan *plan, AsPass *pass, AsFunction *function,
                                      const AsPlanOptions *options) {
   Counts c = {pass, function, *options};
@@ -96,7 +104,8 @@ bool as_function_search_microbatches(AsPlan *plan, AsPass *pass, AsFunction *fun
   AsPlanOptions whole = *options;
   whole.may_give_up |= c.length > 0;
   *plan = as_plan_search(&function->graph, &whole, &pass->arena);
-  if (c.length == 0 || !plan->legal || (plan->fits && plan->crowding == 0))
+  if (c.length == 0 || !plan->legal ||
+      (plan->fits && (plan->crowding == 0 || takes_tangents(&function->graph))))
     return true;
 
   c.options.is_trial = c.options.may_give_up = true;

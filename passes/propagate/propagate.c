@@ -211,6 +211,10 @@ bool as_propagate_begin(AsPass *pass) {
     return as_diag_error(pass->diag, "--tag", "tags need --autoshard-tag to run first");
   if (!as_pass_apply_pins(pass))
     return false;
+  AS_EACH_OP(op, as_op_body(pass->module)) {
+    if (as_op_is_function(op) && as_op_has(pass->module, AS_SETTING_KEEP_RESERVE))
+      as_op_set(op, AS_ATTR_ACCUMULATES, mlirUnitAttrGet(pass->context));
+  }
   // Layouts are numbered as they are met, and the numbers break ties in the search. Starting anew
   // makes a plan depend on the pins alone, and not on how they were given.
   pass->machine = as_machine_create(&pass->machine->mesh, &pass->machine->cluster, &pass->arena);

@@ -6,6 +6,7 @@
 
 #include "lib/cost/simulate.h"
 #include "lib/schedule/overlap.h"
+#include "lib/support/units.h"
 #include "passes/analysis/no_fit.h"
 #include "passes/analysis/rank_program.h"
 
@@ -82,7 +83,17 @@ static bool check_limit(AsPass *pass, const AsRankProgram *rank) {
     as_pass_report_no_fit(pass, rank->function, "the given plan", &memory);
     return false;
   }
-  if (memory.peak_bytes > pass->limit_bytes && !rank->scheduled) {
+  if (memory.peak_bytes <= pass->limit_bytes || rank->scheduled)
+    return true;
+  AsProgram single = rank->program;
+  single.accumulates = false;
+  if (as_simulate(&single, false, &pass->arena).memory.peak_bytes <= pass->limit_bytes) {
+    as_diag_warning(pass->diag, as_op_place(rank->function, &pass->arena),
+                    "the plan fits, but accumulating gradients over calls would take it to %s",
+                    as_bytes_format(memory.peak_bytes, &pass->arena));
+    as_diag_hint(pass->diag,
+                 "pass the whole batch in one call, which is cut into microbatches as needed");
+  } else {
     as_diag_warning(
         pass->diag, as_op_place(rank->function, &pass->arena),
         "the plan is over the memory limit once the whole batch on each rank is counted");
@@ -102,7 +113,10 @@ static void warn_of_split(const AsOverlap *overlap, AsPass *pass) {
 
 static bool schedule_function(AsPass *pass, MlirOperation function) {
   AsRankProgram rank;
-  if (!as_rank_program_read(&rank, pass, function) || !check_limit(pass, &rank))
+  if (!as_rank_program_read(&rank, pass, function))
+    return false;
+  rank.program.accumulates = as_op_has(function, AS_ATTR_ACCUMULATES);
+  if (!check_limit(pass, &rank))
     return false;
   if (rank.scheduled)
     return true;

@@ -83,9 +83,9 @@ def test_the_cluster_changes_the_prices(archive):
     assert h100["limit_bytes"] == 80e9
 
 
-def test_the_exported_problem_has_the_plans_cost(archive, tmp_path):
+def test_the_exported_problem_estimates_the_step(archive, tmp_path):
     options = [archive("mlp.train"), "--mesh=x=3", "--place=*.weight=S(1)"]
-    cost_seconds = json.loads(output(*options, "--emit=json"))["cost_seconds"]
+    report = json.loads(output(*options, "--emit=json"))
     output(*options, "--emit=problem", "-o", tmp_path / "problem.json")
     solver = Path(find_compiler()).with_name("autoshard-solve")
     answer = subprocess.check_output([solver, tmp_path / "problem.json", "2"], text=True)
@@ -95,7 +95,9 @@ def test_the_exported_problem_has_the_plans_cost(archive, tmp_path):
     picoseconds = sum(costs[c] for costs, c in zip(nodes, choice, strict=True))
     for (a, b), costs in zip(edges["nodes"], edges["costs"], strict=True):
         picoseconds += costs[choice[a] * len(nodes[b]) + choice[b]]
-    assert picoseconds * 1e-12 == pytest.approx(cost_seconds, rel=0.006)
+    assert picoseconds == int(re.search(r"# cost (\d+)", answer)[1])
+    # The sum only estimates what a schedule hides, and is never under the bound.
+    assert report["step_bound_seconds"] <= picoseconds * 1e-12 < 1.5 * report["step_seconds"]
 
 
 def test_names_stay_text():

@@ -3,6 +3,7 @@
 The allocator's own events are counted, so copies, staging buffers and kernels' scratch all show.
 """
 
+import contextlib
 import gc
 import itertools
 
@@ -36,6 +37,24 @@ def mlp():
     return Mlp(), {"x": torch.randn(1024, 128)}, "layers.*"
 
 
+class Convolutions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        blocks = [nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.GELU()) for _ in range(4)]
+        self.layers = nn.Sequential(*blocks)
+
+    def forward(self, x):
+        return {"loss": self.layers(x).square().mean()}
+
+
+def convolutions():
+    return Convolutions(), {"x": torch.randn(8, 32, 24, 24)}, "layers.*"
+
+
+def wide_mlp():
+    return Mlp(), {"x": torch.randn(16, 128)}, "layers.*"
+
+
 def tokens():
     ids = torch.randint(256, (4, 64))
     return {"input_ids": ids, "labels": ids.clone(), "use_cache": False}
@@ -59,13 +78,16 @@ def count_bytes(tree):
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-def measure(model, batch, mesh, **options):
+def measure(model, batch, mesh, flavour="fused", accumulation=None, **options):
     """Returns the predicted peak, and this rank's in a step that has optimizer state."""
     model = autoshard.parallelize(model, (), mesh, kwargs=batch, cluster="cpu", **options)
-    # The plan leaves out an optimizer's temporaries, and the fused one has none.
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    flags = {"foreach": False} if flavour == "plain" else {flavour: True}
+    optimizer = torch.optim.AdamW(model.parameters(), **flags)
 
     def step():
+        if accumulation:
+            with model.no_sync() if accumulation == "no_sync" else contextlib.nullcontext():
+                model(**batch)["loss"].backward()
         model(**batch)["loss"].backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -86,7 +108,8 @@ def measure_plans(build, ranks):
     def run(tag=None, **options):
         torch.manual_seed(0)
         model, batch, block = build()
-        return measure(model, batch, mesh, tags={block: tag} if tag else None, **options)
+        tags = {block: tag} if tag else None
+        return measure(model, batch, mesh, tags=tags, optimizer="adamw+fused", **options)
 
     peaks = {"searched": run(), "fully_shard": run("fully_shard")}
     limit = int(0.9 * peaks["searched"][0])
@@ -99,3 +122,25 @@ def test_measured_peaks_are_as_predicted_and_within_the_limit(build, ranks):
         ratios = {name: measured / predicted for name, (predicted, measured) in peaks.items()}
         assert ratios == pytest.approx(dict.fromkeys(ratios, 1), abs=0.1)
         assert peaks["limited"][1] <= limit < peaks["searched"][1]
+
+
+def measure_loops(build, loops):
+    """Returns measured peaks over a limit just above the peak that is predicted without one."""
+    mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("dp",))
+
+    def run(*loop, **options):
+        torch.manual_seed(0)
+        model, batch, _ = build()
+        return measure(model, batch, mesh, *loop, optimizer="adamw", **options)
+
+    limit = int(1.1 * run()[0])
+    return {loop: run(*loop, memory_limit=limit)[1] / limit for loop in loops}
+
+
+@pytest.mark.parametrize("build", [mlp, wide_mlp, convolutions, gpt2, llama])
+def test_the_limit_holds_for_each_optimizer_with_and_without_accumulation(build):
+    loops = list(itertools.product(["plain", "foreach", "fused"], [None, "synced"]))
+    loops.append(("foreach", "no_sync"))
+    for shares in run_on_ranks(2, lambda: measure_loops(build, loops), timeout_seconds=600):
+        print(build.__name__, shares)
+        assert max(shares.values()) <= 1

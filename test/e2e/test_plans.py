@@ -113,7 +113,7 @@ def test_prices_agree_with_planning_again(archive, share):
     path = archive("mlp.train")
     options = [*MESH, "--memory-limit", str(int(figures(path, *MESH)["peak_bytes"] * share))]
     messages = run_compiler(path, [*options, "--explain", "*.weight", "--emit=json"])[1]
-    prices = re.findall(r"next best .* at a cost of (\S+) s.*\n.*\n *--place '(.*)'", messages)
+    prices = re.findall(r"next best .* with a step of (\S+) s.*\n.*\n *--place '(.*)'", messages)
     assert len(prices) == messages.count("\nparameter ") > 1
     assert ("forced by  memory" in messages) == (share < 1)
     for price, pin in prices:
@@ -126,7 +126,7 @@ def test_the_price_of_an_op_agrees_with_pinning_it(archive, tmp_path):
     text = compile_text(path, "--pass-pipeline=builtin.module()")
     op = re.search(r'"(aten\.[\w.]+)"\(.*?\) \{.*?autoshard\.module = "(.*?)"', text)
     messages = run_compiler(path, [*MESH, "--explain", f"{op[2]}/{op[1]}"])[1]
-    placement, price = re.search(r"next best  (\S+) at a cost of (\S+) s", messages).groups()
+    placement, price = re.search(r"next best  (\S+) with a step of (\S+) s", messages).groups()
     pinned.write_text(text.replace(op[0], f'{op[0]}, autoshard.placement = "{placement}"', 1))
     assert figures(pinned, *MESH)["cost_seconds"] == pytest.approx(float(price), rel=1e-5)
 

@@ -52,7 +52,16 @@ def assert_same_plan(report):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-@pytest.mark.parametrize("name", PASSES)
+def test_unplanned_ir_keeps_its_settings_and_tags(suffix):
+    report = report_of(STORED / f"after-tag.{suffix}")
+    for key in "mesh", "unsharded_ops", "limit_bytes":
+        assert report[key] == REPORT[key]
+    assert report == report_of(STORED / f"after-tag.{SUFFIXES[0]}")
+    assert report["placements"].keys() == REPORT["placements"].keys()
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("name", PASSES[1:])
 def test_ir_keeps_its_plan(name, suffix):
     assert_same_plan(report_of(STORED / f"after-{name}.{suffix}"))
 

@@ -134,7 +134,7 @@ def test_page_agrees_with_the_json(open_report, causal):
     assert {span["backward"] for span in plan["compute"]} == {0, 1}
     for axis, strategy in figures["strategies"].items():
         assert axis in text_of(page, "#card-mesh") and strategy in text_of(page, "#card-mesh")
-    assert "Plain FSDP would cost" in text_of(page, "#card-search")
+    assert "Plain FSDP would take" in text_of(page, "#card-search")
 
 
 def test_page_names_the_model(open_report, tmp_path):
@@ -225,7 +225,7 @@ def test_empty_owned_and_strided_shards_on_512_ranks(open_report, tmp_path):
 
 
 def test_collectives_lead_to_their_time_and_tensor(open_report, causal):
-    page = open_report(*causal)
+    page = open_report(*causal, "--bucket-size=1KiB")
     assert "blocks.{0..1}.wq" in text_of(page, "#collective-table")
     page.uncheck("#collective-fold")
     page.select_option("#collective-order", "bytes")

@@ -37,6 +37,8 @@ def count_launches(report, kind):
 @pytest.mark.parametrize("name", BLOCKS)
 def test_two_blocks_are_two_gathers_a_pass(archive, name, mesh):
     options = ["--mesh", mesh, "--tag", f"fully_shard=class:{BLOCKS[name]}"]
+    # Elsewhere the search may shard a weight just to share the optimizer's work.
+    options += ["--optimizer", "none"]
     assert count_launches(plan(archive(name), *options), "all_gather") == 2
     assert count_launches(plan(archive(f"{name}.train"), *options), "all_gather") == 4
 
@@ -68,6 +70,7 @@ def test_ranks_launch_collectives_in_one_order(tmp_path):
     """Three layers of different widths, a bucket each, and shards that differ by rank."""
     path = save(Stack([5, 40, 7, 22]), (torch.randn(6, 5),), tmp_path / "stack.pt2")
     options = ["--mesh", "dp=4", "--tag", "fully_shard=path:blocks.*", "--random-plan", "1"]
+    options.append("--recompute=never")
     text = program(path, *options)
     assert text == program(path, *options)
     expected = [(row["kind"], row["tensors"]) for row in plan(path, *options)["collectives"]]
