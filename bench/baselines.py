@@ -96,16 +96,15 @@ def report(label: str, path: Path, *options: str) -> None:
     run = compile_graph(path, "--emit=json", *options)
     if not run.output:
         peak = int(re.findall(r"\((\d+) bytes\)", run.errors)[0])
-        print(f"  {label:22} {'does not fit':>17} {peak / GIB:7.1f}")
+        print(f"  {label:22} {'does not fit':>12} {peak / GIB:7.1f}")
         return
     plan = run.plan
-    figures = f"{plan['cost_seconds']:8.4f} {plan['step_seconds']:8.4f}"
-    print(f"  {label:22} {figures} {plan['peak_bytes'] / GIB:7.1f}")
+    print(f"  {label:22} {plan['step_seconds']:12.4f} {plan['peak_bytes'] / GIB:7.1f}")
 
 
 def compare(name: str, corpus: Path) -> None:
     path, mesh = archive(name, corpus), MESHES[name]
-    print(f"{name} on {mesh}\n  {'plan':22}   cost s   step s     GiB")
+    print(f"{name} on {mesh}\n  {'plan':22}       step s     GiB")
     report("autoshard", path, "--mesh", mesh)
     text = compile_graph(path, "--pass-pipeline=builtin.module()").output
     batch, length = map(int, re.findall(r"tensor<(\d+)x(\d+)xi64>", text)[0])

@@ -9,14 +9,12 @@ from compiler import CORPUS, GIB, LLAMAS, MESHES, archive, compile_graph
 
 
 def gap(plan: dict[str, Any]) -> float:
-    return float(plan["cost_seconds"] / plan["bound_seconds"] - 1)
+    return float(plan["step_seconds"] / plan["step_bound_seconds"] - 1)
 
 
 def report_graphs(names: list[str], corpus: Path) -> None:
     print("From archive to per-rank Python program")
-    print(
-        f"{'graph':12} {'mesh':16} seconds  cpu s     MB   cost s     gap   step s    GiB  no rule"
-    )
+    print(f"{'graph':12} {'mesh':16} seconds  cpu s     MB     gap   step s    GiB  no rule")
     for name in names:
         path, mesh = archive(name, corpus), MESHES[name]
         run = compile_graph(path, "--mesh", mesh, "--emit=python")
@@ -26,7 +24,7 @@ def report_graphs(names: list[str], corpus: Path) -> None:
             continue
         plan = compile_graph(path, "--mesh", mesh, "--emit=json").plan
         print(
-            f"{line} {plan['cost_seconds']:8.4f} {gap(plan):7.2%} {plan['step_seconds']:8.4f}"
+            f"{line} {gap(plan):7.2%} {plan['step_seconds']:8.4f}"
             f" {plan['peak_bytes'] / GIB:6.1f} {sum(plan['unsharded_ops'].values()):8}"
         )
 
@@ -36,7 +34,7 @@ def report_limits(name: str, corpus: Path) -> None:
     refusal = compile_graph(path, *options, "--memory-limit", "1").errors
     smallest = int(re.findall(r"\((\d+) bytes\)", refusal)[0])
     print(f"\n{name} from 80 GiB down to the smallest limit that fits")
-    print("limit GiB  peak GiB   cost s     gap  seconds")
+    print("limit GiB  peak GiB   step s     gap  seconds")
     for step in range(9, -1, -1):
         limit = round(smallest * (80 * GIB / smallest) ** (step / 9))
         run = compile_graph(path, *options, "--memory-limit", str(limit))
@@ -45,20 +43,9 @@ def report_limits(name: str, corpus: Path) -> None:
             continue
         plan = run.plan
         print(
-            f"{limit / GIB:9.2f} {plan['peak_bytes'] / GIB:9.2f} {plan['cost_seconds']:8.4f}"
+            f"{limit / GIB:9.2f} {plan['peak_bytes'] / GIB:9.2f} {plan['step_seconds']:8.4f}"
             f" {gap(plan):7.2%} {run.seconds:8.2f}"
         )
-
-
-def report_recompute(name: str, corpus: Path) -> None:
-    """Full sharding holds the parameters' share still, so only activations differ."""
-    options = ["--mesh", MESHES[name], "--emit=json", "--tag", "fully_shard=path:*.layers.*"]
-    path = archive(name, corpus)
-    kept, recomputed = (
-        compile_graph(path, *options, *tag).plan["memory"]["activations"] / GIB
-        for tag in ([], ["--tag", "recompute=path:*.layers.*"])
-    )
-    print(f"\n{name} activations: {kept:.2f} GiB, and {recomputed:.2f} GiB with blocks recomputed")
 
 
 def main() -> None:
@@ -69,7 +56,6 @@ def main() -> None:
     report_graphs(options.graphs, options.corpus)
     if "llama3-8b" in options.graphs:
         report_limits("llama3-8b", options.corpus)
-        report_recompute("llama3-8b", options.corpus)
 
 
 if __name__ == "__main__":

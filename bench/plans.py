@@ -42,8 +42,8 @@ def choose_mesh(path: Path) -> None:
     print(f"{chosen.errors}{chosen.seconds:.1f} s, {chosen.cpu_seconds:.1f} s of CPU")
     for mesh in ("dp=64", "dp=8,tp=8"):
         usual = compile_graph(path, "--mesh", mesh, "--emit=json").plan
-        for key in ("step_seconds", "cost_seconds"):
-            print(f"{key} is {chosen.plan[key] / usual[key]:.3f} of that on {mesh}")
+        ratio = chosen.plan["step_seconds"] / usual["step_seconds"]
+        print(f"the step is {ratio:.3f} of that on {mesh}")
 
 
 def main() -> None:

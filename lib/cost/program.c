@@ -15,9 +15,8 @@ void as_program_add_argument(AsProgram *program, AsArgumentRole role, const AsLa
   program->arguments[program->argument_count++] =
       (AsProgramArgument){role, as_layouts_optimizer_bytes(layouts, layout, optimizers),
                           held_whole && layout != 0 ? as_shape_bytes(&layouts->shape) : 0,
-                          as_layouts_optimizer_seconds(layouts, layout, optimizers)};
-  program->arguments[value].temporary_bytes =
-      as_layouts_temporary_bytes(layouts, layout, optimizers);
+                          as_layouts_optimizer_seconds(layouts, layout, optimizers),
+                          as_layouts_temporary_bytes(layouts, layout, optimizers)};
 }
 
 AsProgramOp *as_program_add_op(AsProgram *program, const int *operands, int operand_count) {

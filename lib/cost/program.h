@@ -62,10 +62,10 @@ typedef struct {
 typedef struct {
   AsArgumentRole role;
   int64_t optimizer_bytes;
-  int64_t temporary_bytes; // of the optimizer's step
-  int64_t caller_bytes;    // that the program's caller holds beside it
+  int64_t caller_bytes; // that the program's caller holds beside it
   double optimizer_seconds;
-  const void *unit; // parameters with the same one are gathered together; may be NULL
+  int64_t temporary_bytes; // of the optimizer's step
+  const void *unit;        // parameters with the same one are gathered together; may be NULL
 } AsProgramArgument;
 
 typedef struct {

@@ -78,9 +78,15 @@ def count_bytes(tree):
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-def measure(model, batch, mesh, flavour="fused", accumulation=None, **options):
+def shard(build, mesh, tag=None, **options):
+    torch.manual_seed(0)
+    model, batch, block = build()
+    tags = {block: tag} if tag else None
+    return autoshard.parallelize(model, (), mesh, batch, tags=tags, cluster="cpu", **options), batch
+
+
+def measure(model, batch, flavour="fused", accumulation=None):
     """Returns the predicted peak, and this rank's in a step that has optimizer state."""
-    model = autoshard.parallelize(model, (), mesh, kwargs=batch, cluster="cpu", **options)
     flags = {"foreach": False} if flavour == "plain" else {flavour: True}
     optimizer = torch.optim.AdamW(model.parameters(), **flags)
 
@@ -106,10 +112,7 @@ def measure_plans(build, ranks):
     mesh = init_device_mesh("cpu", (ranks,), mesh_dim_names=("dp",))
 
     def run(tag=None, **options):
-        torch.manual_seed(0)
-        model, batch, block = build()
-        tags = {block: tag} if tag else None
-        return measure(model, batch, mesh, tags=tags, optimizer="adamw+fused", **options)
+        return measure(*shard(build, mesh, tag, optimizer="adamw+fused", **options))
 
     peaks = {"searched": run(), "fully_shard": run("fully_shard")}
     limit = int(0.9 * peaks["searched"][0])
@@ -127,20 +130,14 @@ def test_measured_peaks_are_as_predicted_and_within_the_limit(build, ranks):
 def measure_loops(build, loops):
     """Returns measured peaks over a limit just above the peak that is predicted without one."""
     mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("dp",))
-
-    def run(*loop, **options):
-        torch.manual_seed(0)
-        model, batch, _ = build()
-        return measure(model, batch, mesh, *loop, optimizer="adamw", **options)
-
-    limit = int(1.1 * run()[0])
-    return {loop: run(*loop, memory_limit=limit)[1] / limit for loop in loops}
+    limit = int(1.1 * shard(build, mesh, optimizer="adamw")[0].plan["peak_bytes"])
+    model, batch = shard(build, mesh, optimizer="adamw", memory_limit=limit)
+    return {loop: measure(model, batch, *loop)[1] / limit for loop in loops}
 
 
 @pytest.mark.parametrize("build", [mlp, wide_mlp, convolutions, gpt2, llama])
 def test_the_limit_holds_for_each_optimizer_with_and_without_accumulation(build):
-    loops = list(itertools.product(["plain", "foreach", "fused"], [None, "synced"]))
-    loops.append(("foreach", "no_sync"))
+    loops = list(itertools.product(["plain", "foreach", "fused"], [None, "synced", "no_sync"]))
     for shares in run_on_ranks(2, lambda: measure_loops(build, loops), timeout_seconds=600):
         print(build.__name__, shares)
         assert max(shares.values()) <= 1
