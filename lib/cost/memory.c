@@ -242,6 +242,12 @@ AsMemoryUse as_memory_use(const AsMemory *memory) {
   use.bytes[AS_MEMORY_ACTIVATIONS] = rest - use.bytes[AS_MEMORY_BUFFERS];
   for (int i = 0; i < program->argument_count; i++)
     use.caller_bytes += program->arguments[i].caller_bytes;
+  int64_t lasting = 0, scratch = 0;
+  for (int point = 0; point + 1 < memory->point_count; point++)
+    lasting = AS_MAX(lasting, profile[point]);
+  for (int op = 0; op < program->op_count; op++)
+    scratch = AS_MAX(scratch, program->ops[op].scratch_bytes);
+  use.transient_bytes = use.peak_bytes - lasting + scratch;
   // Without the earlier gradients, the optimizer's step might be the peak.
   int64_t at_step = profile[memory->point_count - 1] -
                     AS_MAX(memory->earlier_gradient_bytes - memory->step_bytes, 0);

@@ -34,11 +34,17 @@ static inline const char *as_memory_kind_label(AsMemoryKind kind) {
 typedef struct {
   int64_t peak_bytes;
   int64_t bytes[AS_MEMORY_KIND_COUNT];
-  int64_t caller_bytes; // the part of the peak that only the caller could free
+  int64_t caller_bytes;    // the part of the peak that only the caller could free
+  int64_t transient_bytes; // at most this much of the peak is kernels' and optimizers' temporaries
 } AsMemoryUse;
 
 static inline bool as_memory_fits(const AsMemoryUse *use, int64_t limit_bytes) {
   return use->peak_bytes - use->caller_bytes <= limit_bytes;
+}
+
+// The first release counted fewer temporaries, and its plans must still run.
+static inline bool as_memory_fitted_before(const AsMemoryUse *use, int64_t limit_bytes) {
+  return use->peak_bytes - use->transient_bytes <= limit_bytes;
 }
 
 // The part of a limit that is left, where a plan allows, to what no one can predict: a kernel's

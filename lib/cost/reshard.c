@@ -78,7 +78,7 @@ static bool lies_in_order(const AsLayouts *layouts, int cut, int whole, AsAxes a
   const AsPlacement *parts = &as_layouts_get(layouts, cut)->placement;
   const AsPlacement *shard = &as_layouts_get(layouts, whole)->placement;
   AsAxes owned = as_placement_owned_axes(parts);
-  if (!(axes & ~owned))
+  if (!axes || !(axes & ~owned))
     return true; // there is only one part
   int dim = parts->axes[__builtin_ctz(axes)].dim;
   AsAxes on_dim = as_placement_dim_axes(parts, dim);

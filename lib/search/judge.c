@@ -65,6 +65,17 @@ static void add_op(Maker *m, const AsInstruction *instruction) {
   }
 }
 
+// A program that runs as two calls is never cut within a loop.
+static int count_forward_ops(const AsGraph *graph, const AsProgram *program) {
+  int count = as_graph_turn(graph);
+  if (!as_program_is_cut(program))
+    return count;
+  while (count > 0 && count < graph->op_count && graph->ops[count].loop.number &&
+         graph->ops[count - 1].loop.number == graph->ops[count].loop.number)
+    count++;
+  return count;
+}
+
 // The program that partition will make of the plan, but with each local form as one op. The source
 // of each op is its instruction.
 static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena *arena) {
@@ -86,8 +97,9 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
     m.program.arguments[i].unit = argument->unit;
     describe_value(&m, i, i);
   }
+  int forward_count = count_forward_ops(graph, &m.program);
   for (int i = 0; i < plan->instructions.count; i++) {
-    m.backward |= instructions[i].time > 0 && graph->ops[instructions[i].time - 1].backward;
+    m.backward = instructions[i].time > forward_count;
     if (instructions[i].op == AS_NONE)
       add_reshard(&m, &instructions[i]);
     else

@@ -100,7 +100,7 @@ static AsPlan conclude(const AsSpace *space, const AsTuned *tuned, const AsPlanO
   plan.step_seconds = tuned->verdict.step_seconds;
   plan.recomputed_seconds = tuned->verdict.recomputed_seconds;
   plan.crowding = tuned->crowding;
-  if (plan.legal && plan.fits && options->wants_saved) {
+  if (plan.legal && options->wants_saved) {
     plan.saved = as_space_save(space, tuned->choice, arena);
     plan.saved.recomputed = as_space_check_recomputed(space, tuned->recomputed, arena);
   }

@@ -43,6 +43,7 @@ typedef struct {
   bool legal;
   int blamed_op, blamed_argument;
   bool fits;
+  bool is_old;                             // it fits only as the first release counted memory
   double step_seconds, recomputed_seconds; // predicted
   double bound_seconds; // no plan that fits has a shorter step, however the batch is cut further
   AsMemoryUse memory;   // with every collective blocking

@@ -50,7 +50,7 @@ static AsPlan try_count(const Counts *c, int count, const AsPlanOptions *options
 }
 
 static double seconds_at(Counts *c, int index) {
-  if (index < 0 || index >= c->length)
+  if (index >= c->length)
     return INFINITY;
   if (!c->tried[index])
     c->trials[index] = try_count(c, c->counts[index], &c->options);
@@ -73,7 +73,7 @@ static int walk(Counts *c, double crowding) {
   int start = at;
   while (c->trials[at].crowding > 0 && seconds_at(c, at + 1) < seconds_at(c, at) / 1.005)
     at++;
-  while (at <= start && seconds_at(c, at - 1) < seconds_at(c, at))
+  while (at > 0 && at <= start && seconds_at(c, at - 1) < seconds_at(c, at))
     at--;
   return at;
 }

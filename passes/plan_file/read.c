@@ -281,6 +281,9 @@ bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *func
   options.saved = &r.saved;
   if (as_plan_replay(plan, graph, &options, arena)) {
     take_figures(&r, as_xml_child(section, "figures"), &options, plan);
+    if (!plan->fits && as_xml_attribute_is(xml->root, "version", "1") &&
+        as_memory_fitted_before(&plan->memory, pass->limit_bytes))
+      plan->fits = plan->is_old = true;
     return true;
   }
 

@@ -164,7 +164,7 @@ void as_function_write_plan(AsPass *pass, const AsFunction *function, const AsPl
   as_op_set(function->op, AS_ATTR_COST, as_real_attribute(pass->context, plan->step_seconds));
   as_op_set(function->op, AS_ATTR_BOUND, as_real_attribute(pass->context, plan->bound_seconds));
   as_op_set(function->op, AS_ATTR_STEP_BOUND,
-            as_real_attribute(pass->context, plan->bound_seconds));
+            plan->is_old ? AS_NO_ATTRIBUTE : as_real_attribute(pass->context, plan->bound_seconds));
   write_baseline(pass, function->op, AS_ATTR_DATA_PARALLEL, plan->baselines[AS_DATA_PARALLEL]);
   write_baseline(pass, function->op, AS_ATTR_FSDP, plan->baselines[AS_FSDP]);
 }

@@ -79,6 +79,17 @@ static void write_order(const AsOverlap *overlap, MlirOperation function, AsPass
 
 static bool check_limit(AsPass *pass, const AsRankProgram *rank) {
   AsMemoryUse memory = as_simulate(&rank->program, false, &pass->arena).memory;
+  bool is_old =
+      as_op_has(rank->function, AS_ATTR_COST) && !as_op_has(rank->function, AS_ATTR_STEP_BOUND);
+  if (!as_memory_fits(&memory, pass->limit_bytes) && is_old &&
+      as_memory_fitted_before(&memory, pass->limit_bytes)) {
+    as_diag_warning(pass->diag, as_op_place(rank->function, &pass->arena),
+                    "with temporaries that an earlier release did not count, this plan needs %s, "
+                    "which is over the limit",
+                    as_bytes_format(memory.peak_bytes, &pass->arena));
+    as_diag_hint(pass->diag, "plan the model again");
+    return true;
+  }
   if (!as_memory_fits(&memory, pass->limit_bytes)) {
     as_pass_report_no_fit(pass, rank->function, "the given plan", &memory);
     return false;

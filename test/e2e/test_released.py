@@ -15,7 +15,7 @@ from sharding import on_mesh
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
 import autoshard
-from autoshard._compile.compiler import run_compiler
+from autoshard._compile.compiler import CompilerError, run_compiler
 from autoshard._verify.verify import verify_programs
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "released"))
@@ -151,3 +151,23 @@ def test_training_resumes_from_a_full_state_dict_on_another_mesh(mesh):
         autoshard.load_full_state_dict(model, weights, optimizer, state)
 
     resume(mesh, load, place={"*.weight": "S(0)"})
+
+
+def test_a_plan_that_fitted_without_temporaries_still_runs(tmp_path):
+    """One large weight: Adam's step, which the release left out, is now the peak."""
+    model = tmp_path / "model.mlir"
+    model.write_text(
+        """func.func @main(%w: tensor<512x512xf32> {autoshard.role = "parameter"})
+            -> (tensor<512x512xf32> {autoshard.role = "gradient", autoshard.of = 0}) {
+          %g = "aten.neg"(%w) {autoshard.backward} : (tensor<512x512xf32>) -> tensor<512x512xf32>
+          return %g : tensor<512x512xf32>
+        }"""
+    )
+    plan, limit = tmp_path / "plan.xml", "--memory-limit=4.1MiB"
+    plan.write_text(run_compiler(model, ["--mesh=x=1", "--emit=plan"])[0])
+    with pytest.raises(CompilerError, match="no plan fits"):
+        run_compiler(model, ["--plan", str(plan), limit])
+    plan.write_text(plan.read_text().replace('<plan version="2"', '<plan version="1"'))
+    assert "an earlier release did not count" in run_compiler(model, ["--plan", str(plan), limit])[1]
+    with pytest.raises(CompilerError, match="no plan fits"):
+        run_compiler(model, ["--plan", str(plan), "--memory-limit=3.9MiB"])

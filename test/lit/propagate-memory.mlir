@@ -1,4 +1,5 @@
-// The table is 1 MiB. Whole, with its gradient and Adam's two buffers, it needs 4 MiB.
+// The table is 1 MiB. Whole, with its gradient and Adam's two buffers, it needs 4 MiB, and
+// Adam's step two more.
 // RUN: autoshard-opt %s --mesh x=4 --place table=R --emit=json | FileCheck %s --check-prefix=WHOLE
 // WHOLE: "parameters": 1049600, "gradients": 1048576, "optimizer": 2097156,
 
@@ -16,7 +17,7 @@
 
 // RUN: not autoshard-opt %s --mesh x=4 --memory-limit 2.5MiB --place table=R 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=REFUSED
-// REFUSED:      error: no plan fits in 2.5 MiB a rank: the smallest plan found has a peak of 4.
+// REFUSED:      error: no plan fits in 2.5 MiB a rank: the smallest plan found has a peak of 6.0 MiB
 // REFUSED-NEXT: hint: that is parameters 1.0 MiB, gradients 1.0 MiB, optimizer 2.0 MiB,
 // REFUSED-NEXT: hint: use more ranks, or an optimizer with less state
 func.func @main(

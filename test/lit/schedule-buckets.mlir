@@ -29,8 +29,8 @@
 // LATE-NEXT: "aten.mm"
 // LATE:      "autoshard.wait"(%[[SUM]])
 func.func @main(
-    %v: tensor<4096x64xf32> {autoshard.role = "parameter", autoshard.placement = "R"},
-    %w: tensor<4096x64xf32> {autoshard.role = "parameter", autoshard.placement = "R"},
+    %v: tensor<4096x64xf32> {autoshard.role = "parameter", autoshard.optimizer = "adam+fused", autoshard.placement = "R"},
+    %w: tensor<4096x64xf32> {autoshard.role = "parameter", autoshard.optimizer = "adam+fused", autoshard.placement = "R"},
     %x: tensor<4096x16xf32> {autoshard.placement = "S(1)"},
     %dy: tensor<16x64xf32> {autoshard.placement = "S(0)"})
     -> (tensor<4096x64xf32> {autoshard.role = "gradient", autoshard.of = 0, autoshard.placement = "R"},
