@@ -31,6 +31,8 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     """Imports PyTorch on first use, so that the command line reports bad usage at once."""
+    if name == "transformers":
+        return importlib.import_module(f".{name}", __name__)
     if name in _MODULES:
         return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,12 +17,12 @@ from autoshard._verify.ranks import run_on_ranks
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/finetune.py"))
 
 
-def save_tiny_gpt2(folder, dropout):
+def save_tiny_gpt2(folder, dropout, length=8):
     vocabulary = {
         token: i for i, token in enumerate([*sorted(ByteLevel.alphabet()), "<|endoftext|>"])
     }
     GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
-    sizes = {"vocab_size": 257, "n_positions": 8, "n_embd": 16, "n_layer": 1, "n_head": 2}
+    sizes = {"vocab_size": 257, "n_positions": length, "n_embd": 16, "n_layer": 1, "n_head": 2}
     dropouts = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
     torch.manual_seed(0)
     config = GPT2Config(**sizes, **dropouts, bos_token_id=256, eos_token_id=256)

@@ -95,9 +95,9 @@ def test_output_object_of_a_padded_batch():
         sharded = autoshard.parallelize(copy.deepcopy(model), (), mesh, mine, batch_axis="dp")
         output = sharded(**mine)
         assert type(output) is type(expected)
-        assert list(output) == ["loss", "logits", "past_key_values"]
+        assert list(output) == list(expected)
         assert_close([output.loss, whole(output.logits)], [expected.loss, expected.logits])
-        keys = [x.past_key_values.layers[1].keys for x in (output, expected)]
+        keys = [x[2].layers[1].keys for x in (output, expected)]
         assert_close(whole(keys[0]), keys[1])
 
     run_on_ranks(2, rank)

@@ -13,14 +13,18 @@ from .._shards import find_whole_mesh, has_owner
 
 @functools.cache
 def watch_optimizers() -> None:
-    """Makes optimizers update owned parameters one by one.
+    """Makes optimizers update one by one the parameters that are owned, or plain among DTensors.
 
     A rank skips a whole `foreach` or fused op on DTensors if it does not own the first of them.
     """
 
     def before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
         for group in optimizer.param_groups:
-            if any(isinstance(p, DTensor) and has_owner(p) for p in group["params"]):
+            sharded = [p for p in group["params"] if isinstance(p, DTensor)]
+            plain = (
+                p for p in group["params"] if not isinstance(p, DTensor) and p.grad is not None
+            )
+            if sharded and (any(map(has_owner, sharded)) or next(plain, None) is not None):
                 group.update({key: False for key in ("foreach", "fused") if key in group})
 
     register_optimizer_step_pre_hook(before_step)

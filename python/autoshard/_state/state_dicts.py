@@ -39,14 +39,16 @@ def full_state_dict(
 
     Every rank must call it. Tied names share one tensor. With no optimizer, its state is None.
     """
-    names = [] if optimizer is None else _name_parameters(sharded, optimizer)
+    optimizer_state = None if optimizer is None else gather_optimizer_state(sharded, optimizer)
     model_state = sharded.state_dict(keep_vars=True)
     wholes = {id(value): value for value in model_state.values()}
     wholes = {identity: _gather(value) for identity, value in wholes.items()}
     model_state.update({name: wholes[id(value)] for name, value in model_state.items()})
-    if optimizer is None:
-        return model_state, None
+    return model_state, optimizer_state
 
+
+def gather_optimizer_state(model: nn.Module, optimizer: Optimizer) -> StateDict:
+    names = _name_parameters(model, optimizer)
     packed = optimizer.state_dict()
     flat_names = [name for group in names for name in group]
     state = {flat_names[i]: tree_map(_gather, packed["state"][i]) for i in sorted(packed["state"])}
@@ -54,7 +56,7 @@ def full_state_dict(
         {**copy.deepcopy(group), "params": group_names}
         for group, group_names in zip(packed["param_groups"], names, strict=True)
     ]
-    return model_state, {"state": state, "param_groups": groups}
+    return {"state": state, "param_groups": groups}
 
 
 def load_full_state_dict(
@@ -75,7 +77,7 @@ def load_full_state_dict(
             raise ValueError("give both an optimizer and its state, or neither")
         values = _match_model_state(targets, model_state)
         if optimizer is not None and optimizer_state is not None:
-            optimizer_state = _shard_optimizer_state(sharded, optimizer, optimizer_state)
+            optimizer_state = shard_optimizer_state(sharded, optimizer, optimizer_state)
     for name, target in targets.items():
         if isinstance(target, DTensor):
             part = values.pop(name)[Layout.of(target).index()]
@@ -164,7 +166,7 @@ def _match_model_state(targets: Mapping[str, Any], state: Mapping[str, Any]) -> 
     return values
 
 
-def _shard_optimizer_state(
+def shard_optimizer_state(
     model: nn.Module, optimizer: Optimizer, saved: Mapping[str, Any]
 ) -> StateDict:
     """Returns the state in the order of this optimizer's parameters, and placed like them."""
