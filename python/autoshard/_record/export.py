@@ -79,7 +79,7 @@ def export_graph(
         graph=module.graph,
         graph_signature=ExportGraphSignature(specs, outputs),
         state_dict=state,
-        range_constraints={},
+        range_constraints=dict(mode.shape_env.var_to_range) if mode.shape_env else {},
         module_call_graph=[ModuleCallEntry("", call)],
         constants=constants,
     )

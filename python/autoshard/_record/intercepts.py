@@ -13,7 +13,7 @@ import torch
 import torch.utils._pytree as pytree
 
 from .lazy import Lazy
-from .recorder import Recorder
+from .recorder import Recorder, outside
 from .tape import Unrecordable, get_data, set_data
 
 _BASE: Any = torch._C.TensorBase
@@ -44,7 +44,7 @@ def _intercept(original: Callable[..., Any], handle: Callable[..., Any]) -> Call
 
 def _read(recorder: Recorder, original: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     (value,) = recorder.values_of([x])
-    with torch._C._DisableTorchDispatch():
+    with outside():
         return getattr(value.clone(), original.__name__)(*args, **kwargs)
 
 
@@ -144,6 +144,20 @@ def _list_replacements() -> list[tuple[Any, str, Any]]:
 _REPLACEMENTS = _list_replacements()
 
 
+@contextlib.contextmanager
+def _without_outer_hooks() -> Iterator[None]:
+    """A checkpoint around the whole call must not be given tensors that have no values."""
+    autograd, outer = torch._C._autograd, []
+    while hooks := autograd._top_saved_tensors_default_hooks(False):
+        outer.append(hooks)
+        autograd._pop_saved_tensors_default_hooks()
+    try:
+        yield
+    finally:
+        for hooks in reversed(outer):
+            autograd._push_saved_tensors_default_hooks(*hooks)
+
+
 def _as_plain_python() -> Any:
     """Compiled parts of the model are recorded like the rest. Dynamo would refuse some."""
     return torch.compiler.set_stance("force_eager")
@@ -161,6 +175,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
             torch.set_autocast_cache_enabled(False)  # It would keep casts that have no values.
             # Autograd then differentiates a write into a view by the view's own op.
             with (
+                _without_outer_hooks(),
                 torch.autograd.grad_mode._force_original_view_tracking(True),
                 _as_plain_python(),
                 recorder,

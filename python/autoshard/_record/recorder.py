@@ -210,6 +210,14 @@ class Recorder(TorchDispatchMode):
                 outputs, inputs, tangents, retain_graph=True, allow_unused=True
             )
 
+    def release(self, start: int) -> None:
+        """Lets go of the tensors from this position in `held` on, unless others hold them."""
+        weak = [(weakref.ref(x), self.slots.pop(id(x))) for x in self.held[start:]]
+        del self.held[start:]
+        for reference, slot in weak:
+            if (tensor := reference()) is not None:
+                self.bind(tensor, slot)
+
     def rewind(self, mark: tuple[int, int, int]) -> None:
         """Forgets a backward pass."""
         self.tape.rewind(mark)

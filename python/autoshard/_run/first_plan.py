@@ -57,7 +57,8 @@ def make_first_plan(
             call.line,
         )
 
-    compiled, reason, line = grid.from_first_rank(compile_first)
+    with collector_paused():
+        compiled, reason, line = grid.from_first_rank(compile_first)
     if reason and (not runner.may_fall_back or len(runner.replicas.ranks) == 1):
         runner.announce(reason, line)  # Otherwise the first real call will.
     runner.eager_reason = reason if reason == _READS_MEMORY else ""

@@ -20,7 +20,6 @@ from .._compile.rules import Rules
 from .._grid import Grid, find_grid
 from .._record.exported import ExportedModule
 from .._state.initialize import Ignored, find_ignored, materialize
-from .._state.optimizers import watch_scalers
 from .._state.replacing import take_replacements
 from .._state.state_dicts import check_loaded_state
 from .first_plan import make_first_plan
@@ -88,7 +87,6 @@ def parallelize(
     except BaseException:
         runner.remove_gates()
         raise
-    watch_scalers()
     _warn_of_sequence_first(module, options)
     _install(module, runner, report, plan_file)
     return module

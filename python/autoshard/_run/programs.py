@@ -1,6 +1,7 @@
 """Keeps a model's programs by the tapes that they were compiled from."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -30,7 +31,8 @@ class Family:
         for slot, value in tape.numbers.items():
             if self.first_numbers.setdefault(slot, repr(value)) != repr(value):
                 self.varying.add(slot)
-        varying = self.varying & tape.numbers.keys()
+        # The compiler must see an infinity, since a share of a sum cannot be multiplied by one.
+        varying = {s for s in self.varying & tape.numbers.keys() if math.isfinite(tape.numbers[s])}
         ops = [op for op in tape.ops if len(op[1]) > 1 and op[1][1] in varying] if varying else []
         return {op[1][1]: kind for op in ops if (kind := number_type(tape, op))}
 

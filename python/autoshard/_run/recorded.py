@@ -291,6 +291,8 @@ class RecordedCall:
         self.tape.key.append(digest((self.outputs, self.assignments)))
         self.forward_end = self.tape.mark()
         self._check_aliases()
+        if any(x.requires_grad and x.is_leaf for x in self.tensors):
+            raise Unrecordable("keeps a tensor of its own that is to be given a gradient")
         if self.runner.is_local and not self.state.places.keys().isdisjoint(
             [*self.tape.writes, *self.assignments]
         ):
@@ -442,8 +444,10 @@ class RecordedCall:
                 self.tape.key += self.gradients.values()
                 self.reads_in_backward = reads != len(self.reads) + self.costly_reads
                 known = collections.Counter(map(id, gradients.values()))
-                if self.runs_python_backward and find_kept(recorder, start, known):
-                    self.give_up("keeps a gradient for later, as it is computed")
+                if self.runs_python_backward:
+                    recorder.release(start)  # With them goes the graph that a checkpoint rebuilt.
+                    if find_kept(recorder, start, known):
+                        self.give_up("keeps a gradient or another tensor for later")
         return gradients
 
     def forget_backward(self) -> None:
@@ -556,7 +560,7 @@ class RecordedCall:
 
     def compile(self, make_request: Callable[[], Request]) -> Program:
         try:
-            with outside():
+            with outside(), collector_paused():
                 compiled = self.grid.from_first_rank(
                     lambda: compile_graph(make_request(), self.runner.later_settings)
                 )
@@ -567,7 +571,8 @@ class RecordedCall:
 
     def load(self, compiled: Compiled) -> Program:
         parts = [slot for slot, x in self.inputs.items() if x.batch_dim is not None]
-        return Program(compiled, self.grid, parts, self.runner.is_local)
+        with collector_paused():
+            return Program(compiled, self.grid, parts, self.runner.is_local)
 
     def list_values(self, program: Program) -> dict[int, torch.Tensor]:
         """Returns the program's arguments by slot."""
@@ -599,7 +604,7 @@ def _find_scalar_device(x: torch.Tensor, device: torch.device) -> torch.device:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Which tensors are alive must not depend on when Python's collector happens to run."""
+    """Which tensors are alive must not depend on when the collector runs. It is slow here, too."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -158,7 +158,7 @@ class Runner:
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         """`function` is the model's own forward, or its `_call_impl` if that was replaced."""
-        if _active or torch._C._current_graph_task_id() >= 0:
+        if _active:
             return self.call_part("is called inside another call", function, args, kwargs)
         state = self.find_state()
         if not self.needs_programs:

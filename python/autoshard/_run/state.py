@@ -8,6 +8,7 @@ import torch
 
 from .._grid import Grid
 from .._record.inventory import Inventory
+from .._record.structure import substitute
 from .._record.tape import digest
 from .blocks import Block, find_transfers
 from .weights import Weights, list_blocks
@@ -43,13 +44,25 @@ class State:
             [(name, slots[id(x)], x.requires_grad) for name, x in inventory.parameters.items()]
         )
         self.placements = digest([block.entries for block in self.blocks])
+        # The lists and dicts in which modules keep parameters, beside their own tables.
+        self._lists = [
+            value
+            for module in inventory.modules.values()
+            for key, value in vars(module).items()
+            if key != "_parameters"
+            and isinstance(value, list | dict)
+            and any(id(x) in slots for x in (value.values() if isinstance(value, dict) else value))
+        ]
         self.is_standing_in = False
 
     @contextlib.contextmanager
     def standing_in(self, weights: Weights) -> Iterator[None]:
         before, self.is_standing_in = self.is_standing_in, True
+        substitute(self._lists, weights.stand_ins)
         try:
             with self.inventory.standing_in(weights.stand_ins):
                 yield
         finally:
             self.is_standing_in = before
+            if self._lists:
+                substitute(self._lists, {id(weights.stand_ins[id(x)]): x for x in self.parameters})

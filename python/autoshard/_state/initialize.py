@@ -20,14 +20,13 @@ from .._shards import (
     broadcast_from_first,
     failing_together,
     gather_objects,
-    has_owner,
     list_names,
     parse_stored,
 )
 from .checkpoint_files import is_float8, match_keys, open_checkpoint
 from .initializers import run_initializers
-from .optimizers import watch_optimizers
-from .replacing import inherit, repoint_optimizers
+from .optimizers import watch_optimizers, watch_scalers
+from .replacing import inherit, repoint_optimizers, take_replacements
 from .stored import Stored, is_deferred, list_stored
 
 Ignored = str | nn.Module | torch.Tensor
@@ -67,8 +66,10 @@ def materialize(
                 run_initializers(model, everything, device_mesh, seed)
     for stored in tensors:
         stored.install(_finish(stored))
-        stored.original = torch.empty(0)  # So that it lives on only if the user holds it.
+    take_replacements(model)
     repoint_optimizers()
+    watch_optimizers()
+    watch_scalers()
 
 
 def find_ignored(model: nn.Module, ignore: Ignored | Iterable[Ignored] | None) -> set[str]:
@@ -183,8 +184,6 @@ def _finish(stored: Stored) -> torch.Tensor:
     if not stored.is_parameter:
         return local
     sharded = stored.layout.wrap(local)
-    if has_owner(sharded):
-        watch_optimizers()
     parameter = nn.Parameter(sharded, stored.original.requires_grad)
     inherit(parameter, stored.original)
     return parameter
