@@ -1,8 +1,9 @@
 """Times an AdamW step on two gloo ranks beside DDP, FSDP2 and DTensor tensor parallel.
 
 Each baseline is compared with autoshard pinned to the same placements, and the best of them with
-autoshard's own plan. The contenders take turns in a shuffled order, so a busy machine slows them
-alike, and a speed-up is the median over the rounds of the ratio within a round.
+autoshard's own plan. FSDP2 is also compared with the eager fallback. The contenders take turns in a
+shuffled order, so a busy machine slows them alike, and a speed-up is the median over the rounds of
+the ratio within a round.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import operator
 import random
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,7 +32,7 @@ RANKS = 2
 BLOCKS = 4
 MODELS = {"compute-heavy": (128, 4096), "parameter-heavy": (512, 32)}  # Width, rows in a batch.
 BASELINES = "DDP", "FSDP2", "tensor parallel"
-OWN = "own plan"
+OWN, FALLBACK, LOCAL = "own plan", "fallback", "local outputs"
 
 
 class Block(nn.Module):
@@ -83,6 +85,17 @@ def make_baselines(model: Model, mesh: DeviceMesh) -> list[nn.Module]:
     return [replicated, sharded, split]
 
 
+def make_eager(model: Model, batch: Any, mesh: DeviceMesh, falls_back: bool) -> nn.Module:
+    """To fall back, it must try to record: the tag asks for a program, and the hook prevents it."""
+    model = copy.deepcopy(model)
+    tags = {Block: ["fully_shard", "recompute"] if falls_back else ["fully_shard"]}
+    autoshard.parallelize(model, batch, mesh, tags=tags, cluster="cpu", outputs="local")
+    if falls_back:
+        warnings.filterwarnings("ignore", ".*runs it eagerly")
+        model.blocks[1].register_forward_pre_hook(lambda _, args: args[0].data_ptr() and None)
+    return model
+
+
 def measure(width: int, rows: int, rounds: int) -> Measured:
     torch.manual_seed(0)
     mesh = init_device_mesh("cpu", (RANKS,), mesh_dim_names=("dp",))
@@ -99,6 +112,8 @@ def measure(width: int, rows: int, rounds: int) -> Measured:
     ):
         ours = autoshard.parallelize(copy.deepcopy(model), batch, mesh, cluster="cpu", **options)
         steps[name], steps[f"as {name}"] = make_step(baseline, batch), make_step(ours, batch)
+    for name in FALLBACK, LOCAL:
+        steps[name] = make_step(make_eager(model, mine, mesh, name == FALLBACK), mine)
     start = time.perf_counter()
     own = autoshard.parallelize(model, mine, mesh, cluster="cpu", batch_axis="dp")
     plan: Any = own.plan
@@ -125,6 +140,7 @@ def report(title: str, measured: Measured) -> None:
     seconds = {name: statistics.median(times) for name, times in rounds.items()}
     best = min(BASELINES, key=seconds.__getitem__)
     rows = [(name, name, f"as {name}") for name in BASELINES] + [(f"{OWN}, {best}", best, OWN)]
+    rows += [(f"{name}, FSDP2", "FSDP2", name) for name in (FALLBACK, LOCAL)]
     print(f"{title:28}{'theirs ms':>10}{'ours ms':>10}{'speed-up':>10}")
     for label, theirs, ours in rows:
         times = f"{1e3 * seconds[theirs]:10.1f}{1e3 * seconds[ours]:10.1f}"

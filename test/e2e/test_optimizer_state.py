@@ -47,6 +47,16 @@ def test_state_equals_pytorchs(name: str, dtype: torch.dtype) -> None:
     assert predicted == {shape: real_bytes(name, dtype, shape) for shape in SHAPES}
 
 
+def test_muon_keeps_one_buffer_and_leaves_other_shapes_to_adamw() -> None:
+    matrix = torch.ones(5, 7, requires_grad=True)
+    matrix.grad = torch.ones_like(matrix)
+    optimizer = torch.optim.Muon([matrix])
+    optimizer.step()
+    state = sum(tensor.nbytes for tensor in optimizer.state[matrix].values())
+    assert predicted_bytes("muon", torch.float32, (5, 7)) == state
+    assert predicted_bytes("muon", torch.float32, (5,)) == real_bytes("adamw", torch.float32, (5,))
+
+
 @pytest.mark.parametrize("name", ["momentum", "adam", "adagrad", "rmsprop"])
 def test_an_empty_shard_keeps_only_its_step(name: str) -> None:
     assert predicted_bytes(name, torch.float32, (0, 7)) == real_bytes(name, torch.float32, (0, 7))

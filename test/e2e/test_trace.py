@@ -12,6 +12,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.testing import assert_close
 
 import autoshard
+from autoshard._compile.compiler import run_compiler
 from autoshard._runtime.launch import Archive
 
 aten = torch.ops.aten
@@ -142,6 +143,25 @@ def test_forward_graph_keeps_every_output(tmp_path):
     program = autoshard.trace(model, ([x, x], 2), {"target": x}, train=False)
     loaded = torch.export.load(save(program, tmp_path)).module()
     assert_close(loaded([x, -x], 2, target=2 * x), model([x, -x], 2, target=2 * x))
+
+
+class Selecting(nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        either = torch.cond(x.sum() > 0, torch.sin, torch.cos, (y,))
+        return y[x[:, 0] > 0].view(-1).sum() / (2 * (x > 0).sum().item() + 1) + either.mean()
+
+
+def test_sizes_and_numbers_may_depend_on_data(tmp_path):
+    model, x = Selecting(3, 2), torch.randn(7, 3)
+    program = autoshard.trace(model, (x,))
+    program.example_inputs = (-x,), {}
+    path = save(program, tmp_path)
+    outputs, loss = run(path), model(-x)
+    loss.backward()
+    assert_close(outputs[OutputKind.LOSS_OUTPUT, None], loss)
+    assert_gradients_match(outputs, model)
+    assert "depend on data" in run_compiler(path, ["--mesh", "x=2"])[1]
 
 
 def test_training_needs_a_scalar_loss():
