@@ -8,6 +8,9 @@
 #include <assert.h>
 #include <math.h>
 
+// Of the delay that large messages add, in a comparison of routes. A bucket may share the rest.
+#define RAMP_SHARE 0.1
+
 static int common_kind(const AsLayout *layout, AsAxes axes) {
   if (!(axes & (layout->sharded | layout->partial)))
     return AS_REPLICATE;
@@ -184,6 +187,14 @@ static int find_layout(Router *router, AsLayoutKey key) {
 
 static double cheapest(Router *router, int from);
 
+static double weigh(const AsHop *hop, const AsMachine *machine) {
+  if (hop->kind >= AS_COLLECTIVE_COUNT)
+    return hop->copy_seconds;
+  AsCollectiveRate rate = machine->rates[hop->axes][hop->kind];
+  double least = rate.latency_seconds + hop->bytes * rate.seconds_per_byte;
+  return hop->copy_seconds + least + RAMP_SHARE * (hop->seconds - least);
+}
+
 // Tries giving `axes` the entries of `goal`, which is the target or the replicated layout.
 static void try_hop(Router *router, int from, AsAxes axes, int goal, Memo *best) {
   AsLayouts *layouts = router->layouts;
@@ -200,7 +211,7 @@ static void try_hop(Router *router, int from, AsAxes axes, int goal, Memo *best)
     return;
   if (!price(&hop, layouts))
     return;
-  double seconds = hop.seconds + hop.copy_seconds;
+  double seconds = weigh(&hop, layouts->machine);
   if (seconds >= best->seconds)
     return;
   seconds += cheapest(router, hop.to);
@@ -267,13 +278,15 @@ const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to) {
   Router router = create_router(layouts, 1);
   router.target = to;
   AsRoute *route = entry->pointer = AS_NEW(arena, AsRoute, 1);
-  route->seconds = cheapest(&router, from);
-  assert(isfinite(route->seconds)); // by way of R there is always a route
+  double weight = cheapest(&router, from);
+  assert(isfinite(weight)); // by way of R there is always a route
   AsHop hops[2 * AS_MAX_AXES];
   for (int at = from; at != to; at = router.memos.items[at].first.to)
     hops[route->hop_count++] = router.memos.items[at].first;
-  for (int i = 0; i < route->hop_count; i++)
+  for (int i = 0; i < route->hop_count; i++) {
     note_order(&hops[i], layouts);
+    route->seconds += hops[i].seconds + hops[i].copy_seconds;
+  }
   route->hops = as_arena_copy(arena, hops, (size_t)route->hop_count, sizeof *hops);
   as_arena_release(&router.arena);
   return route;

@@ -116,6 +116,43 @@ static void the_parts_of_the_peak_are_told_apart(void) {
   as_arena_release(&t.arena);
 }
 
+static void a_loop_repeats_its_time_and_holds_what_it_reads_and_carries(void) {
+  Test t;
+  begin(&t);
+  int outer = compute(&t, argument(&t, AS_INPUT, "R,R", "none"), 1, 100 * KIB);
+  int large = compute(&t, compute(&t, outer, 2, KIB), 4, 50 * KIB);
+  result(&t, compute(&t, compute(&t, large, 8, KIB), 16, 7 * KIB), AS_OUTPUT, "R,R");
+  for (int op = 1; op < t.program.op_count; op++)
+    t.program.ops[op].loop = (AsLoop){1, 3};
+  t.program.ops[2].recomputes = t.program.ops[4].carried = true;
+  AsSimulation s = run(&t);
+  CU_ASSERT(s.step_seconds == 1 + 3 * 30 && s.recomputed_seconds == 3 * 4);
+  CU_ASSERT_EQUAL(s.memory.peak_bytes, (16 + 100 + 1 + 50 + 7) * KIB);
+  as_arena_release(&t.arena);
+}
+
+static void earlier_gradients_and_the_optimizers_temporaries_share_their_room(void) {
+  const struct {
+    const char *optimizer;
+    bool accumulates;
+    int64_t peak_bytes, caller_bytes;
+  } cases[] = {{"adam+fused", false, 64 * KIB + 4, 0},
+               {"adam+fused", true, 80 * KIB + 4, 16 * KIB},
+               {"adam", false, 96 * KIB + 4, 0},
+               {"adam", true, 96 * KIB + 4, 0}};
+  for (int i = 0; i < AS_COUNT(cases); i++) {
+    Test t;
+    begin(&t);
+    int w = argument(&t, AS_PARAMETER, "R,R", cases[i].optimizer);
+    result(&t, compute(&t, w, 1, 16 * KIB), AS_GRADIENT, "R,R");
+    t.program.accumulates = cases[i].accumulates;
+    AsMemoryUse use = run(&t).memory;
+    CU_ASSERT(use.peak_bytes == cases[i].peak_bytes && use.caller_bytes == cases[i].caller_bytes);
+    CU_ASSERT_EQUAL(use.bytes[AS_MEMORY_BUFFERS], use.peak_bytes - 64 * KIB - 4);
+    as_arena_release(&t.arena);
+  }
+}
+
 static void only_the_fullest_owner_counts(void) {
   Test t;
   begin(&t);
@@ -282,6 +319,8 @@ SUITE(CASE(a_value_lives_through_the_last_use_of_its_views),
       CASE(compute_hides_a_launch_as_far_as_it_lasts),
       CASE(the_optimizer_steps_once_on_the_busiest_rank),
       CASE(launches_queue_unless_only_one_crosses_the_network),
+      CASE(a_loop_repeats_its_time_and_holds_what_it_reads_and_carries),
+      CASE(earlier_gradients_and_the_optimizers_temporaries_share_their_room),
       CASE(a_bucket_pays_one_latency_and_its_copies),
       CASE(a_member_alone_is_copied_only_if_it_must_be),
       CASE(following_moves_agrees_with_counting_again))
