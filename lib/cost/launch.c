@@ -40,8 +40,10 @@ AsLaunch as_launch_describe(const AsProgram *program, const int *members, int co
                          (staging.unpacks ? received_bytes : 0);
   AsCollectiveRate rate = machine->rates[launch.axes][launch.kind];
   launch.seconds = as_rate_seconds(rate, launch.bytes);
-  launch.lost_seconds = launch.bytes * rate.seconds_per_byte *
-                        machine->hidden_share[machine->crosses_network[launch.axes]];
+  double dispatch_seconds = machine->cluster.op_us * 1e-6;
+  launch.lost_seconds = AS_MIN(dispatch_seconds, rate.latency_seconds) +
+                        launch.bytes * rate.seconds_per_byte *
+                            machine->hidden_share[machine->crosses_network[launch.axes]];
   launch.pack_seconds = staging.packs ? sent_bytes * machine->copy_seconds_per_byte : 0;
   launch.unpack_seconds = staging.unpacks ? received_bytes * machine->copy_seconds_per_byte : 0;
   return launch;

@@ -83,13 +83,13 @@ def test_ranks_launch_collectives_in_one_order(tmp_path):
     def record():
         mesh, launches = names["Mesh"](names["MESH"]), []
         for kind in {kind for kind, _ in expected}:
-            start = getattr(mesh, f"{kind}_start")
+            start = getattr(mesh, kind)
 
-            def note(axes, *members, kind=kind, start=start):
-                launches.append((kind, len(members)))
-                return start(axes, *members)
+            def note(members, sent, kind=kind, start=start, **keywords):
+                launches.append((kind, len(members) - 1))
+                return start(members, sent, **keywords)
 
-            setattr(mesh, f"{kind}_start", note)
+            setattr(mesh, kind, note)
         run_program(mesh, [Argument(*row) for row in names["ARGUMENTS"]], names["program"], loaded)
         return launches
 

@@ -58,7 +58,7 @@ def test_a_rank_holds_only_the_tables_that_it_owns(tmp_path):
     rows, width = [3_000_000, 2_000_000, 1_500_000, 1_000_000], 64
     path = save(tmp_path / "model.pt2", rows, width, 1024, "meta")
     pins = [f"--place=tables.{i}.weight=O({k})" for i, k in enumerate([0, 1, 1, 2])]
-    owned = plan(path, "--mesh", "x=4", *pins, "--memory-limit", "4GB")
+    owned = plan(path, "--mesh", "x=4", *pins, "--memory-limit=4GB", "--optimizer=adam+fused")
     fullest = (rows[1] + rows[2]) * width * 4
     assert owned["placements"]["tables.2.weight"] == "O(1)"
     assert owned["memory"]["parameters"] == pytest.approx(fullest, rel=0.01)

@@ -28,7 +28,7 @@
 // LAUNCHES-NEXT:    "all_gather", "axis": "dp", "bytes": 524288,
 // LAUNCHES-COUNT-2: "reduce_scatter", "axis": "dp", "bytes": 1048576, "seconds": 3.074
 // LAUNCHES-NEXT:    ]
-// LAUNCHES:         "exposed_seconds": 6.304{{.*}}e-05
+// LAUNCHES:         "exposed_seconds": 8.304{{.*}}e-05
 // LAUNCHES-NEXT:    "optimizer_seconds"
 // LAUNCHES-NEXT:    "step_seconds": 0.00077
 // RUN: %{unscheduled} --emit=json | FileCheck %s --check-prefix=BLOCKING

@@ -182,7 +182,7 @@ static void compute_hides_a_launch_as_far_as_it_lasts(void) {
     Test t;
     begin(&t);
     double seconds = find_hop(&t, "R,S(0)", "R,R")->seconds;
-    double lost = 0.2 * 16 * KIB * 7 / 8 / (450e9 * 0.78);
+    double lost = 5e-6 + 0.2 * 16 * KIB * 7 / 8 / (450e9 * 0.78);
     int w = argument(&t, AS_PARAMETER, "R,S(0)", "none"), pending = reshard(&t, w, "R,S(0)", "R,R");
     compute(&t, w, shares[i] * seconds, 0);
     wait_for(&t, pending, 1);
