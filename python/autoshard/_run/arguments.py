@@ -204,7 +204,12 @@ def _digest_generators() -> int:
 def sharing_generators(grid: Grid) -> Iterator[None]:
     """Lends every rank the first rank's global generators, of PyTorch, NumPy and Python."""
     own = get_generator_states()
-    set_generator_states(grid.from_first_rank(lambda: own))
+    # An array is pickled many times faster than a tensor.
+    sent = [x.numpy() if isinstance(x, torch.Tensor) else x for x in own]
+    cpu, cuda, *others = grid.from_first_rank(lambda: sent)
+    if not grid.is_first:
+        cuda = None if cuda is None else torch.from_numpy(cuda)
+        set_generator_states((torch.from_numpy(cpu), cuda, *others))
     try:
         yield
     finally:
