@@ -14,8 +14,15 @@ from compiler import CORPUS, GIB, archive, compile_graph
 
 PAIRS = {
     "gpt2": ["dp=8", "dp=64", "dp=2,tp=4", "dp=4,tp=8", "dp=8,tp=8", "dp=16,tp=2", "dp=32,tp=8"],
-    "llama3-8b": ["dp=16", "dp=4,tp=4", "dp=4,tp=8", "dp=8,tp=8", "dp=16,tp=4", "dp=16,tp=8"]
-    + ["dp=64,tp=8"],
+    "llama3-8b": [
+        "dp=16",
+        "dp=4,tp=4",
+        "dp=4,tp=8",
+        "dp=8,tp=8",
+        "dp=16,tp=4",
+        "dp=16,tp=8",
+        "dp=64,tp=8",
+    ],
     "llama3-70b": ["dp=8,tp=8", "dp=16,tp=4", "dp=16,tp=8", "dp=32,tp=8"],
     "llama3-405b": ["dp=64,tp=8"],
     "deepseek-v3": ["dp=16,ep=32"],

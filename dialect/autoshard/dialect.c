@@ -85,9 +85,9 @@ int as_dialect_hop_kind(MlirOperation op) {
 
 bool as_dialect_read_hop(AsHop *hop, AsLayouts **layouts, MlirOperation op, AsMachine *machine,
                          AsDiag *diag) {
-  assert(as_dialect_hop_kind(op) != AS_NONE);
-  return as_dialect_read_member(hop, layouts, op, as_dialect_hop_kind(op), as_op_get(op, "axis"),
-                                machine, diag);
+  int kind = as_dialect_hop_kind(op);
+  assert(kind >= 0);
+  return as_dialect_read_member(hop, layouts, op, kind, as_op_get(op, "axis"), machine, diag);
 }
 
 bool as_dialect_read_member(AsHop *hop, AsLayouts **layouts, MlirOperation op, int kind,

@@ -139,5 +139,4 @@ def measure_loops(build, loops):
 def test_the_limit_holds_for_each_optimizer_with_and_without_accumulation(build):
     loops = list(itertools.product(["plain", "foreach", "fused"], [None, "synced", "no_sync"]))
     for shares in run_on_ranks(2, lambda: measure_loops(build, loops), timeout_seconds=600):
-        print(build.__name__, shares)
-        assert max(shares.values()) <= 1
+        assert max(shares.values()) <= 1, shares

@@ -168,6 +168,8 @@ def test_a_plan_that_fitted_without_temporaries_still_runs(tmp_path):
     with pytest.raises(CompilerError, match="no plan fits"):
         run_compiler(model, ["--plan", str(plan), limit])
     plan.write_text(plan.read_text().replace('<plan version="2"', '<plan version="1"'))
-    assert "an earlier release did not count" in run_compiler(model, ["--plan", str(plan), limit])[1]
+    assert (
+        "an earlier release did not count" in run_compiler(model, ["--plan", str(plan), limit])[1]
+    )
     with pytest.raises(CompilerError, match="no plan fits"):
         run_compiler(model, ["--plan", str(plan), "--memory-limit=3.9MiB"])

@@ -77,7 +77,7 @@ static bool bind_targets(AsAtenOp *op, int scores, int target, int loss, bool sp
 
 // The dimensions of the scores that count samples. `bind_targets` makes dimension i factor i.
 static unsigned sample_dims(const AsShape *scores) {
-  return ((1u << scores->rank) - 1) & ~(1u << class_dim_of(scores));
+  return ((1u << AS_MAX(scores->rank, 0)) - 1) & ~(1u << class_dim_of(scores));
 }
 
 // In float16 a sum could overflow where the mean does not.

@@ -35,6 +35,8 @@ class Settings:
     plan: str | os.PathLike[str] | None
     rules: Rules | None
     saved_plan: str = ""  # For a later program: a plan file whose settings hold too.
+    microbatches: int | str = "auto"
+    recompute: str = "auto"
 
 
 class Compiled(NamedTuple):
@@ -64,6 +66,9 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
     for glob, placement in _list_pins(request, settings):
         options += ["--place", f"{glob}={placement}"]
     options += ["--keep-reserve", *request.options, *["--keep-plan"] * request.first]
+    options += ["--recompute", str(settings.recompute)]
+    if _has_batch(graph):
+        options += ["--microbatches", str(settings.microbatches)]
     for name, role, _ in graph.arguments:
         options += ["--whole-input", name] if role == "input" and name not in request.pins else []
     with scratch_folder() as name:
@@ -78,6 +83,9 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
         try:
             result = _compile_with_plan(archive, options, settings.plan if request.first else None)
         except CompilerError as error:
+            if not request.first and settings.microbatches != "auto":
+                # A later call may have fewer rows than that, as at the end of an epoch.
+                return compile_graph(request, dataclasses.replace(settings, microbatches="auto"))
             if error.status == 1:
                 _check_readable(archive, mesh)
             raise CompilerError(str(error).replace(f"{archive}: ", ""), error.status) from None
@@ -90,6 +98,12 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
     return Compiled(
         result.text, report, result.plan_file, slots, tangents, graph.find_gradient_sources()
     )
+
+
+def _has_batch(graph: Graph) -> bool:
+    """Tells whether the graph trains on inputs."""
+    trains = any(result.role == "gradient" for result in graph.results)
+    return trains and any(argument.role == "input" for argument in graph.arguments)
 
 
 def _check_readable(archive: Path, mesh: list[str]) -> None:

@@ -52,7 +52,11 @@ def reduce_pending(parameters: Iterable[torch.Tensor], grid: Grid, bucket_bytes:
 def _reduce_bucket(parameters: list[torch.Tensor], source: str, grid: Grid) -> None:
     parts = [p.grad.to_local() for p in parameters if isinstance(p.grad, DTensor)]
     flat = torch.cat([part.flatten() for part in parts])
-    flat = grid.mesh.unshard(flat, (len(flat),), source)
+    axes = ",".join(
+        name for name, entry in zip(grid.axes, source.split(","), strict=True) if entry != "R"
+    )
+    members = axes, (flat.dtype, (len(flat),), source, grid.replicated)
+    grid.mesh.all_reduce(members, flat, in_place=True).wait()
     totals = flat.split([part.numel() for part in parts])
     for parameter, part, total in zip(parameters, parts, totals, strict=True):
         assert isinstance(parameter, DTensor)

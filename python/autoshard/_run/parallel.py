@@ -49,6 +49,8 @@ def parallelize(
     batch_dims: Mapping[str, int | None] | None = None,
     fallback: bool = True,
     record: str = "always",
+    microbatches: int | str = "auto",
+    recompute: str = "auto",
 ) -> nn.Module:
     """Plans `model(*example_args, **kwargs)` for the mesh, and shards the model in place.
 
@@ -71,6 +73,7 @@ def parallelize(
     settings = Settings(
         place or {}, tags or {}, optimizer, memory_limit, cluster, random_plan, plan, rules
     )
+    settings.microbatches, settings.recompute = microbatches, recompute
 
     take_replacements(module)
     runner = Runner(module, grid, settings, options)
