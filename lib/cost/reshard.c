@@ -81,7 +81,7 @@ static bool lies_in_order(const AsLayouts *layouts, int cut, int whole, AsAxes a
   const AsPlacement *parts = &as_layouts_get(layouts, cut)->placement;
   const AsPlacement *shard = &as_layouts_get(layouts, whole)->placement;
   AsAxes owned = as_placement_owned_axes(parts);
-  if (!axes || !(axes & ~owned))
+  if (!(axes & ~owned))
     return true; // there is only one part
   int dim = parts->axes[__builtin_ctz(axes)].dim;
   AsAxes on_dim = as_placement_dim_axes(parts, dim);
@@ -280,7 +280,7 @@ const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to) {
   AsRoute *route = entry->pointer = AS_NEW(arena, AsRoute, 1);
   double weight = cheapest(&router, from);
   assert(isfinite(weight)); // by way of R there is always a route
-  AsHop hops[2 * AS_MAX_AXES];
+  AsHop hops[2 * AS_MAX_AXES] = {0};
   for (int at = from; at != to; at = router.memos.items[at].first.to)
     hops[route->hop_count++] = router.memos.items[at].first;
   for (int i = 0; i < route->hop_count; i++) {

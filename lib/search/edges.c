@@ -190,10 +190,22 @@ static void find_tight(const Pricing *p, bool *tight_uses, bool *tight_copies) {
   }
 }
 
+static bool is_yet_to_widen(const Pricing *p, int root) {
+  const AsUse *use = as_space_first_use(p->space, root);
+  if (!use || use->output != AS_NONE || !p->ends_in_gradient[use->time - 1])
+    return false;
+  const AsOp *user = &p->space->graph->ops[use->time - 1];
+  return !user->carried && as_rule_is_cast(user->rule) &&
+         as_shape_bytes(as_rule_shape(user->rule, 0)) <
+             as_shape_bytes(as_rule_shape(user->rule, 1));
+}
+
 static AsEdgeKind find_kind(const Pricing *p, int root, bool tight, bool of_gradient,
                             bool hoisted) {
   int op = p->space->graph->values[root].op;
   bool of_parameter = p->space->parameters[root] != AS_NONE;
+  if (is_yet_to_widen(p, root))
+    return AS_EDGE_NARROW;
   if (of_parameter || of_gradient || (op != AS_NONE && p->ends_in_gradient[op]))
     return hoisted ? AS_EDGE_HOISTED : of_parameter ? AS_EDGE_PARAMETER : AS_EDGE_GRADIENT;
   return tight ? AS_EDGE_TIGHT : AS_EDGE_LOOSE;
@@ -258,6 +270,8 @@ AsShares as_space_usual_shares(const AsSpace *space) {
     as_shares_set(&shares, kind,
                   kind == AS_EDGE_PARAMETER || kind == AS_EDGE_GRADIENT ? hidden : 1);
   }
+  // Dearer than the wide sum, whatever that one's share.
+  as_shares_set(&shares, AS_EDGE_NARROW, 4);
   return shares;
 }
 

@@ -13,6 +13,7 @@ typedef enum {
   AS_EDGE_PARAMETER, // can be prefetched
   AS_EDGE_GRADIENT,  // can go in a bucket, and be waited for late
   AS_EDGE_HOISTED,   // a parameter or gradient outside the loops, where there is no compute
+  AS_EDGE_NARROW,    // a gradient that is yet to be widened, and would lose digits in a sum
   AS_EDGE_KIND_COUNT
 } AsEdgeKind;
 
