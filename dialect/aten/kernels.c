@@ -11,7 +11,8 @@ enum { BASE = 1 << 0, NORMS = 1 << 1, SCORES = 1 << 5 };
 const AsKernelFile as_kernel_files[] = {
     {"kernels", as_runtime_kernels,
      "unless_empty seeded tensors number_op wide_dtype view_as_complex "
-     "log_sigmoid_forward log_sigmoid_backward convolution_backward grouped_mm",
+     "log_sigmoid_forward log_sigmoid_backward convolution_backward grouped_mm collect repeatable "
+     "draw_seed",
      0},
     {"kernels_norms", as_runtime_kernels_norms,
      "line_sum line_max line_exp_sum line_dot line_square_sum line_product_sum "

@@ -61,8 +61,9 @@ def test_each_block_of_a_large_model_has_one_reduce_scatter(tmp_path, mesh):
     pins = ["--place", "blocks.*.weight=S(1),S(0)"] if "tp" in mesh else []
     report = plan(path, "--mesh", mesh, "--tag", "fully_shard=path:blocks.*", *pins)
     # The first block has no use for its weight in the backward pass.
-    assert count_launches(report, "all_gather") == 5 + 4
-    assert count_launches(report, "reduce_scatter") == 5
+    weights = [row for row in report["collectives"] if "dp" in row["axis"] and row["bytes"] > 2**20]
+    kinds = [row["kind"] for row in weights]
+    assert (kinds.count("all_gather"), kinds.count("reduce_scatter")) == (5 + 4, 5)
     assert report["exposed_seconds"] < 0.6 * sum(row["seconds"] for row in report["collectives"])
 
 

@@ -93,7 +93,7 @@ def test_copies_and_submodules(mesh):
             mean.update_parameters(each)
     assert_same_step(*means, x, y)
     assert sharded.layers[0].weight.grad is None
-    assert_close(copy.deepcopy(sharded.layers)(x), model.layers(x))
+    assert_close(whole(copy.deepcopy(sharded.layers)(x)), model.layers(x))
     for each in sharded, model:
         each.layers[2](each.layers[0](x)).square().mean().backward()
     assert_same_gradients(sharded, model)

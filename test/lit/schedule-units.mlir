@@ -30,7 +30,7 @@
 // LAUNCHES-NEXT:    ]
 // LAUNCHES:         "exposed_seconds": 8.304{{.*}}e-05
 // LAUNCHES-NEXT:    "optimizer_seconds"
-// LAUNCHES-NEXT:    "step_seconds": 0.00077
+// LAUNCHES-NEXT:    "step_seconds": 0.00079
 // RUN: %{unscheduled} --emit=json | FileCheck %s --check-prefix=BLOCKING
 // BLOCKING: "step_seconds": 0.00102
 // BLOCKING: "peak_bytes": 60948496

@@ -12,6 +12,7 @@ enum { KIB = 1024, ROOM = 64 };
 
 // Every tensor is 64 x 64 float32, or 16 KiB, on the mesh a=2,b=8 of two nodes.
 typedef struct {
+  AsDiag diag;
   AsArena arena;
   AsLayouts *layouts;
   AsProgram program;
@@ -21,10 +22,16 @@ static void begin(Test *t) {
   *t = (Test){0};
   AsMesh mesh;
   AsCluster cluster;
-  CU_ASSERT(as_mesh_parse(&mesh, "a=2,b=8", NULL, NULL) && as_cluster_load(&cluster, "h100", NULL));
+  CU_ASSERT(as_mesh_parse(&mesh, "a=2,b=8", NULL, &t->diag) &&
+            as_cluster_load(&cluster, "h100", &t->diag));
   t->layouts = as_machine_layouts(as_machine_create(&mesh, &cluster, &t->arena),
                                   &(AsShape){AS_F32, 2, {64, 64}});
   t->program = as_program_create(ROOM, ROOM, ROOM, ROOM, &t->arena);
+}
+
+static void end(Test *t) {
+  as_diag_release(&t->diag);
+  as_arena_release(&t->arena);
 }
 
 static int layout(Test *t, const char *placement) {
@@ -35,7 +42,7 @@ static int layout(Test *t, const char *placement) {
 
 static int argument(Test *t, AsArgumentRole role, const char *placement, const char *optimizer) {
   AsOptimizers optimizers = {0};
-  CU_ASSERT(as_optimizers_parse(&optimizers, optimizer, NULL, NULL));
+  CU_ASSERT(as_optimizers_parse(&optimizers, optimizer, NULL, &t->diag));
   as_program_add_argument(&t->program, role, t->layouts, layout(t, placement), &optimizers, false);
   return t->program.value_count - 1;
 }
@@ -99,7 +106,7 @@ static void a_value_lives_through_the_last_use_of_its_views(void) {
     CU_ASSERT_EQUAL(s.memory.peak_bytes, (viewed ? 16 + 100 + 30 + 5 : 16 + 100) * KIB);
     CU_ASSERT_EQUAL(s.memory.bytes[AS_MEMORY_ACTIVATIONS], s.memory.peak_bytes);
     CU_ASSERT(s.step_seconds == 7 && s.compute_seconds == 7 && s.timeline[3].start_seconds == 3);
-    as_arena_release(&t.arena);
+    end(&t);
   }
 }
 
@@ -113,7 +120,7 @@ static void the_parts_of_the_peak_are_told_apart(void) {
   const int64_t expected[] = {2 * KIB, 2 * KIB, 2 * KIB, 14 * KIB, 16 * KIB};
   CU_ASSERT_EQUAL(use.peak_bytes, 36 * KIB);
   CU_ASSERT(memcmp(use.bytes, expected, sizeof expected) == 0);
-  as_arena_release(&t.arena);
+  end(&t);
 }
 
 static void a_loop_repeats_its_time_and_holds_what_it_reads_and_carries(void) {
@@ -128,7 +135,7 @@ static void a_loop_repeats_its_time_and_holds_what_it_reads_and_carries(void) {
   AsSimulation s = run(&t);
   CU_ASSERT(s.step_seconds == 1 + 3 * 30 && s.recomputed_seconds == 3 * 4);
   CU_ASSERT_EQUAL(s.memory.peak_bytes, (16 + 100 + 1 + 50 + 7) * KIB);
-  as_arena_release(&t.arena);
+  end(&t);
 }
 
 static void earlier_gradients_and_the_optimizers_temporaries_share_their_room(void) {
@@ -149,7 +156,7 @@ static void earlier_gradients_and_the_optimizers_temporaries_share_their_room(vo
     AsMemoryUse use = run(&t).memory;
     CU_ASSERT(use.peak_bytes == cases[i].peak_bytes && use.caller_bytes == cases[i].caller_bytes);
     CU_ASSERT_EQUAL(use.bytes[AS_MEMORY_BUFFERS], use.peak_bytes - 64 * KIB - 4);
-    as_arena_release(&t.arena);
+    end(&t);
   }
 }
 
@@ -161,7 +168,7 @@ static void only_the_fullest_owner_counts(void) {
     argument(&t, AS_PARAMETER, owners[i], "momentum");
   AsMemoryUse use = run(&t).memory;
   CU_ASSERT(use.peak_bytes == 64 * KIB && use.bytes[AS_MEMORY_OPTIMIZER] == 32 * KIB);
-  as_arena_release(&t.arena);
+  end(&t);
 }
 
 static void the_callers_whole_input_counts_but_cannot_fail_a_plan(void) {
@@ -173,7 +180,7 @@ static void the_callers_whole_input_counts_but_cannot_fail_a_plan(void) {
   AsMemoryUse use = run(&t).memory;
   CU_ASSERT_EQUAL(use.peak_bytes, (16 + 2 + 16) * KIB);
   CU_ASSERT(as_memory_fits(&use, 18 * KIB) && !as_memory_fits(&use, 18 * KIB - 1));
-  as_arena_release(&t.arena);
+  end(&t);
 }
 
 static void compute_hides_a_launch_as_far_as_it_lasts(void) {
@@ -189,7 +196,7 @@ static void compute_hides_a_launch_as_far_as_it_lasts(void) {
     AsSimulation s = run(&t);
     ASSERT_CLOSE(s.step_seconds, fmax(seconds, shares[i] * seconds + lost));
     ASSERT_CLOSE(s.exposed_seconds, fmax(lost, (1 - shares[i]) * seconds));
-    as_arena_release(&t.arena);
+    end(&t);
   }
 }
 
@@ -204,7 +211,7 @@ static void the_optimizer_steps_once_on_the_busiest_rank(void) {
   double bytes = 3 * 2 * KIB + (3 + 8.5) * 16 * KIB;
   ASSERT_CLOSE(s.optimizer_seconds, 1.01 * (2 * 5e-6 + bytes / (3350e9 * 0.7 * 1.2)));
   ASSERT_CLOSE(s.step_seconds, s.optimizer_seconds);
-  as_arena_release(&t.arena);
+  end(&t);
 }
 
 static void launches_queue_unless_only_one_crosses_the_network(void) {
@@ -224,7 +231,7 @@ static void launches_queue_unless_only_one_crosses_the_network(void) {
     CU_ASSERT_EQUAL(s.launches.items[1].crosses_network, far);
     double lost = s.launches.items[0].launch->lost_seconds;
     ASSERT_CLOSE(s.step_seconds, far ? fmax(first, lost + second) : first + second);
-    as_arena_release(&t.arena);
+    end(&t);
   }
 }
 
@@ -240,7 +247,7 @@ static void a_bucket_pays_one_latency_and_its_copies(void) {
   ASSERT_CLOSE(s.step_seconds, as_rate_seconds(machine->rates[2][AS_ALL_GATHER], 32 * KIB) +
                                    (4 + 32) * KIB * machine->copy_seconds_per_byte);
   CU_ASSERT_EQUAL(s.memory.peak_bytes, (2 + 32 + 32) * KIB);
-  as_arena_release(&t.arena);
+  end(&t);
 }
 
 static void a_member_alone_is_copied_only_if_it_must_be(void) {
@@ -278,7 +285,7 @@ static void a_member_alone_is_copied_only_if_it_must_be(void) {
     CU_ASSERT_EQUAL(launch.staging_bytes, cases[i].staging_kib * KIB);
     CU_ASSERT(as_staging_is_legal(launch.staging, &hop, 1));
     CU_ASSERT_EQUAL(as_staging_is_legal((AsStaging){0}, &hop, 1), cases[i].staging_kib == 0);
-    as_arena_release(&t.arena);
+    end(&t);
   }
 }
 
@@ -310,7 +317,7 @@ static void following_moves_agrees_with_counting_again(void) {
   CU_ASSERT(as_peak_tree_peak(&memory.peaks) > first_peak);
   as_peak_tree_clip(&memory.peaks, first_peak);
   CU_ASSERT_EQUAL(as_peak_tree_peak(&memory.peaks), first_peak);
-  as_arena_release(&t.arena);
+  end(&t);
 }
 
 SUITE(CASE(a_value_lives_through_the_last_use_of_its_views),
