@@ -435,6 +435,7 @@ AsSpace *as_space_create(const AsGraph *graph, int64_t limit_bytes, AsArena *are
   AsSpace *space = AS_NEW(arena, AsSpace, 1);
   *space = (AsSpace){.graph = graph,
                      .arena = arena,
+                     .start_seconds = as_clock_seconds(),
                      .roots = new_indices(arena, graph->value_count),
                      .made = new_indices(arena, graph->value_count),
                      .kept = new_indices(arena, graph->value_count),

@@ -66,6 +66,7 @@ typedef struct {
   // By time: the first and the last time of its loop, or else that time itself.
   int *loop_starts, *loop_ends;
 
+  double start_seconds; // on the clock, when its making began
   AsMap arrays;
   struct AsPricing *pricing;
   AsProblem problem; // at the usual prices, with nothing recomputed

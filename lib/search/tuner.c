@@ -406,7 +406,7 @@ AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, int32_t *con
              space->arena,
              .target_bytes = AS_MAX(options->overlap.limit_bytes - options->reserve_bytes, 1),
              .budget = (100000000 + 50000 * (int64_t)graph->op_count) / (options->is_trial ? 8 : 1),
-             .start_seconds = as_clock_seconds()};
+             .start_seconds = space->start_seconds};
   t.turn = as_graph_turn(graph);
   t.trips = t.turn ? as_loop_trips(graph->ops[t.turn - 1].loop) : 1;
   if (options->saved)

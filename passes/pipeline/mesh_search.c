@@ -11,6 +11,8 @@
 
 // The widest inner axis, and the widest middle one, in nodes.
 enum { MAX_INNER_NODES = 4, MAX_MIDDLE_NODES = 4 };
+// For a module with more ops, wider meshes are tried only while they promise something.
+enum { MANY_OPS = 10000 };
 
 typedef struct {
   const char *mesh;
@@ -45,19 +47,45 @@ static AsStatus try_mesh(Choosing *c, const char *mesh) {
   return trial.diag.status;
 }
 
+static bool is_large(MlirOperation module) {
+  int count = 0;
+  AS_EACH_OP(function, as_op_body(module)) {
+    if (!as_op_is_function(function))
+      continue;
+    AS_EACH_OP(op, as_op_body(function)) {
+      count++;
+    }
+  }
+  return count > MANY_OPS;
+}
+
+// Whether two meshes in a row have failed to beat an earlier one that fits.
+static bool has_peaked(const Choosing *c) {
+  const Trial *best = NULL;
+  for (const Trial *trial = c->trials.items; trial < c->trials.items + c->trials.count; trial++)
+    if (trial->diag.status == AS_OK &&
+        (!best || trial->figures.step_seconds < best->figures.step_seconds))
+      best = trial;
+  return best && best->order + 2 < c->trials.count;
+}
+
 static void try_meshes(Choosing *c, int devices, int node) {
   AsArena *arena = &c->arena;
+  bool is_rationed = is_large(c->module);
   AsStatus flat = try_mesh(c, as_arena_format(arena, "dp=%d", devices));
   // If pins or tags need two axes, that same mesh may still serve under two names.
   if (flat != AS_OK && flat != AS_NO_FIT)
     try_mesh(c, as_arena_format(arena, "dp=1,tp=%d", devices));
   for (int inner = 2; inner < devices && inner <= node * MAX_INNER_NODES; inner++) {
     bool suits = devices <= node || node % inner == 0 || inner % node == 0;
+    if (is_rationed && inner > node && has_peaked(c))
+      return;
     if (devices % inner == 0 && suits)
       try_mesh(c, as_arena_format(arena, "dp=%d,tp=%d", devices / inner, inner));
   }
   for (int middle = 2; node > 1 && middle <= MAX_MIDDLE_NODES; middle++)
-    if (devices % (middle * node) == 0 && devices > middle * node)
+    if (!(is_rationed && has_peaked(c)) && devices % (middle * node) == 0 &&
+        devices > middle * node)
       try_mesh(c,
                as_arena_format(arena, "dp=%d,cp=%d,tp=%d", devices / middle / node, middle, node));
 }
