@@ -58,14 +58,14 @@ static double bound_mean(AsSpace *space, int64_t limit_bytes, int lane, float la
   return solution.bound * AS_SECONDS_PER_COST * (1 - ROUNDING);
 }
 
-double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best, int attempts) {
+double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best) {
   double bound = as_graph_ideal_seconds(space->graph);
   if (as_graph_tie_axes(space->graph)) // the space leaves plans out
     return bound;
   int lane = best->lane_seconds[true] > best->lane_seconds[false];
   double last = 0;
   static const float lane_weights[] = {0, 0.3F, 0.7F, 1};
-  for (int i = 0; i < AS_MIN(attempts, AS_COUNT(lane_weights)); i++) {
+  for (int i = 0; i < AS_COUNT(lane_weights); i++) {
     double next = bound_mean(space, limit_bytes, lane, lane_weights[i]);
     bound = fmax(bound, next);
     if (next <= last || best->lane_seconds[lane] < bound * 0.8)

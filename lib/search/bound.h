@@ -9,5 +9,5 @@
 double as_graph_ideal_seconds(const AsGraph *graph);
 
 // No plan that fits has a shorter step, with any recomputation and with more microbatches. `best`
-// only tells where the bound may be tightest. Tries up to `attempts` ways.
-double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best, int attempts);
+// only tells where the bound may be tightest.
+double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best);

@@ -98,7 +98,6 @@ static AsPlan conclude(const AsSpace *space, const AsTuned *tuned, const AsPlanO
   plan.memory = tuned->verdict.blocking;
   plan.fits = as_memory_fits(&plan.memory, options->overlap.limit_bytes);
   plan.step_seconds = tuned->verdict.step_seconds;
-  plan.recomputed_seconds = tuned->verdict.recomputed_seconds;
   plan.crowding = tuned->crowding;
   if (plan.legal && options->wants_saved) {
     plan.saved = as_space_save(space, tuned->choice, arena);
@@ -137,7 +136,7 @@ AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsAren
                                          options->overlap.limit_bytes +
                                              AS_MIN(plan.memory.caller_bytes,
                                                     AS_NO_LIMIT - options->overlap.limit_bytes),
-                                         &tuned.verdict, 5);
+                                         &tuned.verdict);
   as_arena_release(&scratch);
   return plan;
 }

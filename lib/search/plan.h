@@ -43,8 +43,8 @@ typedef struct {
   bool legal;
   int blamed_op, blamed_argument;
   bool fits;
-  bool is_old;                             // it fits only as the first release counted memory
-  double step_seconds, recomputed_seconds; // predicted
+  bool is_old;          // it fits only as the first release counted memory
+  double step_seconds;  // predicted
   double bound_seconds; // no plan that fits has a shorter step, however the batch is cut further
   AsMemoryUse memory;   // with every collective blocking
   // If fewer activations might give a shorter step, or one that fits: by what factor. Else 0.

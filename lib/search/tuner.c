@@ -36,7 +36,6 @@ typedef struct {
   int64_t target_bytes;         // for the blocking program
   int turn, trips;              // the last time of the forward pass, and how often it comes
   int64_t work, budget;
-  double start_seconds;
   AsMap seen;   // choices
   AsMap usages; // a problem that has them, by what is recomputed
   AS_LIST(Candidate) fitting;
@@ -54,7 +53,7 @@ static double best_seconds(const Tuner *t) {
 }
 
 static double seconds_left(const Tuner *t) {
-  return t->options->time_limit_seconds - (as_clock_seconds() - t->start_seconds);
+  return t->options->time_limit_seconds - (as_clock_seconds() - t->space->start_seconds);
 }
 
 // `share` of the budget, or of the time limit, may be used by now.
@@ -96,7 +95,7 @@ static Candidate offer(Tuner *t, int32_t *choice, const bool *recomputed, const 
   if (t->options->progress)
     t->options->progress(
         t->options->progress_context,
-        &(AsSolveProgress){as_clock_seconds() - t->start_seconds, best_seconds(t)});
+        &(AsSolveProgress){as_clock_seconds() - t->space->start_seconds, best_seconds(t)});
   return offered;
 }
 
@@ -405,8 +404,8 @@ AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, int32_t *con
              options,
              space->arena,
              .target_bytes = AS_MAX(options->overlap.limit_bytes - options->reserve_bytes, 1),
-             .budget = (100000000 + 50000 * (int64_t)graph->op_count) / (options->is_trial ? 8 : 1),
-             .start_seconds = space->start_seconds};
+             .budget =
+                 (100000000 + 50000 * (int64_t)graph->op_count) / (options->is_trial ? 8 : 1)};
   t.turn = as_graph_turn(graph);
   t.trips = t.turn ? as_loop_trips(graph->ops[t.turn - 1].loop) : 1;
   if (options->saved)
