@@ -3,9 +3,10 @@
 #include "dialect/aten/aten.h"
 #include "dialect/autoshard/loop.h"
 #include "dialect/linalg/linalg.h"
+#include "dialect/scf/scf.h"
 
 static const AsVocabulary *const vocabularies[] = {&as_aten_vocabulary, &as_linalg_vocabulary,
-                                                   &as_loop_vocabulary};
+                                                   &as_scf_vocabulary, &as_loop_vocabulary};
 
 const AsVocabulary *as_vocabulary_find(MlirOperation op) {
   for (int i = 0; i < AS_COUNT(vocabularies); i++)

@@ -23,6 +23,28 @@ typedef enum {
   AS_CANNOT_RUN,  // not even replicated; the vocabulary has reported why
 } AsVerdict;
 
+// How values pass through the regions of a loop or a branch. Each region has at most one block, and
+// *yields* the operands of its terminator. Any value not named here is a *control*, such as a
+// bound, a counter or a condition, and is replicated so that all ranks take the same path.
+typedef enum {
+  // One region. The last operands, the last block arguments, the yields and the results are the
+  // carried values, in one order.
+  AS_FLOW_FOR,
+  // A test and a body. The operands, the block arguments of both, the body's yields and the results
+  // are the carried values. The test yields only a condition.
+  AS_FLOW_WHILE,
+  // Two regions. The first takes the operands, and later the second's yields. It yields a condition
+  // and then the values that become the second's block arguments or, in the end, the results.
+  AS_FLOW_DO_WHILE,
+  // One of the regions runs, and yields the results. They have no block arguments.
+  AS_FLOW_BRANCH,
+} AsFlowKind;
+
+typedef struct {
+  AsFlowKind kind;
+  int64_t trips; // how often a loop runs its body; AS_NONE if that is not known
+} AsFlow;
+
 typedef struct {
   bool (*owns)(MlirStringRef op_name);
   // Adds to a rule that holds only the op's shapes.
@@ -30,6 +52,14 @@ typedef struct {
   // Appends the ops that a rank runs, for an op that has a rule. Programs for single ranks must
   // differ only in numbers, or they would be scheduled to start collectives in different orders.
   void (*localize)(AsLocal *local);
+  // Whether the op is a loop or a branch. The passes then plan the ops in its regions, which may
+  // use values from outside, and check its types. It is neither described nor localized: in the
+  // per-rank program it is the same op on local types, with collectives in its regions. May be
+  // NULL.
+  //
+  // A rule for writing a slice into a stack marks operand 0 and the result `unread`. The op then
+  // counts as writing in place.
+  bool (*describe_flow)(MlirOperation op, AsFlow *flow);
   // Writes an op of the per-rank program, without indentation or line end. NULL if it cannot.
   bool (*write_python)(MlirOperation op, AsPythonStatement *statement);
   // Rewrites a module into the form that shards best. It changes no result, and a second run
