@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement
 
-from . import _shards
+from . import _shards, _torch
 from ._runtime.mesh import GroupCache, Mesh
 from ._runtime.placement import AxisEntry, format_placement, parse_placement
 from ._runtime.transport import GlooTransport, Transport
@@ -115,11 +115,11 @@ class Grid:
     def exchange(self, event: Event, *numbers: int) -> list[tuple[int, ...]]:
         """Returns every rank's event and numbers, in mesh order. Raises if another has failed."""
         padded = event, *numbers, *[0] * (_MESSAGE_LENGTH - 1 - len(numbers))
-        with torch._C._DisableTorchDispatch():
+        with _torch.without_python_dispatch():
             table = torch.frombuffer(array.array("q", padded), dtype=torch.int64)
             for transport in reversed(self.transports):
                 table = self._gather_messages(table, transport)
-            rows = list(map(tuple, torch._C.TensorBase.tolist(table.view(-1, _MESSAGE_LENGTH))))
+            rows = list(map(tuple, _torch.TensorBase.tolist(table.view(-1, _MESSAGE_LENGTH))))
         if any(row[0] == Event.FAILED for row in rows):
             error = sys.exception() if event == Event.FAILED else None
             cause = error and f"rank {dist.get_rank()} failed: {type(error).__name__}: {error}"

@@ -190,3 +190,24 @@ def test_a_failed_trace_leaves_nothing_that_disturbs_a_later_one():
         del failure
         gc.collect()
         assert torch.fx.traceback.get_current_meta()["custom"] == {"later": 1}
+
+
+def test_one_hot_reads_no_values():
+    class Classifying(nn.Linear):
+        def forward(self, x, labels):
+            return (super().forward(x) * nn.functional.one_hot(labels, 3)).sum()
+
+    model, x = Classifying(2, 3), torch.randn(4, 2)
+    program, labels = autoshard.trace(model, (x, torch.zeros(4).long())), torch.tensor([2, 0, 1, 2])
+    assert_close(program.graph_module(*model.parameters(), x, labels)[0], model(x, labels))
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        program.graph_module(*model.parameters(), x, labels + 1)
+
+
+def test_a_branch_on_an_argument_is_not_frozen():
+    class Branching(nn.Linear):
+        def forward(self, x):
+            return super().forward(x if x.all() else -x).sum()
+
+    with pytest.raises(Exception, match=r"data-dependent|reads the values"):
+        autoshard.trace(Branching(2, 2), (torch.ones(2),))

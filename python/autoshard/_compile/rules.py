@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch._library.custom_ops import CustomOpDef
+from .._torch import CustomOpDef
 
 # A file, the text of one, or each op's rules. An op is a name, or the op itself.
 Rules = str | os.PathLike[str] | Mapping[Any, str | Iterable[str]]

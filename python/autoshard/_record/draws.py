@@ -10,29 +10,28 @@ from typing import NamedTuple
 
 import torch
 
+from .. import _torch
 from .tape import Signature, Unrecordable, digest
-
-_autograd = torch._C._autograd
 
 
 def is_in_function() -> bool:
     """Autograd turns off forward derivatives while it runs the `forward` of a custom Function."""
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    return not _torch.is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def find_region() -> int | None:
     """Identifies the code that a checkpoint may run again, with the generator put back."""
-    if hooks := _autograd._top_saved_tensors_default_hooks(False):
+    if hooks := _torch.top_saved_tensor_hooks(False):
         return id(hooks[1])
-    return _autograd._get_sequence_nr() if is_in_function() else None
+    return _torch.next_node_number() if is_in_function() else None
 
 
 def _is_nested() -> bool:
-    if not (hooks := _autograd._top_saved_tensors_default_hooks(False)):
+    if not (hooks := _torch.top_saved_tensor_hooks(False)):
         return False
-    _autograd._pop_saved_tensors_default_hooks()
-    outer = _autograd._top_saved_tensors_default_hooks(False)
-    _autograd._push_saved_tensors_default_hooks(*hooks)
+    _torch.pop_saved_tensor_hooks()
+    outer = _torch.top_saved_tensor_hooks(False)
+    _torch.push_saved_tensor_hooks(*hooks)
     return bool(outer) or is_in_function()
 
 

@@ -2,12 +2,10 @@
 
 import operator
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-import torch.utils._pytree as pytree
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export.graph_signature import (
     ConstantArgument,
@@ -18,9 +16,9 @@ from torch.export.graph_signature import (
     OutputSpec,
     TensorArgument,
 )
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
+from .. import _torch
+from .._torch import FakeTensorMode, pytree
 from .graph import Argument, Graph, Result
 from .naming import make_identifier
 from .signatures import make_fake
@@ -41,15 +39,23 @@ _OUTPUT_KINDS = {
 _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 
 
+class Call(NamedTuple):
+    """The leaves of what the model takes and returns. Those that are not tensors are constants."""
+
+    inputs: Mapping[str, Argument | Any]
+    in_tree: pytree.TreeSpec
+    outputs: list[Result | Any]
+    out_tree: pytree.TreeSpec
+
+
 def export_graph(
     graph: Graph,
     tensors: Mapping[int, torch.Tensor],
-    inputs: Mapping[str, Any],
+    call: Call,
     persistent: Collection[str],
-    in_spec: pytree.TreeSpec,
     mode: FakeTensorMode,
 ) -> ExportedProgram:
-    """`tensors` has the arguments by slot, and `inputs` an Argument or a constant for each leaf."""
+    """`tensors` has the arguments by slot."""
     builder = _Builder(graph, mode)
     state: dict[str, Any] = {}
     constants: dict[str, Any] = {}
@@ -59,7 +65,7 @@ def export_graph(
         is_kept = name in persistent if role == "buffer" else None
         specs.append(InputSpec(_INPUT_KINDS[role], TensorArgument(node.name), name, is_kept))
         (state if role == "parameter" or is_kept else constants)[name] = tensors[slot]
-    for name, value in inputs.items():
+    for name, value in call.inputs.items():
         is_tensor = isinstance(value, Argument)
         node = builder.add_placeholder(name, value.slot if is_tensor else None, value)
         argument = TensorArgument(node.name) if is_tensor else ConstantArgument(node.name, value)
@@ -67,20 +73,25 @@ def export_graph(
     for op in graph.ops:
         builder.add_op(op)
     # PyTorch wants updates first, and has none for a tensor that only the graph holds.
-    kept = [r for r in graph.results if r.of is None or r.of.role != "constant"]
-    results = sorted(kept, key=lambda result: result.role != "update")
-    builder.fx.output(tuple(builder.nodes[result.slot] for result in results))
+    owned = [r for r in graph.results if r.of is not None and r.of.role != "constant"]
+    tensors_returned = (r for r in graph.results if r.of is None)
+    results = [
+        *(r for r in owned if r.role == "update"),
+        *(next(tensors_returned) if isinstance(x, Result) else x for x in call.outputs),
+        *(r for r in owned if r.role == "gradient"),
+    ]
+    builder.fx.output(tuple(builder.nodes[x.slot] if isinstance(x, Result) else x for x in results))
     outputs = list(map(builder.describe_result, results))
     builder.fx.eliminate_dead_code(lambda node: node.op != "call_function")
     module = fx.GraphModule(torch.nn.Module(), builder.fx)
-    call = ModuleCallSignature([], [], in_spec, pytree.tree_structure(0))
+    signature = ModuleCallSignature([], [], call.in_tree, call.out_tree)
     return ExportedProgram(
         root=module,
         graph=module.graph,
         graph_signature=ExportGraphSignature(specs, outputs),
         state_dict=state,
         range_constraints=dict(mode.shape_env.var_to_range) if mode.shape_env else {},
-        module_call_graph=[ModuleCallEntry("", call)],
+        module_call_graph=[ModuleCallEntry("", signature)],
         constants=constants,
     )
 
@@ -111,10 +122,13 @@ class _Builder:
             self._call(signature.func, args, kwargs, value), signature.returns, iter(slots)
         )
 
-    def describe_result(self, result: Result) -> OutputSpec:
+    def describe_result(self, result: Result | Any) -> OutputSpec:
+        if not isinstance(result, Result):
+            return OutputSpec(OutputKind.USER_OUTPUT, ConstantArgument("", result), None)
         argument = TensorArgument(self.nodes[result.slot].name)
         if result.of is None:
-            return OutputSpec(OutputKind.LOSS_OUTPUT, argument, None)
+            kind = OutputKind.LOSS_OUTPUT if result.role == "loss" else OutputKind.USER_OUTPUT
+            return OutputSpec(kind, argument, None)
         target = self.nodes[result.of.slot].name if result.of.role == "input" else result.of.name
         return OutputSpec(_OUTPUT_KINDS[result.role, result.of.role], argument, target)
 
@@ -145,7 +159,7 @@ class _Builder:
             return self._symbols[number.node.expr]
         tracer, last = fx.proxy.GraphAppendingTracer(self.fx), next(iter(reversed(self.fx.nodes)))
         known = {symbol: fx.Proxy(node, tracer) for symbol, node in self._symbols.items()}
-        result = sympy_interp(PythonReferenceAnalysis, known, number.node.expr)
+        result = _torch.interpret_sympy(_torch.PythonArithmetic, known, number.node.expr)
         while (last := last.next).op != "root":
             value = last.target(*fx.map_arg(last.args, lambda x: x.meta["val"]))
             last.meta = self._describe(value)

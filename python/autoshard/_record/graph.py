@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .. import _torch
 from .recorder import Recorder
 from .signatures import TAKES_NUMBER, describe
 from .tape import Op, Origin, Tape, Type, Unrecordable, contiguous_type
@@ -180,14 +181,14 @@ class _Builder:
         if slot not in self._functional:
             return slot
         with self._functionalizing():
-            torch._functionalize_sync(self._functional[slot])
-        return self.pure.slot_of(torch._from_functional_tensor(self._functional[slot]))
+            _torch.sync_functional(self._functional[slot])
+        return self.pure.slot_of(_torch.from_functional(self._functional[slot]))
 
     def _wrap(self, slot: int) -> Any:
         if not isinstance(self.pure.tape.types[slot], Type):
             return self._tape.numbers[slot]
         if slot not in self._functional:
-            self._functional[slot] = torch._to_functional_tensor(self.pure.make(slot))
+            self._functional[slot] = _torch.to_functional(self.pure.make(slot))
         return self._functional[slot]
 
     def _lift_number(self, op: Op) -> Op:
@@ -209,8 +210,8 @@ class _Builder:
     @contextlib.contextmanager
     def _functionalizing(self) -> Iterator[None]:
         with torch.inference_mode(False), torch.no_grad(), self.pure:
-            torch._enable_functionalization(reapply_views=True)
+            _torch.enable_functionalization(reapply_views=True)
             try:
                 yield
             finally:
-                torch._disable_functionalization()
+                _torch.disable_functionalization()

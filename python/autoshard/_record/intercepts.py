@@ -10,23 +10,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 
+from .. import _torch
+from .._torch import pytree
+from .composites import handling_composites
 from .lazy import Lazy
-from .recorder import Recorder, outside
+from .recorder import Recorder, find_recorder, outside
 from .tape import Unrecordable, get_data, set_data
 
-_BASE: Any = torch._C.TensorBase
+_BASE: Any = _torch.TensorBase
 _lock = threading.RLock()
-
-
-def find_recorder() -> Recorder | None:
-    """Returns the recorder that would see an op run here."""
-    for index in range(torch._C._len_torch_dispatch_stack()):
-        mode = torch._C._get_dispatch_stack_at(index)
-        if isinstance(mode, Recorder) and not mode.stopped:
-            return mode
-    return None
 
 
 def _intercept(original: Callable[..., Any], handle: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,16 +94,6 @@ def _cond(
     return pytree.tree_map(select, run(true_fn, taken), run(false_fn, ~taken))
 
 
-def _run_portably(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
-    """oneDNN's recurrent kernels exist only on the CPU, and save state only under autograd."""
-    before = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(False)
-    try:
-        return original(*args, **kwargs)
-    finally:
-        torch._C._set_mkldnn_enabled(before)
-
-
 def _list_replacements() -> list[tuple[Any, str, Any]]:
     memory = _refuse("takes a tensor's memory or its address")
     handlers = {
@@ -136,7 +119,6 @@ def _list_replacements() -> list[tuple[Any, str, Any]]:
         (torch.Tensor, "data", property(get_data, _intercept(set_data, _assign))),
         (Lazy, "data", property(get_data, _intercept(vars(Lazy)["data"].fset, _assign))),
         (Lazy, "tolist", _intercept(Lazy.tolist, _read)),
-        *((owner, "lstm", _intercept(torch.lstm, _run_portably)) for owner in (torch, torch._VF)),
         (torch, "cond", _intercept(torch.cond, _cond)),
     ]
 
@@ -147,15 +129,15 @@ _REPLACEMENTS = _list_replacements()
 @contextlib.contextmanager
 def _without_outer_hooks() -> Iterator[None]:
     """A checkpoint around the whole call must not be given tensors that have no values."""
-    autograd, outer = torch._C._autograd, []
-    while hooks := autograd._top_saved_tensors_default_hooks(False):
+    outer = []
+    while hooks := _torch.top_saved_tensor_hooks(False):
         outer.append(hooks)
-        autograd._pop_saved_tensors_default_hooks()
+        _torch.pop_saved_tensor_hooks()
     try:
         yield
     finally:
         for hooks in reversed(outer):
-            autograd._push_saved_tensors_default_hooks(*hooks)
+            _torch.push_saved_tensor_hooks(*hooks)
 
 
 def _as_plain_python() -> Any:
@@ -176,8 +158,9 @@ def recording(recorder: Recorder) -> Iterator[None]:
             # Autograd then differentiates a write into a view by the view's own op.
             with (
                 _without_outer_hooks(),
-                torch.autograd.grad_mode._force_original_view_tracking(True),
+                _torch.replaying_views(True),
                 _as_plain_python(),
+                handling_composites(),
                 recorder,
             ):
                 yield

@@ -9,8 +9,8 @@ from typing import Any
 import numpy
 import torch
 from torch import nn
-from torch._subclasses.fake_tensor import is_fake
 
+from .. import _torch
 from .recorder import Recorder
 from .tape import contiguous_type
 
@@ -50,6 +50,15 @@ class Inventory:
             if isinstance(value, torch.Tensor)
         }
 
+    def list_persistent(self) -> set[str]:
+        """Returns the buffers that a state dict holds."""
+        places = {name: name.rpartition(".") for name in self.buffers}
+        return {
+            name
+            for name, (path, _, key) in places.items()
+            if key not in self.modules[path]._non_persistent_buffers_set
+        }
+
     def list_classes(self) -> dict[str, str]:
         kinds = {path: type(module) for path, module in self.modules.items()}
         classes = {path: f"{kind.__module__}.{kind.__qualname__}" for path, kind in kinds.items()}
@@ -65,7 +74,7 @@ class Inventory:
         slots: dict[str, int] = {}
         stand_ins: dict[int, torch.Tensor] = {}
         for name, x in {**self.buffers, **self.list_attributes()}.items():
-            if everything or x.device != device or is_fake(x):
+            if everything or x.device != device or _torch.is_fake(x):
                 if id(x) not in stand_ins:
                     slot = recorder.add_input(x, contiguous_type(x.shape, x.dtype, device))
                     stand_ins[id(x)] = recorder.make(slot)

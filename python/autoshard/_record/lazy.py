@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
-import torch.utils._pytree as pytree
 
+from .. import _torch
+from .._torch import pytree
 from .structure import count_python_references
 from .tape import Type, intern_type
 
@@ -32,11 +33,11 @@ class Lazy(torch.Tensor):
     kind: Type
     source: Source
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = _torch.no_torch_function  # type: ignore[assignment]
 
     @staticmethod
     def make(kind: Type, source: Source) -> "Lazy":
-        lazy = torch.Tensor._make_wrapper_subclass(
+        lazy = _torch.make_wrapper_subclass(
             Lazy, kind.shape, kind.stride, kind.offset, None, kind.dtype, torch.strided, kind.device
         )
         lazy.kind, lazy.source = kind, source
@@ -114,7 +115,7 @@ def derive(func: Any, args: Any, kwargs: dict[str, Any], kind: Type | None) -> L
     if kind is None:
         key = id(func), base.kind, repr(rest), kwargs.get("dtype")
         if (kind := _DERIVED_TYPES.get(key)) is None:
-            with torch._C._DisableTorchDispatch():
+            with _torch.without_python_dispatch():
                 flat = torch.empty(1 << 50, dtype=base.dtype, device="meta")
                 x = flat.as_strided(base.shape, base.stride(), base.kind.offset)
                 x = func(x, *rest, **kwargs)

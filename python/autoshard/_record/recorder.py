@@ -13,10 +13,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed.tensor import DTensor
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from .. import _torch
+from .._torch import FakeTensorMode, TorchDispatchMode
 from . import rewrites
 from .draws import Draws, is_in_function
 from .lazy import Lazy, derive, stays_lazy
@@ -36,7 +36,7 @@ from .tape import (
 
 Tensor = torch.Tensor
 _is_grad_enabled = torch.is_grad_enabled
-_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+_saved_tensor_hooks = _torch.top_saved_tensor_hooks
 _NUMBER_TAKERS = frozenset(map(id, TAKES_NUMBER))
 _ADD = torch.ops.aten.add.Tensor
 _SIGNATURES: dict[tuple[Any, ...], Signature] = {}
@@ -72,6 +72,8 @@ class Recorder(TorchDispatchMode):
         self.origin = Origin()
         self.stopped = False
         self.notes_sources = False
+        self.poses_as_cuda = False  # The tensors are on the CPU, but the tape is for CUDA.
+        self.is_for_archive = False
         self.fake_mode = fake_mode
         self.draws = Draws()
         # Python that the backward pass will run.
@@ -185,7 +187,7 @@ class Recorder(TorchDispatchMode):
     def enter_module(self, origin: Origin) -> None:
         self.origin = origin
         if not origin.backward:
-            self._marks.append((torch._C._autograd._get_sequence_nr(), origin))
+            self._marks.append((_torch.next_node_number(), origin))
 
     def add_tangent(self, output: int) -> int:
         kind = self.tape.types[output]
@@ -205,10 +207,18 @@ class Recorder(TorchDispatchMode):
                     stack.callback(real._backward_hooks.update, dict(real._backward_hooks))
                     real._backward_hooks.clear()
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-            stack.enter_context(torch._C._DisableAutocast())
-            return torch.autograd.grad(
-                outputs, inputs, tangents, retain_graph=True, allow_unused=True
+            stack.enter_context(_torch.without_autocast())
+            # `torch.autograd.grad` would take function modes off their stack meanwhile.
+            gradients: Sequence[torch.Tensor | None] = _torch.engine.run_backward(
+                tuple(outputs),
+                tuple(tangents),
+                keep_graph=True,
+                create_graph=False,
+                inputs=tuple(inputs),
+                allow_unreachable=True,
+                accumulate_grad=False,
             )
+        return gradients
 
     def release(self, start: int) -> None:
         """Lets go of the tensors from this position in `held` on, unless others hold them."""
@@ -244,12 +254,12 @@ class Recorder(TorchDispatchMode):
             return slot
         if lacks_values(real) and type(real) is not Lazy and not isinstance(real, DTensor):
             raise RuntimeError(NO_VALUES)
-        is_subclass = torch._C._dispatch_keys(real).has(torch._C.DispatchKey.Python)
+        is_subclass = _torch.dispatch_keys(real).has(_torch.DispatchKey.Python)
         if is_subclass and not isinstance(real, DTensor):
             raise Unrecordable(f"uses a tensor of the class {type(real).__name__}")
         if real.layout != torch.strided or real.is_nested or real.is_quantized:
             raise Unrecordable("uses a sparse, nested or quantized tensor")
-        if not torch._C._has_storage(real):
+        if not _torch.has_storage(real):
             raise Unrecordable("uses a transform of torch.func")
         slot = self.add_input(real, type_of(real))
         self.met[slot] = self.bind(real, slot)
@@ -308,14 +318,23 @@ class Recorder(TorchDispatchMode):
         origin = self.origin
         if not origin.backward:
             origin = origin._replace(source=str(find_line()))
-            self._marks.append((torch._C._autograd._get_sequence_nr() - 1, origin))
+            self._marks.append((_torch.next_node_number() - 1, origin))
             return origin
-        node = torch._C._current_autograd_node()
+        node = _torch.current_node()
         # A checkpoint runs modules again, and the sum of two gradients belongs to no module.
         if origin.modules or node is None or (func is _ADD and not _is_grad_enabled()):
             return origin
         at = bisect.bisect_right(self._marks, node._sequence_nr(), key=lambda mark: mark[0])
         return self._marks[at - 1][1]._replace(backward=True)
+
+
+def find_recorder() -> Recorder | None:
+    """Returns the recorder that would see an op run here."""
+    for index in range(_torch.count_modes()):
+        mode = _torch.get_mode(index)
+        if isinstance(mode, Recorder) and not mode.stopped:
+            return mode
+    return None
 
 
 def _flatten(value: Any) -> Sequence[Any]:
@@ -330,7 +349,7 @@ def _make_symbolic(kind: Type) -> torch.Tensor:
 @contextlib.contextmanager
 def outside() -> Iterator[None]:
     """Runs ops for real, in the middle of a recording."""
-    with _disable_current_modes(), torch.no_grad(), torch._C._DisableAutocast():
+    with _torch.without_modes(), torch.no_grad(), _torch.without_autocast():
         yield
 
 

@@ -5,8 +5,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import torch
-import torch.utils._pytree as pytree
 
+from .. import _torch
+from .._torch import pytree
 from .draws import find_region
 from .signatures import argument_names
 from .tape import Signature, Unrecordable, lacks_values, set_data
@@ -18,7 +19,7 @@ aten = torch.ops.aten
 
 OWN_COLLECTIVE = "runs a collective of its own"
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_COMPOSITE = _torch.DispatchKey.CompositeImplicitAutograd
 _RESHAPES = {
     aten.squeeze_.default: aten.squeeze.default,
     aten.squeeze_.dim: aten.squeeze.dim,
@@ -44,7 +45,7 @@ def is_conditional(signature: Signature) -> bool:
 
 def rewrite(recorder: "Recorder", func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Returns the op's result, or NotImplemented if it can be recorded as it is."""
-    if not isinstance(func, torch._ops.OpOverload):
+    if not isinstance(func, _torch.OpOverload):
         raise Unrecordable(f"calls the higher-order op {func}")
     if "c10d" in func.namespace:
         raise Unrecordable(OWN_COLLECTIVE)
@@ -76,7 +77,7 @@ def rewrite(recorder: "Recorder", func: Any, args: Any, kwargs: dict[str, Any]) 
 
 @functools.cache
 def _is_composite(func: Any) -> bool:
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+    has_kernel = functools.partial(_torch.has_kernel, func.name())
     return (
         has_kernel(_COMPOSITE)
         and not has_kernel("CPU")
@@ -132,7 +133,7 @@ def _draw(recorder: "Recorder", func: Any, args: Any, kwargs: dict[str, Any]) ->
     own_generator = kwargs.get("generator") is not None
     if func.overloadpacket in _FACTORIES and not func._schema.is_mutable:
         given = dict(zip(argument_names(func), args, strict=False))
-        is_small = math.prod(given.get("size", ())) <= _SMALL_DRAW and recorder.fake_mode is None
+        is_small = math.prod(given.get("size", ())) <= _SMALL_DRAW and not recorder.is_for_archive
         if own_generator or (is_small and find_region() is None):
             with recorder.draws.drawing_at_once():
                 return recorder.add_constant(func(*args, **kwargs))

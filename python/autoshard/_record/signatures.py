@@ -6,14 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
-from torch._subclasses.fake_tensor import (
-    DataDependentOutputException,
-    DynamicOutputShapeException,
-    FakeTensorMode,
-    UnsupportedOperatorException,
-)
 
+from .. import _torch
+from .._torch import FakeTensorMode, pytree
 from .tape import HOLE, Signature, Type, Unrecordable, digest, fill_holes, type_of
 
 aten = torch.ops.aten
@@ -24,12 +19,7 @@ TAKES_NUMBER = {
     for name in ("add", "add_", "sub", "sub_", "rsub", "mul", "mul_", "div", "div_")
     for overload in ("Tensor", "Scalar")
 }
-_NO_RULE = (
-    NotImplementedError,
-    UnsupportedOperatorException,
-    DynamicOutputShapeException,
-    DataDependentOutputException,
-)
+_NO_RULE = NotImplementedError, *_torch.NO_FAKE_RULE
 _MOST_TRIED_ELEMENTS = 1 << 26
 _UNDECLARED_VIEWS = aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes
 
@@ -89,8 +79,8 @@ def make_fake(kind: Type) -> torch.Tensor:
     )
     flat = torch.zeros(extent, dtype=kind.dtype, device=kind.device)
     fake = flat.as_strided(kind.shape, kind.stride, kind.offset)
-    torch._C._set_conj(fake, kind.template.is_conj())
-    torch._C._set_neg(fake, kind.template.is_neg())
+    _torch.set_conj(fake, kind.template.is_conj())
+    _torch.set_neg(fake, kind.template.is_neg())
     return fake
 
 

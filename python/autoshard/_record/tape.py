@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .. import _torch
+
 NO_VALUES = (
     "a tensor was read that has no values, since autoshard only recorded its ops: it is left over "
     "from a call that failed or from the example call, or it was used where no op can be recorded"
 )
 
-get_data = torch._C.TensorBase.data.__get__  # type: ignore[attr-defined]
-set_data = torch._C.TensorBase.data.__set__  # type: ignore[attr-defined]
+get_data = _torch.TensorBase.data.__get__  # type: ignore[attr-defined]
+set_data = _torch.TensorBase.data.__set__  # type: ignore[attr-defined]
 
 
 class Unrecordable(Exception):
@@ -41,13 +43,13 @@ class Type:
         self.code = digest((*key[:4], self.device.type, conj, neg))
         if example is not None:
             return
-        with torch.inference_mode(False), torch._C._DisableTorchDispatch():
-            storage = torch._C._construct_storage_from_data_pointer(0, self.device, 1 << 60)
+        with torch.inference_mode(False), _torch.without_python_dispatch():
+            storage = _torch.storage_from_pointer(0, self.device, 1 << 60)
             empty = torch.empty(0, dtype=self.dtype, device=self.device)
             self.template = empty.set_(storage, self.offset, self.shape, self.stride)
-        torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, NO_VALUES)
-        torch._C._set_conj(self.template, conj)
-        torch._C._set_neg(self.template, neg)
+        _torch.set_access_error(storage._cdata, NO_VALUES)
+        _torch.set_conj(self.template, conj)
+        _torch.set_neg(self.template, neg)
         _EMPTY_STORAGES.add(storage._cdata)
 
     def make(self) -> torch.Tensor:
@@ -78,11 +80,11 @@ def contiguous_type(shape: Sequence[int], dtype: torch.dtype, device: torch.devi
 
 
 def storage_id(x: torch.Tensor) -> int:
-    return int(torch._C._storage_address(x))  # type: ignore[attr-defined]
+    return int(_torch.storage_address(x))  # type: ignore[attr-defined]
 
 
 def lacks_values(x: torch.Tensor) -> bool:
-    return torch._C._has_storage(x) and storage_id(x) in _EMPTY_STORAGES
+    return _torch.has_storage(x) and storage_id(x) in _EMPTY_STORAGES
 
 
 class Hole:

@@ -1,29 +1,31 @@
 """Records a model into the ExportedProgram that autoshard-opt reads.
 
-Whatever device the model is on, its stand-ins claim to be on the CPU, where attention stays fused.
+Whatever device the model is on, its stand-ins are on the CPU, so that an archive loads anywhere.
 """
 
 import contextlib
 import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
-import torch.utils._pytree as pytree
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from .. import _torch
+from .._torch import FakeTensorMode, pytree
 from .archive import NOTES_VERSION
-from .export import export_graph
+from .export import Call, export_graph
 from .gates import call_in_scope, install_gate
 from .graph import Argument, Result, build_graph
 from .intercepts import recording
 from .inventory import Inventory
 from .naming import Namer, make_identifier
+from .posing import posing_as_cuda
 from .recorder import Recorder, find_line
+from .replay import run_ops
 from .tape import Unrecordable, contiguous_type
 
 _CPU = torch.device("cpu")
@@ -34,21 +36,25 @@ def trace(
     example_args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None,
     train: bool = True,
+    device: str | torch.device | None = None,
 ) -> ExportedProgram:
     """Returns the graph of `model(*example_args, **kwargs)`, ready for `torch.export.save`.
 
     With `train`, the model's first output must be a scalar loss. The graph returns that loss, then
     the gradient of each parameter and input that has one. The model is left as it was.
+    `device` is "cpu" or "cuda", which needs no GPU. By default it is where the parameters are.
     """
     if not isinstance(example_args, tuple | list):
         raise TypeError(f"example_args must be a tuple, not {type(example_args).__name__}")
     inputs, inventory = (tuple(example_args), dict(kwargs or {})), Inventory(model)
     originals = {**inventory.parameters, **inventory.buffers, **inventory.list_attributes()}
-    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
-    with inventory.undoing_changes():
-        program = (
-            _Tracer(inventory, mode).trace(*inputs) if train else _export(inventory, mode, *inputs)
-        )
+    for_cuda = _is_for_cuda(device, [*originals.values(), *pytree.tree_leaves(inputs)])
+    try:
+        program = _Tracer(inventory, train, for_cuda, is_symbolic=False).trace(*inputs)
+    except _ReadsData:
+        program = None
+    if program is None:
+        program = _Tracer(inventory, train, for_cuda, is_symbolic=True).trace(*inputs)
 
     first: dict[int, str] = {}
     names = [
@@ -67,58 +73,61 @@ def trace(
     return program
 
 
+def _is_for_cuda(device: str | torch.device | None, values: Sequence[Any]) -> bool:
+    if device is None:
+        return any(isinstance(x, torch.Tensor) and x.is_cuda for x in values)
+    kind = str(device).partition(":")[0]
+    if kind not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}")
+    return kind == "cuda"
+
+
 def _store(tensor: torch.Tensor) -> torch.Tensor:
     """Returns the tensor as an archive holds it: on the CPU, or on 'meta' if it has no values."""
-    if tensor.is_meta or is_fake(tensor):  # An archive of fake tensors may not load.
+    if tensor.is_meta or _torch.is_fake(tensor):  # An archive of fake tensors may not load.
         data = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
     else:
         data = tensor.detach().cpu().contiguous()
     return nn.Parameter(data, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else data
 
 
-def _export(inventory: Inventory, mode: FakeTensorMode, args: Any, kwargs: Any) -> ExportedProgram:
-    """Leaves a forward pass to `torch.export`. Plain tensor attributes become buffers."""
-    fakes: dict[int, torch.Tensor] = {}
-
-    def make_fake(tensor: torch.Tensor) -> torch.Tensor:
-        with mode:
-            fake = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-        if isinstance(tensor, nn.Parameter):
-            return nn.Parameter(fake, tensor.requires_grad)
-        return fake.requires_grad_(tensor.requires_grad)
-
-    for module in dict.fromkeys(inventory.modules.values()):
-        for key in [key for key, value in vars(module).items() if isinstance(value, torch.Tensor)]:
-            module._buffers[key] = vars(module).pop(key)
-            module._non_persistent_buffers_set.add(key)
-        tables: list[dict[str, Any]] = [module._parameters, module._buffers]
-        for table in tables:
-            table.update(
-                {
-                    k: fakes.setdefault(id(x), make_fake(x))
-                    for k, x in table.items()
-                    if x is not None
-                }
-            )
-    # Each input gets a tensor of its own: tracing would merge two that are one object.
-    args, kwargs = pytree.tree_map_only(torch.Tensor, make_fake, (args, kwargs))
-    return torch.export.export(inventory.modules[""], args, kwargs, strict=False)
+class _ReadsData(BaseException):
+    """Passes through any `except Exception` of the model."""
 
 
 class _Tracer:
-    """The recorder's host. An archive holds one path for any values, so none can be read."""
+    """The recorder's host. An archive holds one path for any values of its arguments.
 
-    def __init__(self, inventory: Inventory, mode: FakeTensorMode) -> None:
-        self.inventory, self.mode = inventory, mode
-        self.recorder = Recorder(self, mode)
-        self.recorder.notes_sources = True
+    At first the model runs as it does eagerly, and may read only what no argument affects, as
+    libraries do to leave out a mask. If it reads more, it runs again as under `torch.export`:
+    libraries then skip their checks of values, and what is still read becomes a symbol.
+    """
+
+    def __init__(self, inventory: Inventory, train: bool, for_cuda: bool, is_symbolic: bool):
+        self.inventory, self.train, self.is_symbolic = inventory, train, is_symbolic
+        self.mode = FakeTensorMode(
+            allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True
+        )
+        self.recorder = recorder = Recorder(self, self.mode if is_symbolic else None)
+        recorder.notes_sources, recorder.is_for_archive = True, True
+        recorder.poses_as_cuda = for_cuda
         self.arguments: list[Argument] = []
         self.stand_ins: dict[int, torch.Tensor] = {}  # By slot.
 
     def evaluate(self, slots: Sequence[int]) -> list[torch.Tensor]:
-        raise Unrecordable("reads the values of a tensor")
+        tape = self.recorder.tape
+        ops, starts = tape.find_needs(slots)
+        constants = tape.inputs.keys() - self.stand_ins.keys() - {a.slot for a in self.arguments}
+        values = {slot: tape.inputs[slot].clone() for slot in starts & constants}
+        is_unknown = any(x.is_meta for x in values.values()) or any(op[0].is_random for op in ops)
+        if self.is_symbolic or is_unknown or not starts <= constants:
+            raise Unrecordable("reads the values of a tensor")
+        run_ops(tape, ops, values, slots)
+        return [values[slot] for slot in slots]
 
-    def give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> NoReturn:
+        if not self.is_symbolic:
+            raise _ReadsData
         line = find_line()
         raise ValueError(
             f"{line.file}:{line.number}: the model {reason}, "
@@ -126,56 +135,67 @@ class _Tracer:
         )
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
+        with self.inventory.undoing_changes():
+            return self._trace(args, kwargs)
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
         inventory, recorder = self.inventory, self.recorder
         model, made = inventory.modules[""], dict[int, torch.Tensor]()
         for name, x in inventory.parameters.items():
             made[id(x)] = made[id(x)] if id(x) in made else self._stand_in(x)
-            vars(made[id(x)]).update({} if is_fake(x) else vars(x), _is_param=True)
+            vars(made[id(x)]).update({} if _torch.is_fake(x) else vars(x), _is_param=True)
             self.arguments.append(Argument(name, "parameter", recorder.slot_of(made[id(x)])))
         state = inventory.stand_in_for_state(recorder, _CPU, True)
         self.arguments += [Argument(name, "buffer", slot) for name, slot in state.items()]
-        leaves, tree = pytree.tree_flatten((args, kwargs))
+        leaves, in_tree = pytree.tree_flatten((args, kwargs))
         given = [self._stand_in(x) if isinstance(x, torch.Tensor) else x for x in leaves]
         names = _name_leaves(model, args, kwargs, {a.name for a in self.arguments})
-        args, kwargs = pytree.tree_unflatten(given, tree)
-        with self._running(made):
-            loss = _find_loss(model(*args, **kwargs))
-            assigned = self._list_assigned(state)
-            recorder.origin = recorder.origin._replace(backward=True)
-            seed = torch.ones([], dtype=loss.dtype, device="cpu")
-            targets = {slot: x for slot, x in self.stand_ins.items() if x.requires_grad}
-            gradients = recorder.differentiate([loss], list(targets.values()), [seed])
-
         inputs = {
             name: Argument(name, "input", recorder.slot_of(x)) if isinstance(x, torch.Tensor) else x
             for name, x in zip(names, given, strict=True)
         }
+        args, kwargs = pytree.tree_unflatten(given, in_tree)
+        with self._running(made):
+            output = model(*args, **kwargs)
+            assigned = self._list_assigned(state)
+            outputs, out_tree = pytree.tree_flatten(_find_loss(output) if self.train else output)
+            gradients = self._differentiate(outputs[0]) if self.train else {}
+        role = "loss" if self.train else "output"
+        returned = [
+            Result(role, recorder.slot_of(x)) if isinstance(x, torch.Tensor) else _check_constant(x)
+            for x in outputs
+        ]
+
         known = {a.slot for a in self.arguments} | self.stand_ins.keys()
-        constants = {slot: x for slot, x in recorder.tape.inputs.items() if slot not in known}
+        constants = [slot for slot in recorder.tape.inputs if slot not in known]
         self.arguments += [
             Argument(f"lifted_tensor_{slot}", "constant", slot) for slot in constants
         ]
         self.arguments += [x for x in inputs.values() if isinstance(x, Argument)]
         named = {argument.slot: argument for argument in reversed(self.arguments)}
         results = [Result("update", new, named[slot]) for slot, new in assigned.items()]
-        results.append(Result("loss", recorder.slot_of(loss)))
-        pairs = zip(targets, gradients, strict=True)
-        results += [
-            Result("gradient", recorder.slot_of(x), named[s]) for s, x in pairs if x is not None
-        ]
+        results += [x for x in returned if isinstance(x, Result)]
+        results += [Result("gradient", x, named[slot]) for slot, x in gradients.items()]
         try:
             graph = build_graph(
                 recorder, recorder.tape.ops, self.arguments, results, inventory.list_classes()
             )
         except Unrecordable as reason:
             self.give_up(str(reason))
-        persistent = {
-            name
-            for name in inventory.buffers
-            if name.rpartition(".")[2]
-            not in inventory.modules[name.rpartition(".")[0]]._non_persistent_buffers_set
-        }
-        return export_graph(graph, recorder.tape.inputs, inputs, persistent, tree, self.mode)
+        call = Call(inputs, in_tree, returned, out_tree)
+        return export_graph(
+            graph, recorder.tape.inputs, call, inventory.list_persistent(), self.mode
+        )
+
+    def _differentiate(self, loss: torch.Tensor) -> dict[int, int]:
+        """Returns the slots of the gradients, by those of their arguments."""
+        recorder = self.recorder
+        recorder.origin = recorder.origin._replace(backward=True)
+        seed = torch.ones([], dtype=loss.dtype, device="cpu")
+        targets = {slot: x for slot, x in self.stand_ins.items() if x.requires_grad}
+        gradients = recorder.differentiate([loss], list(targets.values()), [seed])
+        pairs = zip(targets, gradients, strict=True)
+        return {slot: recorder.slot_of(x) for slot, x in pairs if x is not None}
 
     def _stand_in(self, real: torch.Tensor) -> torch.Tensor:
         slot = self.recorder.add_input(real, contiguous_type(real.shape, real.dtype, _CPU))
@@ -198,9 +218,9 @@ class _Tracer:
     def _running(self, parameters: Mapping[int, torch.Tensor]) -> Iterator[None]:
         for path, module in reversed(self.inventory.modules.items()):
             install_gate(module, functools.partial(_call, self.recorder, path, module))
-        # As under torch.export, so that libraries skip their checks on the values of tensors.
         with (
-            torch._export.utils._compiling_state_context(),
+            _torch.claiming_to_export() if self.is_symbolic else contextlib.nullcontext(),
+            posing_as_cuda() if self.recorder.poses_as_cuda else contextlib.nullcontext(),
             torch.enable_grad(),
             self.inventory.standing_in(parameters),
             recording(self.recorder),
@@ -220,6 +240,16 @@ def _name_leaves(model: nn.Module, args: Any, kwargs: Any, taken: set[str]) -> l
         for path, _ in pytree.tree_flatten_with_path(value)[0]:
             names.append(make_identifier(name + pytree.keystr(path), {*taken, *names}))
     return names
+
+
+def _check_constant(value: Any) -> Any:
+    if value is not None and not isinstance(value, bool | int | float | str):
+        raise ValueError(
+            f"the model returns a {type(value).__name__}, which an archive cannot hold: return "
+            "tensors, numbers and containers of them, as a Transformers model does with "
+            "use_cache=False"
+        )
+    return value
 
 
 def _find_loss(output: Any) -> torch.Tensor:

@@ -11,9 +11,9 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from .._grid import Event, Grid, checksum, to_placements
-from .._record.intercepts import find_recorder
 from .._record.inventory import get_generator_states, set_generator_states
 from .._record.naming import list_inputs, make_identifier
+from .._record.recorder import find_recorder
 from .._record.tape import digest
 from .._runtime.placement import AxisEntry, chunk_range, format_placement, parse_placement
 from .._shards import Layout, gather_objects, gather_whole, list_names, parse_stored

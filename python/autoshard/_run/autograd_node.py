@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from .. import _torch
 from .._grid import Event, checksum
 from .._record.lazy import keep_copies
 from .._record.recorder import outside
@@ -197,7 +198,7 @@ class Execution:
 
     def _run_backward(self, tangents: Gradients) -> Gradients:
         runner, program, saved = self.runner, self.program, list(self.saved)
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not _torch.keeps_graph():
             self.saved = []
         if runner.is_local:
             stream = runner.make_stream(self.state)
@@ -211,7 +212,7 @@ class Execution:
         else:
             accumulation.make_pending([parameters[slot] for slot in sorted(self.deferred)], grid)
             if self.syncing:
-                engine = torch.autograd.Variable._execution_engine
+                engine = _torch.engine
                 engine.queue_callback(
                     lambda: accumulation.reduce_pending(parameters, grid, bucket_bytes)
                 )
@@ -281,7 +282,7 @@ class _Node(torch.autograd.Function):
         _ = ctx.saved_tensors
         execution: Execution = ctx.execution
         gradients = execution.backward({i: x for i, x in enumerate(given) if x is not None})
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not _torch.keeps_graph():
             ctx.execution = None
         return None, *map(gradients.get, execution.slots)
 

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from .. import _torch
 from .._grid import Event, Grid, checksum, local_part
 from .._record.recorder import outside
 from .._record.tape import contiguous_type, digest
@@ -201,7 +202,7 @@ class Transfers:
     def enter_backward(self, cleanup: Callable[[], None] | None = None) -> None:
         """If a backward pass is running, has it end by serving the others, then `cleanup`."""
         self._cleanups += [cleanup] if cleanup else []
-        if self.in_backward or self.calls or torch._C._current_graph_task_id() < 0:
+        if self.in_backward or self.calls or _torch.current_graph_task() < 0:
             return
         self.in_backward = True
 
@@ -218,7 +219,7 @@ class Transfers:
 
         # Autograd drops its callbacks without calling them if the pass fails.
         leave = weakref.finalize(finish, self._leave_backward)
-        torch.autograd.Variable._execution_engine.queue_callback(finish)
+        _torch.engine.queue_callback(finish)
 
     def _leave_backward(self) -> None:
         self.in_backward, self._gathered, self._owed = False, None, {}

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import is_fake
 from torch.distributed.tensor import DTensor
 
+from .. import _torch
 from .._compile.planning import Request
 from .._record.graph import Graph, Result
 from .._record.recorder import find_line
@@ -59,7 +59,9 @@ class ExampleCall(RecordedCall):
         if not starts <= tape.inputs.keys():
             raise Unrecordable("reads the value of a gradient")
         self.reads.append((ops, list(slots), []))
-        if not any(tape.inputs[slot].is_meta or is_fake(tape.inputs[slot]) for slot in starts):
+        if not any(
+            tape.inputs[slot].is_meta or _torch.is_fake(tape.inputs[slot]) for slot in starts
+        ):
             values = {slot: self._make_whole(slot) for slot in sorted(starts)}
             with torch.random.fork_rng([]):
                 run_ops(tape, ops, values, slots)

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 
 from .._record.recorder import outside
 from .._record.replay import run_ops
 from .._record.structure import copy_with, list_tensors
 from .._record.tape import digest
+from .._torch import pytree
 from .arguments import Arguments, gather_input
 from .autograd_node import Execution
 from .program import Program

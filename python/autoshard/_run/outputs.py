@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-import torch.utils._pytree as pytree
 from torch.distributed.tensor import DTensor
 
+from .. import _torch
 from .._grid import Grid
 from .._record.lazy import Lazy
 from .._record.recorder import Recorder
 from .._record.replay import conform
 from .._record.structure import count_python_references, count_references, list_tensors
 from .._record.tape import Type, lacks_values
+from .._torch import pytree
 from .arguments import distribute
 
 # The dtypes that DTensor's collectives take on every backend.
@@ -181,7 +182,7 @@ def deliver(recorder: Recorder, tensors: list[torch.Tensor], results: list[torch
     moved = {}
     for index, (recorded, result) in enumerate(zip(tensors, results, strict=True)):
         if type(recorded) is torch.Tensor and type(result) is torch.Tensor:
-            torch._C._swap_tensor_impl(recorded, result)
+            _torch.swap_tensor_impl(recorded, result)
             slot = recorder.slots[id(result)] = recorder.slots.pop(id(recorded))
             recorder.adopted[id(recorded)] = weakref.ref(recorded), slot
             tensors[index], results[index], moved[id(recorded)] = result, recorded, result

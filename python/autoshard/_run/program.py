@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from .. import _torch
 from .._compile.planning import Compiled
 from .._grid import Grid, local_part, mark_final, to_placements
 from .._record.lazy import Lazy
@@ -145,7 +146,7 @@ class Program:
     def _running(self, random: RandomStream | None) -> Iterator[None]:
         """A program's casts are all explicit."""
         try:
-            with random.use() if random else contextlib.nullcontext(), torch._C._DisableAutocast():
+            with random.use() if random else contextlib.nullcontext(), _torch.without_autocast():
                 yield
         except Exception as error:
             raise (

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch._compile import _disable_dynamo
 from torch.distributed.tensor import DTensor, Replicate
-from torch.utils._python_dispatch import _disable_current_modes
 
+from .. import _torch
 from .._compile.planning import Settings
 from .._grid import Grid, checksum
 from .._record.exported import ExportedModule
@@ -178,9 +177,9 @@ class Runner:
         recorder = _active[-1].recorder if _active else None
         if recorder is not None and not recorder.stopped:
             recorder.host.give_up("calls a module of another sharded model")
-        if torch._C._current_graph_task_id() < 0:
+        if _torch.current_graph_task() < 0:
             self.announce(reason)
-        with _disable_current_modes() if recorder else contextlib.nullcontext(), self.active(None):
+        with _torch.without_modes() if recorder else contextlib.nullcontext(), self.active(None):
             return run_eagerly(self.find_state(), function, args, kwargs)
 
     def announce(self, reason: str, line: Line | None = None) -> None:
@@ -331,7 +330,7 @@ class Gate:
             return module._call_impl(*args, **kwargs)
         return self._call_alone(args, kwargs)
 
-    @_disable_dynamo
+    @_torch.without_dynamo
     def _call_alone(self, args: Any, kwargs: Any) -> Any:
         module, runner = self.module, self.runner
         if runner.holds(module) is not None or next(module.parameters(), None) is None:
@@ -342,7 +341,7 @@ class Gate:
             f"has its {type(module).__name__} called alone", module._call_impl, args, kwargs
         )
 
-    @_disable_dynamo
+    @_torch.without_dynamo
     def call_forward(self, args: Any, kwargs: Any) -> Any:
         if self.is_inside():
             return self.runner.forward(*args, **kwargs)

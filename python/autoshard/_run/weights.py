@@ -14,9 +14,9 @@ from torch import nn
 
 from .._grid import Grid
 from .._record.draws import find_region
-from .._record.intercepts import find_recorder
 from .._record.inventory import Inventory
 from .._record.lazy import Cast, Derived, Lazy, keep_casts
+from .._record.recorder import find_recorder
 from .blocks import MOST_MEMBERS, WHOLE, Block, Gradients, Transfers
 
 _LISTS = nn.ModuleList, nn.ModuleDict, nn.Sequential

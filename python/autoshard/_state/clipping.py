@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate
 
+from .. import _torch
 from .._shards import find_whole_mesh, reduce_partial
 
 
@@ -47,7 +48,7 @@ def clip_grad_norm_(
                 for shard in here:
                     shard.mul_(factor)
             else:
-                torch._foreach_mul_(here, factor)
+                _torch.foreach_mul_(here, factor)
     return total
 
 

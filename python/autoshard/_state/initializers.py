@@ -16,10 +16,10 @@ from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
+from .. import _torch
 from .._shards import check_peers, list_names
+from .._torch import TorchDispatchMode, pytree
 from .stored import Stored, is_deferred
 
 
@@ -71,20 +71,20 @@ class _Pager(TorchDispatchMode):
         self._resident: list[_Page] = []
 
     def add(self, stored: Stored, wanted: bool) -> _Page:
-        with _disable_current_modes():
+        with _torch.without_modes():
             page = _Page(stored, wanted)
         self._pages[page.storage] = page
         return page
 
     def find(self, values: Any) -> list[_Page]:
-        tensors = [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
+        tensors = [x for x in pytree.tree_leaves(values) if isinstance(x, torch.Tensor)]
         storages = dict.fromkeys(x.untyped_storage() for x in tensors if x.layout == torch.strided)
         return [self._pages[storage] for storage in storages if storage in self._pages]
 
     def keep_only(self, pages: list[_Page]) -> None:
         if pages == self._resident:
             return
-        with _disable_current_modes():
+        with _torch.without_modes():
             for page in self._resident:
                 if page not in pages:
                     page.evict()

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .. import _torch
 from .state_dicts import shard_optimizer_entry
 
 _REPLACEMENTS = WeakIdKeyDictionary()
@@ -17,9 +18,7 @@ _REPLACEMENTS = WeakIdKeyDictionary()
 def inherit(new: torch.Tensor, old: torch.Tensor) -> None:
     """The tables of hooks are shared, so the handles that remove them go on working."""
     # A fake tensor keeps its own workings among its attributes.
-    if type(old) is nn.Parameter or not torch._C._dispatch_keys(old).has(
-        torch._C.DispatchKey.Python
-    ):
+    if type(old) is nn.Parameter or not _torch.dispatch_keys(old).has(_torch.DispatchKey.Python):
         vars(new).update(vars(old))
     if old._backward_hooks:
         new._backward_hooks = old._backward_hooks

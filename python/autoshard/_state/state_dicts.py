@@ -14,7 +14,6 @@ import torch
 from torch import nn
 from torch.distributed.tensor import DTensor
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_map
 
 from .._shards import (
     Layout,
@@ -24,6 +23,7 @@ from .._shards import (
     holds_part,
     list_names,
 )
+from .._torch import pytree
 from .checkpoint_files import is_float8
 
 StateDict = dict[str, Any]
@@ -51,7 +51,9 @@ def gather_optimizer_state(model: nn.Module, optimizer: Optimizer) -> StateDict:
     names = _name_parameters(model, optimizer)
     packed = optimizer.state_dict()
     flat_names = [name for group in names for name in group]
-    state = {flat_names[i]: tree_map(_gather, packed["state"][i]) for i in sorted(packed["state"])}
+    state = {
+        flat_names[i]: pytree.tree_map(_gather, packed["state"][i]) for i in sorted(packed["state"])
+    }
     groups = [
         {**copy.deepcopy(group), "params": group_names}
         for group, group_names in zip(packed["param_groups"], names, strict=True)

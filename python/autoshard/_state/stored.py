@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensor
 
 from .._shards import Layout
+from .._torch import FakeTensor
 
 
 @dataclass(eq=False)
