@@ -139,6 +139,7 @@ def build(name):
 
 
 def save(name, path):
-    """Writes the archive of one of NAMES."""
+    """Writes the archive of one of NAMES. A forward pass is PyTorch's, with its composite ops."""
     model, args = build(name)
-    torch.export.save(autoshard.trace(model, args, train=name.endswith(".train")), path)
+    trace = autoshard.trace if name.endswith(".train") else torch.export.export
+    torch.export.save(trace(model, args), path)

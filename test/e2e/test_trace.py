@@ -50,9 +50,10 @@ def assert_gradients_match(outputs, model):
 
 
 @pytest.mark.parametrize("name", models.NAMES)
-def test_archive_computes_what_the_model_does(archive, name):
+def test_archive_computes_what_the_model_does(name, tmp_path):
     model, args = models.build(name)
-    outputs, expected = run(archive(name)), model(*args)
+    program = autoshard.trace(model, args, train=name.endswith(".train"))
+    outputs, expected = run(save(program, tmp_path)), model(*args)
     assert_close(next(iter(outputs.values())), expected)
     if name.endswith(".train"):
         expected.backward()
