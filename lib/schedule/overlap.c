@@ -251,12 +251,32 @@ static void arrange_reductions(Overlap *o, AsIndices ops, bool in_units) {
   }
 }
 
-// Whether another collective takes the launch's first result further.
-static bool feeds_collective(const Overlap *o, int launch) {
+// The first user of the launch's first result if that is a collective, or else AS_NONE.
+static int find_next_hop(const Overlap *o, int launch) {
   const AsUsers *users = &o->order->users;
   int value = o->program->ops[launch].first_result;
-  return users->starts[value + 1] == users->starts[value] + 1 &&
-         as_is_collective(&o->program->ops[users->users[users->starts[value]]]);
+  if (users->starts[value + 1] == users->starts[value])
+    return AS_NONE;
+  int user = users->users[users->starts[value]];
+  return as_is_collective(&o->program->ops[user]) ? user : AS_NONE;
+}
+
+// A next hop needs work of its own to hide behind. So the launch is waited for along with the one
+// before it, at `previous`, or else as much earlier as that hop takes, up to half its own time.
+static void make_room_for_next_hop(Overlap *o, int launch, int previous) {
+  int next = find_next_hop(o, launch);
+  if (next == AS_NONE)
+    return;
+  int start = as_order_gap(o->order, launch), wait = wait_gap(o, launch), gap = wait;
+  double goal_seconds = fmax(o->work_seconds[wait] - o->program->ops[next].hop->seconds,
+                             (o->work_seconds[start] + o->work_seconds[wait]) / 2);
+  while (gap - 2 > start && o->work_seconds[gap] > goal_seconds)
+    gap -= 2;
+  if (start < previous && previous < gap)
+    gap = previous;
+  const AsLaunch *bucket = o->order->schedule.launches[launch];
+  if (gap < wait)
+    as_order_move(o->order, bucket->members, bucket->member_count, start, gap);
 }
 
 static void prefetch(Overlap *o, AsIndices gathers) {
@@ -271,11 +291,7 @@ static void prefetch(Overlap *o, AsIndices gathers) {
         &lists[sort][o->program->ops[launch].layouts->machine->crosses_network[bucket->axes]];
     wait_late(o, launch, gap_before(o, &gathers, i + 1) + 2);
     start_early(o, launch, gap_after(o, earlier, earlier->count - depths[sort]));
-    // The next hop needs time of its own to hide in.
-    int start = as_order_gap(o->order, launch),
-        previous = gap_after(o, earlier, earlier->count - 1);
-    if (feeds_collective(o, launch) && start < previous && previous < wait_gap(o, launch))
-      as_order_move(o->order, bucket->members, bucket->member_count, start, previous);
+    make_room_for_next_hop(o, launch, gap_after(o, earlier, earlier->count - 1));
     *AS_PUSH(o->arena, earlier) = launch;
   }
 }
@@ -347,18 +363,22 @@ static AsOverlap *arrange(const AsProgram *program, const AsOverlapOptions *opti
   return result;
 }
 
-// A lane is crowded if compute stands still for it, and it is busy for much of the step.
-static bool find_crowded(const AsSimulation *run, bool crowded[2]) {
-  double idle_seconds[2] = {0}, busy_seconds[2] = {0};
+// A lane is crowded if it is busy for much of the step, and compute stands still for parameters or
+// gradients. That may be on the other lane, for the next hop of what this one brought late.
+static bool find_crowded(const AsOverlap *overlap, bool crowded[2]) {
+  const AsSimulation *run = &overlap->run;
+  double idle_seconds = 0, busy_seconds[2] = {0};
   for (int i = 0; i < run->launches.count; i++) {
     const AsLaunchInterval *interval = &run->launches.items[i];
-    idle_seconds[interval->crosses_network] +=
-        (interval->exposed_seconds - interval->launch->lost_seconds) * interval->trips;
+    const AsTraits *traits = &overlap->order.traits[interval->launch->members[0]];
+    if (traits->state == AS_NONE && traits->gradient == AS_NONE)
+      continue;
+    idle_seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * interval->trips;
     busy_seconds[interval->crosses_network] += interval->launch->seconds * interval->trips;
   }
   for (int far = 0; far < 2; far++)
     crowded[far] =
-        idle_seconds[far] > run->step_seconds / 30 && busy_seconds[far] > run->compute_seconds / 3;
+        idle_seconds > run->step_seconds / 100 && busy_seconds[far] > run->compute_seconds / 3;
   return crowded[0] || crowded[1];
 }
 
@@ -367,7 +387,7 @@ AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *
   bool crowded[2] = {0};
   AsOverlap *best = arrange(program, options, 0, crowded, arena);
   int attempts = 1;
-  if (!options->fills_buckets && find_crowded(&best->run, crowded))
+  if (!options->fills_buckets && find_crowded(best, crowded))
     for (int delays = 1; delays < 10; delays *= 3) {
       AsOverlap *next = arrange(program, options, delays, crowded, arena);
       attempts++;

@@ -5,8 +5,6 @@
 
 #include "lib/search/baselines.h"
 
-#include "lib/search/judge.h"
-
 // Baselines are shown to two or three digits.
 #define GAP 0.01
 
@@ -90,8 +88,9 @@ static void demand_data_parallel(Demands *d) {
   }
 }
 
-// The strategy that stores the fewest bytes and keeps no gathered copy, on dimension 0 if it can.
-static int find_full_shard(const AsSpace *space, int argument) {
+// The strategy that stores the fewest bytes, on dimension 0 if it can. It keeps a whole copy for
+// the backward pass if `keeps`, and else none.
+static int find_full_shard(const AsSpace *space, int argument, bool keeps) {
   const AsLayouts *layouts = space->graph->values[argument].layouts;
   AsPort stored = as_space_made(space, argument);
   AsPort kept = space->shared_copies.items[space->kept[argument]].port;
@@ -103,7 +102,8 @@ static int find_full_shard(const AsSpace *space, int argument) {
     if (layout->sharded == as_mesh_wide_axes(&layouts->machine->mesh) &&
         layout->sharded == as_placement_dim_axes(&layout->placement, 0))
       rank = 0;
-    if (rank < least && (kept.node != stored.node || kept.layouts[s] == stored.layouts[s])) {
+    if (rank < least && (kept.node != stored.node || kept.layouts == stored.layouts ||
+                         kept.layouts[s] == (keeps ? 0 : stored.layouts[s]))) {
       least = rank;
       best = s;
     }
@@ -111,15 +111,21 @@ static int find_full_shard(const AsSpace *space, int argument) {
   return best;
 }
 
+static int32_t *shard_fully(const AsSpace *space, const int32_t *data_parallel, bool keeps) {
+  int32_t *choice =
+      as_arena_copy(space->arena, data_parallel, (size_t)space->nodes.count, sizeof *choice);
+  for (int i = 0; i < space->graph->argument_count; i++)
+    if (space->graph->arguments[i].role == AS_PARAMETER)
+      choice[as_space_made(space, i).node] = find_full_shard(space, i, keeps);
+  return choice;
+}
+
 // One that does not fit is scheduled as if it did.
-static AsBaseline judge(const AsSpace *space, const int32_t *choice, AsOverlapOptions options) {
-  AsArena arena = {0};
-  AsPlan plan = as_space_realize(space, choice, NULL, &arena);
-  if (as_plan_memory(&plan, space->graph).peak_bytes > options.limit_bytes)
+static AsVerdict judge(const AsSpace *space, const int32_t *choice, AsOverlapOptions options) {
+  int64_t work = 0;
+  if (as_space_memory(space, choice, NULL, &work).peak_bytes > options.limit_bytes)
     options.limit_bytes = AS_NO_LIMIT;
-  AsVerdict verdict = as_plan_judge(&plan, space->graph, &options);
-  as_arena_release(&arena);
-  return (AsBaseline){verdict.step_seconds, verdict.blocking.peak_bytes};
+  return as_space_judge(space, choice, NULL, &options);
 }
 
 // A copy of the graph with no pin and no tag, or NULL if it has none.
@@ -153,7 +159,7 @@ static const AsGraph *set_free(const AsGraph *graph, AsArena *arena) {
 
 void as_space_judge_baselines(AsSpace *space, const AsOverlapOptions *options,
                               AsBaseline baselines[AS_BASELINE_COUNT],
-                              int32_t *choices[AS_BASELINE_COUNT]) {
+                              AsTuned usual[AS_USUAL_COUNT]) {
   const AsGraph *graph = space->graph;
   bool has_parameters = false;
   for (int i = 0; i < graph->argument_count; i++)
@@ -171,18 +177,16 @@ void as_space_judge_baselines(AsSpace *space, const AsOverlapOptions *options,
   problem.nodes = d.nodes;
   problem.usage_count = 0;
   problem.limit_bytes = AS_NO_LIMIT;
-  int32_t *choice = as_solve(&problem, &(AsSolveOptions){AS_ROUGH, .gap = GAP}, &d.arena).choice;
-  baselines[AS_DATA_PARALLEL] = judge(open, choice, *options);
-  choices[AS_DATA_PARALLEL] =
-      freed ? NULL
-            : as_arena_copy(space->arena, choice, (size_t)problem.node_count, sizeof *choice);
-
-  for (int i = 0; i < graph->argument_count; i++)
-    if (graph->arguments[i].role == AS_PARAMETER)
-      choice[as_space_made(open, i).node] = find_full_shard(open, i);
-  baselines[AS_FSDP] = judge(open, choice, *options);
-  choices[AS_FSDP] =
-      freed ? NULL
-            : as_arena_copy(space->arena, choice, (size_t)problem.node_count, sizeof *choice);
+  int32_t *whole = as_solve(&problem, &(AsSolveOptions){AS_ROUGH, .gap = GAP}, open->arena).choice;
+  AsTuned plans[AS_USUAL_COUNT] = {[AS_DATA_PARALLEL] = {whole},
+                                   [AS_FSDP] = {shard_fully(open, whole, false)},
+                                   [AS_BASELINE_COUNT] = {shard_fully(open, whole, true)}};
+  for (int i = 0; i < AS_BASELINE_COUNT; i++) {
+    plans[i].verdict = judge(open, plans[i].choice, *options);
+    baselines[i] =
+        (AsBaseline){plans[i].verdict.step_seconds, plans[i].verdict.blocking.peak_bytes};
+  }
+  if (!freed)
+    memcpy(usual, plans, sizeof plans);
   as_arena_release(&d.arena);
 }

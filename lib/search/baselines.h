@@ -2,9 +2,12 @@
 
 #pragma once
 
-#include "lib/search/space.h"
+#include "lib/search/judge.h"
 
-// Gives the choices too, if they are choices of `space`: that is, unless it has pins or tags.
+// The baselines, and last FSDP that keeps its gathered weights for the backward pass.
+enum { AS_USUAL_COUNT = AS_BASELINE_COUNT + 1 };
+
+// Gives the usual plans too, if they are choices of `space`: that is, unless it has pins or tags.
 void as_space_judge_baselines(AsSpace *space, const AsOverlapOptions *options,
                               AsBaseline baselines[AS_BASELINE_COUNT],
-                              int32_t *choices[AS_BASELINE_COUNT]);
+                              AsTuned usual[AS_USUAL_COUNT]);

@@ -115,9 +115,12 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
   return m.program;
 }
 
-AsMemoryUse as_plan_memory(const AsPlan *plan, const AsGraph *graph) {
+AsMemoryUse as_space_memory(const AsSpace *space, const int32_t *choice, const bool *recomputed,
+                            int64_t *work) {
   AsArena arena = {0};
-  AsProgram program = make_program(plan, graph, &arena);
+  AsPlan plan = as_space_realize(space, choice, recomputed, &arena);
+  AsProgram program = make_program(&plan, space->graph, &arena);
+  *work += 300 * (int64_t)plan.instructions.count;
   AsSchedule schedule = as_schedule_create(&program, &arena);
   AsMemory memory = as_memory_count(&schedule, &arena);
   AsMemoryUse use = as_memory_use(&memory);
@@ -125,9 +128,12 @@ AsMemoryUse as_plan_memory(const AsPlan *plan, const AsGraph *graph) {
   return use;
 }
 
-void as_plan_memory_by_time(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time) {
+void as_space_memory_by_time(const AsSpace *space, const int32_t *choice, const bool *recomputed,
+                             int64_t *bytes_by_time) {
+  const AsGraph *graph = space->graph;
   AsArena arena = {0};
-  AsProgram program = make_program(plan, graph, &arena);
+  AsPlan plan = as_space_realize(space, choice, recomputed, &arena);
+  AsProgram program = make_program(&plan, graph, &arena);
   AsSchedule schedule = as_schedule_create(&program, &arena);
   AsMemory memory = as_memory_count(&schedule, &arena);
   const int64_t *profile = as_memory_profile(&memory, AS_NONE);
@@ -143,14 +149,16 @@ void as_plan_memory_by_time(const AsPlan *plan, const AsGraph *graph, int64_t *b
   as_arena_release(&arena);
 }
 
-AsVerdict as_plan_judge(const AsPlan *plan, const AsGraph *graph, const AsOverlapOptions *options) {
+AsVerdict as_space_judge(const AsSpace *space, const int32_t *choice, const bool *recomputed,
+                         const AsOverlapOptions *options) {
   AsArena arena = {0};
-  AsProgram program = make_program(plan, graph, &arena);
+  AsPlan plan = as_space_realize(space, choice, recomputed, &arena);
+  AsProgram program = make_program(&plan, space->graph, &arena);
   AsOverlap *overlap = as_overlap_arrange(&program, options, &arena);
   AsSimulation run = overlap->run;
   AsVerdict verdict = {run.step_seconds, run.recomputed_seconds, overlap->blocking,
                        as_memory_use(&overlap->order.memory).peak_bytes,
-                       .attempts = overlap->attempts};
+                       .work = (400 + 800 * overlap->attempts) * (int64_t)plan.instructions.count};
   for (int i = 0; i < run.launches.count; i++) {
     const AsLaunchInterval *interval = &run.launches.items[i];
     verdict.lane_seconds[interval->crosses_network] += interval->launch->seconds * interval->trips;

@@ -1,20 +1,32 @@
-// Asks the scheduler and the simulator what a plan will take, without making its IR.
+// Asks the scheduler and the simulator what a choice will take, without making its IR. `recomputed`
+// is by op, and may be NULL. Work is counted in the solver's units. Private to lib/search.
 
 #pragma once
 
-#include "lib/search/plan.h"
+#include "lib/search/space.h"
 
-// The memory of the plan with every collective blocking. `bytes_by_time` receives the most that is
-// in use at each time.
-AsMemoryUse as_plan_memory(const AsPlan *plan, const AsGraph *graph);
-void as_plan_memory_by_time(const AsPlan *plan, const AsGraph *graph, int64_t *bytes_by_time);
+// The memory with every collective blocking. Adds to `work` what the answer took.
+AsMemoryUse as_space_memory(const AsSpace *space, const int32_t *choice, const bool *recomputed,
+                            int64_t *work);
+// Gives the most of that memory that is in use at each time.
+void as_space_memory_by_time(const AsSpace *space, const int32_t *choice, const bool *recomputed,
+                             int64_t *bytes_by_time);
 
 typedef struct {
   double step_seconds, recomputed_seconds;
   AsMemoryUse blocking;
   int64_t peak_bytes;     // once it is scheduled
   double lane_seconds[2]; // for which the links within nodes are busy, and the network
-  int attempts;           // that the scheduler made
+  int64_t work;           // that the verdict took
 } AsVerdict;
 
-AsVerdict as_plan_judge(const AsPlan *plan, const AsGraph *graph, const AsOverlapOptions *options);
+AsVerdict as_space_judge(const AsSpace *space, const int32_t *choice, const bool *recomputed,
+                         const AsOverlapOptions *options);
+
+// A choice with what it recomputes, and the verdict on both.
+typedef struct {
+  int32_t *choice;
+  const bool *recomputed;
+  AsVerdict verdict;
+  double crowding; // see AsPlan
+} AsTuned;

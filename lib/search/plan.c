@@ -76,10 +76,8 @@ static void blame(AsPlan *plan, const AsSpace *space, int node) {
 static AsTuned judge(const AsSpace *space, int32_t *choice, const bool *recomputed,
                      const AsPlanOptions *options) {
   AsTuned tuned = {choice, recomputed};
-  if (isfinite(as_problem_cost(&space->problem, choice))) {
-    AsPlan plan = as_space_realize(space, choice, recomputed, space->arena);
-    tuned.verdict = as_plan_judge(&plan, space->graph, &options->overlap);
-  }
+  if (isfinite(as_problem_cost(&space->problem, choice)))
+    tuned.verdict = as_space_judge(space, choice, recomputed, &options->overlap);
   return tuned;
 }
 
@@ -113,12 +111,18 @@ static const bool *restrict_to_saved(AsSpace *space, const AsSavedPlan *saved, A
   return dropped;
 }
 
+// They may take as long as the space did, and the search needs the rest of a time limit.
+static bool has_time_for_baselines(const AsSpace *space, const AsPlanOptions *options) {
+  return options->time_limit_seconds <= 0 ||
+         as_clock_seconds() - space->start_seconds < options->time_limit_seconds / 4;
+}
+
 AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsArena *arena) {
   AsArena scratch = {0};
   AsSpace *space = as_space_create(graph, options->overlap.limit_bytes, &scratch);
   AsBaseline baselines[AS_BASELINE_COUNT] = {0};
-  int32_t *usual[AS_BASELINE_COUNT] = {0};
-  if (options->wants_baselines)
+  AsTuned usual[AS_USUAL_COUNT] = {0};
+  if (options->wants_baselines && has_time_for_baselines(space, options))
     as_space_judge_baselines(space, &options->overlap, baselines, usual);
   const bool *dropped = options->saved ? restrict_to_saved(space, options->saved, arena) : NULL;
   AsTuned tuned = options->random
@@ -161,8 +165,8 @@ bool as_plan_replay(AsPlan *plan, const AsGraph *graph, const AsPlanOptions *opt
 void as_plan_price_baselines(const AsGraph *graph, const AsPlanOptions *options,
                              AsBaseline baselines[AS_BASELINE_COUNT]) {
   AsArena scratch = {0};
-  int32_t *choices[AS_BASELINE_COUNT];
+  AsTuned usual[AS_USUAL_COUNT];
   as_space_judge_baselines(as_space_create(graph, AS_NO_LIMIT, &scratch), &options->overlap,
-                           baselines, choices);
+                           baselines, usual);
   as_arena_release(&scratch);
 }

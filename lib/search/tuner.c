@@ -64,27 +64,17 @@ static bool may_go_on(const Tuner *t, double share) {
 }
 
 static int64_t peak_of(Tuner *t, const int32_t *choice, const bool *recomputed) {
-  AsArena arena = {0};
-  AsPlan plan = as_space_realize(t->space, choice, recomputed, &arena);
-  int64_t peak_bytes = as_plan_memory(&plan, t->graph).peak_bytes;
-  t->work += 300 * (int64_t)plan.instructions.count;
-  as_arena_release(&arena);
-  return peak_bytes;
+  return as_space_memory(t->space, choice, recomputed, &t->work).peak_bytes;
 }
 
 static AsVerdict judge(Tuner *t, const int32_t *choice, const bool *recomputed,
                        const AsOverlapOptions *overlap) {
-  AsArena arena = {0};
-  AsPlan plan = as_space_realize(t->space, choice, recomputed, &arena);
-  AsVerdict verdict = as_plan_judge(&plan, t->graph, overlap);
-  t->work += (400 + 800 * verdict.attempts) * (int64_t)plan.instructions.count;
-  as_arena_release(&arena);
+  AsVerdict verdict = as_space_judge(t->space, choice, recomputed, overlap);
+  t->work += verdict.work;
   return verdict;
 }
 
-static Candidate offer(Tuner *t, int32_t *choice, const bool *recomputed, const Recipe *recipe) {
-  Candidate offered = {{choice, recomputed, judge(t, choice, recomputed, &t->options->overlap)},
-                       *recipe};
+static Candidate consider(Tuner *t, Candidate offered) {
   const AsVerdict *verdict = &offered.tuned.verdict;
   if (fits(t, &offered))
     *AS_PUSH(t->arena, &t->fitting) = offered;
@@ -97,6 +87,18 @@ static Candidate offer(Tuner *t, int32_t *choice, const bool *recomputed, const 
         t->options->progress_context,
         &(AsSolveProgress){as_clock_seconds() - t->space->start_seconds, best_seconds(t)});
   return offered;
+}
+
+static Candidate offer(Tuner *t, int32_t *choice, const bool *recomputed, const Recipe *recipe) {
+  AsVerdict verdict = judge(t, choice, recomputed, &t->options->overlap);
+  return consider(t, (Candidate){{choice, recomputed, verdict}, *recipe});
+}
+
+static void take_hint(Tuner *t, const AsTuned *hint, Recipe recipe) {
+  if (hint->verdict.work > 0 && hint->verdict.blocking.peak_bytes <= t->target_bytes)
+    consider(t, (Candidate){*hint, recipe});
+  else if (hint->verdict.work == 0 && peak_of(t, hint->choice, NULL) <= t->target_bytes)
+    offer(t, hint->choice, NULL, &recipe);
 }
 
 static AsLadder make_ladder(Tuner *t, const int32_t *choice) {
@@ -188,17 +190,17 @@ typedef struct {
 
 static void measure(void *context, const int32_t *choice, int64_t *bytes_by_time) {
   const Measuring *m = context;
-  AsArena arena = {0};
-  AsPlan plan = as_space_realize(m->space, choice, m->recomputed, &arena);
-  as_plan_memory_by_time(&plan, m->space->graph, bytes_by_time);
-  as_arena_release(&arena);
+  as_space_memory_by_time(m->space, choice, m->recomputed, bytes_by_time);
 }
 
 // A rough search sees only the floor on memory, and a thorough one asks the simulator.
 static AsSolution solve(Tuner *t, const AsProblem *problem, const bool *recomputed,
                         AsEffort effort) {
-  bool timed = t->options->time_limit_seconds > 0 && effort == AS_THOROUGH;
-  AsSolveOptions options = {effort, timed ? fmax(seconds_left(t) / 2, 1e-3) : 0, .gap = TIE,
+  double limit = t->options->time_limit_seconds;
+  // A thorough search uses all the time that it is given, and a rough one seldom does.
+  double seconds =
+      effort == AS_THOROUGH ? fmax(seconds_left(t) / 2, 1e-3) : fmax(seconds_left(t), limit / 8);
+  AsSolveOptions options = {effort, limit > 0 ? seconds : 0, .gap = TIE,
                             .measure = effort == AS_THOROUGH ? measure : NULL,
                             .context = &(Measuring){t->space, recomputed}};
   AsSolution solution = as_solve(problem, &options, t->arena);
@@ -396,7 +398,7 @@ static void insist(Tuner *t, const int32_t *unlimited, Recipe recipe) {
     cook(t, t->best.recipe, AS_THOROUGH);
 }
 
-AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, int32_t *const *hints,
+AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, const AsTuned *hints,
                       int hint_count) {
   const AsGraph *graph = space->graph;
   Tuner t = {space,
@@ -431,8 +433,8 @@ AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, int32_t *con
   if (unlimited.verdict.peak_bytes > t.target_bytes)
     vary_recomputation(&t, &unlimited, recipe);
   for (int i = 0; i < hint_count; i++)
-    if (hints[i] && peak_of(&t, hints[i], NULL) <= t.target_bytes)
-      offer(&t, hints[i], NULL, fits(&t, &t.best) ? &t.best.recipe : &recipe);
+    if (hints[i].choice)
+      take_hint(&t, &hints[i], fits(&t, &t.best) ? t.best.recipe : recipe);
   if (!t.best.tuned.choice)
     t.best = (Candidate){unlimited, recipe};
   if (!fits(&t, &t.best) && !options->may_give_up)

@@ -1,11 +1,12 @@
 // RUN: autoshard-opt %s --mesh dp=2,tp=2 --autoshard-partition --autoshard-schedule 2>&1 \
 // RUN:   | FileCheck %s --implicit-check-not=warning
 
-// The second weight is exchanged over tp only after the first is used, so the unit is gathered
-// in parts. Memory is not the cause, and no warning blames it.
-// CHECK: "autoshard.all_gather"({{.*}}axis = "dp"
+// The second weight is ready for dp only after the first is needed, so the unit is gathered in
+// parts. Memory is not the cause, and no warning blames it.
+// CHECK: "autoshard.all_gather"(%{{.+}}) {axis = "dp"
+// CHECK: %[[LATE:.+]] = "autoshard.all_gather"(%{{.+}}) {autoshard.bucket = {{.*}}axis = "dp"
 // CHECK: "aten.exp"
-// CHECK: "autoshard.all_gather"({{.*}}axis = "dp"
+// CHECK: "autoshard.wait"(%[[LATE]])
 func.func @main(
     %v: tensor<4x6x8xf32> {autoshard.role = "parameter", autoshard.unit = "block",
                            autoshard.placement = "S(0),S(1)"},
