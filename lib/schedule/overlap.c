@@ -11,6 +11,7 @@
 
 #include "lib/schedule/overlap.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -254,11 +255,10 @@ static void arrange_reductions(Overlap *o, AsIndices ops, bool in_units) {
 // The first user of the launch's first result if that is a collective, or else AS_NONE.
 static int find_next_hop(const Overlap *o, int launch) {
   const AsUsers *users = &o->order->users;
-  int value = o->program->ops[launch].first_result;
-  if (users->starts[value + 1] == users->starts[value])
-    return AS_NONE;
-  int user = users->users[users->starts[value]];
-  return as_is_collective(&o->program->ops[user]) ? user : AS_NONE;
+  int value = o->program->ops[launch].first_result, first = INT_MAX;
+  for (int i = users->starts[value]; i < users->starts[value + 1]; i++)
+    first = AS_MIN(first, users->users[i]);
+  return first < INT_MAX && as_is_collective(&o->program->ops[first]) ? first : AS_NONE;
 }
 
 // A next hop needs work of its own to hide behind. So the launch is waited for along with the one

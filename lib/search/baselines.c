@@ -88,9 +88,7 @@ static void demand_data_parallel(Demands *d) {
   }
 }
 
-// The strategy that stores the fewest bytes, on dimension 0 if it can. It keeps a whole copy for
-// the backward pass if `keeps`, and else none.
-static int find_full_shard(const AsSpace *space, int argument, bool keeps) {
+int as_space_full_shard(const AsSpace *space, int argument, bool keeps) {
   const AsLayouts *layouts = space->graph->values[argument].layouts;
   AsPort stored = as_space_made(space, argument);
   AsPort kept = space->shared_copies.items[space->kept[argument]].port;
@@ -116,7 +114,7 @@ static int32_t *shard_fully(const AsSpace *space, const int32_t *data_parallel, 
       as_arena_copy(space->arena, data_parallel, (size_t)space->nodes.count, sizeof *choice);
   for (int i = 0; i < space->graph->argument_count; i++)
     if (space->graph->arguments[i].role == AS_PARAMETER)
-      choice[as_space_made(space, i).node] = find_full_shard(space, i, keeps);
+      choice[as_space_made(space, i).node] = as_space_full_shard(space, i, keeps);
   return choice;
 }
 

@@ -6,6 +6,7 @@
 
 #include "lib/search/tuner.h"
 
+#include "lib/search/baselines.h"
 #include "lib/search/edges.h"
 #include "lib/search/recompute.h"
 
@@ -313,6 +314,42 @@ static void vary_shares(Tuner *t) {
     failures = try_shares(t, moves[i].kinds, moves[i].parts, moves[i].factor) ? 0 : failures + 1;
 }
 
+// Offers the best plan with another strategy for a parameter, and for all that are like it.
+static void try_storage(Tuner *t, int argument, int strategy) {
+  const AsSpace *space = t->space;
+  Candidate best = t->best;
+  AsPort port = as_space_made(space, argument);
+  if (best.tuned.choice[port.node] == strategy || !may_go_on(t, 0.85))
+    return;
+  int32_t *choice =
+      as_arena_copy(t->arena, best.tuned.choice, (size_t)space->nodes.count, sizeof *choice);
+  for (int other = argument; other < t->graph->argument_count; other++)
+    if (t->graph->values[other].layouts == t->graph->values[argument].layouts &&
+        as_space_made(space, other).layouts == port.layouts)
+      choice[as_space_made(space, other).node] = strategy;
+  if (isfinite(as_problem_cost(&space->problem, choice)) && is_new(t, choice, &best.recipe))
+    offer(t, choice, best.tuned.recomputed, &best.recipe);
+}
+
+// The solver cannot see which gathers would share a bucket, or have nothing before them to hide
+// behind. So each sort of large parameter is also tried whole, and fully sharded.
+static void vary_storage(Tuner *t) {
+  const AsGraph *graph = t->graph;
+  AsMap sorts = {0};
+  for (int i = 0; i < graph->argument_count; i++) {
+    AsLayouts *layouts = graph->values[i].layouts;
+    if (graph->arguments[i].role != AS_PARAMETER || layouts->shape.rank < 2)
+      continue;
+    const void *key[] = {layouts, as_space_made(t->space, i).layouts};
+    bool added;
+    as_map_insert(&sorts, t->arena, (const void *)key, sizeof key, &added);
+    if (!added)
+      continue;
+    try_storage(t, i, 0);
+    try_storage(t, i, as_space_full_shard(t->space, i, true));
+  }
+}
+
 static void vary_room(Tuner *t) {
   Recipe recipe = t->best.recipe;
   const AsVerdict *verdict = &t->best.tuned.verdict;
@@ -442,6 +479,7 @@ AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, const AsTune
   if (fits(&t, &t.best)) {
     vary_shares(&t);
     vary_room(&t);
+    vary_storage(&t);
     if (may_go_on(&t, 0.3))
       cook(&t, t.best.recipe, AS_THOROUGH);
     if (!options->is_trial)
