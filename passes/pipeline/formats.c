@@ -2,6 +2,7 @@
 
 #include "passes/emit/emit.h"
 #include "passes/emit/report/report.h"
+#include "passes/emit/stablehlo.h"
 #include "passes/pipeline/run_stage.h"
 #include "passes/plan_file/file.h"
 
@@ -17,6 +18,7 @@ typedef struct {
 
 static const Format formats[] = {
     {"python", .write = as_emit_python, .lowers = true},
+    {"stablehlo", .write = as_emit_stablehlo},
     {"plan", .write = as_emit_plan},
     {"json", .report = as_report_json},
     {"html", .report = as_report_html},

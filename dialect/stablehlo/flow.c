@@ -1,0 +1,92 @@
+#include "dialect/stablehlo/flow.h"
+
+#include "dialect/stablehlo/op.h"
+
+#include <math.h>
+
+#define KNOWN_TRIPS "autoshard.known_trips"
+
+// The `stablehlo.return` that ends a region of one block, or null.
+static MlirOperation find_return(MlirOperation op, int region) {
+  MlirBlock block = mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
+  MlirOperation last = {NULL};
+  if (mlirBlockIsNull(block) || !mlirBlockIsNull(mlirBlockGetNextInRegion(block)))
+    return last;
+  last = mlirBlockGetTerminator(block);
+  return !mlirOperationIsNull(last) && as_op_is(last, "stablehlo.return") ? last
+                                                                          : (MlirOperation){NULL};
+}
+
+static bool has_form(MlirOperation op, int region, intptr_t arguments, intptr_t yields) {
+  MlirOperation last = find_return(op, region);
+  return !mlirOperationIsNull(last) && mlirOperationGetNumOperands(last) == yields &&
+         mlirBlockGetNumArguments(mlirOperationGetBlock(last)) == arguments;
+}
+
+bool as_hlo_describe_flow(MlirOperation op, AsFlow *flow) {
+  intptr_t regions = mlirOperationGetNumRegions(op), results = mlirOperationGetNumResults(op);
+  if (regions == 2 && as_op_is(op, "stablehlo.while")) {
+    int64_t trips = as_attribute_integer(as_op_get(op, KNOWN_TRIPS), AS_NONE);
+    *flow = (AsFlow){AS_FLOW_WHILE, AS_MAX(trips, AS_NONE)};
+    return mlirOperationGetNumOperands(op) == results && has_form(op, 0, results, 1) &&
+           has_form(op, 1, results, results);
+  }
+  *flow = (AsFlow){AS_FLOW_BRANCH};
+  bool is_branch = regions > 0 && (as_op_is(op, "stablehlo.case") || as_op_is(op, "stablehlo.if"));
+  for (int region = 0; is_branch && region < regions; region++)
+    is_branch = has_form(op, region, 0, results);
+  return is_branch;
+}
+
+// The number of the carried value that `value` is in a region of the loop, or AS_NONE.
+static int find_carried(MlirOperation loop, MlirValue value) {
+  return mlirValueIsABlockArgument(value) &&
+                 mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value)).ptr == loop.ptr
+             ? (int)mlirBlockArgumentGetArgNumber(value)
+             : AS_NONE;
+}
+
+// A constant, or a carried value that starts as one and never changes.
+static bool read_invariant(MlirOperation loop, MlirValue value, double *constant) {
+  int index = find_carried(loop, value);
+  if (index != AS_NONE &&
+      find_carried(loop, mlirOperationGetOperand(find_return(loop, 1), index)) == index)
+    value = mlirOperationGetOperand(loop, index);
+  return as_hlo_read_constant(value, constant);
+}
+
+static bool is_binary(MlirOperation op, const char *name) {
+  return !mlirOperationIsNull(op) && as_op_is(op, name) && mlirOperationGetNumOperands(op) == 2;
+}
+
+// Knows the form `while (i < end) i += step`, which `scan` and `fori_loop` have.
+static double count_trips(MlirOperation loop, AsArena *arena) {
+  MlirOperation test = as_value_op(mlirOperationGetOperand(find_return(loop, 0), 0));
+  if (!is_binary(test, "stablehlo.compare") ||
+      strcmp(as_hlo_text(as_op_get(test, "comparison_direction"), arena),
+             "comparison_direction LT") != 0)
+    return NAN;
+  int counter = find_carried(loop, mlirOperationGetOperand(test, 0));
+  if (counter == AS_NONE)
+    return NAN;
+  MlirOperation sum = as_value_op(mlirOperationGetOperand(find_return(loop, 1), counter));
+  double start, end, step;
+  for (int side = 0; is_binary(sum, "stablehlo.add") && side < 2; side++)
+    if (find_carried(loop, mlirOperationGetOperand(sum, side)) == counter &&
+        read_invariant(loop, mlirOperationGetOperand(sum, !side), &step) && step > 0 &&
+        read_invariant(loop, mlirOperationGetOperand(test, 1), &end) &&
+        as_hlo_read_constant(mlirOperationGetOperand(loop, counter), &start))
+      return fmax(0, ceil((end - start) / step));
+  return NAN;
+}
+
+void as_hlo_note_trips(MlirOperation op) {
+  AsFlow flow;
+  if (!as_hlo_describe_flow(op, &flow) || flow.kind != AS_FLOW_WHILE)
+    return;
+  AsArena arena = {0};
+  double trips = count_trips(op, &arena);
+  if (trips <= INT32_MAX)
+    as_op_set(op, KNOWN_TRIPS, as_integer_attribute(mlirOperationGetContext(op), (int64_t)trips));
+  as_arena_release(&arena);
+}
