@@ -51,6 +51,7 @@
 #define AS_ATTR_SCRATCH "autoshard.scratch_bytes"
 #define AS_ATTR_LARGEST "autoshard.largest_bytes"
 #define AS_ATTR_ALIASES "autoshard.aliases"
+#define AS_ATTR_OVERWRITES "autoshard.overwrites" // the index of an operand
 #define AS_ATTR_BUCKET "autoshard.bucket"
 #define AS_ATTR_NO_RULE "autoshard.no_rule"
 

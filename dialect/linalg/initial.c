@@ -2,6 +2,7 @@
 // right type where the initial value is never read. Each such use would tie two placements together
 // or cost a reshard. So each op gets initial values of its own, made just before it.
 
+#include "dialect/autoshard/flow.h"
 #include "dialect/linalg/op.h"
 
 static bool is_placed(MlirOperation op) {
@@ -67,15 +68,20 @@ static void take_own_blanks(MlirOperation op) {
   }
 }
 
+static bool separate(MlirOperation op, void *context) {
+  (void)context;
+  MlirStringRef name = as_op_name(op);
+  bool is_linalg = as_ref_starts(name, "linalg.");
+  AsFlow flow;
+  if (is_placed(op) || !(is_linalg || as_ref_starts(name, "tensor.") ||
+                         as_linalg_is_arithmetic(op) || as_op_read_flow(op, &flow)))
+    return true;
+  if (is_linalg)
+    drop_unread_initial_values(op);
+  take_own_blanks(op);
+  return true;
+}
+
 void as_linalg_separate_initial_values(MlirOperation function) {
-  AS_EACH_OP(op, as_op_body(function)) {
-    MlirStringRef name = as_op_name(op);
-    bool is_linalg = as_ref_starts(name, "linalg.");
-    if (!(is_linalg || as_ref_starts(name, "tensor.") || as_linalg_is_arithmetic(op)) ||
-        is_placed(op))
-      continue;
-    if (is_linalg)
-      drop_unread_initial_values(op);
-    take_own_blanks(op);
-  }
+  as_block_visit(as_op_body(function), separate, NULL);
 }

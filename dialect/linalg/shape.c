@@ -101,6 +101,9 @@ static bool slice(MlirOperation op, AsRule *rule) {
   bool inserts = slice.whole != 0;
   rule->effect = inserts ? AS_COMPUTES : AS_ALIASES;
   rule->additive = inserts;
+  // A loop fills a tensor in place, a slice on each trip.
+  if (inserts && !as_op_is(mlirOperationGetParentOperation(op), "func.func"))
+    rule->tensors[slice.whole].unread = rule->tensors[result_of(rule)].unread = true;
   for (int i = 0; i < slice.tensor_operand_count; i++)
     rule->tensors[i].linear = true;
   for (int dim = 0; dim < whole->rank; dim++) {

@@ -39,12 +39,19 @@ static void hold_scratch(AsMemory *memory, int op, AsLifetime lifetime) {
 
 // The last point at which an op needs the memory of `base`.
 static int release_point(const AsSchedule *schedule, int op, int base) {
-  int producer = schedule->program->values[base].producer;
-  const AsSection *section = as_op_section(schedule, op);
-  if (section->loops && producer != AS_NONE && as_op_section(schedule, producer) != section)
-    return section->last_gap;
-  if (!as_is_collective(&schedule->program->ops[op]))
-    return schedule->points[op];
+  const AsProgram *program = schedule->program;
+  int producer = program->values[base].producer, end = 0;
+  for (const AsNest *nest = as_op_section(schedule, op)->nest;
+       nest && producer != AS_NONE && schedule->op_sections[producer] < nest->first_section;
+       nest = nest->outer)
+    end = nest->repeats ? nest->last_gap : end;
+  if (end)
+    return end;
+  const AsProgramOp *user = &program->ops[op];
+  if (!as_is_collective(user))
+    return schedule->points[op] -
+           (user->overwritten &&
+            program->values[user->operands[user->overwritten - 1]].base == base);
   int launch = schedule->leaders[op];
   return schedule
       ->points[schedule->launches[launch]->staging.packs ? launch : as_wait_task(schedule, launch)];

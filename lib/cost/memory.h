@@ -3,7 +3,8 @@
 //
 // A value lives from the task that makes it through the last task that uses it or a view of it, and
 // counts with its largest shard. Arguments and results live until the end. What a loop reads from
-// outside, and what it carries from trip to trip, lives through all of it. Tasks at one point count
+// outside, and what it carries from trip to trip, lives through all of it. An op that writes in
+// place needs no memory for its result, unless the old value lives on. Tasks at one point count
 // as simultaneous. Tensors with owners count all the time, but only those of the rank that has
 // most.
 

@@ -3,19 +3,10 @@
 
 #pragma once
 
+#include "lib/cost/loop.h"
 #include "lib/cost/optimizer.h"
 #include "lib/cost/reshard.h"
 #include "lib/sharding/roles.h"
-
-// Ops in a row with the same loop run `trips` times, once for each microbatch. Outside a loop, both
-// fields are 0.
-typedef struct {
-  int number, trips;
-} AsLoop;
-
-static inline int as_loop_trips(AsLoop loop) {
-  return AS_MAX(loop.trips, 1);
-}
 
 // Values are numbered in order, the arguments first.
 typedef struct {
@@ -47,6 +38,8 @@ typedef struct {
   bool backward;   // the other ops all run before these
   bool recomputes; // it repeats an op of the forward pass
   bool carried;    // its result passes from one trip of its loop to the next
+  AsBorder border;
+  int overwritten; // 1 + the operand whose memory its result takes if nothing else needs it, or 0
   AsLoop loop;
   double seconds; // on the device's compute stream
   int64_t scratch_bytes;

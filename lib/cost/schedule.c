@@ -20,9 +20,22 @@ static void add_launch(AsSchedule *schedule, int first, AsArena *arena) {
       schedule->points[op->bucket_size ? op->first_wait : first];
 }
 
+static AsNest *find_nest(AsMap *nests, const AsLoop *loop, int section, AsArena *arena) {
+  if (!loop || !loop->number)
+    return NULL;
+  const AsNest *outer = find_nest(nests, loop->outer, section, arena);
+  const int *key = as_loop_is_region(*loop) ? &loop->first : &loop->number;
+  AsMapEntry *entry = as_map_insert(nests, arena, key, sizeof *key, NULL);
+  if (!entry->pointer)
+    entry->pointer = as_arena_copy(
+        arena, &(AsNest){section, .repeats = !loop->is_branch, .outer = outer}, 1, sizeof(AsNest));
+  return entry->pointer;
+}
+
 static void place_ops(AsSchedule *schedule, AsArena *arena) {
   const AsProgram *program = schedule->program;
   AS_LIST(AsSection) sections = {0};
+  AsMap nests = {0};
   bool is_cut = as_program_is_cut(program);
   const AsProgramOp *last = NULL;
   int point = 0;
@@ -31,13 +44,18 @@ static void place_ops(AsSchedule *schedule, AsArena *arena) {
       const AsProgramOp *op = &program->ops[index];
       if (op->backward != backward)
         continue;
-      if (!last || last->loop.number != op->loop.number || (is_cut && last->backward != backward))
-        *AS_PUSH(arena, &sections) = (AsSection){point + 1, .loops = op->loop.number != 0};
+      if (!last || last->loop.number != op->loop.number || (is_cut && last->backward != backward)) {
+        AsNest *nest = find_nest(&nests, &op->loop, sections.count, arena);
+        *AS_PUSH(arena, &sections) = (AsSection){point + 1, .nest = nest};
+      }
       schedule->points[index] = point += 2;
       schedule->op_sections[index] = sections.count - 1;
       sections.items[sections.count - 1].last_gap = point + 1;
       last = op;
     }
+  for (int i = 0; i < sections.count; i++)
+    if (sections.items[i].nest)
+      sections.items[i].nest->last_gap = sections.items[i].last_gap;
   schedule->sections = sections.items;
   schedule->section_count = sections.count;
   schedule->end_gap = point + 1;

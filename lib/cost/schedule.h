@@ -9,10 +9,18 @@
 
 #include "lib/cost/launch.h"
 
-// Ops that no task may leave: a loop, what lies between two loops, or one side of a program's cut.
+// A loop over microbatches, or all the regions of one op.
+typedef struct AsNest {
+  int first_section, last_gap;
+  bool repeats;
+  const struct AsNest *outer;
+} AsNest;
+
+// Ops that no task may leave: those in a row of one loop or of none, on one side of a program's
+// cut.
 typedef struct {
   int first_gap, last_gap;
-  bool loops;
+  AsNest *nest; // the innermost that it is in, or NULL
 } AsSection;
 
 typedef struct {

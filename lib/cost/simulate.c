@@ -4,6 +4,17 @@
 
 #include <math.h>
 
+// The sums of a simulation so far.
+typedef struct {
+  double step, compute, exposed, recomputed;
+} Seconds;
+
+typedef struct {
+  AsLoop loop;
+  Seconds before;
+  Seconds slowest; // at the end of the slowest earlier region of the same branch
+} OpenLoop;
+
 typedef struct {
   AsSchedule schedule;
   AsSimulation result; // its step is the time on the compute stream so far
@@ -11,24 +22,52 @@ typedef struct {
   int *numbers;           // by first member: its launch's place in the result
   double free_seconds[2]; // of each queue
   AsLoop loop;            // of the last task
-  AsSimulation before_loop;
+  AS_LIST(OpenLoop) open; // that loop, after those around it
 } Simulator;
 
-static void repeat(double *seconds, double before, int trips) {
-  *seconds += (*seconds - before) * (trips - 1);
+static Seconds get_seconds(const AsSimulation *run) {
+  return (Seconds){run->step_seconds, run->compute_seconds, run->exposed_seconds,
+                   run->recomputed_seconds};
 }
 
-// On leaving a loop, adds its other trips.
-static void enter_loop(Simulator *s, AsLoop loop) {
-  if (loop.number == s->loop.number)
+static void set_seconds(AsSimulation *run, Seconds seconds) {
+  run->step_seconds = seconds.step;
+  run->compute_seconds = seconds.compute;
+  run->exposed_seconds = seconds.exposed;
+  run->recomputed_seconds = seconds.recomputed;
+}
+
+// Adds the other trips of the innermost loop, or takes the slowest region of a branch.
+static OpenLoop close_loop(Simulator *s) {
+  OpenLoop last = s->open.items[--s->open.count];
+  s->loop = last.loop.outer ? *last.loop.outer : (AsLoop){0};
+  double more = (double)as_loop_trips(last.loop) / as_loop_trips(s->loop) - 1;
+  Seconds now = get_seconds(&s->result);
+  now.step += (now.step - last.before.step) * more;
+  now.compute += (now.compute - last.before.compute) * more;
+  now.exposed += (now.exposed - last.before.exposed) * more;
+  now.recomputed += (now.recomputed - last.before.recomputed) * more;
+  set_seconds(&s->result, last.slowest.step > now.step ? last.slowest : now);
+  return last;
+}
+
+// Borders see to it that a task is at most one level deeper or shallower than the last.
+static void enter_loop(Simulator *s, const AsLoop *loop) {
+  if (loop->number == s->loop.number)
     return;
-  int trips = as_loop_trips(s->loop);
-  repeat(&s->result.step_seconds, s->before_loop.step_seconds, trips);
-  repeat(&s->result.compute_seconds, s->before_loop.compute_seconds, trips);
-  repeat(&s->result.exposed_seconds, s->before_loop.exposed_seconds, trips);
-  repeat(&s->result.recomputed_seconds, s->before_loop.recomputed_seconds, trips);
-  s->loop = loop;
-  s->before_loop = s->result;
+  OpenLoop closed = {0};
+  if (s->loop.number != (loop->outer ? loop->outer->number : 0))
+    closed = close_loop(s);
+  if (loop->number == s->loop.number)
+    return;
+  OpenLoop next = {*loop, get_seconds(&s->result)};
+  if (loop->is_branch && loop->first == closed.loop.first) {
+    next = (OpenLoop){*loop, closed.before, next.before};
+    set_seconds(&s->result, closed.before);
+    s->free_seconds[0] = s->free_seconds[1] = 0;
+  }
+  *AS_PUSH(s->arena, &s->open) = next;
+  s->loop = *loop;
 }
 
 static void start_launch(Simulator *s, int first) {
@@ -89,7 +128,7 @@ static double sum_optimizer_seconds(const AsProgram *program) {
 }
 
 static void finish(Simulator *s) {
-  enter_loop(s, (AsLoop){0});
+  enter_loop(s, &(AsLoop){0});
   s->result.optimizer_seconds = sum_optimizer_seconds(s->schedule.program);
   s->result.step_seconds += s->result.optimizer_seconds;
 }
@@ -107,15 +146,17 @@ AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *
   Simulator s = {as_schedule_create(program, arena), .arena = arena,
                  .numbers = AS_NEW(&scratch, int, program->op_count)};
   AsOpInterval *timeline = with_timeline ? AS_NEW(arena, AsOpInterval, program->op_count) : NULL;
+  double reached_seconds = 0; // which the next region of a branch goes back from
   for (int backward = 0, count = 0; backward < 2; backward++)
     for (int index = 0; index < program->op_count; index++) {
       if (program->ops[index].backward != backward)
         continue;
-      enter_loop(&s, program->ops[index].loop);
-      double start_seconds = s.result.step_seconds;
+      enter_loop(&s, &program->ops[index].loop);
+      double start_seconds = fmax(reached_seconds, s.result.step_seconds);
       run_op(&s, index);
+      reached_seconds = fmax(reached_seconds, s.result.step_seconds);
       if (timeline)
-        timeline[count++] = (AsOpInterval){index, start_seconds, s.result.step_seconds};
+        timeline[count++] = (AsOpInterval){index, start_seconds, reached_seconds};
     }
   finish(&s);
   AsMemory memory = as_memory_count(&s.schedule, &scratch);
@@ -133,7 +174,7 @@ AsSimulation as_simulate_tasks(const AsSchedule *schedule, const int *tasks, int
   Simulator s = {*schedule, .arena = arena, .numbers = AS_NEW(arena, int, program->op_count)};
   for (const int *task = tasks; task < tasks + count; task++) {
     int index = as_task_op(schedule, *task);
-    enter_loop(&s, program->ops[index].loop);
+    enter_loop(&s, &program->ops[index].loop);
     if (*task != index)
       wait_for_launch(&s, index);
     else if (as_is_collective(&program->ops[index]))

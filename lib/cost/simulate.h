@@ -5,7 +5,8 @@
 // ends. Traffic also slows the kernels beside it, and the stream pays for that as the launch
 // starts. There are two queues: one for groups within a node, and one for groups that cross the
 // network. Nothing is in flight at either end of a loop, so its trips all take the same time, and
-// intervals show only the first. The optimizer's step comes last.
+// intervals show only the first. A branch takes as long as its slowest region. The optimizer's step
+// comes last.
 
 #pragma once
 

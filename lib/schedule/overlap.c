@@ -49,7 +49,7 @@ static const void *find_unit(const Overlap *o, int op) {
   const AsTraits *traits = &o->order->traits[op];
   const AsHopInfo *info = &as_hops[o->program->ops[op].hop->kind];
   int argument = info->gathers ? traits->state : info->scatters ? traits->gradient : AS_NONE;
-  if (argument == AS_NONE || as_travels_alone(&o->program->ops[op]))
+  if (argument == AS_NONE || argument == AS_STACKED || as_travels_alone(&o->program->ops[op]))
     return NULL;
   return o->program->arguments[argument].unit;
 }

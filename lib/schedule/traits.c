@@ -28,6 +28,17 @@ static bool is_cast(const AsProgram *program, const AsProgramOp *op) {
          program->values[op->operands[0]].dtype != program->values[op->first_result].dtype;
 }
 
+// Whether the op takes a part of its first operand at the indices that the others give.
+static bool takes_layer(const AsProgram *program, const AsProgramOp *op) {
+  if (!as_loop_is_region(op->loop) || op->no_rule || op->operand_count < 2 || op->result_count != 1)
+    return false;
+  for (int i = 1; i < op->operand_count; i++)
+    if (program->values[op->operands[i]].rank > 0)
+      return false;
+  const AsProgramValue *stack = &program->values[op->operands[0]];
+  return program->values[op->first_result].bytes < program->values[stack->base].bytes;
+}
+
 static void follow_state(const AsProgram *program, AsTraits *traits, int index) {
   const AsProgramOp *op = &program->ops[index];
   AsTraits *t = &traits[index];
@@ -41,8 +52,9 @@ static void follow_state(const AsProgram *program, AsTraits *traits, int index) 
     state = traits[producer].state;
   else if (as_role_is_state(program->arguments[source].role))
     state = source;
-  t->light =
-      op->hop ? !as_is_collective(op) : op->aliases || (state != AS_NONE && is_cast(program, op));
+  t->light = op->hop ? !as_is_collective(op)
+                     : op->aliases ||
+                           (state != AS_NONE && (is_cast(program, op) || takes_layer(program, op)));
   if (state == AS_NONE || !(t->light || op->hop))
     return;
   t->state = state;
@@ -72,11 +84,15 @@ static void follow_gradients(const AsProgram *program, AsTraits *traits, AsArena
     for (int value = op->first_result; value < op->first_result + op->result_count; value++)
       if (purposes[value] != UNUSED)
         add_purpose(&purpose, purposes[value]);
-    bool finishes =
-        purpose >= 0 && (op->hop || op->aliases || op->carried || keeps_size(program, op));
+    bool finishes = purpose >= 0 && (op->hop || op->aliases || op->carried || op->overwritten ||
+                                     keeps_size(program, op));
     traits[index].gradient = finishes ? purpose : AS_NONE;
-    for (int i = 0; i < op->operand_count; i++)
-      add_purpose(&purposes[op->operands[i]], traits[index].gradient);
+    for (int i = 0; i < op->operand_count; i++) {
+      int producer = program->values[op->operands[i]].producer;
+      bool stacks =
+          op->border == AS_YIELDS && producer != AS_NONE && program->ops[producer].overwritten;
+      add_purpose(&purposes[op->operands[i]], stacks ? AS_STACKED : traits[index].gradient);
+    }
   }
 }
 

@@ -4,10 +4,13 @@
 
 #include "lib/cost/program.h"
 
+// In place of an argument: what a loop writes into a stack, as a scan does the gradients of layers.
+enum { AS_STACKED = INT32_MAX };
+
 typedef struct {
-  bool light;   // a view, a cast, a size or a local hop: it may move along with a collective
-  int state;    // the parameter or buffer of which it makes a view, cast or reshard, or AS_NONE
-  int hops;     // how many collectives `state`, or the gradient, has been through on its way here
+  bool light; // a view, a cast, a size or a local hop: it may move along with a collective
+  int state; // the parameter or buffer of which it makes a view, layer, cast or reshard, or AS_NONE
+  int hops;  // how many collectives `state`, or the gradient, has been through on its way here
   int gradient; // the argument whose gradient it does no more than finish, or AS_NONE
 } AsTraits;
 

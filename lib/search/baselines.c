@@ -46,14 +46,16 @@ static void demand(Demands *d, AsPort port, int value, Goal goal) {
 // By value, whether it depends on an input.
 static const bool *find_data(const AsGraph *graph, AsArena *arena) {
   bool *is_data = AS_NEW(arena, bool, graph->value_count);
-  for (int value = 0; value < graph->value_count; value++) {
-    if (value < graph->argument_count) {
-      is_data[value] = !as_role_is_state(graph->arguments[value].role);
-      continue;
-    }
-    const AsOp *op = &graph->ops[graph->values[value].op];
+  bool *has_data = AS_NEW(arena, bool, graph->op_count); // a channel's is with its first op
+  for (int i = 0; i < graph->argument_count; i++)
+    is_data[i] = !as_role_is_state(graph->arguments[i].role);
+  for (int index = 0; index < graph->op_count; index++) {
+    const AsOp *op = &graph->ops[index];
+    bool *has = &has_data[as_op_follows(graph, index) ? op->partner : index];
     for (int i = 0; i < op->rule->operand_count; i++)
-      is_data[value] |= is_data[op->operands[i]];
+      *has |= is_data[op->operands[i]];
+    for (int i = 0; i < op->rule->result_count; i++)
+      is_data[op->first_result + i] = *has;
   }
   return is_data;
 }
@@ -88,17 +90,21 @@ static void demand_data_parallel(Demands *d) {
   }
 }
 
+static bool takes_layer(const AsSpace *space, const AsUse *use) {
+  return use && use->output == AS_NONE && as_op_takes_layer(&space->graph->ops[use->time - 1]);
+}
+
 int as_space_full_shard(const AsSpace *space, int argument, bool keeps) {
   const AsLayouts *layouts = space->graph->values[argument].layouts;
   AsPort stored = as_space_made(space, argument);
   AsPort kept = space->shared_copies.items[space->kept[argument]].port;
-  int best = 0;
+  int best = 0, dim = takes_layer(space, as_space_first_use(space, argument));
   int64_t least = INT64_MAX;
   for (int s = 0; s < as_space_strategy_count(space, stored); s++) {
     const AsLayout *layout = as_layouts_get(layouts, stored.layouts[s]);
     int64_t rank = layout->bytes;
     if (layout->sharded == as_mesh_wide_axes(&layouts->machine->mesh) &&
-        layout->sharded == as_placement_dim_axes(&layout->placement, 0))
+        layout->sharded == as_placement_dim_axes(&layout->placement, dim))
       rank = 0;
     if (rank < least && (kept.node != stored.node || kept.layouts == stored.layouts ||
                          kept.layouts[s] == (keeps ? 0 : stored.layouts[s]))) {
@@ -109,12 +115,24 @@ int as_space_full_shard(const AsSpace *space, int argument, bool keeps) {
   return best;
 }
 
+// A loop takes each layer from the rank's own part of a stack, and gathers only that.
+static void take_layers_locally(const AsSpace *space, int argument, int32_t *choice) {
+  int kept = as_port_layout(space->shared_copies.items[space->kept[argument]].port, choice);
+  for (const AsUse *use = as_space_first_use(space, argument); use;
+       use = as_space_next_use(space, use))
+    for (int s = 0; takes_layer(space, use) && s < as_space_strategy_count(space, use->rooted); s++)
+      if (use->rooted.layouts[s] == kept)
+        choice[use->rooted.node] = s;
+}
+
 static int32_t *shard_fully(const AsSpace *space, const int32_t *data_parallel, bool keeps) {
   int32_t *choice =
       as_arena_copy(space->arena, data_parallel, (size_t)space->nodes.count, sizeof *choice);
   for (int i = 0; i < space->graph->argument_count; i++)
-    if (space->graph->arguments[i].role == AS_PARAMETER)
+    if (space->graph->arguments[i].role == AS_PARAMETER) {
       choice[as_space_made(space, i).node] = as_space_full_shard(space, i, keeps);
+      take_layers_locally(space, i, choice);
+    }
   return choice;
 }
 

@@ -162,8 +162,8 @@ static bool mark_tight(const Pricing *p, const AsUse *use, int last_op, bool *ti
   int user = use->time - 1;
   if (last_op == AS_NONE || space->graph->values[use->root].op != last_op ||
       use != as_space_first_use(space, use->root) || p->movable[last_op] || p->movable[user] ||
-      (p->ends_in_gradient[user] && use->next == AS_NONE) ||
-      space->graph->ops[user].rule->effect != AS_COMPUTES ||
+      (p->ends_in_gradient[user] && use->next == AS_NONE) || space->graph->ops[user].border ||
+      space->graph->ops[last_op].border || space->graph->ops[user].rule->effect != AS_COMPUTES ||
       as_rule_may_communicate(space->graph->ops[user].rule))
     return false;
   for (int copy = use->shared_copy; copy != AS_NONE; copy = space->shared_copies.items[copy].source)
@@ -254,7 +254,9 @@ AsShares as_space_usual_shares(const AsSpace *space) {
   double compute = 0, traffic = 0;
   int passes = 1;
   for (int i = 0; i < graph->op_count; i++) {
-    compute += space->strategies[i] ? space->strategies[i]->kernel_seconds[0] : 0;
+    // Each microbatch moves all the parameters, but each trip of a scan only a layer of them.
+    int trips = as_loop_is_region(graph->ops[i].loop) ? graph->ops[i].loop.trips : 1;
+    compute += space->strategies[i] ? space->strategies[i]->kernel_seconds[0] * trips : 0;
     passes = graph->ops[i].backward ? 3 : passes; // two gathers and a reduction
   }
   compute /= as_mesh_group_size(&machine->mesh, wide);

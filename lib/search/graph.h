@@ -19,6 +19,10 @@ typedef struct {
   int first_result;                   // its results are consecutive values
   bool backward, recomputes, carried; // as in AsProgramOp
   bool no_rule;                       // so it may have side effects
+  AsBorder border;
+  // Of a send or a receive: the first op on its channel, whose strategy it shares. Of an entry: the
+  // last yield.
+  int partner;
   AsLoop loop;
   AsTag tag;
   int scope; // a number for the module that the tag is on
@@ -78,6 +82,37 @@ static inline bool as_rule_is_cast(const AsRule *rule) {
   return rule->operand_count == 1 && rule->result_count == 1 && rule->tensors[0].linear &&
          as_rule_shape(rule, 0)->dtype != as_rule_shape(rule, 1)->dtype &&
          as_shape_elements(as_rule_shape(rule, 0)) == as_shape_elements(as_rule_shape(rule, 1));
+}
+
+// Whether the op takes a part of its first operand at indices that its other operands give, as a
+// scan takes a layer of its weights.
+static inline bool as_op_takes_layer(const AsOp *op) {
+  const AsRule *rule = op->rule;
+  if (!as_loop_is_region(op->loop) || rule->operand_count < 2 || rule->result_count != 1)
+    return false;
+  for (int i = 1; i < rule->operand_count; i++)
+    if (as_rule_shape(rule, i)->rank > 0)
+      return false;
+  const AsShape *stack = as_rule_shape(rule, 0), *layer = as_rule_shape(rule, rule->operand_count);
+  return rule->tensors[0].linear && (rule->effect == AS_ALIASES || rule->tensors[0].unread) &&
+         as_shape_elements(layer) < as_shape_elements(stack);
+}
+
+// The operand that the op's result is, but for a part that it writes in place; or AS_NONE.
+static inline int as_rule_overwritten(const AsRule *rule) {
+  if (rule->result_count != 1 || rule->effect != AS_COMPUTES)
+    return AS_NONE;
+  const AsRuleTensor *result = &rule->tensors[rule->operand_count];
+  for (int i = 0; result->unread && result->shape.rank > 0 && i < rule->operand_count; i++)
+    if (rule->tensors[i].unread && as_shape_same_sizes(as_rule_shape(rule, i), &result->shape))
+      return i;
+  return AS_NONE;
+}
+
+// Whether the op has the strategy of an earlier one on its channel.
+static inline bool as_op_follows(const AsGraph *graph, int index) {
+  const AsOp *op = &graph->ops[index];
+  return (op->border == AS_SENDS || op->border == AS_RECEIVES) && op->partner != index;
 }
 
 // For each op, the spans of each factor of its rules, as `as_strategies_list` takes them. Equal

@@ -11,9 +11,10 @@ typedef struct {
   const AsPlan *plan;
   const AsGraph *graph;
   AsProgram program;
-  int *values;   // by copy
-  int *operands; // the next free one
-  bool backward; // from the first backward op on
+  int *values;          // by copy
+  int *operands;        // the next free one
+  int *sent, *sent_end; // the values that wait for their entry or yield
+  bool backward;        // from the first backward op on
 } Maker;
 
 static void describe_value(Maker *m, int value, int copy) {
@@ -44,13 +45,27 @@ static void add_reshard(Maker *m, const AsInstruction *reshard) {
   }
 }
 
+// The sends of a list become the operands of one op, and its receives the results of one.
+static AsProgramOp *begin_op(Maker *m, const AsInstruction *instruction) {
+  const AsOp *source = &m->graph->ops[instruction->op];
+  if (source->border == AS_RECEIVES && source[-1].border == AS_RECEIVES)
+    return &m->program.ops[m->program.op_count - 1];
+  const int *operands = m->operands;
+  for (int i = 0; i < source->rule->operand_count; i++)
+    *m->operands++ = m->values[m->plan->operands.items[instruction->first_operand + i]];
+  for (; source->border && m->sent < m->sent_end; m->sent++)
+    *m->operands++ = *m->sent;
+  AsProgramOp *op = as_program_add_op(&m->program, operands, (int)(m->operands - operands));
+  describe_op(m, instruction);
+  op->border = source->border;
+  return op;
+}
+
 static void add_op(Maker *m, const AsInstruction *instruction) {
   const AsOp *source = &m->graph->ops[instruction->op];
   const AsRule *rule = source->rule;
-  AsProgramOp *op = as_program_add_op(&m->program, m->operands, rule->operand_count);
-  describe_op(m, instruction);
-  for (int i = 0; i < rule->operand_count; i++)
-    *m->operands++ = m->values[m->plan->operands.items[instruction->first_operand + i]];
+  AsProgramOp *op = begin_op(m, instruction);
+  op->overwritten = 1 + as_rule_overwritten(rule);
   op->aliases = rule->effect != AS_COMPUTES;
   op->no_rule = source->no_rule;
   op->carried = source->carried;
@@ -97,11 +112,14 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
     m.program.arguments[i].unit = argument->unit;
     describe_value(&m, i, i);
   }
+  m.sent = m.sent_end = AS_NEW(arena, int, plan->operands.count);
   int forward_count = count_forward_ops(graph, &m.program);
   for (int i = 0; i < plan->instructions.count; i++) {
     m.backward = instructions[i].time > forward_count;
     if (instructions[i].op == AS_NONE)
       add_reshard(&m, &instructions[i]);
+    else if (graph->ops[instructions[i].op].border == AS_SENDS)
+      *m.sent_end++ = m.values[plan->operands.items[instructions[i].first_operand]];
     else
       add_op(&m, &instructions[i]);
   }

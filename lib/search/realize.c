@@ -104,13 +104,14 @@ static int make_use(Writer *w, const AsUse *use) {
   return reshard(w, copy, chosen(w, use->wanted));
 }
 
-// Makes the copies that a loop reads from outside.
-static void enter_loop(Writer *w, AsLoop loop, int first_use) {
+// Makes the copies that a loop, whose last op runs at `end_time`, reads from the one around it.
+static void enter_loop(Writer *w, AsLoop outer, int first_use, int end_time) {
   const AsSpace *space = w->space;
   const AsUse *uses = space->uses.items;
-  w->loop = (AsLoop){0};
-  for (int u = first_use; u < space->uses.count && uses[u].loop.number == loop.number; u++)
-    if (as_space_home(space, uses[u].root).number == 0)
+  w->loop = outer;
+  for (int u = first_use; u < space->uses.count && uses[u].time <= end_time; u++)
+    if (uses[u].loop.number != outer.number &&
+        as_space_home(space, uses[u].root).number == outer.number)
       make_shared_copy(w, space->kept[uses[u].root]);
 }
 
@@ -163,8 +164,10 @@ AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, const bool 
     if (index >= 0 && space->strategies[index]) {
       const AsOp *op = &graph->ops[index];
       w.backward = op->backward;
-      if (op->loop.number != w.loop.number && op->loop.number)
-        enter_loop(&w, op->loop, next_use);
+      if (op->border == AS_ENTERS)
+        enter_loop(&w, op->loop, next_use, op->partner + 1);
+      else if (op->loop.number != w.loop.number && op->loop.number > 0)
+        enter_loop(&w, (AsLoop){0}, next_use, space->loop_ends[w.time]);
       w.loop = op->loop;
       w.op_uses[index] = next_use;
       next_use += op->rule->operand_count;

@@ -183,7 +183,7 @@ AsSavedPlan as_space_save(const AsSpace *space, const int32_t *choice, AsArena *
       save_copies(&saved, space, value, choice);
   const AsUse **uses = find_op_uses(space, arena);
   for (int i = 0; i < graph->op_count; i++)
-    if (space->strategies[i])
+    if (space->strategies[i] && !as_op_follows(graph, i))
       save_op(&saved, space, uses[i], i, choice, arena);
   for (const AsUse *use = space->uses.items; use < space->uses.items + space->uses.count; use++)
     if (has_own_node(space, use))
@@ -256,8 +256,10 @@ int32_t *as_space_derive(const AsSpace *space, const AsSavedPlan *saved, AsArena
       ok = !speaks_of_view(space, saved, op->first_result);
       continue;
     }
-    choice[space->op_nodes[i]] = find_strategy(space, saved, uses[i], i, choice);
-    ok = choice[space->op_nodes[i]] != AS_NONE;
+    int *strategy = &choice[space->op_nodes[i]];
+    if (!as_op_follows(graph, i))
+      *strategy = find_strategy(space, saved, uses[i], i, choice);
+    ok = *strategy != AS_NONE && op_agrees(space, saved, i, *strategy);
     for (int r = 0; ok && r < op->rule->result_count; r++)
       ok = derive_copies(space, saved, op->first_result + r, choice);
   }

@@ -358,9 +358,12 @@ static void add_use(Builder *b, AsUse use) {
 static void add_op(Builder *b, int index) {
   AsSpace *space = b->space;
   const AsOp *op = &b->graph->ops[index];
-  const OpClass *class = find_op_class(b, index);
+  bool follows = as_op_follows(b->graph, index);
+  const OpClass *class = find_op_class(b, follows ? op->partner : index);
   const AsStrategies *list = space->strategies[index] = &class->list;
-  int node = space->op_nodes[index] = add_node(b, (AsProblemNode){list->count, class->costs});
+  int node = space->op_nodes[index] = follows
+                                          ? space->op_nodes[op->partner]
+                                          : add_node(b, (AsProblemNode){list->count, class->costs});
   for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++) {
     int value = as_op_value(op, tensor);
     AsPort port = {node, list->layouts[tensor]};
@@ -407,7 +410,7 @@ static uint8_t *find_roots(Builder *b) {
       for (int i = 0; i < op->rule->operand_count; i++)
         passes[roots[op->operands[i]]] |= op->loop.number ? 3 : 1 << op->backward;
     }
-    if (as_rule_is_cast(op->rule))
+    if (as_rule_is_cast(op->rule) || as_op_takes_layer(op))
       parameters[op->first_result] = parameters[roots[op->operands[0]]];
   }
   return passes;
@@ -423,9 +426,10 @@ static void find_loops(AsSpace *space) {
   int *starts = space->loop_starts = AS_NEW(space->arena, int, count + 1);
   int *ends = space->loop_ends = AS_NEW(space->arena, int, count + 1);
   for (int time = 1; time <= count; time++) {
-    int number = ops[time - 1].loop.number;
+    const AsOp *op = &ops[time - 1], *last = &ops[AS_MAX(time - 2, 0)];
+    bool together = op->loop.number || (op->border == AS_RECEIVES && last->border == AS_RECEIVES);
     starts[time] =
-        number && time > 1 && ops[time - 2].loop.number == number ? starts[time - 1] : time;
+        together && time > 1 && last->loop.number == op->loop.number ? starts[time - 1] : time;
   }
   for (int time = count; time > 0; time--)
     ends[time] = time < count && starts[time + 1] == starts[time] ? ends[time + 1] : time;

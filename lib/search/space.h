@@ -15,6 +15,8 @@
 // If a loop reads a root from outside, the kept copy is made before the loop, and so only once.
 // Each loop has forward and backward copies of its own.
 //
+// The sends and receives on one channel of a loop or a branch have one node.
+//
 // A shared copy whose layout equals its source's is that same memory.
 
 #pragma once
@@ -59,11 +61,12 @@ typedef struct {
   int *roots;
   int *made, *kept; // shared copies of a root; `kept` may be `made`
   int *first_uses;
-  int *parameters; // the parameter that a root is, or is a cast of; else AS_NONE
+  int *parameters; // the parameter that a root is, or is a cast or a layer of; else AS_NONE
   // By op; AS_NONE and NULL for a view.
   int *op_nodes;
   const AsStrategies **strategies;
-  // By time: the first and the last time of its loop, or else that time itself.
+  // By time: the first and the last time of its run of ops in one loop, or of the results of one
+  // loop or branch; or else that time itself.
   int *loop_starts, *loop_ends;
 
   double start_seconds; // on the clock, when its making began

@@ -105,6 +105,10 @@ const AsSpans ***as_graph_spread_spans(const AsGraph *graph, AsArena *arena) {
     for (const AsRule *rule = graph->ops[i].rule; rule; rule = rule->next)
       relate(&s, &graph->ops[i], rule, first_dims);
     first_factors[i + 1] = s.parents.count;
+    for (int f = 0; as_op_follows(graph, i) && f < graph->ops[i].rule->factor_count; f++) {
+      int root = find_root(&s, first_factors[graph->ops[i].partner] + f);
+      s.parents.items[find_root(&s, first_factors[i] + f)] = root;
+    }
   }
 
   s.spans = AS_NEW(&s.arena, AsSpans *, s.parents.count);

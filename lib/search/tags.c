@@ -100,12 +100,13 @@ static void tag_argument(Tagging *t, int argument) {
                    AS_STORED});
 }
 
-// A fully sharded parameter is used whole, but may be cast while it is still in shards.
+// A fully sharded parameter is used whole, but may be cast, or a layer taken from it, while it is
+// still in shards.
 static void tag_use(Tagging *t, const AsUse *use) {
   const AsOp *op = &t->graph->ops[use->time - 1];
   demand(t, use->wanted, use->value, op->tag.replicated | t->graph->local_axes, WHOLE);
   int parameter = t->space->parameters[use->root];
-  if (parameter == AS_NONE || as_rule_is_cast(op->rule))
+  if (parameter == AS_NONE || as_rule_is_cast(op->rule) || as_op_takes_layer(op))
     return;
   AsAxes axes = t->graph->arguments[parameter].tag.fully_sharded;
   demand(t, use->rooted, use->root, axes, WHOLE);

@@ -71,6 +71,8 @@ static bool owns_memory(Usages *l, int root) {
   for (int i = 0; i < op->rule->result_count; i++)
     bytes += as_shape_bytes(&graph->values[op->first_result + i].layouts->shape);
   return base >= graph->argument_count && l->owns[base] &&
+         (!as_loop_is_region(op->loop) ||
+          as_space_home(l->space, base).number == op->loop.number) &&
          l->space->uses.items[l->space->first_uses[base]].next == AS_NONE &&
          bytes <= as_shape_bytes(&graph->values[base].layouts->shape);
 }
@@ -95,7 +97,8 @@ static void hold_root(Usages *l, int root) {
   int op = l->graph->values[root].op;
   NodeBytes made = held_by(l, space->made[root]);
   int time = op + 2; // the first not yet covered
-  if (op == AS_NONE || l->graph->ops[op].rule->effect == AS_COMPUTES)
+  if (op == AS_NONE || (l->graph->ops[op].rule->effect == AS_COMPUTES &&
+                        as_rule_overwritten(l->graph->ops[op].rule) == AS_NONE))
     hold(l, made, op != AS_NONE && l->graph->ops[op].carried ? space->loop_starts[op + 1] : op + 1,
          time);
 
@@ -110,7 +113,7 @@ static void hold_root(Usages *l, int root) {
       time = AS_MAX(time, again);
     else if (use->output == AS_NONE)
       last_needed = AS_MAX(last_needed, l->second_times[use->time - 1]);
-    if (use->loop.number != as_space_home(space, root).number) {
+    if (use->loop.number != as_space_home(space, root).number && !use->loop.is_branch) {
       int start = AS_MAX(time, space->loop_starts[use->time]),
           end = space->loop_ends[use->time] + 1;
       hold(l, waiting, time, start);

@@ -16,9 +16,13 @@ static bool begins_backward(const AsProgram *program, const AsProgramOp *op) {
   return as_op_has(as_source_op(op), AS_ATTR_BACKWARD);
 }
 
-// The first op of the loop that an op is in, or else the op itself.
+// The first op of the outermost loop or branch that an op is part of, or else the op itself.
 static int start_of(const AsProgram *program, int index) {
-  int number = index < program->op_count ? program->ops[index].loop.number : 0;
+  if (index == program->op_count)
+    return index;
+  while (as_loop_is_region(program->ops[index].loop) || program->ops[index].border == AS_RECEIVES)
+    index--;
+  int number = program->ops[index].loop.number;
   while (number && index > 0 && program->ops[index - 1].loop.number == number)
     index--;
   return index;

@@ -1,6 +1,7 @@
 #include "passes/analysis/function.h"
 
 #include "passes/analysis/loops.h"
+#include "passes/analysis/regions.h"
 #include "passes/analysis/rule_lookup.h"
 
 typedef struct {
@@ -13,8 +14,11 @@ typedef struct {
   AsArena *arena;
   AsFunction *function;
   AsMap numbers; // of values
-  AsMap types, scopes;
+  AsMap types, scopes, border_rules;
   AsRuleLookup lookup;
+  const AsLoop *region; // that is being read, or NULL
+  int region_count;
+  bool backward; // the outermost loop or branch around it is
 } Reader;
 
 static bool add_value(Reader *r, MlirValue value, int op) {
@@ -38,29 +42,29 @@ static bool add_value(Reader *r, MlirValue value, int op) {
   return true;
 }
 
-// AS_NONE for a value that is not defined at the top of the function.
+// AS_NONE for a value that has not been read.
 static int number_of(const Reader *r, MlirValue value) {
   AsMapEntry *entry = as_map_find(&r->numbers, (const void *)&value.ptr, sizeof value);
   return entry ? (int)entry->integer : AS_NONE;
 }
 
 // An op with one result has a placement, and one with several has a list of them.
-static bool read_placements(Reader *r, MlirOperation source, const AsOp *op) {
+static bool read_placements(Reader *r, MlirOperation source, int first_result) {
   MlirAttribute attribute = as_op_get(source, AS_ATTR_PLACEMENT);
   if (mlirAttributeIsNull(attribute))
     return true;
-  int count = op->rule->result_count;
+  int count = (int)mlirOperationGetNumResults(source);
   bool is_list = mlirAttributeIsAArray(attribute);
   if ((is_list ? as_attribute_count(attribute) : 1) != count)
     return as_diag_error(r->pass->diag, as_op_place(source, r->arena),
                          "expected a placement for each of the op's %d results", count);
   for (int i = 0; i < count; i++) {
-    AsValue *value = &r->function->graph.values[op->first_result + i];
+    AsValue *value = &r->function->graph.values[first_result + i];
     if (!as_dialect_read_layout(
             &value->pin, is_list ? mlirArrayAttrGetElement(attribute, i) : attribute,
             value->layouts, "the result", mlirOperationGetLocation(source), r->pass->diag))
       return false;
-    if (r->function->opaque[op->first_result + i] &&
+    if (r->function->opaque[first_result + i] &&
         !as_pass_check_whole(r->pass, value->pin,
                              mlirValueGetType(mlirOperationGetResult(source, i)),
                              mlirOperationGetLocation(source)))
@@ -101,6 +105,23 @@ static MlirWalkResult find_hop(MlirOperation op, void *found) {
   return MlirWalkResultAdvance;
 }
 
+static bool refuse(Reader *r, MlirOperation source, const char *fault) {
+  return as_diag_error(r->pass->diag, as_op_place(source, r->arena), "'%s' %s",
+                       as_ref_copy(as_op_name(source), r->arena), fault);
+}
+
+// Adds an op with no rule and no results yet.
+static AsOp *add_op(Reader *r, MlirOperation source) {
+  AsGraph *graph = &r->function->graph;
+  AsOp *op = &graph->ops[graph->op_count++];
+  *op = (AsOp){.first_result = graph->value_count,
+               .backward = r->region ? r->backward : as_op_has(source, AS_ATTR_BACKWARD),
+               .recomputes = as_op_has(source, AS_ATTR_RECOMPUTED),
+               .loop = r->region ? *r->region : as_op_loop(source),
+               .scope = number_scope(r, as_op_get(source, AS_ATTR_SCOPE))};
+  return op;
+}
+
 static bool read_op(Reader *r, MlirOperation source) {
   AsGraph *graph = &r->function->graph;
   bool has_hop = false;
@@ -117,17 +138,12 @@ static bool read_op(Reader *r, MlirOperation source) {
       fault = "uses a value that is not defined before it";
   }
   if (fault)
-    return as_diag_error(r->pass->diag, as_op_place(source, r->arena), "'%s' %s",
-                         as_ref_copy(as_op_name(source), r->arena), fault);
+    return refuse(r, source, fault);
 
-  int index = graph->op_count++;
-  AsOp *op = &graph->ops[index];
-  *op = (AsOp){.operands = operands,
-               .first_result = graph->value_count,
-               .backward = as_op_has(source, AS_ATTR_BACKWARD),
-               .recomputes = as_op_has(source, AS_ATTR_RECOMPUTED),
-               .carried = as_op_has(source, AS_ATTR_CARRIED),
-               .loop = as_op_loop(source)};
+  int index = graph->op_count;
+  AsOp *op = add_op(r, source);
+  op->operands = operands;
+  op->carried = as_op_has(source, AS_ATTR_CARRIED);
   for (intptr_t i = 0; i < mlirOperationGetNumResults(source); i++)
     if (!add_value(r, mlirOperationGetResult(source, i), index))
       return false;
@@ -138,10 +154,146 @@ static bool read_op(Reader *r, MlirOperation source) {
   op->no_rule = !found->vocabulary && !as_op_is(source, AS_OP_RESHARD);
   r->function->ops[index] =
       (AsSourceOp){source, found->vocabulary, as_op_is(source, AS_OP_RESHARD)};
-  op->scope = number_scope(r, as_op_get(source, AS_ATTR_SCOPE));
-  return read_placements(r, source, op) &&
+  return read_placements(r, source, op->first_result) &&
          as_pass_read_tag(r->pass, as_op_get(source, AS_ATTR_TAG), mlirOperationGetLocation(source),
                           &op->tag);
+}
+
+// A loop or a branch that is being read.
+typedef struct {
+  MlirOperation op;
+  AsFlow flow;
+  AsTag tag;
+  int *partners; // by channel: 1 + its first op, or 0
+} Flow;
+
+// A channel takes any placement. Floats may even stay partial, so that a loop which sums needs one
+// reduction, after it. A counter stays whole, for other compilers to count the trips by.
+static const AsRule *find_border_rule(Reader *r, AsBorder border, int value, bool is_control) {
+  const AsLayouts *layouts = value == AS_NONE ? NULL : r->function->graph.values[value].layouts;
+  bool is_whole = !layouts || is_control || r->function->opaque[value];
+  intptr_t key[] = {border, (intptr_t)layouts, is_whole};
+  AsMapEntry *entry = as_map_insert(&r->border_rules, r->arena, key, sizeof key, NULL);
+  if (entry->pointer)
+    return entry->pointer;
+  AsRule *rule = entry->pointer =
+      as_rule_create(border == AS_SENDS, border == AS_RECEIVES, r->arena);
+  if (layouts)
+    rule->tensors[0] = (AsRuleTensor){
+        layouts->shape, .linear = !is_whole && as_dtypes[layouts->shape.dtype].is_float,
+        .unread = true};
+  if (!is_whole)
+    as_rule_broadcast(rule, &layouts->shape, 0);
+  return rule;
+}
+
+static AsOp *add_border(Reader *r, const Flow *flow, AsBorder border, MlirOperation source) {
+  AsOp *op = add_op(r, flow->op);
+  op->border = border;
+  op->no_rule = true;
+  op->tag = flow->tag;
+  op->rule = find_border_rule(r, AS_ENTERS, AS_NONE, true);
+  r->function->ops[op - r->function->graph.ops] =
+      (AsSourceOp){source, as_vocabulary_find(flow->op)};
+  return op;
+}
+
+// Adds a send or a receive for each value of the passage.
+static bool read_passage(Reader *r, const Flow *flow, AsFlowSide side, int region) {
+  AsGraph *graph = &r->function->graph;
+  AsPassage passage = as_flow_passage(flow->op, flow->flow.kind, side, region, r->arena);
+  bool sends = side == AS_FLOW_OPERANDS || side == AS_FLOW_YIELDS;
+  for (int i = 0; i < passage.values.count; i++) {
+    int index = graph->op_count, channel = as_passage_channel(&passage, i);
+    AsOp *op = add_border(r, flow, sends ? AS_SENDS : AS_RECEIVES, flow->op);
+    if (!sends && !add_value(r, passage.values.items[i], index))
+      return false;
+    int value = number_of(r, passage.values.items[i]);
+    if (value == AS_NONE)
+      return refuse(r, flow->op, "uses a value that is not defined before it");
+    if (sends)
+      op->operands = as_arena_copy(r->arena, &value, 1, sizeof value);
+    else if (channel == AS_NONE)
+      graph->values[value].pin = 0;
+    if (channel != AS_NONE && !flow->partners[channel])
+      flow->partners[channel] = 1 + index;
+    op->partner = channel == AS_NONE ? index : flow->partners[channel] - 1;
+    op->rule = find_border_rule(r, op->border, value, channel == AS_NONE);
+    r->function->ops[index].side = side;
+    r->function->ops[index].index = i;
+  }
+  return true;
+}
+
+// Block arguments are placed as the result on their channel is, or with no such result, as the
+// operand. The op's borders are the graph's ops from `first_op` on.
+static void pin_arguments(Reader *r, const Flow *flow, int first_op, int first_result) {
+  AsGraph *graph = &r->function->graph;
+  int *pins = AS_NEW(r->arena, int, graph->op_count - first_op); // by partner
+  for (int channel = 0; channel < as_flow_channel_count(flow->op, flow->flow.kind); channel++) {
+    int partner = flow->partners[channel] - 1;
+    bool has_result = channel < mlirOperationGetNumResults(flow->op);
+    pins[partner - first_op] =
+        graph->values[has_result ? first_result + channel : graph->ops[partner].operands[0]].pin;
+  }
+  for (int index = first_op; index < graph->op_count; index++) {
+    const AsOp *op = &graph->ops[index];
+    if (op->border == AS_RECEIVES && r->function->ops[index].op.ptr == flow->op.ptr)
+      graph->values[op->first_result].pin = pins[op->partner - first_op];
+  }
+}
+
+static bool read_block(Reader *r, MlirBlock block, MlirOperation terminator);
+
+static bool read_regions(Reader *r, const Flow *flow) {
+  const AsLoop *outer = r->region, *previous = NULL;
+  for (int region = 0; region < mlirOperationGetNumRegions(flow->op); region++) {
+    MlirBlock block = as_flow_block(flow->op, region);
+    if (mlirBlockIsNull(block))
+      continue;
+    MlirOperation terminator = as_flow_terminator(block);
+    r->region = previous =
+        as_pass_begin_region(r->pass, flow->op, &flow->flow, outer, previous, &r->region_count);
+    if (!r->region || !read_passage(r, flow, AS_FLOW_ARGUMENTS, region) ||
+        !read_block(r, block, terminator) || !read_passage(r, flow, AS_FLOW_YIELDS, region))
+      return false;
+    add_border(r, flow, AS_YIELDS, terminator);
+  }
+  r->region = outer;
+  return true;
+}
+
+static bool read_flow(Reader *r, MlirOperation source, AsFlow described) {
+  AsGraph *graph = &r->function->graph;
+  Flow flow = {source, described,
+               .partners = AS_NEW(r->arena, int, as_flow_channel_count(source, described.kind))};
+  int first_op = graph->op_count;
+  if (!r->region)
+    r->backward = as_op_has(source, AS_ATTR_BACKWARD);
+  if (!as_pass_read_tag(r->pass, as_op_get(source, AS_ATTR_TAG), mlirOperationGetLocation(source),
+                        &flow.tag) ||
+      !read_passage(r, &flow, AS_FLOW_OPERANDS, 0))
+    return false;
+  AsOp *entry = add_border(r, &flow, AS_ENTERS, source);
+  if (!read_regions(r, &flow))
+    return false;
+  entry->partner = graph->op_count - 1;
+  int first_result = graph->value_count;
+  if (!read_passage(r, &flow, AS_FLOW_RESULTS, 0) || !read_placements(r, source, first_result))
+    return false;
+  if (as_op_has(source, AS_ATTR_PLACEMENT))
+    pin_arguments(r, &flow, first_op, first_result);
+  return true;
+}
+
+static bool read_block(Reader *r, MlirBlock block, MlirOperation terminator) {
+  AS_EACH_OP(op, block) {
+    AsFlow flow;
+    if (op.ptr != terminator.ptr &&
+        !(as_op_read_flow(op, &flow) ? read_flow(r, op, flow) : read_op(r, op)))
+      return false;
+  }
+  return true;
 }
 
 static bool allocate_graph(Reader *r, MlirBlock body) {
@@ -151,10 +303,7 @@ static bool allocate_graph(Reader *r, MlirBlock body) {
                      .output_count = function->signature.counts[AS_RESULT],
                      .accumulates = as_op_has(function->op, AS_ATTR_ACCUMULATES)};
   int64_t ops = 0, values = graph->argument_count;
-  AS_EACH_OP(op, body) {
-    ops++;
-    values += mlirOperationGetNumResults(op);
-  }
+  as_block_count(body, &ops, &values);
   if (ops > AS_MAX_OPS)
     return as_diag_error(r->pass->diag, as_op_place(function->op, r->arena),
                          "a function has at most %d ops", AS_MAX_OPS);
@@ -206,10 +355,8 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
       return false;
   }
   MlirOperation terminator = mlirBlockGetTerminator(body);
-  AS_EACH_OP(each, body) {
-    if (each.ptr != terminator.ptr && !read_op(&r, each))
-      return false;
-  }
+  if (!read_block(&r, body, terminator))
+    return false;
   for (int i = 0; i < graph->output_count; i++) {
     const AsSlot *slot = &function->signature.slots[AS_RESULT][i];
     graph->outputs[i] = (AsOutput){number_of(&r, mlirOperationGetOperand(terminator, i)),

@@ -1,15 +1,18 @@
 // A function of the whole program, read into the planner's graph. Placements that are already in
-// the IR become pins.
+// the IR become pins. The ops in loops and branches stand among the others, between borders.
 
 #pragma once
 
-#include "dialect/autoshard/vocabulary.h"
+#include "dialect/autoshard/flow.h"
 #include "passes/analysis/signature.h"
 
 typedef struct {
-  MlirOperation op;
+  MlirOperation op; // of a border: the loop or the branch, but for a yield its terminator
   const AsVocabulary *vocabulary; // NULL if the op has no rule, or is a reshard
   bool is_reshard;
+  // Of a send or a receive: which of the op's values it is for.
+  AsFlowSide side;
+  int index;
 } AsSourceOp;
 
 typedef struct {

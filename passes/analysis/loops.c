@@ -1,5 +1,6 @@
 #include "passes/analysis/loops.h"
 
+#include "dialect/autoshard/flow.h"
 #include "dialect/autoshard/loop.h"
 
 static bool is_loop(MlirAttribute attribute) {
@@ -22,6 +23,13 @@ static bool is_read(MlirOperation op, MlirAttribute loop, MlirBlock body, bool i
         return true;
     }
   return false;
+}
+
+static bool check_nested(MlirOperation op, void *context) {
+  AsPass *pass = context;
+  const char *fault = as_op_has(op, AS_ATTR_LOOP) ? "a loop over microbatches cannot be in a region"
+                                                  : as_loop_find_fault(op, 0);
+  return !fault || as_diag_error(pass->diag, as_op_place(op, &pass->arena), "%s", fault);
 }
 
 bool as_function_check_loops(AsPass *pass, MlirOperation function) {
@@ -48,6 +56,11 @@ bool as_function_check_loops(AsPass *pass, MlirOperation function) {
     if (fault)
       return as_diag_error(pass->diag, as_op_place(op, &pass->arena), "%s", fault);
     previous = loop;
+    AsFlow flow;
+    for (int region = 0; region < mlirOperationGetNumRegions(op); region++)
+      if (!mlirBlockIsNull(as_flow_block(op, region)) && as_op_read_flow(op, &flow) &&
+          !as_block_visit(as_flow_block(op, region), check_nested, pass))
+        return false;
   }
   return true;
 }
@@ -57,7 +70,8 @@ bool as_module_has_loops(MlirOperation module) {
     if (!as_op_is_function(function))
       continue;
     AS_EACH_OP(op, as_op_body(function)) {
-      if (as_op_has(op, AS_ATTR_LOOP))
+      AsFlow flow;
+      if (as_op_has(op, AS_ATTR_LOOP) || as_op_read_flow(op, &flow))
         return true;
     }
   }
@@ -73,7 +87,7 @@ AsLoop as_op_loop(MlirOperation op) {
 
 void as_op_set_loop(MlirOperation op, AsLoop loop) {
   as_op_set(op, AS_ATTR_LOOP,
-            loop.number ? mlirDenseI64ArrayGet(mlirOperationGetContext(op), 2,
-                                               (int64_t[]){loop.number, loop.trips})
-                        : AS_NO_ATTRIBUTE);
+            loop.number > 0 ? mlirDenseI64ArrayGet(mlirOperationGetContext(op), 2,
+                                                   (int64_t[]){loop.number, loop.trips})
+                            : AS_NO_ATTRIBUTE);
 }

@@ -18,7 +18,7 @@ typedef struct {
   uint64_t *values; // digests
   AsMap attributes; // digests, by address
   AsMap counts, forward;
-  uint64_t kind; // so far
+  uint64_t kind, border_count; // so far
 } Naming;
 
 const char *as_shape_text(const AsShape *shape, AsArena *arena) {
@@ -28,9 +28,9 @@ const char *as_shape_text(const AsShape *shape, AsArena *arena) {
   return text;
 }
 
-static uint64_t digest_type(uint64_t digest, const AsGraph *graph, int value) {
-  const AsShape *shape = &graph->values[value].layouts->shape;
-  for (int dim = 0; dim < shape->rank; dim++)
+static uint64_t digest_type(uint64_t digest, const AsFunction *function, int value) {
+  const AsShape *shape = &function->graph.values[value].layouts->shape;
+  for (int dim = 0; !function->opaque[value] && dim < shape->rank; dim++)
     digest = as_digest_number(digest, (uint64_t)shape->sizes[dim]);
   return as_digest_text(digest, as_dtypes[shape->dtype].mlir_name);
 }
@@ -90,6 +90,17 @@ static void name_slots(Naming *n, AsSide side) {
   }
 }
 
+// A send or a receive is named for its value, as in "scf.for:result2".
+static const char *plain_name(const Naming *n, int index) {
+  static const char *const sides[] = {"operand", "argument", "yield", "result"};
+  const AsSourceOp *source = &n->function->ops[index];
+  const char *name = as_ref_copy(as_op_name(source->op), n->arena);
+  AsBorder border = n->function->graph.ops[index].border;
+  return border == AS_SENDS || border == AS_RECEIVES
+             ? as_arena_format(n->arena, "%s:%s%d", name, sides[source->side], source->index)
+             : name;
+}
+
 static void name_op(Naming *n, int index) {
   const AsGraph *graph = &n->function->graph;
   const AsOp *op = &graph->ops[index];
@@ -99,11 +110,17 @@ static void name_op(Naming *n, int index) {
   name->module = module ? as_name_escape(module, "", n->arena) : "";
 
   n->kind = AS_DIGEST_SEED;
-  mlirOperationWalk(source, digest_op, n, MlirWalkPreOrder);
+  const char *plain = plain_name(n, index);
+  if (op->border)
+    n->kind = as_digest_text(n->kind, plain);
+  else
+    mlirOperationWalk(source, digest_op, n, MlirWalkPreOrder);
   for (int tensor = 0; tensor < as_rule_tensor_count(op->rule); tensor++)
-    n->kind = digest_type(n->kind, graph, as_op_value(op, tensor));
+    n->kind = digest_type(n->kind, n->function, as_op_value(op, tensor));
   name->kind = n->kind;
   uint64_t digest = as_digest_text(n->kind, name->module);
+  if (op->border) // no border is a clone, though it may have no operand to tell it apart
+    digest = as_digest_number(digest, n->border_count++);
   for (int i = 0; i < op->rule->operand_count; i++)
     digest = as_digest_number(digest, n->values[op->operands[i]]);
   for (int i = 0; i < op->rule->result_count; i++)
@@ -116,9 +133,8 @@ static void name_op(Naming *n, int index) {
     as_map_insert(&n->forward, n->arena, &digest, sizeof digest, NULL);
   if (name->phase != AS_IN_RECOMPUTE)
     n->names.digest = as_digest_number(n->names.digest, digest + name->phase);
-  name->name =
-      enter(n, &n->names.ops_by_name, op_prefix(name->module, name->phase, n->arena),
-            as_name_escape(as_ref_copy(as_op_name(source), n->arena), "", n->arena), index);
+  name->name = enter(n, &n->names.ops_by_name, op_prefix(name->module, name->phase, n->arena),
+                     as_name_escape(plain, "", n->arena), index);
 }
 
 AsNames as_names_create(const AsFunction *function, AsArena *arena) {
@@ -132,7 +148,7 @@ AsNames as_names_create(const AsFunction *function, AsArena *arena) {
   for (int i = 0; i < graph->argument_count; i++) {
     uint64_t digest = as_digest_text(AS_DIGEST_SEED, n.names.slots[AS_ARGUMENT][i]);
     digest = as_digest_text(digest, function->signature.slots[AS_ARGUMENT][i].role_name);
-    n.values[i] = digest_type(digest, graph, i);
+    n.values[i] = digest_type(digest, function, i);
     n.names.digest = as_digest_number(n.names.digest, n.values[i]);
   }
   for (int i = 0; i < graph->op_count; i++)

@@ -9,7 +9,7 @@
 
 // The version of the dialect and its attributes. Passes write it, and IR without it is version 1.
 #define AS_ATTR_VERSION "autoshard.version"
-// Only IR that holds a loop over microbatches is version 2.
+// Only IR that holds a loop or a branch is version 2.
 enum { AS_IR_VERSION = 1, AS_IR_VERSION_OF_LOOPS = 2 };
 
 #define AS_SETTING_MESH "autoshard.mesh"                 // "dp=2,tp=4"

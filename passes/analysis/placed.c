@@ -85,6 +85,30 @@ static const AsOpStrategy *choose(Reader *r, const AsOp *op) {
   return choice;
 }
 
+// A send gives its value the layout that its channel is received in. A control is replicated.
+static void choose_for_borders(Reader *r, const AsOpStrategy **strategies) {
+  const AsGraph *graph = &r->function->graph;
+  for (int i = graph->op_count - 1; i >= 0; i--) {
+    const AsOp *op = &graph->ops[i];
+    if (!op->border)
+      continue;
+    AsOpStrategy *choice = AS_NEW(r->arena, AsOpStrategy, 1);
+    *choice =
+        (AsOpStrategy){{op->rule}, AS_NEW(r->arena, int, 1), AS_NEW(r->arena, AsPlacement, 1)};
+    if (op->border == AS_RECEIVES) {
+      const AsValue *value = &graph->values[op->first_result];
+      *choice->layouts = value->pin;
+      *choice->placements = as_layouts_get(value->layouts, value->pin)->placement;
+    }
+    int owner = as_op_follows(graph, i) ? op->partner : i;
+    if (!strategies[owner] || op->border == AS_RECEIVES)
+      strategies[owner] = choice;
+  }
+  for (int i = 0; i < graph->op_count; i++)
+    if (as_op_follows(graph, i))
+      strategies[i] = strategies[graph->ops[i].partner];
+}
+
 bool as_placed_function_read(AsPlacedFunction *placed, AsPass *pass, MlirOperation op) {
   Reader r = {pass, &pass->arena, &placed->function};
   if (!as_function_read(&placed->function, pass, op) || !check_placed(&r))
@@ -92,7 +116,8 @@ bool as_placed_function_read(AsPlacedFunction *placed, AsPass *pass, MlirOperati
   const AsGraph *graph = &placed->function.graph;
   placed->strategies = AS_NEW(r.arena, const AsOpStrategy *, graph->op_count);
   for (int i = 0; i < graph->op_count; i++)
-    if (!placed->function.ops[i].is_reshard)
+    if (!placed->function.ops[i].is_reshard && !graph->ops[i].border)
       placed->strategies[i] = choose(&r, &graph->ops[i]);
+  choose_for_borders(&r, placed->strategies);
   return true;
 }

@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
   AsFunction function;
-  const AsOpStrategy **strategies; // by op; NULL for a reshard
+  const AsOpStrategy **strategies; // by op; NULL for a reshard. A border has only placements.
 } AsPlacedFunction;
 
 // Fails if a value has no placement.

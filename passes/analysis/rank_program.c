@@ -6,6 +6,7 @@
 #include "passes/analysis/cut.h"
 #include "passes/analysis/launches.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/regions.h"
 
 #include <math.h>
 
@@ -21,6 +22,8 @@ typedef struct {
   AsMap launches;   // lowered ones, by their wait
   int64_t *buckets; // by op: see `as_buckets_link`
   AS_LIST(int) operands;
+  const AsLoop *region; // that is being read, or NULL
+  int region_count;
 } Reader;
 
 static void name_value(Reader *r, int number, MlirValue value) {
@@ -55,9 +58,11 @@ static int *read_operands(Reader *r, MlirOperation op) {
   return as_arena_copy(r->arena, r->operands.items, (size_t)r->operands.count, sizeof(int));
 }
 
-static bool read_result_bytes(Reader *r, MlirOperation op, intptr_t index, int64_t *bytes) {
+// `value` is the one at `index` among those that the op defines.
+static bool read_bytes(Reader *r, MlirOperation op, MlirValue value, intptr_t index,
+                       int64_t *bytes) {
   MlirAttribute largest = as_op_get(op, AS_ATTR_LARGEST);
-  MlirType type = mlirValueGetType(mlirOperationGetResult(op, index));
+  MlirType type = mlirValueGetType(value);
   AsShape shape;
   if (!mlirAttributeIsNull(largest) && mlirAttributeIsADenseI64Array(largest) &&
       index < mlirDenseArrayGetNumElements(largest))
@@ -90,6 +95,8 @@ static bool read_local_op(Reader *r, MlirOperation source) {
   op->recomputes = as_op_has(source, AS_ATTR_RECOMPUTED);
   op->carried = as_op_has(source, AS_ATTR_CARRIED);
   op->aliases = op->operand_count > 0 && as_op_has(source, AS_ATTR_ALIASES);
+  int64_t overwritten = as_attribute_integer(as_op_get(source, AS_ATTR_OVERWRITES), AS_NONE);
+  op->overwritten = overwritten >= 0 && overwritten < op->operand_count ? 1 + (int)overwritten : 0;
   op->seconds = as_attribute_real(as_op_get(source, AS_ATTR_SECONDS), 0);
   op->scratch_bytes = as_attribute_integer(as_op_get(source, AS_ATTR_SCRATCH), 0);
   if (!isfinite(op->seconds) || op->seconds < 0 || op->scratch_bytes < 0 ||
@@ -98,7 +105,8 @@ static bool read_local_op(Reader *r, MlirOperation source) {
                          AS_ATTR_SECONDS " or " AS_ATTR_SCRATCH " is out of range");
   for (intptr_t i = 0; i < mlirOperationGetNumResults(source); i++) {
     int64_t bytes = 0;
-    if (!op->aliases && !op->is_wait && !read_result_bytes(r, source, i, &bytes))
+    if (!op->aliases && !op->is_wait &&
+        !read_bytes(r, source, mlirOperationGetResult(source, i), i, &bytes))
       return false;
     name_value(r, as_program_add_value(r->program, bytes), mlirOperationGetResult(source, i));
   }
@@ -158,10 +166,69 @@ static void read_launch_end(Reader *r, const AsLoweredLaunch *launch, MlirOperat
   }
 }
 
-static bool read_body(Reader *r, MlirBlock body) {
-  MlirOperation terminator = mlirBlockGetTerminator(body);
-  for (MlirOperation op = mlirBlockGetFirstOperation(body); op.ptr != terminator.ptr;
+// An entry or a yield takes the operands of `source`, and not what its regions capture.
+static void add_border(Reader *r, AsBorder border, MlirOperation source) {
+  r->operands.count = 0;
+  if (border != AS_RECEIVES)
+    note_operands(source, r);
+  r->buckets[r->program->op_count] = AS_NONE;
+  AsProgramOp *op = as_program_add_op(
+      r->program,
+      as_arena_copy(r->arena, r->operands.items, (size_t)r->operands.count, sizeof(int)),
+      r->operands.count);
+  op->border = border;
+  op->no_rule = true;
+  op->source = source.ptr;
+  op->loop = r->region ? *r->region : (AsLoop){0};
+}
+
+// `received` counts the values that the op has defined so far.
+static bool read_received(Reader *r, MlirOperation source, AsPassage passage, int *received) {
+  if (passage.values.count > 0)
+    add_border(r, AS_RECEIVES, source);
+  for (int i = 0; i < passage.values.count; i++) {
+    int64_t bytes;
+    if (!read_bytes(r, source, passage.values.items[i], (*received)++, &bytes))
+      return false;
+    name_value(r, as_program_add_value(r->program, bytes), passage.values.items[i]);
+  }
+  return true;
+}
+
+static bool read_block(Reader *r, MlirBlock block, MlirOperation terminator);
+
+static bool read_flow(Reader *r, MlirOperation source, const AsFlow *flow) {
+  const AsLoop *outer = r->region, *previous = NULL;
+  int received = 0;
+  add_border(r, AS_ENTERS, source);
+  for (int region = 0; region < mlirOperationGetNumRegions(source); region++) {
+    MlirBlock block = as_flow_block(source, region);
+    if (mlirBlockIsNull(block))
+      continue;
+    MlirOperation terminator = as_flow_terminator(block);
+    r->region = previous =
+        as_pass_begin_region(r->pass, source, flow, outer, previous, &r->region_count);
+    AsPassage arguments = as_flow_passage(source, flow->kind, AS_FLOW_ARGUMENTS, region, r->arena);
+    if (!r->region || !read_received(r, source, arguments, &received) ||
+        !read_block(r, block, terminator))
+      return false;
+    add_border(r, AS_YIELDS, terminator);
+  }
+  r->region = outer;
+  return read_received(r, source, as_flow_passage(source, flow->kind, AS_FLOW_RESULTS, 0, r->arena),
+                       &received);
+}
+
+static bool read_block(Reader *r, MlirBlock block, MlirOperation terminator) {
+  for (MlirOperation op = mlirBlockGetFirstOperation(block); op.ptr != terminator.ptr;
        op = mlirOperationGetNextInBlock(op)) {
+    AsFlow flow;
+    if (as_op_read_flow(op, &flow)) {
+      if (!read_flow(r, op, &flow))
+        return false;
+      continue;
+    }
+    AsProgramOp *read = &r->program->ops[r->program->op_count];
     bool ours = as_ref_starts(as_op_name(op), AS_PREFIX);
     const AsMapEntry *ended =
         ours ? as_map_find(&r->launches, (const void *)&op.ptr, sizeof op) : NULL;
@@ -169,9 +236,16 @@ static bool read_body(Reader *r, MlirBlock body) {
       read_launch_end(r, ended->pointer, &op);
     else if (!(ours && as_op_is_lowered(op) ? read_launch(r, &op) : read_op(r, op)))
       return false;
+    for (; read < r->program->ops + r->program->op_count; read++)
+      read->loop = r->region ? *r->region : as_op_loop(as_source_op(read));
   }
-  for (AsProgramOp *op = r->program->ops; op < r->program->ops + r->program->op_count; op++)
-    op->loop = as_op_loop(as_source_op(op));
+  return true;
+}
+
+static bool read_body(Reader *r, MlirBlock body) {
+  MlirOperation terminator = mlirBlockGetTerminator(body);
+  if (!read_block(r, body, terminator))
+    return false;
   const int *results = read_operands(r, terminator);
   for (int i = 0; i < r->rank->signature.counts[AS_RESULT]; i++) {
     const AsSlot *slot = &r->rank->signature.slots[AS_RESULT][i];
@@ -207,13 +281,10 @@ bool as_rank_program_read(AsRankProgram *rank, AsPass *pass, MlirOperation funct
 
   const int *counts = rank->signature.counts;
   MlirBlock body = as_op_body(function);
-  int op_count = 0, value_count = counts[AS_ARGUMENT];
-  AS_EACH_OP(op, body) {
-    op_count++;
-    value_count += (int)mlirOperationGetNumResults(op);
-  }
-  rank->program = as_program_create(counts[AS_ARGUMENT], op_count, value_count, counts[AS_RESULT],
-                                    &pass->arena);
+  int64_t op_count = 0, value_count = counts[AS_ARGUMENT];
+  as_block_count(body, &op_count, &value_count);
+  rank->program = as_program_create(counts[AS_ARGUMENT], (int)op_count, (int)value_count,
+                                    counts[AS_RESULT], &pass->arena);
   Reader r = {pass, &pass->arena, rank, &rank->program,
               .buckets = AS_NEW(&pass->arena, int64_t, op_count)};
   for (int i = 0; i < counts[AS_ARGUMENT]; i++) {

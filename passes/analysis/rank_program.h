@@ -6,7 +6,8 @@
 #include "passes/analysis/signature.h"
 
 // The program has an op for each of the function's but the return; an op's operands include what
-// its regions capture. A lowered launch is read as the collectives and the waits that it came from.
+// its regions capture, but a loop or a branch is read as its borders and the ops between them. A
+// lowered launch is read as the collectives and the waits that it came from.
 typedef struct {
   MlirOperation function;
   AsSignature signature;

@@ -37,7 +37,8 @@ bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLay
     if (known && is_static_tensor(type) &&
         mlirAttributeIsNull(mlirRankedTensorTypeGetEncoding(type)))
       return refuse_type(pass, type, location); // it is past the limits
-    shape = (AsShape){dtype};
+    shape =
+        (AsShape){dtype, .rank = !known && !mlirTypeIsAShaped(type) && !as_type_is_scalar(type)};
   }
   *layouts = as_machine_layouts(pass->machine, &shape);
   return true;

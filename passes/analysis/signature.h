@@ -34,6 +34,8 @@ bool as_signature_read(AsSignature *signature, AsPass *pass, MlirOperation funct
 
 // The layouts of a value's type. Fails on a tensor past the limits. Anything but a tensor of static
 // shape and known element type is *opaque*: it has the layouts of a 0-D tensor, and is replicated.
+// A type that tells nothing of its size, such as another dialect's tensor, has those of an empty
+// one.
 bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLayouts **layouts,
                        bool *opaque);
 // Fails unless an opaque value's layout is the replicated one, or AS_NONE.

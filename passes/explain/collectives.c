@@ -22,7 +22,7 @@ typedef struct {
   AsQuery *q;
   const AsGraph *graph;
   int *roots;        // by value: what it is a view of
-  int *arguments;    // by value: the argument that it is a view or a cast of, or AS_NONE
+  int *arguments;    // by value: the argument that it is a view, a cast or a layer of, or AS_NONE
   int *gradients_of; // by root: an argument, or AS_NONE
   AS_LIST(Collective) collectives;
   AsLines lines; // one for each collective, until they are folded
@@ -42,7 +42,7 @@ static void trace_values(Collectives *l) {
     const AsOp *op = &graph->ops[i];
     if (op->rule->effect == AS_REARRANGES)
       l->roots[op->first_result] = l->roots[op->operands[0]];
-    if (op->rule->effect == AS_REARRANGES || as_rule_is_cast(op->rule))
+    if (op->rule->effect == AS_REARRANGES || as_rule_is_cast(op->rule) || as_op_takes_layer(op))
       l->arguments[op->first_result] = l->arguments[op->operands[0]];
   }
   for (int i = 0; i < graph->output_count; i++) {

@@ -16,16 +16,29 @@ static int ration_searches(const AsGraph *graph) {
                      AS_MIN(searches, axes < 3 ? MOST_SEARCHES : MOST_SEARCHES_ON_THREE_AXES));
 }
 
+// One result of a loop cannot be pinned in the IR without the others, so it is pinned in the graph.
+static bool is_border(const AsQuery *q, const AsSubject *subject) {
+  return subject->is_op && q->function->graph.ops[subject->members.items[0]].border;
+}
+
 // Fails if no legal plan fits.
-static bool plan_again(const AsQuery *q, AsBaseline *price) {
+static bool plan_again(const AsQuery *q, const AsSubject *subject, const int *layouts,
+                       AsBaseline *price) {
   AsDiag unheard = {0};
   AsHost host = {&unheard};
   AsPass pass;
   AsFunction function;
   AsPlan plan = {0};
   if (as_pass_begin(&pass, q->pass->module, &host) &&
-      as_function_read(&function, &pass, q->function->op))
+      as_function_read(&function, &pass, q->function->op)) {
+    for (int m = 0; is_border(q, subject) && m < subject->pinned_count; m++) {
+      AsValue *value =
+          &function.graph.values[function.graph.ops[subject->members.items[m]].first_result];
+      as_layouts_parse(value->layouts, as_query_placement(q, subject->question.value, layouts, 1),
+                       &value->pin, q->arena);
+    }
     plan = as_plan_search(&function.graph, &q->options, &pass.arena);
+  }
   *price = (AsBaseline){plan.step_seconds, plan.memory.peak_bytes};
   as_pass_end(&pass);
   as_diag_release(&unheard);
@@ -48,7 +61,7 @@ static void swap_pins(const AsQuery *q, const AsSubject *subject, MlirAttribute 
   MlirAttribute *arguments = AS_NEW(q->arena, MlirAttribute, count);
   for (int i = 0; i < count; i++)
     arguments[i] = as_function_get(function->op, AS_ARGUMENT, i, AS_ATTR_PLACEMENT);
-  for (int m = 0; m < subject->pinned_count; m++) {
+  for (int m = 0; !is_border(q, subject) && m < subject->pinned_count; m++) {
     int member = subject->members.items[m];
     MlirAttribute pin = pins[m];
     if (subject->is_op) {
@@ -70,7 +83,7 @@ static void try_next(const AsQuery *q, AsSubject *subject) {
     pins[m] = make_pin(q, subject, layouts);
   AsBaseline price;
   swap_pins(q, subject, pins);
-  bool fits = plan_again(q, &price);
+  bool fits = plan_again(q, subject, layouts, &price);
   swap_pins(q, subject, pins);
   subject->unfit += !fits;
   if (fits && (!subject->best || price.step_seconds < subject->best_price.step_seconds)) {

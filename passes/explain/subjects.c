@@ -118,6 +118,13 @@ static AsSubject make_subject(const Subjects *s, const AsLine *line, const int *
   return subject;
 }
 
+// The results of a loop speak for its block arguments.
+static bool can_be_pinned(const Subjects *s, int index) {
+  const AsOp *op = &s->graph->ops[index];
+  return s->instructions[index] && op->rule->result_count > 0 &&
+         (!op->border || s->q->function->ops[index].side == AS_FLOW_RESULTS);
+}
+
 // Adds the heaviest groups of the ops that are asked about in one way, or with AS_UNASKED, of the
 // arguments asked about. Returns how many of them it has left out.
 static int add_subjects(Subjects *s, AsAsked ops, int room) {
@@ -126,8 +133,7 @@ static int add_subjects(Subjects *s, AsAsked ops, int room) {
   AsLines lines = {0};
   AS_LIST(int) indices = {0};
   for (int i = 0; i < (is_op ? s->graph->op_count : s->graph->argument_count); i++) {
-    if (is_op ? q->ops[i] != ops || !s->instructions[i] || !s->graph->ops[i].rule->result_count
-              : !q->arguments[i])
+    if (is_op ? q->ops[i] != ops || !can_be_pinned(s, i) : !q->arguments[i])
       continue;
     const AsOpName *op = is_op ? &q->names.ops[i] : NULL;
     *AS_PUSH(q->arena, &indices) = i;

@@ -7,6 +7,8 @@
 
 #include "dialect/autoshard/loop.h"
 #include "passes/analysis/loops.h"
+#include "passes/analysis/regions.h"
+#include "passes/analysis/unknowns.h"
 
 typedef struct {
   AsPass *pass;
@@ -20,6 +22,8 @@ typedef struct {
   AsLoop loop;
   MlirOperation loop_start; // a placeholder before the loop's ops
   int first_in_loop;        // a value
+  AsRegionWriter regions;
+  AS_LIST(AsMap) outer_extents; // of the blocks around the builder's, the innermost last
 } Partition;
 
 // Users in one pass and one loop that want a value in the same layout share the reshard.
@@ -67,6 +71,15 @@ static void note_work(Partition *p, MlirOperation before, MlirOperation source,
     as_op_set(first, AS_ATTR_SCRATCH, as_integer_attribute(p->pass->context, work->form_bytes));
 }
 
+static void note_overwritten(Partition *p, const AsRule *rule, const MlirValue *operands,
+                             const MlirValue *results) {
+  int operand = as_rule_overwritten(rule);
+  MlirOperation op = operand == AS_NONE ? (MlirOperation){NULL} : as_value_op(results[0]);
+  if (!mlirOperationIsNull(op) && operand < mlirOperationGetNumOperands(op) &&
+      mlirValueEqual(mlirOperationGetOperand(op, operand), operands[operand]))
+    as_op_set(op, AS_ATTR_OVERWRITES, as_integer_attribute(p->pass->context, operand));
+}
+
 static MlirType local_type(const Partition *p, int value, int layout) {
   MlirType whole = mlirValueGetType(p->function.values[value]);
   return p->function.opaque[value]
@@ -105,6 +118,7 @@ static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
     as_op_set(as_local_clone(&local), AS_ATTR_NO_RULE, mlirUnitAttrGet(p->pass->context));
   note_work(p, marker, source->op, &choice->work);
   mlirOperationDestroy(marker);
+  note_overwritten(p, rule, operands, results);
   for (int i = 0; i < rule->result_count; i++) {
     p->layouts[op->first_result + i] = result_layouts[i];
     if (!op->carried)
@@ -112,10 +126,59 @@ static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
   }
 }
 
+// Notes the bytes of each value that the loop or the branch defines, where a type does not tell
+// them: those of its block arguments, region by region, and then those of its results.
+static void note_received_bytes(Partition *p, int entry, MlirOperation op) {
+  const AsGraph *graph = &p->function.graph;
+  AS_LIST(int64_t) bytes = {0};
+  bool in_types = true;
+  int end = graph->ops[entry].partner + 1 + (int)mlirOperationGetNumResults(op);
+  for (int index = entry; index < end; index++) {
+    if (graph->ops[index].border != AS_RECEIVES ||
+        p->function.ops[index].op.ptr != p->function.ops[entry].op.ptr)
+      continue;
+    int value = graph->ops[index].first_result, layout = graph->values[value].pin;
+    int64_t largest = as_layouts_get(graph->values[value].layouts, layout)->bytes;
+    MlirType type = local_type(p, value, layout);
+    AsShape shape;
+    in_types &= !mlirTypeIsAShaped(type) ||
+                (as_type_shape(type, &shape) && as_shape_bytes(&shape) == largest);
+    *AS_PUSH(p->arena, &bytes) = largest;
+  }
+  if (!in_types)
+    as_op_set(op, AS_ATTR_LARGEST,
+              mlirDenseI64ArrayGet(p->pass->context, bytes.count, bytes.items));
+}
+
+// A size that was found in a region is used only there.
+static void partition_border(Partition *p, int index, int layout) {
+  const AsOp *op = &p->function.graph.ops[index];
+  MlirOperation source = p->function.ops[index].op;
+  AsBuilder *builder = &p->program.builder;
+  if (op->border == AS_SENDS) {
+    MlirValue value = value_in(p, op->operands[0], layout, op->backward);
+    *AS_PUSH(p->arena, &p->regions.sent) = value;
+  } else if (op->border == AS_RECEIVES) {
+    p->values[op->first_result] =
+        as_region_writer_receive(&p->regions, builder, p->function.values[op->first_result],
+                                 local_type(p, op->first_result, layout));
+  } else if (op->border == AS_ENTERS) {
+    MlirOperation copy = as_region_writer_enter(&p->regions, builder, source);
+    as_op_set(copy, AS_ATTR_PLACEMENT, AS_NO_ATTRIBUTE);
+    note_received_bytes(p, index, copy);
+    *AS_PUSH(p->arena, &p->outer_extents) = p->program.extents;
+    p->program.extents = (AsMap){0};
+  } else {
+    as_region_writer_yield(&p->regions, builder, source);
+    bool leaves = mlirBlockEqual(builder->block, mlirOperationGetBlock(p->regions.ended));
+    p->program.extents = leaves ? p->outer_extents.items[--p->outer_extents.count] : (AsMap){0};
+  }
+}
+
 // Marks the ops of the loop that ends here, if any, and begins `next`, whose first value is given.
 // No size that was found in a loop is used after it.
 static void change_loop(Partition *p, AsLoop next, int first_value) {
-  if (p->loop.number) {
+  if (p->loop.number > 0) {
     for (MlirOperation op = mlirOperationGetNextInBlock(p->loop_start); !mlirOperationIsNull(op);
          op = mlirOperationGetNextInBlock(op))
       if (!as_op_has(op, AS_ATTR_LOOP))
@@ -129,7 +192,7 @@ static void change_loop(Partition *p, AsLoop next, int first_value) {
   }
   p->loop = next;
   p->first_in_loop = first_value;
-  if (next.number)
+  if (next.number > 0)
     p->loop_start = as_builder_add(&p->program.builder, AS_OP_WAIT, 0, NULL, 0, NULL, 0, NULL);
 }
 
@@ -198,6 +261,8 @@ bool as_function_partition(AsPass *pass, const AsPlacedFunction *placed) {
       p.values[op->first_result] =
           as_program_builder_reshard(&p.program, p.values[op->operands[0]], result->layouts,
                                      graph->values[op->operands[0]].pin, result->pin);
+    } else if (op->border) {
+      partition_border(&p, i, *placed->strategies[i]->layouts);
     } else {
       partition_op(&p, op, &p.function.ops[i], find_strategy(&p, placed, i));
     }
@@ -208,6 +273,7 @@ bool as_function_partition(AsPass *pass, const AsPlacedFunction *placed) {
     results[i] = value_in(&p, graph->outputs[i].value, graph->outputs[i].pin,
                           graph->outputs[i].role == AS_GRADIENT);
 
+  as_function_note_unknowns(&p.function, p.arena);
   note_whole_types(&p, AS_ARGUMENT);
   note_whole_types(&p, AS_RESULT);
   as_function_end_body(&p.function, &p.program.builder, results);

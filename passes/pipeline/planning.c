@@ -1,6 +1,7 @@
 #include "passes/pipeline/planning.h"
 
 #include "passes/analysis/loops.h"
+#include "passes/analysis/unknowns.h"
 #include "passes/explain/explain.h"
 #include "passes/microbatch/microbatch.h"
 #include "passes/pipeline/microbatch_search.h"
@@ -69,6 +70,7 @@ static bool plan_function(Planning *p, MlirOperation op) {
   if (!as_function_needs_plan(pass, &function))
     return true;
   as_function_warn_of_missing_rules(pass, &function, &p->warned);
+  as_function_warn_of_unknowns(pass, &function);
   AsPlanOptions options = as_propagate_options(pass);
   AsPlan plan;
   bool saved = p->file.root != NULL;

@@ -20,17 +20,18 @@ static bool is_whole_function(MlirOperation op) {
   return as_op_is_function(op) && !as_op_has(op, AS_ATTR_PER_RANK);
 }
 
+static bool is_placed(MlirOperation op, void *context) {
+  (void)context;
+  return mlirOperationGetNumResults(op) == 0 || as_op_has(op, AS_ATTR_PLACEMENT) ||
+         !mlirTypeIsARankedTensor(mlirValueGetType(mlirOperationGetResult(op, 0)));
+}
+
 // An upstream pass may have rewritten ops of a planned function, and dropped their placements.
 static bool has_disturbed_plan(MlirOperation module) {
   AS_EACH_OP(function, as_op_body(module)) {
-    if (!is_whole_function(function) || !as_op_has(function, AS_ATTR_COST))
-      continue;
-    AS_EACH_OP(op, as_op_body(function)) {
-      if (mlirOperationGetNumResults(op) > 0 &&
-          mlirTypeIsARankedTensor(mlirValueGetType(mlirOperationGetResult(op, 0))) &&
-          !as_op_has(op, AS_ATTR_PLACEMENT))
-        return true;
-    }
+    if (is_whole_function(function) && as_op_has(function, AS_ATTR_COST) &&
+        !as_block_visit(as_op_body(function), is_placed, NULL))
+      return true;
   }
   return false;
 }

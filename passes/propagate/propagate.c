@@ -6,6 +6,7 @@
 
 #include "passes/analysis/loops.h"
 #include "passes/analysis/no_fit.h"
+#include "passes/analysis/regions.h"
 #include "passes/propagate/pins.h"
 
 static bool asks_for_a_new_plan(MlirOperation module) {
@@ -62,6 +63,8 @@ typedef struct {
   const AsPlan *plan;
   AsBuilder builder;
   MlirValue *values; // by copy
+  AsRegionWriter regions;
+  AS_LIST(MlirAttribute) received; // the placements of the results of a loop or a branch
 } Writer;
 
 static MlirAttribute placement_of(const Writer *w, int index) {
@@ -85,6 +88,49 @@ static void write_reshard(Writer *w, const AsInstruction *instruction, MlirValue
   w->values[instruction->first_result] = mlirOperationGetResult(op, 0);
 }
 
+static void set_placements(MlirOperation op, const MlirAttribute *placements, int count) {
+  as_op_set(op, AS_ATTR_PLACEMENT,
+            count == 1 ? placements[0]
+                       : mlirArrayAttrGet(mlirOperationGetContext(op), count, placements));
+}
+
+// The trips are noted, since a vocabulary may not find them again behind reshards.
+static void write_entry(Writer *w, MlirOperation source) {
+  MlirOperation op = as_region_writer_enter(&w->regions, &w->builder, source);
+  set_placements(op, NULL, 0);
+  AsFlow flow;
+  if (as_op_read_flow(source, &flow) && flow.kind != AS_FLOW_BRANCH &&
+      !as_flow_is_uncounted(source, &flow))
+    as_op_set(op, AS_ATTR_TRIPS,
+              as_integer_attribute(w->builder.context, as_flow_trips(source, &flow)));
+}
+
+static void write_receive(Writer *w, const AsInstruction *instruction) {
+  const AsSourceOp *source = &w->function->ops[instruction->op];
+  MlirValue old = w->function->values[w->function->graph.ops[instruction->op].first_result];
+  w->values[instruction->first_result] =
+      as_region_writer_receive(&w->regions, &w->builder, old, mlirValueGetType(old));
+  if (source->side != AS_FLOW_RESULTS)
+    return;
+  w->received.count = source->index;
+  *AS_PUSH(w->builder.arena, &w->received) = placement_of(w, instruction->first_result);
+  if (w->received.count == mlirOperationGetNumResults(source->op))
+    set_placements(w->regions.ended, w->received.items, w->received.count);
+}
+
+static void write_border(Writer *w, const AsInstruction *instruction, AsBorder border) {
+  MlirOperation source = w->function->ops[instruction->op].op;
+  if (border == AS_SENDS)
+    *AS_PUSH(w->builder.arena, &w->regions.sent) =
+        w->values[w->plan->operands.items[instruction->first_operand]];
+  else if (border == AS_ENTERS)
+    write_entry(w, source);
+  else if (border == AS_RECEIVES)
+    write_receive(w, instruction);
+  else
+    as_region_writer_yield(&w->regions, &w->builder, source);
+}
+
 static void write_op(Writer *w, const AsInstruction *instruction) {
   const AsSourceOp *source = &w->function->ops[instruction->op];
   const AsRule *rule = w->function->graph.ops[instruction->op].rule;
@@ -102,10 +148,7 @@ static void write_op(Writer *w, const AsInstruction *instruction) {
     placements[i] = placement_of(w, instruction->first_result + i);
     w->values[instruction->first_result + i] = mlirOperationGetResult(op, i);
   }
-  as_op_set(op, AS_ATTR_PLACEMENT,
-            rule->result_count == 1
-                ? placements[0]
-                : mlirArrayAttrGet(w->builder.context, rule->result_count, placements));
+  set_placements(op, placements, rule->result_count);
   as_op_set_loop(op, instruction->loop);
   if (instruction->recomputes)
     as_op_set(op, AS_ATTR_RECOMPUTED, mlirUnitAttrGet(w->builder.context));
@@ -151,6 +194,8 @@ void as_function_write_plan(AsPass *pass, const AsFunction *function, const AsPl
     const AsInstruction *instruction = &plan->instructions.items[i];
     if (instruction->op == AS_NONE)
       write_reshard(&w, instruction, w.values[plan->operands.items[instruction->first_operand]]);
+    else if (graph->ops[instruction->op].border)
+      write_border(&w, instruction, graph->ops[instruction->op].border);
     else
       write_op(&w, instruction);
   }

@@ -4,6 +4,7 @@
 
 #include "passes/schedule/schedule.h"
 
+#include "dialect/autoshard/flow.h"
 #include "lib/cost/simulate.h"
 #include "lib/schedule/overlap.h"
 #include "lib/support/units.h"
@@ -13,14 +14,14 @@
 typedef struct {
   const AsOrder *order;
   AsBuilder builder;
-  MlirOperation terminator;
+  AS_LIST(MlirOperation) terminators; // of the block being written, after those around it
   bool is_cut;
   int bucket_count;
 } Writer;
 
 // Where the function is cut, the marks are made exact, so that the cut is found again.
 static void place(const Writer *w, MlirOperation op, bool backward) {
-  mlirOperationMoveBefore(op, w->terminator);
+  mlirOperationMoveBefore(op, w->terminators.items[w->terminators.count - 1]);
   if (w->is_cut && backward == !as_op_has(op, AS_ATTR_BACKWARD))
     as_op_set(op, AS_ATTR_BACKWARD,
               backward ? mlirUnitAttrGet(w->builder.context) : AS_NO_ATTRIBUTE);
@@ -48,21 +49,41 @@ static void write_waits(Writer *w, const AsLaunch *bucket) {
   }
 }
 
+// Follows a task into a region, unless it is there already. The region's op takes its place only
+// now, since tasks may have moved past its entry.
+static void enter_region(Writer *w, const AsProgramOp *op) {
+  MlirBlock block = mlirOperationGetBlock(as_source_op(op));
+  if (op->border == AS_RECEIVES || !as_loop_is_region(op->loop) ||
+      mlirBlockEqual(block, w->builder.block))
+    return;
+  place(w, mlirBlockGetParentOperation(block), op->backward);
+  *AS_PUSH(w->builder.arena, &w->terminators) = as_flow_terminator(block);
+  w->builder.block = block;
+}
+
+static void leave_region(Writer *w) {
+  w->terminators.count--;
+  w->builder.block = mlirOperationGetBlock(w->terminators.items[w->terminators.count - 1]);
+}
+
 // Rewrites the function in the given order.
 static void write_order(const AsOverlap *overlap, MlirOperation function, AsPass *pass) {
   const AsOrder *order = &overlap->order;
   const AsProgram *program = order->program;
   MlirBlock body = as_op_body(function);
-  Writer w = {order,
-              {pass->context, body, .arena = &pass->arena},
-              mlirBlockGetTerminator(body),
-              as_program_is_cut(program)};
+  Writer w = {
+      order, {pass->context, body, .arena = &pass->arena}, .is_cut = as_program_is_cut(program)};
+  *AS_PUSH(&pass->arena, &w.terminators) = mlirBlockGetTerminator(body);
   AsIndices tasks = overlap->tasks;
   for (int i = 0; i < tasks.count; i++) {
     int task = tasks.items[i], index = as_task_op(&order->schedule, task);
     const AsProgramOp *op = &program->ops[index];
     const AsLaunch *bucket = order->schedule.launches[index];
-    if (!as_is_collective(op)) {
+    enter_region(&w, op);
+    if (op->border) {
+      if (op->border == AS_YIELDS)
+        leave_region(&w);
+    } else if (!as_is_collective(op)) {
       place(&w, as_source_op(op), op->backward);
     } else if (task != index) {
       write_waits(&w, bucket);

@@ -1,5 +1,6 @@
 // A clone goes just before the first backward op that needs it. Random ops and ops with no rule
-// are never cloned: their results are kept, so the backward pass sees the same masks.
+// are never cloned: their results are kept, so the backward pass sees the same masks. Nor is
+// anything cloned that a loop or a branch makes or uses.
 
 #include "passes/tag/recompute.h"
 
@@ -24,7 +25,10 @@ static void find_dropped(Recomputation *r, const int *units) {
 
   for (int i = 0; i < graph->op_count; i++) {
     const AsOp *op = &graph->ops[i];
-    if (op->backward)
+    bool in_flow = op->border || as_loop_is_region(op->loop);
+    for (int j = 0; in_flow && j < op->rule->operand_count; j++)
+      r->dropped[op->operands[j]] = false;
+    if (op->backward || in_flow)
       continue;
     for (int j = 0; j < op->rule->operand_count; j++) {
       int operand = op->operands[j], source = graph->values[operand].op;

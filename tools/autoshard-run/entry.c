@@ -1,5 +1,7 @@
 #include "tools/autoshard-run/entry.h"
 
+#include "dialect/autoshard/flow.h"
+
 typedef struct {
   AsEntryPoint *entry;
   AsPass *pass;
@@ -132,7 +134,8 @@ static bool rewrite_extent(Rewriter *r, AsBuilder *b, MlirOperation op, MlirValu
 }
 
 // A collective has ended by the time that its call returns, so a wait has nothing to do.
-static bool rewrite_op(Rewriter *r, MlirOperation op) {
+static bool rewrite_op(MlirOperation op, void *rewriter) {
+  Rewriter *r = rewriter;
   AsBuilder b = as_builder_before(op, &r->pass->arena);
   MlirValue replacement = {NULL};
   bool ok = true;
@@ -206,11 +209,5 @@ bool as_entry_make(AsEntryPoint *entry, AsPass *pass, MlirOperation function) {
   Rewriter r = {entry, pass, function,
                 mlirBlockAddArgument(body, mlirIntegerTypeGet(context, 64),
                                      mlirOperationGetLocation(function))};
-  for (MlirOperation op = mlirBlockGetFirstOperation(body), next; !mlirOperationIsNull(op);
-       op = next) {
-    next = mlirOperationGetNextInBlock(op);
-    if (!rewrite_op(&r, op))
-      return false;
-  }
-  return rewrite_signature(&r);
+  return as_block_visit(body, rewrite_op, &r) && rewrite_signature(&r);
 }

@@ -24,6 +24,7 @@ typedef struct {
   int parameter; // that it is a view, a cast or a copy of, or AS_NONE
   int batch_dim; // AS_NONE if it has no batch, or the trail was lost
   AsSpan batch;
+  int parameter_rank; // of one layer, if the parameter is a stack of them
 } Origin;
 
 // Ops are counted apart by what they apply. The first class that has any speaks for the function.
@@ -57,6 +58,7 @@ static Stats *create_stats(const AsGraph *graph, AsArena *arena) {
     const AsShape *shape = shape_of(stats, i);
     Origin *origin = &stats->origins[i];
     *origin = (Origin){!as_role_is_state(role), role == AS_PARAMETER ? i : AS_NONE, AS_NONE};
+    origin->parameter_rank = shape->rank;
     if (role != AS_INPUT || shape->rank == 0 || shape->sizes[0] == 0)
       continue;
     origin->batch_dim = 0;
@@ -90,7 +92,10 @@ static void trace_origins(Stats *stats, const AsOp *op) {
   for (int i = 0; i < rule->operand_count; i++) {
     const Origin *source = &stats->origins[op->operands[i]];
     merged.from_input |= source->from_input;
-    merged.parameter = merged.parameter == AS_NONE ? source->parameter : merged.parameter;
+    if (merged.parameter == AS_NONE) {
+      merged.parameter = source->parameter;
+      merged.parameter_rank = source->parameter_rank - as_op_takes_layer(op);
+    }
   }
   if (merged.from_input)
     merged.parameter = AS_NONE;
@@ -121,7 +126,7 @@ static bool is_stack_of_matrices(const Stats *stats, const AsOp *op, int weight)
     if (op->rule->occurrences.items[i].tensor == weight)
       dims |= 1u << op->rule->occurrences.items[i].dim;
   return as_rule_shape(op->rule, weight)->rank == 3 && (dims & 6) == 6 &&
-         shape_of(stats, stats->origins[op->operands[weight]].parameter)->rank == 3;
+         stats->origins[op->operands[weight]].parameter_rank == 3;
 }
 
 // Whether a cut of an activation starts within its batch. Where the trail was lost, as after
@@ -170,6 +175,15 @@ static void count_op(Stats *stats, const AsOp *op, const AsPlacement *placements
     stats->origins[op->first_result] = stats->origins[op->operands[0]];
     return;
   }
+  if (op->border) {
+    // A channel is taken for the first value that is sent on it.
+    const AsOp *first = &stats->graph->ops[op->partner];
+    if (op->border == AS_RECEIVES)
+      stats->origins[op->first_result] = first->border == AS_SENDS
+                                             ? stats->origins[first->operands[0]]
+                                             : (Origin){false, AS_NONE, AS_NONE};
+    return;
+  }
   trace_origins(stats, op);
   const AsRule *rule = op->rule;
   if (rule->effect != AS_COMPUTES || rule->result_count == 0)
@@ -193,11 +207,11 @@ static void count_op(Stats *stats, const AsOp *op, const AsPlacement *placements
     activation = 0;
   OpClass class = NO_PARAMETER;
   if (weight != AS_NONE)
-    class =
-        shape_of(stats, stats->origins[op->operands[weight]].parameter)->rank > 1 ? MATRIX : VECTOR;
+    class = stats->origins[op->operands[weight]].parameter_rank > 1 ? MATRIX : VECTOR;
   Tally *tally = &stats->tallies[class];
   double seconds = as_cost_compute(&machine->cluster, rule->kernel, dtype, rule->flops,
                                    (double)as_shape_bytes(shape_of(stats, op->first_result)));
+  seconds *= as_loop_is_region(op->loop) ? op->loop.trips : 1;
   tally->total_seconds += seconds;
   for (int axis = 0; axis < machine->mesh.axis_count; axis++)
     tally->seconds[axis][classify(stats, op, placements, activation, weight, axis)] += seconds;

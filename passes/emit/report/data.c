@@ -125,6 +125,8 @@ static void write_overview(Writer *w) {
   write_real(w, "mostActivationBytes", (double)overview.most_activation_bytes);
   write_real(w, "recomputedSeconds", prediction->simulation.recomputed_seconds);
   write_real(w, "microbatches", overview.microbatches);
+  write_real(w, "assumedLoops", overview.unknowns.assumed_loops);
+  write_real(w, "unsizedValues", overview.unknowns.unsized_values);
   write_real(w, "mfu", overview.mfu);
   write_real(w, "boundSeconds", overview.step_bound_seconds);
   as_text_print(w->text, ",\"limitBytes\":%" PRId64 ",\"peakBytes\":%" PRId64 ",\n\"kinds\":[",

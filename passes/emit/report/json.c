@@ -88,6 +88,8 @@ void as_report_json(AsPass *pass, const AsPrediction *prediction, AsText *text) 
     as_text_print(text, ": %d", prediction->unsharded_ops.items[i].count);
   }
   as_text_put(text, "},\n");
+  as_text_print(text, "  \"assumed_loops\": %d,\n  \"unsized_values\": %d,\n",
+                overview.unknowns.assumed_loops, overview.unknowns.unsized_values);
   write_real(text, "cost_seconds", overview.cost_seconds);
   write_real(text, "bound_seconds", overview.bound_seconds);
   write_real(text, "compute_seconds", prediction->simulation.compute_seconds);

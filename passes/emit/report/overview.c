@@ -113,6 +113,7 @@ AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
       .bound_seconds = as_attribute_real(as_op_get(function, AS_ATTR_BOUND), NAN),
       .step_bound_seconds = as_attribute_real(as_op_get(function, AS_ATTR_STEP_BOUND), NAN),
       .microbatches = (int)as_attribute_integer(as_op_get(function, AS_SETTING_MICROBATCHES), 1),
+      .unknowns = as_function_read_unknowns(function),
       .most_activation_bytes = most_activation_bytes(prediction),
   };
   for (int axis = 0; axis < mesh->axis_count; axis++)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "passes/analysis/predict.h"
+#include "passes/analysis/unknowns.h"
 
 typedef struct {
   const char *strategy; // as in "FSDP" or "tensor + sequence parallel"
@@ -23,6 +24,7 @@ typedef struct {
   double utilisation; // the share of the mesh's peak FLOP/s
   double mfu;         // the same, for the model's own products
   double cost_seconds, bound_seconds, step_bound_seconds;
+  AsUnknowns unknowns;
   int microbatches;
   // The most that activations ever take, if that is well over their part of the peak, as when
   // gradients take their place. Otherwise 0.

@@ -81,6 +81,11 @@
     facts(plan.baselines.map(describeBaseline)));
 
   const unsharded = plan.unshardedOps.map(([name, count]) => `${name} (${count})`).join(", ");
-  byId("warning").hidden = !unsharded;
-  byId("warning").textContent = `These ops have no sharding rule, so they are replicated: ${unsharded}.`;
+  const warnings = [
+    unsharded && `These ops have no sharding rule, so they are replicated: ${unsharded}.`,
+    plan.assumedLoops && `Loops whose trips are assumed: ${plan.assumedLoops}.`,
+    plan.unsizedValues && `Values of unknown size, which time and memory leave out: ${plan.unsizedValues}.`,
+  ].filter(Boolean);
+  byId("warning").hidden = !warnings.length;
+  byId("warning").textContent = warnings.join(" ");
 })();

@@ -104,12 +104,21 @@ static void write_step(Summary *s) {
     facts = as_arena_format(s->arena, "%s, with %s of recomputation", facts,
                             format_seconds(s, f->recomputed_seconds));
   write_line(s, "", "%s", facts);
+  int loops = s->overview.unknowns.assumed_loops;
+  if (loops)
+    write_line(s, "", "the trips of %d loop%s are assumed", loops, plural(loops));
 }
 
 static void write_memory(Summary *s) {
   const AsMemoryUse *memory = &s->prediction->simulation.memory;
   int64_t limit = s->pass->limit_bytes;
-  write_line(s, "Memory", "%s of %s per rank (%.0f%%)%s",
+  int unsized = s->overview.unknowns.unsized_values;
+  if (unsized)
+    write_line(s, "Memory", "unknown: %d value%s cannot be sized%s", unsized, plural(unsized),
+               memory->peak_bytes ? ", and the others take" : "");
+  if (unsized && !memory->peak_bytes)
+    return;
+  write_line(s, unsized ? "" : "Memory", "%s of %s per rank (%.0f%%)%s",
              as_bytes_format(memory->peak_bytes, s->arena), as_bytes_format(limit, s->arena),
              100.0 * memory->peak_bytes / limit,
              memory->peak_bytes > limit ? ": over the limit" : "");
