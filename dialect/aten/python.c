@@ -235,6 +235,10 @@ static bool write_statement(Writer *w) {
   bool is_kernel = as_ref_starts(as_op_name(w->op), AS_ATEN_LOCAL);
   bool unpacks = count > 0 && (masked || (row ? row->returns_list : !is_kernel));
 
+  // Attention's backward op repeats the draws of its dropout.
+  w->s->is_pure = (row ? !row->whole : is_kernel) && !as_op_has(w->op, AS_ATEN_SEEDED) &&
+                  as_attribute_real(as_op_get(w->op, "dropout_p"), 0) == 0;
+
   for (int i = 0; i < count; i++)
     as_text_print(text, "%s%s", i ? ", " : unpacks ? "[" : "", w->s->results[i]);
   as_text_put(text, unpacks ? "] = tensors(" : count ? " = " : "");

@@ -15,6 +15,8 @@ typedef struct {
   AsArena *arena;
   AsDiag *diag;
   unsigned *kernel_files; // receives a bit for each file of the runtime that it calls into
+  bool
+      is_pure; // set if a compiler may trace it: it draws nothing, and its shapes depend on no data
 } AsPythonStatement;
 
 typedef enum {

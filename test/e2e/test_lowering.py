@@ -1,5 +1,6 @@
 """Lowered programs: their predictions, and their numbers on the transport that NCCL gets."""
 
+import nccl
 import pytest
 
 from autoshard._compile.compiler import run_compiler
@@ -20,11 +21,10 @@ def test_lowering_changes_no_prediction(archive, options):
     assert lowered == run_compiler(path, [*options, "--emit=json"])[0]
 
 
-def test_programs_are_right_on_the_transport_of_nccl(archive):
+def test_programs_are_right_on_the_transport_of_nccl(archive, monkeypatch):
     path = archive("causal.train")
     texts = [run_compiler(path, [*options, "--emit=python"])[0] for options in PLANS]
     for kind in "all_gather", "all_reduce", "reduce_scatter", "all_to_all":
         assert all(f"mesh.{kind}(" in "".join(texts[first : first + 3]) for first in (0, 3))
-    assert all("kind = GlooTransport if" in text for text in texts)
-    forced = [(path, f"{text}\nGlooTransport = Transport\n") for text in texts]
-    assert list(verify_programs(forced)) == [[]] * len(texts)
+    nccl.imitate(monkeypatch)
+    assert list(verify_programs((path, text) for text in texts)) == [[]] * len(texts)

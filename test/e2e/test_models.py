@@ -40,7 +40,7 @@ def test_searched_and_random_plans_agree_with_one_device(archive, mesh, plans):
     paths = [archive(name) for name in models.NAMES]
     pairs = [(path, program(path, mesh, *options)) for path in paths for options in choices]
     assert_all_verify(pairs)
-    bodies = "".join(text.split("def program(")[1].split("\n\n\n")[0] for _, text in pairs)
+    bodies = "".join(text.split("def program(")[1].split("\nBLOCKS = ")[0] for _, text in pairs)
     assert all(f"mesh.{kind}" in bodies for kind in COLLECTIVES)
     assert not any(plan(path, mesh)["unsharded_ops"] for path in paths)
 

@@ -3,6 +3,7 @@
 Collectives are called directly. The launcher and `verify` run a program written here.
 """
 
+import datetime
 import itertools
 import math
 import os
@@ -12,6 +13,7 @@ import sys
 import threading
 from pathlib import Path
 
+import nccl
 import pytest
 import torch
 import torch.distributed as dist
@@ -22,7 +24,7 @@ from autoshard.__main__ import main as command_line
 from autoshard._runtime import mesh as mesh_module
 from autoshard._runtime.mesh import Mesh
 from autoshard._runtime.placement import merge_factors
-from autoshard._runtime.transport import Transport
+from autoshard._runtime.transport import StagedTransport
 from autoshard._verify.ranks import RankError, run_on_ranks
 from autoshard._verify.reference import describe_difference, find_tolerance
 from autoshard._verify.verify import load_program, verify_programs
@@ -50,11 +52,13 @@ def chunk(whole, shape, placement, at):
     return x.reshape([math.prod(next(sizes) for _ in factors_of([size])) for size in shape])
 
 
-@pytest.fixture(params=["gloo", "nccl"])
+@pytest.fixture(params=["gloo", "nccl", "staged"])
 def transport(request, monkeypatch):
-    """With "nccl", the transport that NCCL gets is forced onto gloo."""
+    """The last is that of a GPU's tensors on gloo."""
     if request.param == "nccl":
-        monkeypatch.setattr(mesh_module, "GlooTransport", Transport)
+        nccl.imitate(monkeypatch)
+    elif request.param == "staged":
+        monkeypatch.setattr(mesh_module, "open_transport", lambda group, _: StagedTransport(group))
 
 
 def start(mesh, method, axes, *members):
@@ -211,6 +215,29 @@ def test_meshes_share_groups_over_axes_that_are_not_adjacent():
         return sums, len(groups)
 
     assert run_on_ranks(8, add_ranks) == [([[n] * 3] * 2, 1) for n in [10, 10, 18, 18] * 2]
+
+
+def test_a_mesh_uses_the_groups_that_it_is_given_and_makes_others_like_them():
+    def check():
+        timeout = datetime.timedelta(seconds=77)
+        rows, _ = dist.new_subgroups_by_enumeration([[0, 1], [2, 3]], timeout)
+        everyone = dist.new_group(timeout=timeout)
+        mesh = Mesh({"a": 2, "b": 2}, {((0, 1), (2, 3)): rows, ((0, 1, 2, 3),): everyone})
+        assert mesh._group("b") is rows
+        assert mesh._group("a,b") is everyone
+        assert mesh._group("a")._get_backend(mesh.device).options._timeout == timeout
+
+    run_on_ranks(4, check)
+
+
+def test_a_group_that_names_no_backend_serves():
+    def check():
+        dist.destroy_process_group()
+        dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+        mesh = Mesh({"a": 1})
+        return dist.get_backend(), mesh.unshard(torch.ones(2), (2,), "S(0)").tolist()
+
+    assert run_on_ranks(1, check) == [("undefined", [1, 1])]
 
 
 def test_impossible_hops_are_refused():

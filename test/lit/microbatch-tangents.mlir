@@ -10,17 +10,14 @@
 // ONE:     aten.neg
 // ONE:     def backward(
 // ONE-NOT: for trip
-// ONE:     aten.mul.Tensor({{.*}}, seed_0)
+// ONE:     aten.mul.Tensor({{.*}}, seed)
 // ONE:     def program(
 
 // Not so if the backward pass bends the gradient, or if float16 needs the tangent's scale. Then
 // the backward pass has a loop of its own, and is left nothing but the arguments.
 // TWO:      def forward(
 // TWO:      for trip in range(2):
-// TWO:      ), [
-// TWO-NEXT:   w_0,
-// TWO-NEXT:   x_0,
-// TWO-NEXT: ]
+// TWO:      ), [w, x]
 // TWO:      def backward(
 // TWO:      for trip in range(2):
 // TWO:      aten.{{neg|tanh}}

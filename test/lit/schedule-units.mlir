@@ -52,11 +52,15 @@
 
 // Each value is freed after its last use.
 // RUN: %{opt} --emit=python | FileCheck %s --check-prefix=PYTHON
-// PYTHON:      pending_0 = mesh.all_gather(MEMBERS_0, mesh.pack_own_part(MEMBERS_0, blocks_0_up_0, blocks_0_down_0), in_place=True)
-// PYTHON-NEXT: [all_gather_0, all_gather_1] = mesh.unpack_parts(MEMBERS_0, pending_0.wait())
-// PYTHON-NEXT: del pending_0
-// PYTHON:      mm_0 = aten.mm.default(x_0, all_gather_0)
-// PYTHON-NEXT: del all_gather_0{{$}}
+// PYTHON:      [[PENDING:pending_.*]] = mesh.all_gather(MEMBERS_0, mesh.pack_own_part(MEMBERS_0, blocks_0_up, blocks_0_down), in_place=True)
+// PYTHON-NEXT: [blocks_0_up_gathered, blocks_0_down_gathered] = mesh.unpack_parts(MEMBERS_0, [[PENDING]].wait())
+// PYTHON:      inputs = [x, blocks_0_up_gathered, blocks_0_down_gathered]
+// PYTHON-NEXT: del blocks_0_up_gathered, blocks_0_down_gathered
+// PYTHON-NEXT: [mm, mm_2] = block_forward_1(mesh, inputs)
+// PYTHON:      def block_forward_1(mesh, inputs):
+// PYTHON-NEXT: [x, up_gathered, down_gathered] = take(inputs)
+// PYTHON-NEXT: mm = aten.mm.default(x, up_gathered)
+// PYTHON-NEXT: del up_gathered{{$}}
 func.func @main(
     %u0: tensor<256x512xf32> {autoshard.role = "parameter", autoshard.name = "blocks.0.up"},
     %d0: tensor<512x256xf32> {autoshard.role = "parameter", autoshard.name = "blocks.0.down"},

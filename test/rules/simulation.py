@@ -147,14 +147,14 @@ class Simulation:
             return _Transport(self._logs[peers], peers.index(rank), len(peers))
 
         @functools.cache
-        def find_transport(axes, _on_cpu):
+        def find_transport(axes, _device_type):
             return transport_of(self._peers(rank, [name in axes.split(",") for name in self.axes]))
 
         with mock.patch.multiple(
             torch.distributed,
             get_world_size=lambda *_: math.prod(self.axes.values()),
             get_rank=lambda *_: rank,
-            get_backend=lambda *_: "gloo",
+            get_backend_config=lambda *_: "cpu:gloo",
         ):
             mesh = self.names["Mesh"](self.axes)
         mesh._transport = find_transport

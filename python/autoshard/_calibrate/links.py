@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._runtime.transport import GlooTransport, Transport, Wait
+from .._runtime.transport import Transport, Wait, open_transport
 from .kernels import large_product, training_dtype
 from .timing import slowest, time_probes
 
@@ -71,7 +71,7 @@ def fit_line(sizes: tuple[int, int], seconds: tuple[float, float]) -> tuple[floa
 
 def measure_link(group: Any, device: torch.device, launch_seconds: float | None = None) -> Link:
     """Every rank calls this at once, each with its own group of one size."""
-    transport = (GlooTransport if device.type == "cpu" else Transport)(group)
+    transport = open_transport(group, device.type)
     ranks, sizes = transport.size, _SIZES[device.type]
     tiny, middling, large = (_Buffers(transport, size, device) for size in (0, *sizes))
     product = large_product(training_dtype(device), device).run

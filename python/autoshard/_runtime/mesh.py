@@ -2,36 +2,35 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .buffers import Buffers, as_flat, carve, check_shard
 from .placement import AxisEntry, Box, Shape, find_box, format_placement, parse_placement
-from .transport import GlooTransport, Transport, Wait
+from .transport import Transport, Wait, find_backend, open_transport
 
 # The axes of a launch, as "dp" or "dp,tp", and then a Member for each tensor that it carries.
 Members = tuple[Any, ...]
 GroupCache = dict[tuple[tuple[int, ...], ...], Any]
 
 
-class Pending(NamedTuple):
-    """A launch in flight. Call `wait` once for the buffer that it fills, and then drop this."""
+class Pending:
+    """A launch in flight."""
 
-    wait: Callable[[], torch.Tensor]
+    def __init__(self, wait: Wait, received: torch.Tensor, divisor: int = 1) -> None:
+        self._held, self._divisor = [(wait, received)], divisor
 
-
-def _pending(wait: Wait, received: torch.Tensor, divisor: int = 1) -> Pending:
-    def finish() -> torch.Tensor:
+    def wait(self) -> torch.Tensor:
+        """Returns the buffer that the launch fills, and lets go of its tensors. Call it once."""
+        wait, received = self._held.pop()
         wait()
-        if divisor > 1 and received.dtype != torch.bool:
+        if self._divisor > 1 and received.dtype != torch.bool:
             inexact = received.is_floating_point() or received.is_complex()
-            received.div_(divisor, rounding_mode=None if inexact else "trunc")
+            received.div_(self._divisor, rounding_mode=None if inexact else "trunc")
         return received
-
-    return Pending(finish)
 
 
 def _fill(flat: torch.Tensor, xs: Sequence[torch.Tensor], boxes: Sequence[Box]) -> torch.Tensor:
@@ -49,7 +48,8 @@ class Mesh:
     """This rank's view of a mesh, outermost axis first.
 
     It lies over `ranks` of the default process group, in rising order, or else over all of them.
-    Meshes that are given the same `groups` dict share their process groups.
+    Meshes that are given the same `groups` dict share their process groups. Without a `device`,
+    the mesh is on the current GPU if the default group has NCCL, and else on the CPU.
     """
 
     def __init__(
@@ -57,6 +57,7 @@ class Mesh:
         axes: Mapping[str, int],
         groups: GroupCache | None = None,
         ranks: Sequence[int] | None = None,
+        device: torch.device | None = None,
     ) -> None:
         self._names = tuple(axes)
         self._sizes = tuple(axes.values())
@@ -74,10 +75,9 @@ class Mesh:
         self._transports: dict[Any, Transport] = {}
         self._transport = functools.cache(self._find_transport)
         self._buffers = functools.cache(self._find_buffers)
-        if "nccl" in dist.get_backend():
-            self.device = torch.device("cuda", torch.cuda.current_device())
-        else:
-            self.device = torch.device("cpu")
+        if device is None and find_backend(None, "cuda") == "nccl":
+            device = torch.device("cuda", torch.cuda.current_device())
+        self.device = device or torch.device("cpu")
 
     def local_size(self, size: int, placement: str) -> int:
         """Returns the length of this rank's part of a 1-D tensor."""
@@ -129,29 +129,29 @@ class Mesh:
         counts = buffers.incoming.counts
         received = sent if in_place else sent.new_empty(buffers.incoming.count)
         own = sent.split_with_sizes(counts)[buffers.position] if in_place else sent
-        transport = self._transport(members[0], sent.is_cpu)
-        return _pending(transport.all_gather(received, own, counts), received)
+        transport = self._transport(members[0], sent.device.type)
+        return Pending(transport.all_gather(received, own, counts), received)
 
     def all_reduce(self, members: Members, sent: torch.Tensor, in_place: bool = False) -> Pending:
         reduction, divisor = self._reduction(members)
         received = sent if in_place else sent.new_empty(len(sent))
-        transport = self._transport(members[0], sent.is_cpu)
-        return _pending(transport.all_reduce(received, sent, reduction), received, divisor)
+        transport = self._transport(members[0], sent.device.type)
+        return Pending(transport.all_reduce(received, sent, reduction), received, divisor)
 
     def reduce_scatter(self, members: Members, sent: torch.Tensor) -> Pending:
         buffers = self._buffers(members)
         reduction, divisor = self._reduction(members)
         received = sent.new_empty(buffers.result_count)
-        transport = self._transport(members[0], sent.is_cpu)
+        transport = self._transport(members[0], sent.device.type)
         wait = transport.reduce_scatter(received, sent, buffers.outgoing.counts, reduction)
-        return _pending(wait, received, divisor)
+        return Pending(wait, received, divisor)
 
     def all_to_all(self, members: Members, sent: torch.Tensor) -> Pending:
         buffers = self._buffers(members)
         received = sent.new_empty(buffers.incoming.count)
-        transport = self._transport(members[0], sent.is_cpu)
+        transport = self._transport(members[0], sent.device.type)
         counts = buffers.incoming.counts, buffers.outgoing.counts
-        return _pending(transport.all_to_all(received, sent, *counts), received)
+        return Pending(transport.all_to_all(received, sent, *counts), received)
 
     # Each of these gives the members' results, from the flat buffer that a launch received.
 
@@ -239,11 +239,10 @@ class Mesh:
     def _find_buffers(self, members: Members) -> Buffers:
         return Buffers(self._sizes, self._at, self._indices(members[0]), members[1:])
 
-    def _find_transport(self, axes: str, on_cpu: bool) -> Transport:
+    def _find_transport(self, axes: str, device_type: str) -> Transport:
         """Axes with the same group share a transport, and so its count of launches."""
         group = self._group(axes)
-        kind = GlooTransport if on_cpu and "gloo" in dist.get_backend_config(group) else Transport
-        return self._transports.setdefault((group, kind), kind(group))
+        return self._transports.setdefault((group, device_type), open_transport(group, device_type))
 
     def _find_group(self, axes: str) -> Any:
         """All ranks run one program, so they come here in the same order, as PyTorch requires."""
@@ -251,14 +250,21 @@ class Mesh:
         grid = torch.tensor(self._ranks, device="cpu").view(self._sizes)
         grid = grid.movedim(sorted(indices), list(range(-len(indices), 0)))
         members = grid.reshape(-1, math.prod(self._sizes[axis] for axis in indices)).tolist()
-        if len(members[0]) == dist.get_world_size():
-            return dist.group.WORLD
         key = tuple(map(tuple, members))
-        if key in self._groups:
-            return self._groups[key]
-        if len(self._ranks) == dist.get_world_size():
-            self._groups[key], _ = dist.new_subgroups_by_enumeration(members)
-        else:  # The ranks outside the mesh do not come here.
-            mine = next(ranks for ranks in members if dist.get_rank() in ranks)
-            self._groups[key] = dist.new_group(mine, use_local_synchronization=True)
+        if key not in self._groups:
+            self._groups[key] = self._make_group(members)
         return self._groups[key]
+
+    def _make_group(self, members: list[list[int]]) -> Any:
+        """It has the backend and the time-out of the groups that the mesh was given."""
+        model = next(iter(self._groups.values()), dist.group.WORLD)
+        config = dist.get_backend_config(model)
+        if len(members[0]) == dist.get_world_size() and config == dist.get_backend_config():
+            return dist.group.WORLD
+        timeout = getattr(model._get_backend(self.device).options, "_timeout", None)
+        backend = None if config == dist.get_backend_config() else config
+        if len(self._ranks) == dist.get_world_size():
+            return dist.new_subgroups_by_enumeration(members, timeout, backend)[0]
+        # The ranks outside the mesh do not come here.
+        mine = next(ranks for ranks in members if dist.get_rank() in ranks)
+        return dist.new_group(mine, timeout, backend, use_local_synchronization=True)

@@ -22,6 +22,21 @@ _COMBINERS: dict[str, Callable[..., torch.Tensor]] = {
 }
 # Tags that a user's own sends are unlikely to have.
 _TAGS = range(1 << 29, 1 << 30)
+# PyTorch 2.11 has only the older names, and later releases warn of those.
+_ALL_GATHER = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
+_REDUCE_SCATTER = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
+
+
+def find_backend(group: Any, device_type: str) -> str | None:
+    """A group may have a backend for each type of device, as in "cpu:gloo,cuda:nccl"."""
+    pairs = (pair.rpartition(":") for pair in dist.get_backend_config(group).split(","))
+    return next((name for kind, _, name in pairs if kind in (device_type, "")), None)
+
+
+def open_transport(group: Any, device_type: str) -> "Transport":
+    if find_backend(group, device_type) != "gloo":
+        return Transport(group)
+    return GlooTransport(group) if device_type == "cpu" else StagedTransport(group)
 
 
 def _as_bytes(flat: torch.Tensor) -> torch.Tensor:
@@ -41,11 +56,6 @@ def _wait_for(*works: Any) -> Wait:
             work.wait()
 
     return wait
-
-
-def _copy_unless_same(target: torch.Tensor, source: torch.Tensor) -> None:
-    if target.data_ptr() != source.data_ptr():
-        target.copy_(source)
 
 
 def _widened(
@@ -75,21 +85,10 @@ class Transport:
         if not received.numel():
             return _wait_for()
         if len(set(counts)) == 1:
-            return _wait_for(
-                dist.all_gather_single(_as_bytes(received), _as_bytes(sent), self.group, True)
-            )
-        # A backend's all-gather takes only equal shards.
-        transfers = []
-        ranks = dist.get_process_group_ranks(self.group)
-        for peer, slot in zip(ranks, received.split_with_sizes(counts), strict=True):
-            if peer == dist.get_rank():
-                _copy_unless_same(slot, sent)
-                continue
-            if sent.numel():
-                transfers.append(dist.P2POp(dist.isend, _as_bytes(sent), peer, self.group))
-            if slot.numel():
-                transfers.append(dist.P2POp(dist.irecv, _as_bytes(slot), peer, self.group))
-        return _wait_for(*dist.batch_isend_irecv(transfers))
+            return _wait_for(_ALL_GATHER(_as_bytes(received), _as_bytes(sent), self.group, True))
+        # NCCL makes one launch of a broadcast from each rank, in which a byte crosses a link once.
+        slots = [_as_bytes(slot) for slot in received.split_with_sizes(counts)]
+        return _wait_for(dist.all_gather(slots, _as_bytes(sent), self.group, True))
 
     def all_reduce(self, result: torch.Tensor, sent: torch.Tensor, reduction: str) -> Wait:
         """`sent` may be `result`."""
@@ -97,7 +96,7 @@ class Transport:
             return _wait_for()
         if sent.dtype == torch.int16:
             return _widened(result, sent, lambda a, b: self.all_reduce(a, b, reduction))
-        _copy_unless_same(result, sent)
+        result.copy_(sent)
         return _wait_for(dist.all_reduce(result, self._op(reduction, sent), self.group, True))
 
     def reduce_scatter(
@@ -109,7 +108,7 @@ class Transport:
             return _widened(result, sent, lambda a, b: self.reduce_scatter(a, b, counts, reduction))
         op = self._op(reduction, sent)
         if len(set(counts)) == 1:
-            return _wait_for(dist.reduce_scatter_single(result, sent, op, self.group, True))
+            return _wait_for(_REDUCE_SCATTER(result, sent, op, self.group, True))
         pieces = list(sent.split_with_sizes(counts))
         return _wait_for(dist.reduce_scatter(result, pieces, op, self.group, True))
 
@@ -169,7 +168,7 @@ class GlooTransport(Transport):
         tag, group = self._next_tag(), self.group
         works = [group.recv([slots[p]], p, tag) for p in self._peers if slots[p].numel()]
         works += [group.send([pieces[p]], p, tag) for p in self._peers if pieces[p].numel()]
-        _copy_unless_same(slots[self.rank], pieces[self.rank])
+        slots[self.rank].copy_(pieces[self.rank])
         return _wait_for(*works)
 
     def _reduce(self, result: torch.Tensor, pieces: Sequence[torch.Tensor], reduction: str) -> Wait:
@@ -205,3 +204,36 @@ class GlooTransport(Transport):
                 send.wait()
 
         return wait
+
+
+class StagedTransport(GlooTransport):
+    """Gloo sends only from the host's memory, so an accelerator's tensors are copied there."""
+
+    def all_gather(self, received: torch.Tensor, sent: torch.Tensor, counts: list[int]) -> Wait:
+        return self._stage(super().all_gather, received, sent, counts)
+
+    def all_reduce(self, result: torch.Tensor, sent: torch.Tensor, reduction: str) -> Wait:
+        return self._stage(super().all_reduce, result, sent, reduction)
+
+    def reduce_scatter(
+        self, result: torch.Tensor, sent: torch.Tensor, counts: list[int], reduction: str
+    ) -> Wait:
+        return self._stage(super().reduce_scatter, result, sent, counts, reduction)
+
+    def all_to_all(
+        self, received: torch.Tensor, sent: torch.Tensor, incoming: list[int], outgoing: list[int]
+    ) -> Wait:
+        return self._stage(super().all_to_all, received, sent, incoming, outgoing)
+
+    @staticmethod
+    def _stage(
+        start: Callable[..., Wait], result: torch.Tensor, sent: torch.Tensor, *options: Any
+    ) -> Wait:
+        on_host = torch.empty_like(result, device="cpu")
+        wait = start(on_host, sent.to("cpu", copy=True), *options)
+
+        def copy_back() -> None:
+            wait()
+            result.copy_(on_host)
+
+        return copy_back
