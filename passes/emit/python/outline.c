@@ -29,6 +29,7 @@ typedef struct {
   AsArena *arena;
   AsMap layer_sizes, layers, functions_by_key, stems;
   const char **layer_of; // by statement; equal paths are one pointer
+  bool *starts_block;    // by statement
   AS_LIST(Group) groups;
   int *producers, *users;     // by variable: groups
   int *bundlers;              // by variable: the group whose bundle it is in, or AS_NONE
@@ -91,6 +92,28 @@ static void add_groups(Outliner *o, int first, int end, bool is_call) {
     *AS_PUSH(o->arena, &o->groups) = (Group){i, is_call ? end : i + 1, is_call, o->layer_of[i]};
 }
 
+// The caller of `forward` and `backward` may gather each parameter as it is used, and reduce each
+// gradient as it is made. So outside a layer, a block has one weight matrix, and one gradient.
+static void find_cuts(Outliner *o) {
+  const AsPySource *source = o->source;
+  const AsProgram *program = &source->rank.program;
+  bool *is_gradient = AS_NEW(o->arena, bool, source->variables.count);
+  for (int i = 0; i < program->result_count; i++)
+    is_gradient[program->results[i].value] |= program->results[i].role == AS_GRADIENT;
+  o->starts_block = AS_NEW(o->arena, bool, source->statements.count + 1);
+  bool is_cut = as_program_is_cut(program);
+  for (int s = 0; is_cut && s < source->statements.count; s++) {
+    const AsPyStatement *statement = &source->statements.items[s];
+    for (int i = 0; !*o->layer_of[s] && i < statement->uses.count; i++) {
+      int used = statement->uses.items[i];
+      o->starts_block[s] |= used < program->argument_count && program->values[used].rank > 1 &&
+                            program->arguments[used].role == AS_PARAMETER;
+    }
+    for (int i = 0; !*o->layer_of[s] && i < statement->definitions.count; i++)
+      o->starts_block[s + 1] |= is_gradient[statement->definitions.items[i]];
+  }
+}
+
 static void find_groups(Outliner *o, bool of_blocks) {
   const AsPyStatement *all = o->source->statements.items;
   o->groups.count = 0;
@@ -98,7 +121,7 @@ static void find_groups(Outliner *o, bool of_blocks) {
     int computations = all[first].computations;
     for (end = first + 1;
          end < count && !is_boundary(o->source, end) && o->layer_of[end] == o->layer_of[first] &&
-         (!of_blocks || all[end].is_pure == all[first].is_pure);
+         (!of_blocks || (all[end].is_pure == all[first].is_pure && !o->starts_block[end]));
          end++)
       computations += all[end].computations;
     add_groups(o, first, end,
@@ -326,6 +349,7 @@ void as_py_outline(AsPySource *source) {
   o.numbers = new_table(&o, 0);
   measure_layers(&o);
   assign_layers(&o);
+  find_cuts(&o);
   outline(&o, true);
   outline(&o, false);
 }
