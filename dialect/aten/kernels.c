@@ -4,14 +4,14 @@
 
 extern const char as_runtime_kernels[], as_runtime_kernels_norms[], as_runtime_kernels_indexing[],
     as_runtime_kernels_losses[], as_runtime_kernels_bags[], as_runtime_kernels_scores[],
-    as_runtime_kernels_attention[];
+    as_runtime_kernels_fused[], as_runtime_kernels_attention[], as_runtime_kernels_grouped[];
 
-enum { BASE = 1 << 0, NORMS = 1 << 1, SCORES = 1 << 5 };
+enum { BASE = 1 << 0, NORMS = 1 << 1, SCORES = 1 << 5, FUSED = 1 << 6 };
 
 const AsKernelFile as_kernel_files[] = {
     {"kernels", as_runtime_kernels,
      "unless_empty seeded tensors number_op wide_dtype view_as_complex "
-     "log_sigmoid_forward log_sigmoid_backward convolution_backward grouped_mm collect repeatable "
+     "log_sigmoid_forward log_sigmoid_backward convolution_backward collect repeatable "
      "draw_seed",
      0},
     {"kernels_norms", as_runtime_kernels_norms,
@@ -33,9 +33,12 @@ const AsKernelFile as_kernel_files[] = {
      "bags bags_max bags_first_max bags_backward bags_weights_backward", BASE},
     {"kernels_scores", as_runtime_kernels_scores,
      "score_blocks attend_unfused attend_unfused_backward", BASE},
+    {"kernels_fused", as_runtime_kernels_fused,
+     "choose_kernel choose_gpu_kernel attend_fused attend_fused_backward", BASE},
     {"kernels_attention", as_runtime_kernels_attention,
      "attention attention_as_traced attention_backward scaled_dot_product_attention",
-     BASE | SCORES},
+     BASE | SCORES | FUSED},
+    {"kernels_grouped", as_runtime_kernels_grouped, "grouped_mm", BASE},
     {0},
 };
 
@@ -45,4 +48,10 @@ unsigned as_kernel_find(const char *name) {
     if (as_aten_lists_name(as_kernel_files[i].kernels, name, strlen(name)))
       return 1u << i | as_kernel_files[i].imports;
   return 0;
+}
+
+// The sizes within a bag's kernels depend on its indices. PyTorch cannot trace its own grouped
+// product in float32.
+bool as_kernel_is_traceable(const char *name) {
+  return strncmp(name, "bags", strlen("bags")) != 0 && strcmp(name, "grouped_mm") != 0;
 }

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <stdbool.h>
+
 typedef struct {
   const char *name, *text;
   const char *kernels; // the functions that a program may call, separated by spaces
@@ -13,3 +15,5 @@ extern const AsKernelFile as_kernel_files[];
 
 // The files that a program needs in order to call a kernel; 0 if there is no such kernel.
 unsigned as_kernel_find(const char *name);
+// Whether a compiler can follow the kernel from its operands' shapes alone.
+bool as_kernel_is_traceable(const char *name);

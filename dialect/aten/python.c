@@ -115,6 +115,7 @@ static bool write_function(Writer *w, const AsAtenRow *row) {
     const char *kernel = row && row->kernel ? row->kernel : name + strlen(AS_ATEN_LOCAL);
     unsigned files = as_kernel_find(kernel);
     *w->s->kernel_files |= files;
+    w->s->is_pure &= as_kernel_is_traceable(kernel);
     as_text_put(text, kernel);
     return files != 0;
   }

@@ -1,14 +1,22 @@
 """Calls the runtime's kernels directly, for what the rule checker's samples cannot reach."""
 
+import functools
 import itertools
 import math
 
+import cuda_kernels
 import pytest
 import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from autoshard._runtime import kernels, kernels_attention, kernels_indexing, kernels_losses
+from autoshard._runtime import (
+    kernels,
+    kernels_attention,
+    kernels_grouped,
+    kernels_indexing,
+    kernels_losses,
+)
 
 aten = torch.ops.aten
 
@@ -135,16 +143,52 @@ def test_composite_attention_takes_what_the_fused_kernel_does_not():
         assert_close(actual, expected[:, rows])
 
 
-@pytest.mark.parametrize(("flash", "features"), [(True, 16), (False, 12)])
-def test_gpu_attention_kernels_get_arguments_that_fit(monkeypatch, flash, features):
-    """Meta tensors take the GPU's path. They check schemas and shapes, but hold no values."""
-    monkeypatch.setattr(torch.backends.cuda, "can_use_flash_attention", lambda _: flash)
-    query = torch.empty(2, 6, 5, features, dtype=torch.bfloat16, device="meta")
-    key = query.new_empty(2, 2, 9, features)
-    for options in [{"is_causal": True, "query_offset": 3}, {"attn_mask": query.new_empty(5, 9)}]:
-        out, logsumexp = kernels_attention.attention(query, key, key, **options)
-        assert (out.shape, logsumexp.shape) == (query.shape, query.shape[:3])
-        grads = kernels_attention.attention_backward(
-            out, query, key, key, out, logsumexp, **options
-        )
-        assert [grad.shape for grad in grads] == [query.shape, key.shape, key.shape]
+@pytest.mark.parametrize("kind", cuda_kernels.KINDS)
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (5, {}),
+        (5, {"is_causal": True, "query_offset": 4, "head_offset": 1, "group_size": 4}),
+        (11, {"attn_mask": torch.randn(5, 9)}),
+        (5, {"attn_mask": torch.randn(6, 1, 9), "is_causal": True, "query_offset": 2}),
+        (5, {"attn_mask": torch.randn(2, 1, 5, 9), "mask_grad": 1}),
+    ],
+)
+def test_each_gpu_kernel_gives_what_the_cpu_does(monkeypatch, kind, values, options):
+    query, key, value = (
+        torch.randn(2, 6, 5, 5),
+        torch.randn(2, 2, 9, 5),
+        torch.randn(2, 2, 9, values),
+    )
+    grad = torch.randn(2, 6, 5, values)
+
+    def run():
+        results = kernels_attention.attention(query, key, value, **options)
+        grads = kernels_attention.attention_backward(grad, query, key, value, *results, **options)
+        return *results, *grads
+
+    expected = run()
+    with cuda_kernels.on_the_cpu(monkeypatch, vars(kernels_attention), kind, "efficient") as calls:
+        assert_close(run(), expected)
+    is_refused = "mask_grad" in options or (kind == "flash" and "attn_mask" in options)
+    assert set(calls) == {("efficient" if is_refused else kind) + end for end in ("", "_backward")}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("groups", "run"), [(slice(4), slice(11)), (slice(1, 3), slice(2, 9))])
+def test_grouped_products_of_a_shard(dtype, groups, run):
+    """One group is empty, rows are not aligned, and the last row is in no group."""
+    offs, edges = torch.tensor([3, 3, 7, 10], dtype=torch.int32), spans(0, 3, 3, 7, 10)
+    x, y, w = (torch.randn(shape, dtype=dtype) for shape in [(11, 5), (11, 3), (4, 5, 3)])
+    x[10] = math.nan
+    held = [[i for i in range(11)[run] if i in range(11)[rows]] for rows in edges[groups]]
+    rows = torch.zeros_like(y)
+    for indices, matrix in zip(held, w[groups], strict=True):
+        rows[indices] = x[indices] @ matrix
+    shard = {"group_offset": groups.start or 0, "group_count": len(held)}
+    multiply = functools.partial(
+        kernels_grouped.grouped_mm, offs=offs, run_offset=run.start or 0, **shard
+    )
+    assert_close(multiply(x[run], w[groups]), rows[run])
+    assert_close(multiply(w[groups].mT, x[run].T), rows[run].T)
+    assert_close(multiply(x[run].T, y[run]), torch.stack([x[i].T @ y[i] for i in held]))

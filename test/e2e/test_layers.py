@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "rules"))
 
+import cuda_kernels
 import models
 from calls import Call, find_op
 from graphs import Graph
@@ -180,7 +181,8 @@ def test_an_op_of_the_users_runs_sharded_under_its_rule(tmp_path):
     assert_agrees(path, "x=3", f"--rules={rules}", plans=8)
 
 
-def test_dropout_in_fused_attention_is_repeated_by_its_backward_op():
+@pytest.mark.parametrize("kernel", ["unfused", *cuda_kernels.KINDS])
+def test_dropout_in_fused_attention_is_repeated_by_its_backward_op(kernel, monkeypatch):
     """With the identity as values, the output is the matrix of weights that dropout left."""
     torch.manual_seed(0)
     query, key, grad = torch.randn(2, 4, 32, 8), torch.randn(2, 4, 8, 8), torch.randn(2, 4, 32, 8)
@@ -195,20 +197,30 @@ def test_dropout_in_fused_attention_is_repeated_by_its_backward_op():
     saved = traced(name, query, key, value, None, True, 0.25)
     mask = [True, True, True, False]
     grads = traced(f"{name}_backward", grad, query, key, value, None, *saved, 0.25, mask)
-    outputs, dropped = [saved[0], *grads], []
-    for seed in range(1, 7):
-        options = "--place=out*=R,R", f"--random-plan={seed}", "--emit=python"
-        ranks = Simulation(graph.compile(outputs, "a=2,b=3", *options))
+    outputs, dropped, fused = [saved[0], *grads], [], 0
+    pins = "--place=arg0=S(0),S(2)", "--place=out*=R,R", "--cluster=cpu"
+    for options in [pins, *(["--place=out*=R,R", f"--random-plan={seed}"] for seed in range(1, 7))]:
+        ranks = Simulation(graph.compile(outputs, "a=2,b=3", *options, "--emit=python"))
         torch.manual_seed(1)
-        out, *actual = (shards[-1] for shards in ranks.run(graph.arguments))
+        kinds = [kernel] * (kernel != "unfused")
+        with cuda_kernels.on_the_cpu(monkeypatch, ranks.names, *kinds) as calls:
+            results = ranks.run(graph.arguments)
+        assert calls.count(kernel) == calls.count(f"{kernel}_backward")
+        fused += bool(calls)
+        out, *actual = (shards[-1] for shards in results)
+        assert all(replica.equal(out) for replica in results[0])
         leaves = [x.clone().requires_grad_() for x in (query, key, value)]
         expected = (leaves[0] @ leaves[1].mT / 8**0.5).softmax(-1) * (out != 0) / 0.75 @ leaves[2]
         torch.testing.assert_close(out, expected)
         torch.testing.assert_close(actual, list(torch.autograd.grad(expected, leaves, grad)))
         dropped.append(out == 0)
-    assert all(each.equal(dropped[0]) for each in dropped)
-    assert 0.2 < dropped[0].float().mean() < 0.3
-    assert len(dropped[0].flatten(0, 1).unique(dim=0)) == 8
+    if kernel == "unfused":
+        assert all(each.equal(dropped[0]) for each in dropped)
+    else:  # The plans that split the two ops alike.
+        assert 0 < fused < len(dropped)
+    for each in dropped:
+        assert 0.2 < each.float().mean() < 0.3
+        assert len(each.reshape(-1, 8 * 8).unique(dim=0)) == 32
 
 
 def test_a_program_carries_only_the_kernels_that_it_calls():

@@ -9,8 +9,13 @@
 //
 // Each device has its own fused kernels. The runtime's stand in for all of them, so a graph that
 // was traced on one device runs on another.
+//
+// What a fused kernel's dropout draws depends on the shard. So where the backward op is split
+// unlike the forward op, both run unfused, with draws that depend on each score's place in the
+// whole.
 
 #include "dialect/aten/op.h"
+#include "dialect/autoshard/loop.h"
 
 #include <string.h>
 
@@ -220,6 +225,32 @@ static void localize_attention(AsAtenCall *call) {
   }
 }
 
+static void localize_cuda(AsAtenCall *call);
+
+// Of its first result, which is shaped like the queries in both passes.
+static MlirAttribute find_placement(MlirOperation op) {
+  MlirAttribute placements = as_op_get(op, AS_ATTR_PLACEMENT);
+  return as_attribute_count(placements) ? mlirArrayAttrGetElement(placements, 0) : AS_NO_ATTRIBUTE;
+}
+
+// Whether only backward ops with the same split take the forward op's random state. An op that is
+// drawn again in a later loop must draw alike there, however its backward op is split.
+static bool is_split_alike(MlirOperation forward, bool *mask_grad) {
+  MlirAttribute placement = find_placement(forward);
+  if (mlirAttributeIsNull(placement) || as_op_has(forward, AS_ATTR_DRAW))
+    return false;
+  for (int i = 2; i < mlirOperationGetNumResults(forward); i++)
+    for (MlirOpOperand use = mlirValueGetFirstUse(mlirOperationGetResult(forward, i));
+         !mlirOpOperandIsNull(use); use = mlirOpOperandGetNextUse(use)) {
+      MlirOperation user = mlirOpOperandGetOwner(use);
+      const AsAtenRow *row = as_aten_find_row(as_op_name(user));
+      if (!row || row->localize != localize_cuda || find_placement(user).ptr != placement.ptr)
+        return false;
+      *mask_grad |= mlirOperationGetNumResults(user) == 4;
+    }
+  return true;
+}
+
 // Passes `place`: the offset and the whole size of the queries' batch, heads and positions.
 static void place_dropout(AsAtenCall *call) {
   AsLocal *local = call->local;
@@ -234,8 +265,14 @@ static void place_dropout(AsAtenCall *call) {
   }
   as_aten_call_set(call, "place", mlirArrayAttrGet(context, AS_COUNT(place), place));
   as_aten_call_set(call, "dropout_p", as_op_get(local->op, "dropout_p"));
-  if (!is_backward(call->row)) // every rank draws the same seed
-    as_aten_call_set(call, AS_ATEN_SEEDED, mlirArrayAttrGet(context, 0, NULL));
+  if (is_backward(call->row))
+    return;
+  as_aten_call_set(call, AS_ATEN_SEEDED, mlirArrayAttrGet(context, 0, NULL)); // one for all ranks
+  bool mask_grad = false; // which not every kernel can give
+  if (is_split_alike(local->op, &mask_grad))
+    as_aten_call_set_integer(call, "split_alike", true);
+  if (mask_grad)
+    as_aten_call_set_integer(call, "mask_grad", true);
 }
 
 // Passes `others`: the local shape and the type of each result after the first.

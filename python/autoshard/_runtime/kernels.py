@@ -152,35 +152,3 @@ def convolution_backward(
         return tuple(aten.convolution_backward(grad_output, input, weight, **options))
     grad_bias = grad_output.sum([0, *range(2, grad_output.dim())])
     return input.new_zeros(input.shape), weight.new_zeros(weight.shape), grad_bias
-
-
-def grouped_mm(
-    self: torch.Tensor,
-    mat2: torch.Tensor,
-    offs: torch.Tensor | None = None,
-    *,
-    bias: None = None,
-    out_dtype: torch.dtype | None = None,
-    group_offset: int = 0,
-    group_count: int = 0,
-    run_offset: int = 0,
-) -> torch.Tensor:
-    """Multiplies the local groups. The dimension that `offs` cuts starts at `run_offset`.
-
-    PyTorch's kernel needs aligned strides, which a shard may lack, and leaves garbage outside the
-    runs, where a partial sum needs zeros.
-    """
-    if offs is None:
-        return torch.bmm(self, mat2).to(out_dtype or self.dtype)
-    edges = [max(edge - run_offset, 0) for edge in (0, *offs.tolist())][group_offset:]
-    stacked = self.dim() == mat2.dim()
-    out = self.new_zeros((*[group_count] * stacked, self.shape[-2], mat2.shape[-1]))
-    for group in range(group_count):
-        run = slice(edges[group], edges[group + 1])
-        if stacked:
-            out[group].addmm_(self[:, run], mat2[run])
-        elif mat2.dim() == 3:
-            out[run].addmm_(self[run], mat2[group])
-        else:
-            out[:, run].addmm_(self[group], mat2[:, run])
-    return out.to(out_dtype or self.dtype)

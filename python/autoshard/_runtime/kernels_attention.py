@@ -2,77 +2,128 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from .kernels import Tensors, aten, wide_dtype
+from .kernels import Tensors, draw_seed, seeded, wide_dtype
+from .kernels_fused import Kernel, Operands, attend_fused, attend_fused_backward, choose_kernel
 from .kernels_scores import Place, attend_unfused, attend_unfused_backward, score_blocks
 
 
-def attention(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attn_mask: torch.Tensor | None = None,
-    *,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-    query_offset: int = 0,
-    head_offset: int | None = None,
-    group_size: int | None = None,
-    seed: torch.Tensor | None = None,
-    place: Place = (),
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns fused attention's output and logsumexp. Head counts tell if queries are grouped.
+class _Shard(NamedTuple):
+    """A rank's part of an attention op. Head counts tell if queries are grouped.
 
     The queries are the rows from `query_offset` on, and the keys have every row. If `head_offset`
     is given, the queries are the heads from there on, the keys have every head, and query head h
-    uses key head h // group_size. Dropout needs a `seed` and the queries' `place`.
+    uses key head h // group_size. Dropout needs the queries' `place`.
     """
-    if not query.numel() or not key.numel():
-        out = query.new_zeros((*query.shape[:-1], value.shape[-1]))
-        return out, query.new_zeros(query.shape[:-1], dtype=wide_dtype(query))
-    if dropout_p or not _has_fused_kernel(query, value):
-        causal = query_offset if is_causal else None
-        owners = _head_of_each(query, key, head_offset, group_size)
-        scores = score_blocks(
-            query, key[:, owners], attn_mask, causal, scale, dropout_p, seed, place
+
+    query: torch.Tensor
+    key: torch.Tensor
+    value: torch.Tensor
+    attn_mask: torch.Tensor | None = None
+    dropout_p: float = 0.0
+    is_causal: bool = False
+    scale: float | None = None
+    enable_gqa: bool = False
+    query_offset: int = 0
+    head_offset: int | None = None
+    group_size: int | None = None
+    place: Place = ()
+    mask_grad: int = 0
+
+    def split(self) -> list[tuple[slice, Operands]]:
+        """Returns the key rows and the operands of each call of a fused kernel."""
+        query, key, value, mask = self[:4]
+        heads = _key_heads(query, self.head_offset, self.group_size)
+        key, value = key[:, heads], value[:, heads]
+        mask, blocks = _key_blocks(query, key, mask, self.is_causal, self.query_offset)
+        scale = query.shape[-1] ** -0.5 if self.scale is None else self.scale
+        options = scale, self.dropout_p, bool(self.mask_grad)
+        return [
+            (rows, Operands(query, key[:, :, rows], value[:, :, rows], mask, causal, *options))
+            for rows, causal in blocks
+        ]
+
+    def find_owners(self) -> torch.Tensor:
+        """Returns the key head that each query head uses."""
+        size = self.group_size or self.query.shape[1] // self.key.shape[1]
+        return _head_of_each(self.query, self.head_offset or 0, size)
+
+    def score(self, keys: torch.Tensor, seed: torch.Tensor | None) -> Any:
+        causal = self.query_offset if self.is_causal else None
+        return score_blocks(
+            self.query, keys, self.attn_mask, causal, self.scale, self.dropout_p, seed, self.place
         )
-        return attend_unfused(scores, value[:, owners])
-    heads = _key_heads(query, head_offset, group_size)
-    key, value = key[:, heads], value[:, heads]
-    mask, blocks = _key_blocks(query, key, attn_mask, is_causal, query_offset)
-    (out, logsumexp), *others = (
-        _attend(query, key[:, :, rows], value[:, :, rows], mask, causal, scale)
-        for rows, causal in blocks
-    )
-    for other_out, other_logsumexp in others:
-        share = torch.sigmoid(other_logsumexp - logsumexp).unsqueeze(-1)
-        out.mul_(1 - share).addcmul_(other_out, share)
-        logsumexp = torch.logaddexp(logsumexp, other_logsumexp)
-    return out, logsumexp
+
+
+class _Draws(NamedTuple):
+    """What fused kernels drew for their dropout. It takes the place of the op's seeds."""
+
+    kernels: Sequence[Kernel]
+    place: Place
+    shape: Sequence[int]
+
+
+def attention(*args: Any, **kwargs: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns the output and the logsumexp. It has the arguments of `_Shard`, but no dropout."""
+    return _attend(_Shard(*args, **kwargs), None, True)[:2]
 
 
 def attention_as_traced(
-    *, others: Sequence[tuple[Sequence[int], torch.dtype]], **arguments: Any
-) -> Tensors:
+    *, others: Sequence[tuple[Sequence[int], torch.dtype]], split_alike: int = 0, **arguments: Any
+) -> tuple[Any, ...]:
     """Stands in for a CUDA kernel. `others` describes the results that it has after the output.
 
-    The first of them is the logsumexp. The seed of the dropout fills the rest.
+    The first of them is the logsumexp, and the rest tell the backward op what dropout drew. A fused
+    kernel's draws depend on the shard, so one drops only if that op is `split_alike`.
     """
-    seed = torch.randint(1 << 62, (), device="cpu") if arguments.get("dropout_p") else None
-    out, logsumexp = attention(**arguments, seed=seed)
+    shard, seed = _Shard(**arguments), None
     (shape, dtype), *rest = others
-    logsumexp = torch.nn.functional.pad(logsumexp, (0, max(shape[2] - out.shape[2], 0)))
-    state = torch.zeros(()) if seed is None else seed
-    return (
-        out,
-        logsumexp[:, :, : shape[2]].reshape(shape).to(dtype),
-        *(state.to(out.device, dtype).repeat(tuple(shape)) for shape, dtype in rest),
-    )
+    if shard.dropout_p:
+        seed = shard.query.new_full((), draw_seed(), dtype=torch.int64)
+        position = [offset for offset, _ in shard.place]
+        out, logsumexp, kernels = seeded(position, _attend, shard, seed, bool(split_alike))
+    else:
+        out, logsumexp, kernels = _attend(shard, None, True)
+    if shape[2] > out.shape[2]:
+        logsumexp = torch.nn.functional.pad(logsumexp, (0, shape[2] - out.shape[2]))
+    states: list[Any]
+    if seed is None:
+        states = [out.new_zeros(shape, dtype=dtype) for shape, dtype in rest]
+    elif kernels:
+        states = [_Draws(kernels, shard.place, shard.query.shape)] * len(rest)
+    else:
+        states = [seed.expand(tuple(shape)).to(dtype, copy=True) for shape, dtype in rest]
+    return out, logsumexp[:, :, : shape[2]].reshape(shape).to(dtype), *states
+
+
+def _choose_kernels(calls: Sequence[tuple[slice, Operands]]) -> list[Kernel]:
+    """Returns one for each call, or none at all."""
+    kernels = [kernel for _, operands in calls if (kernel := choose_kernel(operands))]
+    return kernels if len(kernels) == len(calls) else []
+
+
+def _attend(
+    shard: _Shard, seed: torch.Tensor | None, may_fuse: bool
+) -> tuple[torch.Tensor, torch.Tensor, list[Kernel]]:
+    query, key, value = shard[:3]
+    if not query.numel() or not key.numel():
+        out = query.new_zeros((*query.shape[:-1], value.shape[-1]))
+        return out, query.new_zeros(query.shape[:-1], dtype=wide_dtype(query)), []
+    calls = shard.split() if may_fuse else []
+    if not (kernels := _choose_kernels(calls)):
+        owners = shard.find_owners()
+        out, logsumexp = attend_unfused(shard.score(key[:, owners], seed), value[:, owners])
+        return out, logsumexp, []
+    out, logsumexp, kernels[0] = attend_fused(kernels[0], calls[0][1])
+    if len(calls) > 1:
+        other_out, other_logsumexp, kernels[1] = attend_fused(kernels[1], calls[1][1])
+        share = torch.sigmoid(other_logsumexp - logsumexp).unsqueeze(-1)
+        out.mul_(1 - share).addcmul_(other_out, share)
+        logsumexp = torch.logaddexp(logsumexp, other_logsumexp)
+    return out, logsumexp, kernels
 
 
 def attention_backward(
@@ -82,59 +133,56 @@ def attention_backward(
     value: torch.Tensor,
     out: torch.Tensor,
     logsumexp: torch.Tensor,
-    attn_mask: torch.Tensor | None = None,
     *,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-    query_offset: int = 0,
-    head_offset: int | None = None,
-    group_size: int | None = None,
-    seed: torch.Tensor | None = None,
-    place: Place = (),
-    mask_grad: int = 0,
+    seed: torch.Tensor | _Draws | None = None,
+    **options: Any,
 ) -> Tensors:
     """Returns the gradient of the queries, and their terms of the keys' and values' gradients.
 
     With `mask_grad`, their term of the mask's gradient follows.
     """
-    bias = attn_mask if mask_grad else None
+    shard = _Shard(query, key, value, **options)
+    bias = shard.attn_mask if shard.mask_grad else None
     if not query.numel() or not key.numel():
         return tuple(x.new_zeros(x.shape) for x in (query, key, value, bias) if x is not None)
-    logsumexp = logsumexp.flatten(2)[:, :, : query.shape[2]]
-    if dropout_p or mask_grad or not _has_fused_kernel(query, value):
-        causal = query_offset if is_causal else None
-        owners = _head_of_each(query, key, head_offset, group_size)
-        keys, values = key[:, owners], value[:, owners]
-        scores = score_blocks(query, keys, attn_mask, causal, scale, dropout_p, seed, place)
-        grads = attend_unfused_backward(
-            scores, grad_out, query, keys, values, out, logsumexp, scale, bias
-        )
-        sums = (
-            x.new_zeros(x.shape).index_add_(1, owners, grads[i]) for i, x in ((1, key), (2, value))
-        )
-        return grads[0], *sums, *grads[3:]
-    heads = _key_heads(query, head_offset, group_size)
-    used_key, used_value = key[:, heads], value[:, heads]
-    mask, blocks = _key_blocks(query, key, attn_mask, is_causal, query_offset)
+    results = grad_out, out, logsumexp.flatten(2)[:, :, : query.shape[2]]
+    if isinstance(seed, _Draws):
+        if (seed.place, seed.shape) != (shard.place, query.shape):
+            raise ValueError("attention with dropout is split unlike its forward op: plan it again")
+        return _differentiate(shard, seed.kernels, shard.split(), results)
+    calls = [] if shard.dropout_p else shard.split()
+    if kernels := _choose_kernels(calls):
+        return _differentiate(shard, kernels, calls, results)
+    owners = shard.find_owners()
+    keys, values = key[:, owners], value[:, owners]
+    grads = attend_unfused_backward(
+        shard.score(keys, seed), grad_out, query, keys, values, *results[1:], shard.scale, bias
+    )
+    sums = (x.new_zeros(x.shape).index_add_(1, owners, grads[i]) for i, x in ((1, key), (2, value)))
+    return grads[0], *sums, *grads[3:]
 
-    def differentiate(rows: slice, causal: bool) -> Tensors:
-        block = used_key[:, :, rows], used_value[:, :, rows]
-        return _attend_backward(grad_out, query, *block, out, logsumexp, mask, causal, scale)
 
-    if head_offset is None and blocks[0][0] == slice(None):
-        return differentiate(*blocks[0])
-    grad_query = None
-    totals = key.new_zeros(key.shape), value.new_zeros(value.shape)
-    targets = torch.arange(key.shape[1], device=key.device)[heads]
-    for rows, causal in blocks:
-        term, *terms = differentiate(rows, causal)
+def _differentiate(
+    shard: _Shard,
+    kernels: Sequence[Kernel],
+    calls: Sequence[tuple[slice, Operands]],
+    results: Tensors,
+) -> Tensors:
+    """`results` are the output's gradient, the output and the logsumexp."""
+    query, key, value, mask = shard[:4]
+    is_whole = shard.head_offset is None and calls[0][0] == slice(None)
+    totals = [] if is_whole else [key.new_zeros(key.shape), value.new_zeros(value.shape)]
+    heads, grad_query = _key_heads(query, shard.head_offset, shard.group_size), None
+    for kernel, (rows, operands) in zip(kernels, calls, strict=True):
+        term, *terms = attend_fused_backward(kernel, operands, *results)
         grad_query = term if grad_query is None else grad_query.add_(term)
         for total in totals:
+            targets = torch.arange(key.shape[1], device=key.device)[heads]
             total[:, :, rows].index_add_(1, targets, terms.pop(0))
     assert grad_query is not None
-    return grad_query, *totals
+    if mask is not None and shard.mask_grad:  # There is then one call, whose mask may be larger.
+        terms[-1] = terms[-1].sum_to_size(mask.shape)
+    return grad_query, *totals, *terms
 
 
 def scaled_dot_product_attention(
@@ -176,21 +224,13 @@ def scaled_dot_product_attention(
     )
 
 
-def _has_fused_kernel(query: torch.Tensor, value: torch.Tensor) -> bool:
-    return query.shape[-1] == value.shape[-1] if query.is_cpu else query.dtype != torch.float64
-
-
-def _head_of_each(
-    query: torch.Tensor, key: torch.Tensor, head_offset: int | None, group_size: int | None
-) -> torch.Tensor:
-    """Returns the key head that each query head uses."""
-    heads = torch.arange(query.shape[1], device=query.device) + (head_offset or 0)
-    return heads // (group_size or query.shape[1] // key.shape[1])
+def _head_of_each(query: torch.Tensor, head_offset: int, group_size: int) -> torch.Tensor:
+    return (torch.arange(query.shape[1], device=query.device) + head_offset) // group_size
 
 
 def _key_heads(
     query: torch.Tensor, head_offset: int | None, group_size: int | None
-) -> slice | list[int]:
+) -> slice | torch.Tensor:
     """Returns key heads that the local query heads share evenly, as a slice if there is one."""
     if head_offset is None:
         return slice(None)
@@ -198,7 +238,7 @@ def _key_heads(
         raise ValueError("head_offset needs group_size")
     heads = [(head_offset + head) // group_size for head in range(query.shape[1])]
     even = len({heads.count(head) for head in heads}) == 1
-    return slice(heads[0], heads[-1] + 1) if even else heads
+    return slice(heads[0], heads[-1] + 1) if even else _head_of_each(query, head_offset, group_size)
 
 
 def _key_blocks(
@@ -228,117 +268,3 @@ def _hide_future(
     future = query.new_full((query.shape[-2], key.shape[-2]), -math.inf).triu_(offset + 1)
     mask = _additive(mask, query.dtype)
     return future if mask is None else mask + future
-
-
-def _dense_rows(*tensors: torch.Tensor) -> list[torch.Tensor]:
-    """Fused kernels hand rows to BLAS, and do not check their strides."""
-    return [
-        x
-        if x.stride(-1) == 1 and x.stride(-2) >= x.shape[-1]
-        else x.clone(memory_format=torch.contiguous_format)
-        for x in tensors
-    ]
-
-
-def _cpu_mask(mask: torch.Tensor | None) -> torch.Tensor | None:
-    if mask is None:
-        return None
-    mask = mask[(None,) * (4 - mask.dim())]
-    return mask if mask.stride(-1) == 1 else mask.contiguous()
-
-
-def _attend(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    mask: torch.Tensor | None,
-    causal: bool,
-    scale: float | None,
-) -> Tensors:
-    query, key, value = _dense_rows(query, key, value)
-    if query.is_cpu:
-        kernel = aten._scaled_dot_product_flash_attention_for_cpu
-        return tuple(kernel(query, key, value, 0.0, causal, attn_mask=_cpu_mask(mask), scale=scale))
-    if _suits_flash(query, key, value, mask, causal):
-        kernel = aten._scaled_dot_product_flash_attention
-        return tuple(kernel(query, key, value, 0.0, causal, scale=scale)[:2])
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
-    out, logsumexp, _, _ = aten._scaled_dot_product_efficient_attention(
-        *_efficient_operands(query, key, value, mask), True, 0.0, causal, scale=scale
-    )
-    return out[..., : value.shape[-1]], logsumexp[..., : query.shape[2]]
-
-
-def _attend_backward(
-    grad_out: torch.Tensor,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    out: torch.Tensor,
-    logsumexp: torch.Tensor,
-    mask: torch.Tensor | None,
-    causal: bool,
-    scale: float | None,
-) -> Tensors:
-    grad_out, query, key, value, out = tensors = _dense_rows(grad_out, query, key, value, out)
-    if query.is_cpu:
-        kernel = aten._scaled_dot_product_flash_attention_for_cpu_backward
-        mask = _cpu_mask(mask)
-        return tuple(kernel(*tensors, logsumexp, 0.0, causal, attn_mask=mask, scale=scale))
-    unused = torch.zeros((), dtype=torch.int64, device=query.device)  # Dropout's random state.
-    if _suits_flash(query, key, value, mask, causal):
-        kernel = aten._scaled_dot_product_flash_attention_backward
-        lengths = None, None, query.shape[2], key.shape[2]
-        logsumexp = logsumexp.contiguous()
-        return tuple(
-            kernel(*tensors, logsumexp, *lengths, 0.0, causal, unused, unused, scale=scale)
-        )
-    grads = aten._scaled_dot_product_efficient_attention_backward(
-        _pad_to(grad_out, 8),
-        *_efficient_operands(query, key, value, mask),
-        _pad_to(out, 8).transpose(1, 2).contiguous().transpose(1, 2),
-        _pad_to(logsumexp, 32, math.inf).contiguous(),
-        unused,
-        unused,
-        0.0,
-        [True, True, True, False],
-        causal,
-        scale=query.shape[-1] ** -0.5 if scale is None else scale,
-    )
-    return grads[0][..., : query.shape[-1]], *(
-        grad[..., : x.shape[-1]].unflatten(1, (x.shape[1], -1)).sum(2)
-        for grad, x in zip(grads[1:3], (key, value), strict=True)
-    )
-
-
-def _suits_flash(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    mask: torch.Tensor | None,
-    causal: bool,
-) -> bool:
-    # Flash attention aligns the causal diagonal with the last key, not the first. Above 192
-    # features, some GPUs have only its forward kernel.
-    if (causal and query.shape[2] != key.shape[2]) or query.shape[-1] % 8 or query.shape[-1] > 192:
-        return False
-    cuda = torch.backends.cuda
-    return cuda.can_use_flash_attention(cuda.SDPAParams(query, key, value, mask, 0.0, causal, True))
-
-
-def _efficient_operands(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None
-) -> tuple[torch.Tensor | None, ...]:
-    """The memory-efficient kernel needs equal head counts, aligned rows and a 4-D mask."""
-    if (group_size := query.shape[1] // key.shape[1]) > 1:
-        key, value = (x.repeat_interleave(group_size, 1) for x in (key, value))
-    if mask is not None:
-        length = key.shape[2]
-        mask = _pad_to(mask.to(query.dtype).expand(*mask.shape[:-1], length), 16).contiguous()
-        mask = mask[..., :length].expand(*query.shape[:-1], length)
-    return _pad_to(query, 8), _pad_to(key, 8), _pad_to(value, 8), mask
-
-
-def _pad_to(x: torch.Tensor, multiple: int, fill: float = 0.0) -> torch.Tensor:
-    missing = -x.shape[-1] % multiple
-    return torch.nn.functional.pad(x, (0, missing), value=fill) if missing else x

@@ -1,7 +1,7 @@
 """Attention from its scores, a block of rows at a time, for what no fused kernel can do on shards.
 
-That is mostly dropout. The backward op must repeat the forward op's draws though it may be split in
-another way, so each draw is a hash of a seed and of the score's index in the whole tensor.
+That is mostly dropout on a CPU, or where the backward op is split unlike the forward op. It must
+still repeat the draws, so each is a hash of a seed and of the score's index in the whole tensor.
 Keys and values have a head for each query head.
 """
 
@@ -26,7 +26,7 @@ class _Block(NamedTuple):
     kept: torch.Tensor | float  # what dropout multiplies each probability by
 
 
-def _draw(seed: int, counters: torch.Tensor) -> torch.Tensor:
+def _draw(seed: torch.Tensor | int, counters: torch.Tensor) -> torch.Tensor:
     """SplitMix64, in signed arithmetic that wraps. Returns the top bits."""
     x = counters * (0x9E3779B97F4A7C15 - (1 << 64)) + seed
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
@@ -60,7 +60,7 @@ def score_blocks(
     """If attention is causal, `causal_offset` is the row of the first query."""
     key = key.to(wide_dtype(query)) * (query.shape[-1] ** -0.5 if scale is None else scale)
     step = max(_BLOCK_SCORES // math.prod(key.shape[:3]), 1)
-    number = 0 if seed is None else int(seed.flatten()[0])
+    number = 0 if seed is None else seed.flatten()[0].long()
     for start in range(0, query.shape[2], step):
         rows = slice(start, start + step)
         scores = query[:, :, rows].to(key.dtype) @ key.mT
