@@ -1,8 +1,8 @@
 """A DeviceMesh in the compiler's terms, and the ways in which its ranks keep in step."""
 
-import array
 import enum
 import pickle
+import struct
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -13,7 +13,8 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement
 
-from . import _shards, _torch
+from . import _shards
+from ._channel import Channel, find_host_groups
 from ._runtime.mesh import GroupCache, Mesh
 from ._runtime.placement import AxisEntry, format_placement, parse_placement
 from ._runtime.transport import GlooTransport, Transport
@@ -21,8 +22,8 @@ from ._runtime.transport import GlooTransport, Transport
 T = TypeVar("T")
 
 _MESSAGE_LENGTH = 8
+_MESSAGE = struct.Struct(f"{_MESSAGE_LENGTH}q")
 _OWN_TAGS = 1 << 28  # Far from those of a program that has launches in flight on the same group.
-_MESSAGE_TAG = (1 << 29) - 1  # Just below the transports' tags.
 
 
 class Event(enum.IntEnum):
@@ -73,16 +74,16 @@ class Grid:
         for axis, size in enumerate(self.sizes):
             lines = device_mesh.mesh.movedim(axis, -1).reshape(-1, size).tolist()
             self.groups[tuple(map(tuple, lines))] = device_mesh.get_group(axis)
+        self.device = torch.device(device_mesh.device_type)
+        if self.device.type == "cuda":
+            self.device = torch.device("cuda", torch.cuda.current_device())
+        elif self.device.type != "cpu":
+            raise NotImplementedError(f"the mesh is on '{self.device}', not 'cpu' or 'cuda'")
         self.mesh = self.make_mesh(Mesh)
-        self.device = self.mesh.device
         self.replicated = self.place_on((), AxisEntry())
-        if self.device.type != device_mesh.device_type:
-            raise NotImplementedError(
-                f"a '{device_mesh.device_type}' mesh on the backend '{dist.get_backend()}' is not "
-                "supported: use gloo for 'cpu' and NCCL for 'cuda'"
-            )
+        self._channels = list(map(Channel, find_host_groups(device_mesh)))
         kind = GlooTransport if self.device.type == "cpu" else Transport
-        self.transports = [kind(device_mesh.get_group(axis)) for axis in range(device_mesh.ndim)]
+        self.transports = [kind(group) for group in device_mesh.get_all_groups()]
         for transport in self.transports:
             if isinstance(transport, GlooTransport):
                 transport.skip_tags(_OWN_TAGS)
@@ -93,7 +94,9 @@ class Grid:
 
     def make_mesh(self, kind: type[Mesh]) -> Mesh:
         """Each program has its own copy of the runtime's Mesh."""
-        return kind(self.axes, self.groups, self.ranks)
+        mesh = kind(self.axes, self.groups, self.ranks)
+        mesh.device = self.device
+        return mesh
 
     def without(self, axis: str) -> "Grid":
         """Returns the grid of the ranks that share this one's place on the axis."""
@@ -114,12 +117,18 @@ class Grid:
 
     def exchange(self, event: Event, *numbers: int) -> list[tuple[int, ...]]:
         """Returns every rank's event and numbers, in mesh order. Raises if another has failed."""
-        padded = event, *numbers, *[0] * (_MESSAGE_LENGTH - 1 - len(numbers))
-        with _torch.without_python_dispatch():
-            table = torch.frombuffer(array.array("q", padded), dtype=torch.int64)
-            for transport in reversed(self.transports):
-                table = self._gather_messages(table, transport)
-            rows = list(map(tuple, _torch.TensorBase.tolist(table.view(-1, _MESSAGE_LENGTH))))
+        table = _MESSAGE.pack(event, *numbers, *[0] * (_MESSAGE_LENGTH - 1 - len(numbers)))
+        try:
+            for channel in reversed(self._channels):
+                table = channel.gather(table)
+        except (RuntimeError, OSError) as broken:
+            raise mark_final(
+                _shards.PeerError(
+                    "another rank has died, or did not come to this call of the model: every rank "
+                    "must make each call and each backward()"
+                )
+            ) from broken
+        rows = list(_MESSAGE.iter_unpack(table))
         if any(row[0] == Event.FAILED for row in rows):
             error = sys.exception() if event == Event.FAILED else None
             cause = error and f"rank {dist.get_rank()} failed: {type(error).__name__}: {error}"
@@ -127,30 +136,6 @@ class Grid:
             if error is None:
                 raise self.share(_shards.PeerError(first))
         return rows
-
-    def _gather_messages(self, mine: torch.Tensor, transport: Transport) -> torch.Tensor:
-        group, size = transport.group, transport.size
-        if size == 1:
-            return mine
-        mine = mine.to(self.device)
-        table = mine.repeat(size)
-        try:
-            if isinstance(transport, GlooTransport):
-                peers = [peer for peer in range(size) if peer != transport.rank]
-                slots = table.chunk(size)
-                works = [group.recv([slots[peer]], peer, _MESSAGE_TAG) for peer in peers]
-                for work in [*(group.send([mine], peer, _MESSAGE_TAG) for peer in peers), *works]:
-                    work.wait()
-            else:
-                transport.all_gather(table, mine, [len(mine)] * size)()
-        except RuntimeError as error:
-            raise mark_final(
-                _shards.PeerError(
-                    "another rank has died, or did not come to this call of the model: every rank "
-                    "must make each call and each backward()"
-                )
-            ) from error
-        return table
 
     def share(self, error: E) -> E:
         """Marks an error that every rank of this grid raises."""
@@ -194,9 +179,9 @@ class Grid:
                 message[0] = function()
             except Exception as error:
                 failure, message[1] = error, _make_portable(error)
-        for axis, transport in enumerate(self.transports):
-            if transport.size > 1 and not any(self.at[axis + 1 :]):
-                dist.broadcast_object_list(message, group=transport.group, group_src=0)
+        for axis, group in enumerate(find_host_groups(self.device_mesh)):
+            if self.sizes[axis] > 1 and not any(self.at[axis + 1 :]):
+                dist.broadcast_object_list(message, group=group, group_src=0)
         if message[1] is not None:
             raise failure or message[1]
         return cast(T, message[0])

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
+from ._channel import find_host_groups
 from ._runtime.placement import AxisEntry, parse_placement
 
 T = TypeVar("T")
@@ -150,7 +151,7 @@ class Layout:
             span = index[placement.dim]
             for part in range(parts):
                 index[placement.dim] = _cut(placement, span, parts, part)
-                _broadcast(whole[tuple(index)], self.mesh, axis, part)
+                broadcast_along(whole[tuple(index)], self.mesh, axis, part)
 
 
 def has_owner(x: DTensor) -> bool:
@@ -181,7 +182,7 @@ def reduce_partial(x: DTensor) -> DTensor:
     return x if placements == tuple(x.placements) else x.redistribute(placements=placements)
 
 
-def _broadcast(x: torch.Tensor, mesh: DeviceMesh, axis: int, source: int) -> None:
+def broadcast_along(x: torch.Tensor, mesh: DeviceMesh, axis: int, source: int = 0) -> None:
     if x.numel() == 0 or mesh.size(axis) == 1:
         return
     packed = x.to(mesh.device_type).contiguous()
@@ -195,7 +196,7 @@ def _broadcast(x: torch.Tensor, mesh: DeviceMesh, axis: int, source: int) -> Non
 def broadcast_from_first(x: torch.Tensor, mesh: DeviceMesh) -> None:
     """Overwrites `x` with its value on the mesh's first rank."""
     for axis in range(mesh.ndim):
-        _broadcast(x, mesh, axis, 0)
+        broadcast_along(x, mesh, axis)
 
 
 def gather_objects(value: T, mesh: DeviceMesh) -> list[T]:
@@ -203,7 +204,7 @@ def gather_objects(value: T, mesh: DeviceMesh) -> list[T]:
     values = [value]
     for axis in reversed(range(mesh.ndim)):
         lists: list[Any] = [None] * mesh.size(axis)
-        dist.all_gather_object(lists, values, mesh.get_group(axis))
+        dist.all_gather_object(lists, values, find_host_groups(mesh)[axis])
         values = [item for items in lists for item in items]
     return values
 

@@ -104,6 +104,11 @@ get_cudnn_enabled = _find("_C._get_cudnn_enabled")
 set_cudnn_enabled = _find("_C._set_cudnn_enabled")
 foreach_mul_ = _find("_foreach_mul_")
 
+
+def get_gloo_timeout(group: Any) -> Any:
+    return group._get_backend(torch.device("cpu")).options._timeout
+
+
 # What the package uses of tensors, modules and ops through their attributes.
 for _name in (
     "Tensor._backward_hooks",
@@ -119,6 +124,7 @@ for _name in (
     "ops.aten.mm.default._schema",
     "_C._functions.AccumulateGrad._sequence_nr",
     "_C._functions.AccumulateGrad._set_sequence_nr",
+    "distributed.ProcessGroup._get_backend",
     "distributed.tensor.DTensor._local_tensor",
     "distributed.tensor.DTensor._op_dispatcher._custom_op_handlers",
     "distributed.tensor.DTensor._spec",

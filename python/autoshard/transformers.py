@@ -4,9 +4,11 @@ class MyTrainer(autoshard.transformers.TrainerMixin, transformers.Trainer): ...
 """
 
 import functools
+import math
 import types
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -15,6 +17,7 @@ from torch import nn
 from ._run.runner import GATE, Runner
 from ._state.clipping import clip_grad_norm_
 from ._state.state_dicts import full_state_dict, gather_optimizer_state, shard_optimizer_state
+from ._torch import pytree
 
 if TYPE_CHECKING:
     from transformers import Trainer as _Base
@@ -31,7 +34,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        _check_model(args[0] if args else kwargs.get("model"))
+        self._runner = _find_runner(args[0] if args else kwargs.get("model"))
         super().__init__(*args, **kwargs)
         if self.is_fsdp_enabled or self.is_deepspeed_enabled:
             raise ValueError("the model is sharded already: leave out `fsdp` and `deepspeed`")
@@ -44,6 +47,15 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self.accelerator.clip_grad_norm_ = self._clip_shards
         if self.accelerator.native_amp:
             _apply_autocast(self.model, self.accelerator)
+
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        if len(self._runner.replicas.ranks) > 1:
+            _share_batches(self.accelerator, self._runner)
+            self.gather_function = self.accelerator.gather_for_metrics
+
+    def get_total_train_batch_size(self, args: Any) -> int:
+        return int(super().get_total_train_batch_size(args)) // len(self._runner.replicas.ranks)
 
     def _clip_shards(
         self, parameters: Iterable[torch.Tensor], max_norm: float, norm_type: float = 2
@@ -78,7 +90,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             super()._load_optimizer_and_scheduler(checkpoint)
 
 
-def _check_model(model: Any) -> None:
+def _find_runner(model: Any) -> Runner:
     gates = (vars(x).get(GATE) for x in model.modules()) if isinstance(model, nn.Module) else ()
     runner: Runner | None = next((gate.runner for gate in gates if gate), None)
     if runner is None or not runner.is_local:
@@ -86,10 +98,43 @@ def _check_model(model: Any) -> None:
             "a trainer takes each rank's own loss: give it a model that has been through "
             "autoshard.parallelize(..., outputs='local')"
         )
-    if len(runner.replicas.ranks) > 1 or len(runner.grid.ranks) < dist.get_world_size():
-        raise ValueError(
-            "a trainer gives each rank a batch of its own: use a mesh of one axis over all ranks"
-        )
+    if len(runner.grid.ranks) < dist.get_world_size():
+        raise ValueError("a trainer gives every rank a batch: use a mesh of all ranks")
+    return runner
+
+
+def _share_batches(accelerator: Any, runner: Runner) -> None:
+    """Gives the ranks at one place on the batch axis one batch, and counts their results once."""
+    grid, axis = runner.grid, runner.batch_index
+    prepare, gather_for_metrics = accelerator.prepare_data_loader, accelerator.gather_for_metrics
+    gather, inner = accelerator.gather, math.prod(grid.sizes[axis + 1 :])
+
+    def prepare_data_loader(loader: Any, *args: Any, **kwargs: Any) -> Any:
+        is_iterable = isinstance(loader.dataset, torch.utils.data.IterableDataset)
+        dispatches = accelerator.dispatch_batches
+        if dispatches or (dispatches is None and is_iterable):
+            raise ValueError(
+                "on a mesh of several axes each rank must read its own batches: give the trainer "
+                "accelerator_config={'dispatch_batches': False}"
+            )
+        place = {"num_processes": grid.sizes[axis], "process_index": grid.at[axis]}
+        with mock.patch.multiple(accelerator.state, create=True, **place):
+            return prepare(loader, *args, **kwargs)
+
+    def keep_first_replicas(x: torch.Tensor) -> torch.Tensor:
+        return x.unflatten(0, (len(grid.ranks), -1))[::inner][: grid.sizes[axis]].flatten(0, 1)
+
+    def gather_once(values: Any) -> Any:
+        return pytree.tree_map_only(torch.Tensor, keep_first_replicas, gather(values))
+
+    def gather_once_for_metrics(values: Any, use_gather_object: bool = False) -> Any:
+        if use_gather_object:
+            raise ValueError("on a mesh of several axes, leave out eval_use_gather_object")
+        with mock.patch.object(accelerator, "gather", gather_once):
+            return gather_for_metrics(values)
+
+    accelerator.prepare_data_loader = prepare_data_loader
+    accelerator.gather_for_metrics = gather_once_for_metrics
 
 
 def _unwrap(optimizer: Any) -> Any:

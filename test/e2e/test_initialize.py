@@ -13,6 +13,7 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 from autoshard._state.initialize import materialize
@@ -290,5 +291,46 @@ def test_errors_reach_every_rank_and_leave_the_model_as_it_was(tmp_path):
         fails("is not a safetensors file", checkpoint=tmp_path / "absent")
         fails("does not hold 'bias'", checkpoint=tmp_path / "short")
         fails(r"has shape \[4, 3\], but \[3, 4\]", checkpoint=tmp_path / "turned")
+
+    run_on_ranks(2, check)
+
+
+class Large(nn.Linear):
+    """Its weight is only filled, and its table is filled and then written in part."""
+
+    def __init__(self):
+        super().__init__(1000, 1020, bias=False)
+        self.table = nn.Parameter(torch.empty(3, 200, 130))
+
+    def reset_parameters(self):
+        self.weight.data.normal_().uniform_(0, 1).mul_(2).sub_(1)
+        if hasattr(self, "table"):
+            nn.init.normal_(self.table, std=3)
+            self.table.data[1] = 0
+
+
+def test_a_rank_draws_only_around_its_shard_of_a_large_tensor():
+    class Counting(TorchDispatchMode):
+        drawn = 0
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            self.drawn += args[0].numel() if func is torch.ops.aten.uniform_.default else 0
+            return func(*args, **kwargs or {})
+
+    def check():
+        mesh, found = init_device_mesh("cpu", (2,)), []
+        for placement, most in ("R", 1.1), ("S(0)", 0.8), ("S(1)", 0.8):
+            with torch.device("meta"):
+                model = Large()
+            torch.manual_seed(0)
+            with Counting() as counting:
+                materialize(model, mesh, place(model, placement))
+            assert 0 < counting.drawn < most * model.weight.numel()
+            found.append(wholes(model))
+            assert_same(found[-1], found[0])
+        weight, table = found[0]["weight"], found[0]["table"]
+        assert abs(weight.mean()) < 0.01 and abs(weight.var() - 1 / 3) < 0.01
+        assert weight.unique().numel() > 0.9 * weight.numel()  # No tile repeats another.
+        assert not table[1].any() and abs(table[::2].std() - 3) < 0.1
 
     run_on_ranks(2, check)

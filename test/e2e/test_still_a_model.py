@@ -259,3 +259,19 @@ def test_states_that_would_load_wrongly_are_refused(mesh):
         deferred = nn.Linear(2, 2, bias=False)
         with torch.device("cpu"), pytest.raises(ValueError, match=r"float8.*scales"):
             shard(deferred, (torch.ones(2),), mesh, checkpoint=weights.name)
+
+
+@on_mesh(dp=2)
+def test_what_shards_cannot_do_is_refused_with_a_way_out(mesh):
+    wrapper, args = models.build("llama")
+    model = shard(wrapper.net, args, mesh, kwargs={"use_cache": False})
+    with pytest.raises(NotImplementedError, match="before parallelize"):
+        model.resize_token_embeddings(models.VOCABULARY + 1)
+    assert model.resize_token_embeddings(models.VOCABULARY) is model.model.embed_tokens
+
+    row = shard(nn.Linear(4, 1, bias=False), (torch.ones(2, 4),), mesh, place={"weight": "S(0)"})
+    row(torch.ones(2, 4)).sum().backward()
+    with pytest.raises(ValueError, match="optimizer='muon'"):
+        torch.optim.Muon(row.parameters()).step()
+    with pytest.raises(NotImplementedError, match="use Adam"):
+        torch.optim.SparseAdam(row.parameters()).step()

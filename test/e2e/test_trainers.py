@@ -60,8 +60,9 @@ def make_model():
 
 def parallelize(model, mesh=None):
     mesh = mesh or init_device_mesh("cpu", (2,))
-    tags = {"": "fully_shard"}
-    return autoshard.parallelize(model, (), mesh, EXAMPLE, tags=tags, outputs="local")
+    tensor_parallel = {"batch_axis": "dp", "place": {"*.up_proj.weight": "R,S(0)"}}
+    options = tensor_parallel if mesh.ndim > 1 else {"tags": {"": "fully_shard"}}
+    return autoshard.parallelize(model, (), mesh, EXAMPLE, outputs="local", **options)
 
 
 def launch(count, function):
@@ -72,7 +73,9 @@ def launch(count, function):
             dist.destroy_process_group()
             return function()
         place = dict.fromkeys(["RANK", "LOCAL_RANK"], str(dist.get_rank()))
-        os.environ.update(place, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", OMP_NUM_THREADS="1")
+        os.environ.update(
+            place, WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count), OMP_NUM_THREADS="1"
+        )
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # The group exists already.
         return function()
 
@@ -80,7 +83,7 @@ def launch(count, function):
     return run_on_ranks(count, rank, 300)[0]
 
 
-def make_trainer(kind, folder, **changes):
+def make_trainer(kind, folder, mesh=None, **changes):
     base, settings = KINDS[kind]
     model, tokenizer, is_sharded = make_model(), make_tokenizer(), dist.is_initialized()
     options = {"ref_model": copy.deepcopy(model)} if kind == "dpo" else {}
@@ -89,7 +92,7 @@ def make_trainer(kind, folder, **changes):
         rows = [dict(tokenizer(text)) for text in TEXTS]
         options["data_collator"] = transformers.DataCollatorForLanguageModeling(tokenizer, False)
     if is_sharded:
-        model = parallelize(model)
+        model = parallelize(model, mesh)
         base = type("Sharded", (autoshard.transformers.TrainerMixin, base), {})
     if kind == "sft with lora":
         torch.manual_seed(1)
@@ -118,8 +121,8 @@ def make_trainer(kind, folder, **changes):
     return base(model=model, args=arguments, processing_class=tokenizer, **sets, **options)
 
 
-def train(kind, folder, checkpoint=None):
-    trainer = make_trainer(kind, folder)
+def train(kind, folder, checkpoint=None, **changes):
+    trainer = make_trainer(kind, folder, **changes)
     trainer.train(checkpoint and str(checkpoint))
     history = [[x["loss"], x["grad_norm"]] for x in trainer.state.log_history if "loss" in x]
     found = {"history": torch.tensor(history), "loss": trainer.evaluate()["eval_loss"]}
@@ -142,6 +145,15 @@ def test_follows_one_process_and_resumes(kind, tmp_path):
     if kind == "trainer":
         loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "two/checkpoint-4")
         assert_close(loaded.lm_head.weight, actual["lm_head.weight"])
+
+
+def test_follows_one_process_on_a_mesh_of_two_axes(tmp_path):
+    def rank():
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        return train("trainer", tmp_path / "four", mesh=mesh, max_steps=2)
+
+    expected = launch(1, lambda: train("trainer", tmp_path / "one", max_steps=2))
+    assert_close(launch(4, rank), expected, rtol=2e-3, atol=2e-3)
 
 
 def test_mixed_precision_and_a_model_with_whole_outputs(tmp_path):

@@ -37,6 +37,7 @@ class Settings:
     saved_plan: str = ""  # For a later program: a plan file whose settings hold too.
     microbatches: int | str = "auto"
     recompute: str = "auto"
+    detected_cluster: str = ""  # The text of a cluster file, if the user has named none.
 
 
 class Compiled(NamedTuple):
@@ -73,11 +74,14 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
         options += ["--whole-input", name] if role == "input" and name not in request.pins else []
     with scratch_folder() as name:
         folder, start = Path(name), time.perf_counter()
-        archive = folder / "model.pt2"
+        archive, detected = folder / "model.pt2", folder / "cluster.xml"
         write_archive(graph, archive)
         saved = time.perf_counter()
         if settings.saved_plan:
             options = list_stored_options(settings.saved_plan, folder, graph) + options
+        if settings.detected_cluster:
+            detected.write_text(settings.detected_cluster, "utf-8")
+            options += ["--cluster", str(detected)]
         if settings.rules is not None:
             options += ["--rules", find_rule_file(settings.rules, folder)]
         try:
@@ -91,8 +95,10 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
             raise CompilerError(str(error).replace(f"{archive}: ", ""), error.status) from None
     report = result.report
     report["setup_seconds"] = {"save": saved - start, "compile": time.perf_counter() - saved}
-    if result.notes:
-        warnings.warn(result.notes.replace(f"{archive}: ", "").rstrip(), stacklevel=1)
+    # The user has not written the cluster file, and needs no list of what it leaves out.
+    notes = [x for x in result.notes.splitlines() if not x.startswith(f"{detected}: note:")]
+    if notes:
+        warnings.warn("\n".join(notes).replace(f"{archive}: ", ""), stacklevel=1)
     slots = {argument.name: argument.slot for argument in graph.arguments}
     tangents = [i for i, r in enumerate(graph.results) if r.role == "output" and r.of]
     return Compiled(

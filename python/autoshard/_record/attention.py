@@ -36,6 +36,8 @@ class _Call(NamedTuple):
 
 def attend(recorder: Recorder, op: Any, *args: Any, **kwargs: Any) -> Any:
     call = _Call(*args, **kwargs)
+    if not recorder.poses_as_cuda and _needs_no_reshaping(call):
+        return op(*args, **kwargs)
     device = "cuda" if recorder.poses_as_cuda else call.query.device.type
     if torch.is_autocast_enabled(device):
         call = _Call(*(_autocast(x, torch.get_autocast_dtype(device)) for x in call))
@@ -51,6 +53,11 @@ def attend(recorder: Recorder, op: Any, *args: Any, **kwargs: Any) -> Any:
     else:
         return call.run(op)
     return out if call.query.ndim == 4 else out.reshape(*call.query.shape[:-1], -1)
+
+
+def _needs_no_reshaping(call: _Call) -> bool:
+    query = call.query
+    return query.is_cpu and query.ndim == 4 and query.shape[-1:] == call.value.shape[-1:]
 
 
 def _autocast(x: Any, dtype: torch.dtype) -> Any:

@@ -1,5 +1,6 @@
 """Sees each call of a module, at far less cost than a hook, and tells the recorder where it is."""
 
+import functools
 from typing import Any
 
 from torch import nn
@@ -8,9 +9,14 @@ from .recorder import Recorder
 from .tape import Origin
 
 
+@functools.lru_cache(1 << 16)
+def _enter(outer: Origin, path: str) -> Origin:
+    return Origin((*outer.modules, path), "", outer.backward)
+
+
 def call_in_scope(recorder: Recorder, path: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
     outer = recorder.origin
-    recorder.enter_module(Origin((*outer.modules, path), "", outer.backward))
+    recorder.enter_module(_enter(outer, path))
     try:
         return module._call_impl(*args, **kwargs)
     finally:

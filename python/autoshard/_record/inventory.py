@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import random
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -25,6 +26,21 @@ class Inventory:
         self.buffers: dict[str, torch.Tensor] = {}
         self.places: list[Place] = []  # Of the parameters.
         self._add("", model)
+        self._contents = self._list_contents()
+
+    def is_current(self) -> bool:
+        """Is several times as quick as taking a new inventory."""
+        return self._list_contents() == self._contents
+
+    def _list_contents(self) -> list[list[Any]]:
+        tables = [x for m in self.modules.values() for x in (m._parameters, m._buffers, m._modules)]
+        filled = list(filter(None, tables))
+        values = itertools.chain.from_iterable(table.values() for table in filled)
+        return [
+            [*map(id, filled), *map(len, filled)],
+            list(itertools.chain(*filled)),
+            list(map(id, values)),
+        ]
 
     def _add(self, path: str, module: nn.Module) -> None:
         self.modules[path] = module

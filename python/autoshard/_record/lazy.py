@@ -131,9 +131,8 @@ def derive(func: Any, args: Any, kwargs: dict[str, Any], kind: Type | None) -> L
 def keep_copies(own_references: int) -> None:
     """Makes the lazy casts that Python still refers to, since their parameters may now change."""
     for reference in _copies:
-        if (lazy := reference()) is not None and count_python_references([lazy])[
-            0
-        ] > own_references + 1:
+        lazy = reference()
+        if lazy is not None and count_python_references([lazy]).get(0, 0) > own_references + 1:
             lazy.source = Held(lazy.source.fetch())
     _copies.clear()
 

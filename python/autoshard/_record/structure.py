@@ -1,12 +1,13 @@
 """Finds and replaces the tensors in whatever a model takes or returns, and elsewhere in Python."""
 
+import contextlib
 import copy
 import dataclasses
 import enum
 import gc
 import sys
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -89,18 +90,21 @@ def copy_with(value: Any, replacements: dict[int, torch.Tensor]) -> Any:
     return copy.deepcopy(value, dict(replacements))
 
 
-def count_python_references(tensors: list[torch.Tensor]) -> list[int]:
-    """Counts the references to each tensor from Python, apart from the list's own.
+def count_python_references(tensors: list[torch.Tensor]) -> dict[int, int]:
+    """Counts the references from Python, apart from the list's own, by position. Leaves out zeros.
 
     PyTorch holds one more while its C++ has the tensor too, as autograd does with a saved one.
     """
     tensors.append(get_data(_SAMPLE))
-    *counts, unreferenced = [sys.getrefcount(x) for x in tensors]
+    counts = list(map(sys.getrefcount, tensors))
     tensors.pop()
-    return [
-        count - unreferenced and count - unreferenced - (x._use_count() > 1)  # type: ignore[attr-defined]
-        for count, x in zip(counts, tensors, strict=True)
-    ]
+    unreferenced = counts.pop()
+    return {
+        index: more
+        for index, count in enumerate(counts)
+        if count > unreferenced
+        and (more := count - unreferenced - (tensors[index]._use_count() > 1))  # type: ignore[attr-defined]
+    }
 
 
 def count_references(holders: Iterable[Any]) -> dict[int, int]:
@@ -128,3 +132,15 @@ def _list_referents(holder: Any) -> Iterable[Any]:
     if isinstance(holder, torch.autograd.function.FunctionCtx):
         return [vars(holder)]
     return gc.get_referents(holder)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Which tensors are alive must not depend on when the collector runs. It is slow here, too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,22 +1,24 @@
 """Reads the arguments of a call: which are parts of the batch, and whether the ranks agree."""
 
-import contextlib
-import pickle
+import collections
+import math
 import warnings
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.tensor import DTensor
 
 from .._grid import Event, Grid, checksum, to_placements
-from .._record.inventory import get_generator_states, set_generator_states
 from .._record.naming import list_inputs, make_identifier
 from .._record.recorder import find_recorder
 from .._record.tape import digest
 from .._runtime.placement import AxisEntry, chunk_range, format_placement, parse_placement
 from .._shards import Layout, gather_objects, gather_whole, list_names, parse_stored
+from .generators import Generators
+from .replicas import find_comparer, host_checksum
+
+_MOST_LOOKS = 4  # At batches that are the same on every rank, as an example may be.
 
 
 class Input(NamedTuple):
@@ -33,7 +35,7 @@ class Input(NamedTuple):
 class Arguments(NamedTuple):
     inputs: list[Input]
     digest: int  # Of all but the values.
-    shares_generators: bool  # Every rank's are in one state already.
+    generators: list[tuple[int, ...]]  # The digests of each rank's.
 
 
 class ArgumentReader:
@@ -42,38 +44,44 @@ class ArgumentReader:
     def __init__(
         self, grid: Grid, batch_axis: str | None, batch_dims: Mapping[str, int | None]
     ) -> None:
+        self.generators, self.comparer = Generators(grid), find_comparer(grid)
         self._grid, self._batch_axis, self._batch_dims = grid, batch_axis, batch_dims
         self._has_replicas = any(n > 1 for axis, n in grid.axes.items() if axis != batch_axis)
-        self._examined: set[tuple[str, ...]] = set()
+        self._looks = collections.Counter[tuple[str, ...]]()
 
     def read(
-        self, named: Mapping[str, Any], taken: Any, model_digest: int, is_example: bool
+        self, named: Mapping[str, Any], taken: Container[str], model_digest: int, is_example: bool
     ) -> Arguments:
         """Of an example, the tensors' values need not agree."""
+        self.comparer.raise_late_error()
         inputs = self._describe(named, taken)
         whole = [x for x in inputs if x.placement is None]
         batch = [x for x in inputs if x.batch_dim is not None]
         compared = [[], []] if is_example else [whole, batch if self._has_replicas else []]
-        sums = [checksum(x.tensor for x in part) for part in compared]
+        sums = [host_checksum(x.tensor for x in part) for part in compared]
         sizes = [x.shape[x.batch_dim or 0] for x in batch]
         layout = _digest_layout([_resize(x, -1) for x in inputs], self._grid)
         rows = self._grid.exchange(
-            Event.START, model_digest, layout, *sums, digest(sizes), _digest_generators()
+            Event.START, model_digest, layout, *sums, digest(sizes), *self.generators.describe()
         )
-        self._check(rows, whole)
+        self._check(rows)
+        self._compare_wholes(rows, compared[0])
+        self._compare_parts(rows, compared[1])
         if batch:
             totals = iter(self._add_sizes(rows, sizes))
             inputs = [x if x.batch_dim is None else _resize(x, next(totals)) for x in inputs]
             self._warn_of_guesses(batch)
-        shares = self._grid.find_odd_rank(rows, 6) is None
-        return Arguments(inputs, _digest_layout(inputs, self._grid), shares)
+        return Arguments(inputs, _digest_layout(inputs, self._grid), [row[6:] for row in rows])
 
-    def _describe(self, named: Mapping[str, Any], taken: Any) -> list[Input]:
+    def _describe(self, named: Mapping[str, Any], taken: Container[str]) -> list[Input]:
         found = [(path, x) for (path, _), x in list_inputs(named).items() if _is_ordinary(x)]
         dims = self._find_batch_dims(found) if self._batch_axis else {}
         inputs: dict[str, Input] = {}
         for path, tensor in found:
-            name, dim = make_identifier(path, {*inputs} | (taken & {path})), dims.get(path)
+            name, dim = (
+                make_identifier(path, {*inputs, path} if path in taken else inputs),
+                dims.get(path),
+            )
             placement = None
             if isinstance(tensor, DTensor):
                 placement = self._grid.placement_of(tensor, name)
@@ -105,7 +113,7 @@ class ArgumentReader:
                 sizes.append(len(x))
         return dims
 
-    def _check(self, rows: list[tuple[int, ...]], whole: list[Input]) -> None:
+    def _check(self, rows: list[tuple[int, ...]]) -> None:
         grid, first = self._grid, self._grid.ranks[0]
         grid.check_events(rows)
         if (rank := grid.find_odd_rank(rows, 1)) is not None:
@@ -119,26 +127,40 @@ class ArgumentReader:
                 "autocast and no_grad() must be the same; with outputs='local' they may differ "
                 "along batch_axis"
             )
-        if (rank := grid.find_odd_rank(rows, 3)) is not None:
-            names = " or ".join(f"'{x.name}'" for x in whole)
-            hint = (
-                "give batch_dims the batch's dimension in each, or use outputs='local'"
-                if self._batch_axis
-                else "if each rank has its own part of the batch, give parallelize batch_axis"
-            )
-            raise grid.disagreement(
-                f"ranks {first} and {rank} passed different values for {names}: {hint}"
-            )
+
+    def _compare_wholes(self, rows: list[tuple[int, ...]], whole: list[Input]) -> None:
+        if not whole:
+            return
+        names = " or ".join(f"'{x.name}'" for x in whole)
+        hint = (
+            "give batch_dims the batch's dimension in each, or use outputs='local'"
+            if self._batch_axis
+            else "if each rank has its own part of the batch, give parallelize batch_axis"
+        )
+        complaint = f"passed different values for {names}: {hint}"
+        self.comparer.confirm([x.tensor for x in whole], [row[3] for row in rows], complaint)
+
+    def _compare_parts(self, rows: list[tuple[int, ...]], batch: list[Input]) -> None:
+        if not batch:
+            return
+        inner, parts = self._measure_batch_axis()
+        complaint = (
+            f"at the same place on '{self._batch_axis}' passed different batches: give the "
+            f"sampler rank=mesh.get_local_rank('{self._batch_axis}') and that axis's size"
+        )
+        models = [i // inner % parts * inner for i in range(len(rows))]
+        if any(row[5] != rows[model][5] for row, model in zip(rows, models, strict=True)):
+            raise self._grid.disagreement(f"ranks {complaint}")
+        sums = [row[4] for row in rows]
+        self.comparer.confirm([x.tensor for x in batch], sums, complaint, models)
+
+    def _measure_batch_axis(self) -> tuple[int, int]:
+        """Returns the distance between neighbours on it, and its size."""
+        sizes, axis = self._grid.sizes, list(self._grid.axes).index(str(self._batch_axis))
+        return math.prod(sizes[axis + 1 :]), sizes[axis]
 
     def _add_sizes(self, rows: list[tuple[int, ...]], sizes: list[int]) -> list[int]:
-        grid = self._grid
-        axis = list(grid.axes).index(str(self._batch_axis))
-        inner, parts = torch.Size(grid.sizes[axis + 1 :]).numel(), grid.sizes[axis]
-        if any(row[4:6] != rows[i // inner % parts * inner][4:6] for i, row in enumerate(rows)):
-            raise grid.disagreement(
-                f"ranks at the same place on '{self._batch_axis}' passed different batches: give "
-                f"the sampler rank=mesh.get_local_rank('{self._batch_axis}') and that axis's size"
-            )
+        grid, (inner, parts) = self._grid, self._measure_batch_axis()
         if grid.find_odd_rank(rows, 5) is None:
             return [size * parts for size in sizes]
         every = gather_objects(sizes, grid.device_mesh)[: parts * inner : inner]
@@ -153,13 +175,16 @@ class ArgumentReader:
     def _warn_of_guesses(self, batch: list[Input]) -> None:
         """A tensor that is the same on every rank may be a table, unless its rows are alike."""
         names = tuple(x.name for x in batch)
-        if len(batch) < 2 or names in self._examined or any(x.tensor.is_meta for x in batch):
+        if len(batch) < 2 or self._looks[names] >= _MOST_LOOKS:
             return
+        if any(x.tensor.is_meta for x in batch):
+            return
+        self._looks[names] += 1
         every = gather_objects([checksum([x.tensor]) for x in batch], self._grid.device_mesh)
         same = [len(set(sums)) == 1 for sums in zip(*every, strict=True)]
         if all(same):
             return
-        self._examined.add(names)
+        self._looks[names] = _MOST_LOOKS
         doubtful = [
             x.name
             for x, is_same in zip(batch, same, strict=True)
@@ -192,29 +217,6 @@ def _digest_layout(inputs: Sequence[Input], grid: Grid) -> int:
     autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
     rows = [(x.name, x.shape, x.tensor.dtype, x.placement, x.tensor.requires_grad) for x in inputs]
     return digest((rows, grad, autocast))
-
-
-def _digest_generators() -> int:
-    cpu, cuda, numpy, python = get_generator_states()
-    total = checksum([cpu] if cuda is None else [cpu, cuda])
-    return zlib.crc32(pickle.dumps((numpy, hash(python[1]), python[2])), total)
-
-
-@contextlib.contextmanager
-def sharing_generators(grid: Grid) -> Iterator[None]:
-    """Lends every rank the first rank's global generators, of PyTorch, NumPy and Python."""
-    own = get_generator_states()
-    # An array is pickled many times faster than a tensor.
-    sent = [x.numpy() if isinstance(x, torch.Tensor) else x for x in own]
-    cpu, cuda, *others = grid.from_first_rank(lambda: sent)
-    if not grid.is_first:
-        cuda = None if cuda is None else torch.from_numpy(cuda)
-        set_generator_states((torch.from_numpy(cpu), cuda, *others))
-    try:
-        yield
-    finally:
-        if not grid.is_first:
-            set_generator_states(own)
 
 
 def gather_input(x: Input, grid: Grid) -> torch.Tensor:

@@ -12,16 +12,19 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from .. import _torch
-from .._grid import Event, checksum
+from .._grid import Event
 from .._record.lazy import keep_copies
 from .._record.recorder import outside
 from .._record.structure import replace_tensors
 from .._record.tape import Type, Unrecordable
 from . import accumulation
 from .arguments import take_part
+from .lookup import find_program_for_tape
 from .outputs import Output, deliver, share_memory
 from .program import Program, RandomStream, storage_of
 from .recorded import RecordedCall
+from .replicas import host_checksum
+from .requests import list_extras, list_values
 from .state import State
 from .weights import reduce_gradients
 
@@ -29,6 +32,11 @@ if TYPE_CHECKING:
     from .runner import Runner
 
 Gradients = dict[int, torch.Tensor]  # By slot, or by the index of an output.
+
+_OTHER_GRADIENTS = (
+    "have different gradients for the model's outputs: a plain output is that of the whole batch, "
+    "so every rank must do the same with it"
+)
 
 
 class Execution:
@@ -79,7 +87,7 @@ class Execution:
         del results[count:]
         share_memory(self.outputs, results, bases, self.types)
         if self.call is not None:
-            draws = [extra.slot for extra in self.call.list_extras() if extra.role == "draw"]
+            draws = [extra.slot for extra in list_extras(self.call) if extra.role == "draw"]
             self.draws = dict(zip(draws, extras, strict=True))
             self.call.tape.inputs.update(
                 (s, self.values[s]) for s in program.written if s not in self.state.places
@@ -115,15 +123,13 @@ class Execution:
         grid = self.runner.replicas
         if len(grid.ranks) == 1:
             return
-        whole = checksum(x for x in tangents.values() if not isinstance(x, DTensor))
-        rows = grid.exchange(Event.BACKWARD, hash((*tangents, whole, torch.is_grad_enabled())))
+        plain = [x for x in tangents.values() if not isinstance(x, DTensor)]
+        kinds = hash((*tangents, len(plain), torch.is_grad_enabled()))
+        rows = grid.exchange(Event.BACKWARD, kinds, host_checksum(plain))
         grid.check_events(rows)
         if (rank := grid.find_odd_rank(rows, 1)) is not None:
-            raise grid.disagreement(
-                f"ranks {grid.ranks[0]} and {rank} have different gradients for the model's "
-                "outputs: a plain output is that of the whole batch, so every rank must do the "
-                "same with it"
-            )
+            raise grid.disagreement(f"ranks {grid.ranks[0]} and {rank} {_OTHER_GRADIENTS}")
+        self.runner.reader.comparer.confirm(plain, [row[2] for row in rows], _OTHER_GRADIENTS)
 
     def _list_watched(self, call: RecordedCall) -> dict[int, torch.Tensor]:
         """Returns the outputs whose gradients the user watches, and that the model uses too."""
@@ -165,9 +171,9 @@ class Execution:
             return gradients
         try:
             call.agree_on_tape()
-            program = call.find_program_for_tape()
+            program = find_program_for_tape(call)
             values = {
-                **call.list_values(program),
+                **list_values(call, program),
                 **{s: self.values[s] for s in self.slots if s < call.forward_end[1]},
             }
             late = [slot for slot in program.slots if slot >= call.forward_end[1]]
@@ -183,7 +189,7 @@ class Execution:
         if self.draws:
             call.tape.inputs.update(self.draws)
             program, values, self.draws = (
-                call.find_program_for_tape(False),
+                find_program_for_tape(call, False),
                 {**values, **self.draws},
                 {},
             )
@@ -216,7 +222,10 @@ class Execution:
                 engine.queue_callback(
                     lambda: accumulation.reduce_pending(parameters, grid, bucket_bytes)
                 )
-        return program.backward(self.values, saved, tangents, self.random)
+        gradients = program.backward(self.values, saved, tangents, self.random)
+        trained = {slot: x for slot, x in gradients.items() if slot in self.state.places}
+        runner.alignment.align_gradients(program, trained)
+        return gradients
 
     def _differentiate_eagerly(self, call: RecordedCall, tangents: Gradients) -> Gradients:
         targets = call.list_targets()
@@ -291,7 +300,7 @@ def run_recorded(call: RecordedCall, program: Program, returned: Any) -> Any:
     """Runs the program of a call whose Python has finished, and returns what the model did."""
     recorder, runner = call.recorder, call.runner
     seed = recorder.draws.seed() if recorder.draws.by_slot else None
-    values = call.list_values(program)
+    values = list_values(call, program)
     execution = Execution(
         runner,
         call.state,

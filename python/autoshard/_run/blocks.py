@@ -15,12 +15,13 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from .. import _torch
-from .._grid import Event, Grid, checksum, local_part
+from .._grid import Event, Grid, local_part
 from .._record.recorder import outside
 from .._record.tape import contiguous_type, digest
 from .._runtime.placement import AxisEntry, find_box, format_placement, parse_placement
 from .._shards import Layout, holds_part
 from . import accumulation
+from .replicas import find_comparer, host_checksum
 
 MOST_MEMBERS = 62  # A message has a bit for each, which says whether it has a gradient.
 WHOLE = -1  # In place of an axis: gather along all of them.
@@ -160,6 +161,7 @@ class Transfers:
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         self.blocks = weakref.WeakValueDictionary[int, Block]()
+        self._comparer = find_comparer(grid)
         self.calls = 0  # That are running.
         self.in_backward = False
         self._gathered: tuple[Block, int, list[torch.Tensor]] | None = None
@@ -188,13 +190,13 @@ class Transfers:
         """Keeps this rank's shard of a gathered member that has been written into."""
         parameter = block.parameters[index]
         if isinstance(parameter, DTensor) and not block.is_local(index, WHOLE):
-            self._ask(Event.WRITE, block.code, index, checksum([whole]))
+            self._ask(Event.WRITE, block.code, index, compared=[whole])
             block.shard(index).copy_(whole[Layout.of(parameter).index()])
 
-    def finish_forward(self, outputs_checksum: int = 0) -> None:
-        """Serves the other ranks until they have finished too. Their checksums must be the same."""
+    def finish_forward(self, outputs: Sequence[torch.Tensor] = ()) -> None:
+        """Serves the other ranks until they have finished too. Their `outputs` must be the same."""
         self._gathered = None
-        self._ask(Event.FORWARD_DONE, outputs_checksum)
+        self._ask(Event.FORWARD_DONE, len(outputs), compared=outputs)
 
     def release(self) -> None:
         self._gathered = None
@@ -226,10 +228,17 @@ class Transfers:
         while self._cleanups:
             self._cleanups.pop()()
 
-    def _ask(self, event: Event, *numbers: int, gradients: Gradients | None = None) -> Any:
+    def _ask(
+        self,
+        event: Event,
+        *numbers: int,
+        gradients: Gradients | None = None,
+        compared: Sequence[torch.Tensor] = (),
+    ) -> Any:
         with outside():
+            total = [host_checksum(compared)] if compared else []
             while True:
-                rows = self.grid.exchange(event, *numbers)
+                rows = self.grid.exchange(event, *numbers, *total)
                 events = {row[0] for row in rows}
                 if Event.GATHER in events and events <= _SERVING:
                     mine = self._serve_gathers(rows, (event, *numbers))
@@ -237,8 +246,12 @@ class Transfers:
                     mine = self._serve_reduction(rows, (event, *numbers), gradients)
                 else:
                     self.grid.check_events(rows)
-                    if len(set(rows)) > 1:
-                        raise self.grid.disagreement(_DISAGREEMENTS[event])
+                    end = 1 + len(numbers)
+                    if len({row[:end] for row in rows}) > 1:
+                        raise self.grid.disagreement(f"the ranks {_DISAGREEMENTS[event]}")
+                    if compared:
+                        sums = [row[end] for row in rows]
+                        self._comparer.confirm(compared, sums, _DISAGREEMENTS[event])
                     return None
                 if mine is not None:
                     return mine
@@ -275,9 +288,9 @@ class Transfers:
 
 
 _DISAGREEMENTS = {
-    Event.WRITE: "the ranks write different values into a sharded parameter as the model runs: "
+    Event.WRITE: "write different values into a sharded parameter as the model runs: "
     "make it a buffer, or give it to `ignore`",
-    Event.FORWARD_DONE: "the ranks computed different outputs for one batch: give the model the "
+    Event.FORWARD_DONE: "computed different outputs for one batch: give the model the "
     "same attributes and generators on every rank, or use outputs='local'",
 }
 _SERVING = {Event.GATHER, Event.REDUCE, Event.WRITE, Event.FORWARD_DONE, Event.BACKWARD_DONE}

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from .._grid import checksum
 from .._record.lazy import Lazy, keep_copies
 from .._record.recorder import outside
 from .._record.structure import list_tensors, replace_tensors
@@ -83,8 +82,7 @@ def finish_eagerly(
     for node in {x.grad_fn for x in tensors}:
         if node is not None:
             node.register_prehook(enter_backward)
-    # Only on a CPU do equal computations give equal bits.
-    transfers.finish_forward(checksum(x for x in tensors if x.is_cpu) if placements else 0)
+    transfers.finish_forward(tensors if placements else ())
     if placements is None:
         return output
     placed: dict[int, torch.Tensor] = {}

@@ -15,7 +15,9 @@ from .._record.replay import conform, run_ops
 from .._record.signatures import describe
 from .._record.tape import Origin, Unrecordable
 from .._shards import gather_whole
+from .lookup import end_forward, guess_tangents, join_family
 from .recorded import RecordedCall
+from .requests import identify_call, list_arguments
 
 
 class _Stop(BaseException):
@@ -36,10 +38,10 @@ class ExampleCall(RecordedCall):
         with self.inventory.undoing_changes(), contextlib.suppress(_Stop):
             try:
                 box = [self.record(function, named, positional, keywords)]
-                self.end_forward(box)
-                self.key = self.identify()
-                self.join_family(self.family)
-                self.record_backward_tentatively(self.guess_tangents())
+                end_forward(self, box)
+                self.key = identify_call(self)
+                join_family(self, self.family)
+                self.record_backward_tentatively(guess_tangents(self))
             except Unrecordable as reason:
                 self.reason = str(reason)
 
@@ -84,7 +86,7 @@ class ExampleCall(RecordedCall):
     def request_for_parameters(self) -> Request:
         """Stands for a call that cannot be recorded: each parameter gives its own gradient."""
         types, ops, results = list(self.tape.types), [], []
-        arguments = [a for a in self.list_arguments({}) if a.role == "parameter"]
+        arguments = [a for a in list_arguments(self, {}) if a.role == "parameter"]
         for argument in {a.slot: a for a in reversed(arguments)}.values():
             kind = types[argument.slot]
             copy = describe(torch.ops.aten.clone.default, [kind.template], {}, [kind], None)

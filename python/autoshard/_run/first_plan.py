@@ -15,12 +15,13 @@ from .._compile.saved_plans import drop_settings, list_stored_tags
 from .._compile.tags import group_tags, keep_tags_that_ran, leave_out_axis, spell_tags
 from .._grid import Event
 from .._record.recorder import Line
-from .._record.structure import list_tensors
+from .._record.structure import collector_paused, list_tensors
 from .._record.tape import NO_VALUES, Unrecordable, digest
 from .._runtime.placement import AxisEntry, format_placement, parse_placement
 from .example import ExampleCall
+from .lookup import note_program
 from .programs import spell_numbers
-from .recorded import collector_paused
+from .requests import load_program, make_request
 from .runner import Runner
 
 # Takes placements by name, and the tensors to leave as they are.
@@ -48,7 +49,7 @@ def make_first_plan(
             raise failure
         if not call.reason:
             try:
-                return _compile(runner, call.make_request({}), pins), "", call.line
+                return _compile(runner, make_request(call, {}), pins), "", call.line
             except Unrecordable as reason:
                 call.reason = str(reason)
         return (
@@ -93,8 +94,11 @@ def make_first_plan(
     if is_whole and len(set(rows)) == 1:
         runner.programs.families[*call.key[:-1], state.placements] = call.family
         lifted = call.family.lift_numbers(call.tape)
-        call.note_program(
-            runner.programs.find(call.family, call.tape, lifted, lambda: call.load(compiled)),
+        note_program(
+            call,
+            runner.programs.find(
+                call.family, call.tape, lifted, lambda: load_program(call, compiled)
+            ),
             lifted,
         )
     return report, compiled.plan_file

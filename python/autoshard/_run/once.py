@@ -14,6 +14,7 @@ from .arguments import Arguments, gather_input
 from .autograd_node import Execution
 from .program import Program
 from .recorded import RecordedCall
+from .requests import list_values
 from .state import State
 
 _CONSTANTS = bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device
@@ -45,7 +46,7 @@ class Repeat:
         self._tape, self._reads = call.tape, call.reads
         self._types, self._draws = list(call.tape.types), bool(call.recorder.draws.by_slot)
         self._inputs, self._buffers = list(call.inputs), dict(call.buffer_slots)
-        self._values = {s: x for s, x in call.list_values(program).items() if s not in call.inputs}
+        self._values = {s: x for s, x in list_values(call, program).items() if s not in call.inputs}
         self._holes = [torch.empty(0) for _ in call.tensors]
         self._kept = {id(x): x for _, x in list_tensors(returned)}
         self._kept.update(zip(map(id, call.tensors), self._holes, strict=True))

@@ -57,9 +57,8 @@ def find_outputs(recorder: Recorder, box: list[Any]) -> tuple[list[Output], list
         counts[key] += 1
     leaves = set(map(id, pytree.tree_leaves(box)))
     kept = find_kept(recorder, 0, counts)
-    found = {id(x): x for x in recorder.held if id(x) in paths or id(x) in kept}
-    tensors = [found[key] for key in [*paths, *(k for k in kept if k not in paths)] if key in found]
-    tensors = [x for x in tensors if type(x) is Lazy or _is_recorded(x)]
+    returned = {id(x): x for _, x in list_tensors(box[0]) if id(x) in recorder.slots}
+    tensors = [x for x in {**returned, **kept}.values() if type(x) is Lazy or _is_recorded(x)]
 
     tape = recorder.tape
     roots = [tape.roots[recorder.slots[id(x)]] for x in tensors]
@@ -94,16 +93,18 @@ def find_outputs(recorder: Recorder, box: list[Any]) -> tuple[list[Output], list
     return outputs, tensors
 
 
-def find_kept(recorder: Recorder, start: int, known: collections.Counter[int]) -> dict[int, None]:
-    """Returns the ids of the recorded tensors from `start` on with references beyond `known`."""
+def find_kept(
+    recorder: Recorder, start: int, known: collections.Counter[int]
+) -> dict[int, torch.Tensor]:
+    """Returns, by id, the recorded tensors from `start` on with references beyond `known`."""
     known = known + collections.Counter(id(x) for pair in recorder.assigned.values() for x in pair)
 
+    held = recorder.held
+
     def count() -> dict[int, int]:
-        counts = count_python_references(recorder.held)
-        rows = zip(recorder.held[start:], counts[start:], strict=True)
-        return {
-            id(x): n - known[id(x)] for x, n in rows if n and n > known[id(x)] and _is_recorded(x)
-        }
+        counts = count_python_references(held).items()
+        more = {i: n - known[id(held[i])] for i, n in counts if i >= start}
+        return {i: n for i, n in more.items() if n > 0 and _is_recorded(held[i])}
 
     extra = count()
     if extra:
@@ -111,8 +112,8 @@ def find_kept(recorder: Recorder, start: int, known: collections.Counter[int]) -
         extra = count()
     if extra and (recorder.has_functions or recorder.unpack_hooks):
         own = count_references([*recorder.unpack_hooks.values(), *_list_contexts(recorder)])
-        extra = {key: n for key, n in extra.items() if n > own.get(key, 0)}
-    return dict.fromkeys(extra)
+        extra = {i: n for i, n in extra.items() if n > own.get(id(held[i]), 0)}
+    return {id(held[i]): held[i] for i in extra}
 
 
 def find_unreached(outputs: Sequence[torch.Tensor], inputs: dict[int, torch.Tensor]) -> set[int]:
@@ -186,7 +187,11 @@ def deliver(recorder: Recorder, tensors: list[torch.Tensor], results: list[torch
             slot = recorder.slots[id(result)] = recorder.slots.pop(id(recorded))
             recorder.adopted[id(recorded)] = weakref.ref(recorded), slot
             tensors[index], results[index], moved[id(recorded)] = result, recorded, result
-    recorder.held = [moved.get(id(x), x) for x in recorder.held]
+    held = recorder.held
+    for index in reversed(range(len(held))):  # Outputs are mostly made last.
+        if not moved:
+            break
+        held[index] = moved.pop(id(held[index]), held[index])
 
 
 class OutputPlacements:

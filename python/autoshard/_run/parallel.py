@@ -15,6 +15,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement
 from torch.export import ExportedProgram
 
+from .._compile.hardware import describe_cluster
 from .._compile.planning import Settings
 from .._compile.rules import Rules
 from .._grid import Grid, find_grid
@@ -74,6 +75,8 @@ def parallelize(
         place or {}, tags or {}, optimizer, memory_limit, cluster, random_plan, plan, rules
     )
     settings.microbatches, settings.recompute = microbatches, recompute
+    if cluster is None and plan is None:
+        settings.detected_cluster = describe_cluster(mesh, grid.device)
 
     take_replacements(module)
     runner = Runner(module, grid, settings, options)
@@ -153,6 +156,8 @@ def _install(model: nn.Module, runner: Runner, report: dict[str, Any], plan_file
         methods["generate"] = _wrap_generate(model)
     if callable(getattr(model, "save_pretrained", None)):
         methods["save_pretrained"] = _save_pretrained
+    if callable(getattr(model, "resize_token_embeddings", None)):
+        methods["resize_token_embeddings"] = _resize_token_embeddings
     model._register_load_state_dict_pre_hook(check_loaded_state, with_module=True)
     Gate(model, runner).forward = forward
     vars(model).update({name: types.MethodType(method, model) for name, method in methods.items()})
@@ -185,6 +190,23 @@ def _save_pretrained(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
             "on every rank, and give save_pretrained its first result as state_dict="
         )
     return _find_method(self, "save_pretrained")(*args, **kwargs)
+
+
+def _resize_token_embeddings(
+    self: Any,
+    new_num_tokens: int | None = None,
+    pad_to_multiple_of: int | None = None,
+    *_: Any,
+    **__: Any,
+) -> nn.Module:
+    table: nn.Embedding = self.get_input_embeddings()
+    wanted = len(table.weight) if new_num_tokens is None else new_num_tokens
+    if wanted + -wanted % (pad_to_multiple_of or 1) != len(table.weight):
+        raise NotImplementedError(
+            "the embeddings are placed and planned for at their present size: call "
+            "resize_token_embeddings before parallelize"
+        )
+    return table
 
 
 def _find_method(module: nn.Module, name: str) -> Any:

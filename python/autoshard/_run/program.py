@@ -170,7 +170,7 @@ class Program:
             return local if holds_part(tensor) else Layout.of(tensor).empty(tensor.dtype)
         if self._is_cut(tensor, index):
             return self._grid.mesh.shard(local.contiguous(), row.shape, row.placement)
-        return local.to(self._grid.device)
+        return local.to(self._grid.device, non_blocking=local.is_cpu)
 
     def _from_shard(self, argument: torch.Tensor, local: torch.Tensor, row: Result) -> torch.Tensor:
         """Gives an argument's gradient or new value the form that the argument came in."""

@@ -1,5 +1,6 @@
 """Stands behind a sharded model and its modules, and sends each call the way that it must go."""
 
+import collections
 import contextlib
 import copy
 import inspect
@@ -16,22 +17,25 @@ from torch.distributed.tensor import DTensor, Replicate
 
 from .. import _torch
 from .._compile.planning import Settings
-from .._grid import Grid, checksum
+from .._grid import Grid
 from .._record.exported import ExportedModule
 from .._record.gates import call_in_scope, install_gate
 from .._record.inventory import Inventory
 from .._record.naming import Namer
 from .._record.recorder import Line, Recorder, find_line
+from .._record.structure import collector_paused
 from .._record.tape import digest
 from .._runtime.placement import format_placement
 from .._shards import broadcast_from_first, has_owner
 from . import accumulation, once
-from .arguments import ArgumentReader, Arguments, sharing_generators
+from .arguments import ArgumentReader, Arguments
 from .autograd_node import run_recorded
 from .eager import calling, run_eagerly
+from .lookup import plan_call
 from .outputs import OutputPlacements
 from .programs import Programs
-from .recorded import RecordedCall, collector_paused
+from .recorded import RecordedCall
+from .replicas import Alignment, host_checksum
 from .state import State, identify
 from .streaming import Stream
 
@@ -73,6 +77,7 @@ class Runner:
         )
         self.programs, self.placements = Programs(), OutputPlacements(grid)
         self.checksums = _Checksums()
+        self.alignment = Alignment(grid, self.batch_index if self.is_local else None)
         self.syncing = True
         self.eager_reason = ""  # If it is set, no call is recorded.
         self.original_forward: Any = vars(model).get("forward")
@@ -116,7 +121,9 @@ class Runner:
         return self._namer
 
     def find_state(self) -> State:
-        inventory, state = Inventory(self.model), self._state
+        state = self._state
+        is_current = state is not None and state.inventory.is_current()
+        inventory = state.inventory if state and is_current else Inventory(self.model)
         if state is not None and identify(inventory) == state.identity:
             state.inventory = inventory
             return state
@@ -206,10 +213,14 @@ class Runner:
             and (not self.syncing or any(map(accumulation.is_pending, state.parameters)))
         ):
             deferred = frozenset(slot for slot, x in enumerate(state.parameters) if _can_defer(x))
-        modes = bytes(module.training for module in state.inventory.modules.values())
+        modes = bytes([module.training for module in state.inventory.modules.values()])
         model_digest = digest((state.layout, state.placements, self.syncing, bool(deferred), modes))
-        names = state.inventory.parameters.keys() | state.inventory.buffers.keys()
-        return self.reader.read(named, names, model_digest, is_example), deferred, model_digest
+        names = state.inventory.parameters, state.inventory.buffers
+        return (
+            self.reader.read(named, collections.ChainMap(*names), model_digest, is_example),
+            deferred,
+            model_digest,
+        )
 
     def _call_recorded(
         self,
@@ -220,11 +231,12 @@ class Runner:
         keywords: list[str],
     ) -> Any:
         call = None
-        with calling(state), contextlib.ExitStack() as stack:
+        with collector_paused(), calling(state), contextlib.ExitStack() as stack:
             try:
                 arguments, deferred, model_digest = self.read_arguments(state, named, False)
-                if not arguments.shares_generators:
-                    stack.enter_context(sharing_generators(self.replicas))
+                stack.enter_context(self.reader.generators.sharing(arguments.generators))
+                if torch.is_grad_enabled():
+                    self.alignment.count_call(state.parameters, state.inventory.buffers.values())
                 signature = (
                     once.find_signature(named, arguments, model_digest)
                     if self.records_once
@@ -235,9 +247,8 @@ class Runner:
                 ):
                     return self._finish_planned(state, box[0])
                 call = RecordedCall(self, state, arguments, deferred)
-                with collector_paused():
-                    box = [call.record(function, named, positional, keywords, self.eager_reason)]
-                    program = call.plan(box)
+                box = [call.record(function, named, positional, keywords, self.eager_reason)]
+                program = plan_call(call, box)
                 if program is None:
                     return call.finish_eagerly(box[0])
                 if signature is not None and once.can_repeat(call):
@@ -300,7 +311,7 @@ class _Checksums:
             entry = known.get(id(x))
             is_current = entry is not None and entry[0]() is x and entry[1] == version
             self._known[id(x)] = (
-                entry if entry and is_current else (weakref.ref(x), version, checksum([x]))
+                entry if entry and is_current else (weakref.ref(x), version, host_checksum([x]))
             )
         return hash(tuple(entry[2] for entry in self._known.values()))
 

@@ -88,7 +88,8 @@ def _whole_norms(tensors: Sequence[DTensor], mesh: DeviceMesh, order: float) -> 
         if not any(split):
             continue
         gathered = norms.new_empty(mesh.size(axis), len(tensors))
-        dist.all_gather_single(gathered.view(-1), norms, mesh.get_group(axis))
+        dist.all_gather(list(gathered), norms, mesh.get_group(axis))
         combined = torch.linalg.vector_norm(gathered, order, dim=0)
-        norms = torch.where(torch.tensor(split, device=norms.device), combined, gathered[0])
+        is_split = torch.tensor(split, device="cpu").to(norms.device, non_blocking=True)
+        norms = torch.where(is_split, combined, gathered[0])
     return norms

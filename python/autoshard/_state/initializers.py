@@ -3,6 +3,9 @@
 Every tensor is replaced by a CPU tensor whose storage has been freed. When an op uses one, it gets
 its storage back, and the one before it is cut down to this rank's shard. If that one is used again,
 it is gathered. Initialisers thus run once, on real data, and every rank draws the same numbers.
+
+Most initialisers only fill a tensor element by element. On a large one those ops are put off, and
+each rank then runs them for its own shard alone.
 """
 
 import inspect
@@ -20,7 +23,10 @@ from torch.overrides import TorchFunctionMode
 from .. import _torch
 from .._shards import check_peers, list_names
 from .._torch import TorchDispatchMode, pytree
+from . import fills
 from .stored import Stored, is_deferred
+
+_ALIASING = torch.ops.aten.detach.default, torch.ops.aten.alias.default  # They read nothing.
 
 
 class _Page:
@@ -30,6 +36,7 @@ class _Page:
         self.stored = stored
         self.wanted = wanted
         self.written = False
+        self.steps: list[fills.Step] = []  # If there are any, they give all of its values.
         self.whole = torch.empty(stored.original.shape, dtype=stored.original.dtype, device="cpu")
         self.storage = self.whole.untyped_storage()
         self.tensor = self.whole.detach()
@@ -40,7 +47,10 @@ class _Page:
     def load(self, mesh: DeviceMesh) -> None:
         stored, whole = self.stored, self.whole
         self.storage.resize_(whole.nbytes)
-        if stored.layout is not None and stored.local is not None:
+        if self.steps:
+            fills.fill(whole, tuple(slice(0, n) for n in whole.shape), whole.shape, self.steps)
+            self.steps = []
+        elif stored.layout is not None and stored.local is not None:
             check_peers(mesh)
             stored.layout.gather(stored.local, whole)
         elif not is_deferred(stored.original) and not isinstance(stored.original, DTensor):
@@ -53,6 +63,18 @@ class _Page:
         if self.wanted and self.stored.layout is not None:
             self.stored.local = self.stored.layout.take(self.whole)
         self.storage.resize_(0)
+
+    def can_put_off(self, func: Any, x: torch.Tensor) -> bool:
+        whole = self.whole
+        is_all = (x.shape, x.stride(), x.dtype) == (whole.shape, whole.stride(), whole.dtype)
+        is_large = whole.numel() > fills.TILE_ELEMENTS
+        return is_all and is_large and (bool(self.steps) or fills.overwrites(func))
+
+    def finish(self) -> None:
+        layout = self.stored.layout
+        if self.steps and self.wanted and layout is not None:
+            self.stored.local = layout.empty(self.whole.dtype)
+            fills.fill(self.stored.local, layout.index(), layout.shape, self.steps)
 
     def is_complete(self) -> bool:
         local = self.stored.local
@@ -93,9 +115,24 @@ class _Pager(TorchDispatchMode):
                     page.load(self._mesh)
         self._resident = pages
 
+    def _put_off(self, page: _Page, step: fills.Step, x: torch.Tensor) -> torch.Tensor:
+        if page in self._resident:
+            self._resident = [other for other in self._resident if other is not page]
+            page.storage.resize_(0)
+        page.steps = [step] if fills.overwrites(step.func) else [*page.steps, step]
+        page.written = True
+        return x
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if pages := self.find((args, kwargs)):
+        pages = self.find((args, kwargs))
+        if (
+            pages
+            and fills.is_elementwise(func, args, kwargs)
+            and pages[0].can_put_off(func, args[0])
+        ):
+            return self._put_off(pages[0], fills.make_step(func, args, kwargs), args[0])
+        if pages and func not in _ALIASING:
             self.keep_only(pages)
             for position, formal in enumerate(func._schema.arguments):
                 if formal.alias_info is not None and formal.alias_info.is_write:
@@ -215,6 +252,8 @@ def run_initializers(
         with torch.random.fork_rng(devices=[]), torch.device("cpu"), _DirectAccess(pager), pager:
             _Walk(pager, pages, seed).visit(model, "", None)
         pager.keep_only([])
+        for page in pages:
+            page.finish()
     finally:
         for stored in tensors:
             stored.install(stored.original)
