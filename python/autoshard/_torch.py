@@ -4,6 +4,7 @@ PyTorch may drop or move any of them, so each is looked up here, where a lack gi
 """
 
 import pkgutil
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -95,7 +96,9 @@ interpret_sympy = _find("utils._sympy.interp.sympy_interp")
 PythonArithmetic = _find("utils._sympy.reference.PythonReferenceAnalysis")
 
 # Compilers and kernels.
-without_dynamo = _find("_compile._disable_dynamo")
+without_dynamo: Callable[[Callable[..., Any]], Callable[..., Any]] = _find(
+    "_compile._disable_dynamo"
+)
 claiming_to_export = _find("_export.utils._compiling_state_context")
 choose_attention_kernel = _find("_fused_sdp_choice")
 get_mkldnn_enabled = _find("_C._get_mkldnn_enabled")

@@ -117,12 +117,12 @@ def _share_batches(accelerator: Any, runner: Runner) -> None:
                 "on a mesh of several axes each rank must read its own batches: give the trainer "
                 "accelerator_config={'dispatch_batches': False}"
             )
-        place = {"num_processes": grid.sizes[axis], "process_index": grid.at[axis]}
+        place: dict[str, Any] = {"num_processes": grid.sizes[axis], "process_index": grid.at[axis]}
         with mock.patch.multiple(accelerator.state, create=True, **place):
             return prepare(loader, *args, **kwargs)
 
     def keep_first_replicas(x: torch.Tensor) -> torch.Tensor:
-        return x.unflatten(0, (len(grid.ranks), -1))[::inner][: grid.sizes[axis]].flatten(0, 1)
+        return torch.cat(x.tensor_split(len(grid.ranks))[::inner][: grid.sizes[axis]])
 
     def gather_once(values: Any) -> Any:
         return pytree.tree_map_only(torch.Tensor, keep_first_replicas, gather(values))

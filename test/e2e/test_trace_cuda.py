@@ -1,10 +1,13 @@
 """Graphs traced for CUDA, on a machine that need not have a GPU."""
 
+import copy
 import json
 
+import models
 import pytest
 import torch
 import transformers
+from sharding import assert_same_step, on_mesh
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -133,3 +136,12 @@ def test_peak_of_a_stock_model_is_linear_in_the_length(name, tmp_path):
     assert 2 * peaks[0] < peaks[1] <= 4 * peaks[0]
     if name == "LlamaForCausalLM":
         assert [node.args[1].meta["val"].shape[1] for node in find(program, FLASH)] == [2, 2]
+
+
+@on_mesh(dp=2)
+def test_a_graph_for_cuda_trains_as_the_model_does(mesh):
+    for name in "llama.train", "gpt2.train":
+        model, args = models.build(name)
+        program = autoshard.trace(copy.deepcopy(model), args, device="cuda")
+        sharded = autoshard.parallelize(program, args, mesh, random_plan=1, fallback=False)
+        assert_same_step(sharded, model, *args)

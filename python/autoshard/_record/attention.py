@@ -68,7 +68,7 @@ def _autocast(x: Any, dtype: torch.dtype) -> Any:
 def _is_fused(call: _Call) -> bool:
     """The choice reads only types, so it is not an op for the tape."""
     with _torch.without_python_dispatch():
-        return bool(call.run(_torch.choose_attention_kernel) != int(SDPBackend.MATH))
+        return bool(call.run(_torch.choose_attention_kernel) != SDPBackend.MATH.value)
 
 
 def _is_regular(call: _Call) -> bool:
@@ -98,7 +98,8 @@ def _with_four_dims(call: _Call) -> _Call:
         x = x[(None,) * (max(call.query.ndim, 4) - x.ndim)]
         return x.expand(*batch, -1, -1, -1).flatten(0, -4) if x.ndim > 4 else x
 
-    return _Call(*map(reshape, call[:4]), *call[4:])
+    query, key, value, mask = map(reshape, call[:4])
+    return call._replace(query=query, key=key, value=value, attn_mask=mask)
 
 
 def _ungroup(call: _Call) -> _Call:

@@ -42,9 +42,9 @@ _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 class Call(NamedTuple):
     """The leaves of what the model takes and returns. Those that are not tensors are constants."""
 
-    inputs: Mapping[str, Argument | Any]
+    inputs: Mapping[str, Any]  # An Argument for each tensor.
     in_tree: pytree.TreeSpec
-    outputs: list[Result | Any]
+    outputs: list[Any]  # A Result for each tensor.
     out_tree: pytree.TreeSpec
 
 

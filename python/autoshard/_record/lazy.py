@@ -33,11 +33,11 @@ class Lazy(torch.Tensor):
     kind: Type
     source: Source
 
-    __torch_function__ = _torch.no_torch_function  # type: ignore[assignment]
+    __torch_function__ = _torch.no_torch_function
 
     @staticmethod
     def make(kind: Type, source: Source) -> "Lazy":
-        lazy = _torch.make_wrapper_subclass(
+        lazy: Lazy = _torch.make_wrapper_subclass(
             Lazy, kind.shape, kind.stride, kind.offset, None, kind.dtype, torch.strided, kind.device
         )
         lazy.kind, lazy.source = kind, source

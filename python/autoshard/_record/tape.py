@@ -18,8 +18,8 @@ NO_VALUES = (
     "from a call that failed or from the example call, or it was used where no op can be recorded"
 )
 
-get_data = _torch.TensorBase.data.__get__  # type: ignore[attr-defined]
-set_data = _torch.TensorBase.data.__set__  # type: ignore[attr-defined]
+get_data = _torch.TensorBase.data.__get__
+set_data = _torch.TensorBase.data.__set__
 
 
 class Unrecordable(Exception):
@@ -80,7 +80,7 @@ def contiguous_type(shape: Sequence[int], dtype: torch.dtype, device: torch.devi
 
 
 def storage_id(x: torch.Tensor) -> int:
-    return int(_torch.storage_address(x))  # type: ignore[attr-defined]
+    return int(_torch.storage_address(x))
 
 
 def lacks_values(x: torch.Tensor) -> bool:

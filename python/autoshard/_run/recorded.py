@@ -200,7 +200,9 @@ class RecordedCall:
     def agree(self, event: Event, tape_digest: int, met: Sequence[torch.Tensor] = ()) -> None:
         """Ranks that are replicas must have recorded the same, or must all run eagerly."""
         grid = self.grid
-        rows = grid.exchange(event, tape_digest, self.runner.checksums.find(met) if met else 0)
+        written = {id(self.tape.inputs.get(slot)) for slot in self.tape.writes}
+        described = self.runner.met.describe(met, written) if met else ()
+        rows = grid.exchange(event, tape_digest, *described)
         for rank, row in zip(grid.ranks, rows, strict=True):
             if row[0] == Event.GAVE_UP:
                 self.others_gave_up = True
@@ -214,7 +216,7 @@ class RecordedCall:
         if met:
             complaint = f"met different values in a buffer or another tensor {_ADVICE}"
             with outside():
-                self.runner.reader.comparer.confirm(met, [row[2] for row in rows], complaint)
+                self.runner.met.confirm([row[2:4] for row in rows], complaint)
 
     def agree_on_tape(self) -> None:
         if len(self.grid.ranks) == 1:

@@ -8,8 +8,10 @@ import array
 import collections
 import functools
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -65,7 +67,7 @@ class Comparer:
             summary = _summarize(on_device)
             copy, copied = summary.to("cpu", non_blocking=True), None
             if summary.is_cuda:
-                copied = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
+                copied = torch.cuda.Event(blocking=True)
                 copied.record()
             self._thread.submit(self._compare_late, copy, copied, models, complaint)
 
@@ -119,6 +121,40 @@ def _summarize(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         rows.append(torch.stack([(wide * weights).sum(), rounding * wide.norm()]).double())
     device = next((row.device for row in rows if not row.is_cpu), "cpu")
     return torch.stack([row.to(device) for row in rows])
+
+
+class MetTensors:
+    """Compares the buffers and other tensors that a model meets, unless they are as they were."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._known: dict[int, tuple[weakref.ref[torch.Tensor], Any, int]] = {}  # By id.
+        self._all: Sequence[torch.Tensor] = ()
+        self._changed: list[int] = []
+
+    def describe(self, tensors: Sequence[torch.Tensor], written: Container[int]) -> tuple[int, int]:
+        """Returns two numbers for `confirm`. `written` has the ids of those that the call writes.
+
+        On a device, those are compared once a call only reads them.
+        """
+        known, self._known, self._all, self._changed = self._known, {}, tensors, []
+        for index, x in enumerate(tensors):
+            version = object() if x.is_inference() else (x._version, x.data_ptr())
+            entry = known.get(id(x))
+            is_known = entry is not None and entry[0]() is x
+            is_skipped = id(x) in written and not is_on_host(x)
+            if entry is None or not is_known or (entry[1] != version and not is_skipped):
+                entry = weakref.ref(x), version, host_checksum([x])
+                self._changed += [] if is_on_host(x) else [index]
+            self._known[id(x)] = entry
+        return hash(tuple(entry[2] for entry in self._known.values())), hash(tuple(self._changed))
+
+    def confirm(self, descriptions: Sequence[tuple[int, ...]], complaint: str) -> None:
+        """Takes what `describe` has just returned on each rank."""
+        tensors, self._all = self._all, ()
+        if len(set(descriptions)) == 1:
+            tensors = [tensors[index] for index in self._changed]
+        find_comparer(self._grid).confirm(tensors, list(map(hash, descriptions)), complaint)
 
 
 class Alignment:

@@ -7,7 +7,6 @@ import inspect
 import itertools
 import types
 import warnings
-import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +34,7 @@ from .lookup import plan_call
 from .outputs import OutputPlacements
 from .programs import Programs
 from .recorded import RecordedCall
-from .replicas import Alignment, host_checksum
+from .replicas import Alignment, MetTensors
 from .state import State, identify
 from .streaming import Stream
 
@@ -76,7 +75,7 @@ class Runner:
             self.replicas, None if self.is_local else options.batch_axis, options.batch_dims
         )
         self.programs, self.placements = Programs(), OutputPlacements(grid)
-        self.checksums = _Checksums()
+        self.met = MetTensors(self.replicas)
         self.alignment = Alignment(grid, self.batch_index if self.is_local else None)
         self.syncing = True
         self.eager_reason = ""  # If it is set, no call is recorded.
@@ -296,24 +295,6 @@ class Runner:
 
 def _can_defer(x: torch.Tensor) -> bool:
     return isinstance(x, DTensor) and Replicate() in x.placements and not has_owner(x)
-
-
-class _Checksums:
-    """Of the tensors that a model meets. One that has not been written into is not read again."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, tuple[weakref.ref[torch.Tensor], Any, int]] = {}
-
-    def find(self, tensors: Sequence[torch.Tensor]) -> int:
-        known, self._known = self._known, {}
-        for x in tensors:
-            version = object() if x.is_inference() else (x._version, x.data_ptr())
-            entry = known.get(id(x))
-            is_current = entry is not None and entry[0]() is x and entry[1] == version
-            self._known[id(x)] = (
-                entry if entry and is_current else (weakref.ref(x), version, host_checksum([x]))
-            )
-        return hash(tuple(entry[2] for entry in self._known.values()))
 
 
 class Gate:
