@@ -1,6 +1,7 @@
 """Carries short messages between the hosts of a mesh's ranks, so that no device waits for them."""
 
 import contextlib
+import functools
 import socket
 import tempfile
 from typing import Any
@@ -13,22 +14,19 @@ from . import _torch
 
 _MOST_SOCKETS = 16
 _TAG = (1 << 29) - 1  # Just below the transports' tags.
-_HOST_GROUPS = "_autoshard_host_groups"
 
 
 def find_host_groups(mesh: DeviceMesh) -> list[Any]:
     """Returns a group for each axis that takes CPU tensors. Every rank must make the first call."""
-    if _HOST_GROUPS not in vars(mesh):
-        vars(mesh)[_HOST_GROUPS] = [
-            group
-            if "cpu:" in dist.get_backend_config(group)
-            else dist.new_group(
-                dist.get_process_group_ranks(group), backend="gloo", use_local_synchronization=True
-            )
-            for group in mesh.get_all_groups()
-        ]
-    groups: list[Any] = vars(mesh)[_HOST_GROUPS]
-    return groups
+    return list(map(_find_host_group, mesh.get_all_groups()))
+
+
+@functools.cache
+def _find_host_group(group: Any) -> Any:
+    if "cpu:" in dist.get_backend_config(group):
+        return group
+    ranks = dist.get_process_group_ranks(group)
+    return dist.new_group(ranks, backend="gloo", use_local_synchronization=True)
 
 
 class Channel:
