@@ -1,9 +1,9 @@
 """Times an AdamW step on two gloo ranks beside DDP, FSDP2 and DTensor tensor parallel.
 
 Each baseline is compared with autoshard pinned to the same placements, and the best of them with
-autoshard's own plan. FSDP2 is also compared with the eager fallback. The contenders take turns in a
-shuffled order, so a busy machine slows them alike, and a speed-up is the median over the rounds of
-the ratio within a round.
+autoshard's own plan. FSDP2 is also compared with the eager fallback, and on a small Llama with and
+without Inductor. The contenders take turns in a shuffled order, so a busy machine slows them alike,
+and a speed-up is the median over the rounds of the ratio within a round.
 """
 
 import argparse
@@ -31,6 +31,7 @@ from autoshard._verify.ranks import run_on_ranks
 RANKS = 2
 BLOCKS = 4
 MODELS = {"compute-heavy": (128, 4096), "parameter-heavy": (512, 32)}  # Width, rows in a batch.
+LLAMA = "Llama"
 BASELINES = "DDP", "FSDP2", "tensor parallel"
 OWN, FALLBACK, LOCAL = "own plan", "fallback", "local outputs"
 
@@ -120,6 +121,48 @@ def measure(width: int, rows: int, rounds: int) -> Measured:
     setup = {**plan["setup_seconds"], "total": time.perf_counter() - start}
     steps[OWN] = make_step(own, mine)
 
+    return Measured(time_steps(steps, rounds), setup, plan["placements"])
+
+
+class Llama(nn.Module):
+    def __init__(self) -> None:
+        from transformers import LlamaConfig, LlamaForCausalLM
+
+        super().__init__()
+        sizes = {"hidden_size": 256, "intermediate_size": 688, "num_hidden_layers": BLOCKS}
+        heads = {"num_attention_heads": 8, "num_key_value_heads": 2}
+        self.net: Any = LlamaForCausalLM(LlamaConfig(vocab_size=2048, **sizes, **heads))
+
+    def forward(self, ids: torch.Tensor) -> Any:
+        return self.net(ids, labels=ids, use_cache=False).loss
+
+
+def measure_llama(rounds: int) -> dict[str, list[float]]:
+    torch.manual_seed(0)
+    mesh = init_device_mesh("cpu", (RANKS,), mesh_dim_names=("dp",))
+    model, batch = Llama(), (torch.randint(2048, (RANKS, 4, 128))[dist.get_rank()],)
+    options: dict[str, Any] = {"batch_axis": "dp", "cluster": "cpu", "optimizer": "adamw+fused"}
+    like_fsdp: dict[str, Any] = {
+        "tags": {type(model.net.model.layers[0]): "fully_shard", "": "fully_shard"}
+    }
+    steps = {}
+    for suffix in "", ", compiled":
+        theirs = copy.deepcopy(model)
+        for layer in theirs.net.model.layers:
+            if suffix:
+                layer.compile()
+            fully_shard(layer, mesh=mesh)
+        fully_shard(theirs, mesh=mesh)
+        steps[f"FSDP2{suffix}"] = make_step(theirs, batch)
+        for name, placing in (f"as FSDP2{suffix}", like_fsdp), (f"{OWN}{suffix}", {}):
+            ours = autoshard.parallelize(
+                copy.deepcopy(model), batch, mesh, compile=bool(suffix), **options, **placing
+            )
+            steps[name] = make_step(ours, batch)
+    return time_steps(steps, rounds)
+
+
+def time_steps(steps: dict[str, Callable[[], torch.Tensor]], rounds: int) -> dict[str, list[float]]:
     # The second loss depends on the first gradients, so all must be doing the same training.
     losses = torch.stack([(step(), step())[1] for step in steps.values()])
     dist.all_reduce(losses)
@@ -132,7 +175,26 @@ def measure(width: int, rows: int, rounds: int) -> Measured:
             step()
             dist.barrier()
             times[name].append(time.perf_counter() - start)
-    return Measured(times, setup, plan["placements"])
+    return times
+
+
+def print_rows(
+    title: str, rounds: dict[str, list[float]], rows: list[tuple[str, str, str]]
+) -> None:
+    """A row is a label, and the names of their contender and ours."""
+    print(f"{title:28}{'theirs ms':>10}{'ours ms':>10}{'speed-up':>10}")
+    for label, *names in rows:
+        theirs, ours = (rounds[name] for name in names)
+        times = f"{1e3 * statistics.median(theirs):10.1f}{1e3 * statistics.median(ours):10.1f}"
+        print(f"  {label:26}{times}{statistics.median(map(operator.truediv, theirs, ours)):9.2f}x")
+
+
+def report_llama(rounds: dict[str, list[float]]) -> None:
+    rows = []
+    for suffix in "", ", compiled":
+        theirs = f"FSDP2{suffix}"
+        rows += [(theirs, theirs, f"as {theirs}"), (f"{OWN}, {theirs}", theirs, f"{OWN}{suffix}")]
+    print_rows(LLAMA, rounds, rows)
 
 
 def report(title: str, measured: Measured) -> None:
@@ -141,11 +203,7 @@ def report(title: str, measured: Measured) -> None:
     best = min(BASELINES, key=seconds.__getitem__)
     rows = [(name, name, f"as {name}") for name in BASELINES] + [(f"{OWN}, {best}", best, OWN)]
     rows += [(f"{name}, FSDP2", "FSDP2", name) for name in (FALLBACK, LOCAL)]
-    print(f"{title:28}{'theirs ms':>10}{'ours ms':>10}{'speed-up':>10}")
-    for label, theirs, ours in rows:
-        times = f"{1e3 * seconds[theirs]:10.1f}{1e3 * seconds[ours]:10.1f}"
-        speed_up = statistics.median(map(operator.truediv, rounds[theirs], rounds[ours]))
-        print(f"  {label:26}{times}{speed_up:9.2f}x")
+    print_rows(title, rounds, rows)
     up, down = (measured.placements[f"blocks.1.{name}.weight"] for name in ("up", "down"))
     print(f"  own plan: up {up}, down {down}")
     print("  parallelize:", ", ".join(f"{k} {v:.2f} s" for k, v in measured.setup_seconds.items()))
@@ -154,10 +212,16 @@ def report(title: str, measured: Measured) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=41, help="timed steps of each contender")
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--models", nargs="+", choices=[*MODELS, LLAMA], default=[*MODELS, LLAMA])
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    for title, (width, rows) in MODELS.items():
-        report(title, run_on_ranks(RANKS, functools.partial(measure, width, rows, rounds), 600)[0])
+    for title in options.models:
+        if title == LLAMA:
+            on_llama = functools.partial(measure_llama, options.rounds)
+            report_llama(run_on_ranks(RANKS, on_llama, 1200)[0])
+        else:
+            on_mlp = functools.partial(measure, *MODELS[title], options.rounds)
+            report(title, run_on_ranks(RANKS, on_mlp, 600)[0])
 
 
 if __name__ == "__main__":

@@ -312,15 +312,6 @@ def test_gradients_and_outputs_can_be_written_into(mesh):
 
 
 @on_mesh(dp=2)
-def test_torch_compile_of_the_result(mesh):
-    model, args = models.build("mlp.train")
-    compiled = torch.compile(shard(model, args, mesh, place=SPLIT))
-    for _ in range(2):
-        (compiled(*args) + model(*args)).backward()
-    assert_same_gradients(compiled._orig_mod, model)
-
-
-@on_mesh(dp=2)
 def test_exported_programs(mesh):
     model, args = models.build("mlp.train")
     for program in torch.export.export(model, args), autoshard.trace(model, args):

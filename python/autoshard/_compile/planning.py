@@ -37,6 +37,7 @@ class Settings:
     saved_plan: str = ""  # For a later program: a plan file whose settings hold too.
     microbatches: int | str = "auto"
     recompute: str = "auto"
+    fused: bool = False
     detected_cluster: str = ""  # The text of a cluster file, if the user has named none.
 
 
@@ -67,7 +68,7 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
     for glob, placement in _list_pins(request, settings):
         options += ["--place", f"{glob}={placement}"]
     options += ["--keep-reserve", *request.options, *["--keep-plan"] * request.first]
-    options += ["--recompute", str(settings.recompute)]
+    options += ["--recompute", str(settings.recompute), *["--fused"] * settings.fused]
     if _has_batch(graph):
         options += ["--microbatches", str(settings.microbatches)]
     for name, role, _ in graph.arguments:

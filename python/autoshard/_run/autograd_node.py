@@ -77,6 +77,8 @@ class Execution:
     def forward(self) -> list[torch.Tensor]:
         program, real, count = self.program, self.values, len(self.outputs)
         self.values = {**real, **{slot: real[slot].clone() for slot in program.written}}
+        if self.runner.compiles:
+            program.compile_blocks()
         results, updates, self.saved = program.forward(
             self.runner.bind(self.state, self.values), self.random
         )

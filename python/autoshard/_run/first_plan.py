@@ -190,5 +190,6 @@ def _settings_without_axis(runner: Runner, compiled: Compiled) -> Settings:
     tags = leave_out_axis(list_stored_tags(compiled.plan_file), str(runner.options.batch_axis))
     others = drop_settings(compiled.plan_file, ("tag", "optimizer", "memory-limit"))
     limit, seed = report["limit_bytes"] - held + seen, runner.later_settings.random_plan
-    choices = runner.later_settings.microbatches, runner.later_settings.recompute
+    later = runner.later_settings
+    choices = later.microbatches, later.recompute, later.fused
     return Settings({}, group_tags(tags), "none", limit, None, seed, None, None, others, *choices)

@@ -52,6 +52,7 @@ def parallelize(
     record: str = "always",
     microbatches: int | str = "auto",
     recompute: str = "auto",
+    compile: bool = False,
 ) -> nn.Module:
     """Plans `model(*example_args, **kwargs)` for the mesh, and shards the model in place.
 
@@ -75,11 +76,13 @@ def parallelize(
         place or {}, tags or {}, optimizer, memory_limit, cluster, random_plan, plan, rules
     )
     settings.microbatches, settings.recompute = microbatches, recompute
+    settings.fused = compile and plan is None
     if cluster is None and plan is None:
         settings.detected_cluster = describe_cluster(mesh, grid.device)
 
     take_replacements(module)
     runner = Runner(module, grid, settings, options)
+    runner.compiles = compile
     try:
         report, plan_file = make_first_plan(
             runner,
@@ -141,7 +144,7 @@ def _install(model: nn.Module, runner: Runner, report: dict[str, Any], plan_file
 
     @functools.wraps(type(model).forward)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        return vars(self)[GATE].call_forward(args, kwargs)
+        return vars(self)[GATE].call_forward(args, kwargs, torch.compiler.is_dynamo_compiling())
 
     def extra_repr(self: nn.Module) -> str:
         return f"{report['summary']}\n{type(self).extra_repr(self)}".strip("\n")

@@ -72,6 +72,13 @@ class Program:
         self.written = [self._slot_of(row) for row in self._updates]
         self.output_placements = [row.placement for row in self._returned]
         self._parts = set(parts)
+        self._is_compiled = False
+
+    def compile_blocks(self) -> None:
+        """From now on its compute runs through Inductor."""
+        if not self._is_compiled:
+            self._code["compile_blocks"]()
+            self._is_compiled = True
 
     def forward(
         self, values: Values, random: RandomStream | None

@@ -71,6 +71,7 @@ class Runner:
         # The ranks that make one call together.
         self.replicas = grid.without(str(options.batch_axis)) if self.is_local else grid
         self.needs_programs = True
+        self.compiles = False  # With Inductor.
         self.reader = ArgumentReader(
             self.replicas, None if self.is_local else options.batch_axis, options.batch_dims
         )
@@ -96,6 +97,7 @@ class Runner:
         """Returns the runner of a deep copy of the model, or of one of its modules."""
         runner = Runner(model, self.grid, self.later_settings, self.options)
         runner.needs_programs, runner.eager_reason = self.needs_programs, self.eager_reason
+        runner.compiles = self.compiles
         runner.programs, runner.placements, runner.original_forward = (
             self.programs,
             self.placements,
@@ -166,7 +168,7 @@ class Runner:
         if _active:
             return self.call_part("is called inside another call", function, args, kwargs)
         state = self.find_state()
-        if not self.needs_programs:
+        if not self.needs_programs and not self.compiles:
             with self.active(None):
                 return run_eagerly(state, function, args, kwargs)
         named = self.namer.bind(args, kwargs)
@@ -334,7 +336,8 @@ class Gate:
         )
 
     @_torch.without_dynamo
-    def call_forward(self, args: Any, kwargs: Any) -> Any:
+    def call_forward(self, args: Any, kwargs: Any, is_under_torch_compile: bool) -> Any:
+        self.runner.compiles |= is_under_torch_compile
         if self.is_inside():
             return self.runner.forward(*args, **kwargs)
         return self.runner.call_model(self.runner.forward, args, kwargs)
