@@ -63,7 +63,9 @@ set_neg = _find("_C._set_neg")
 has_storage = _find("_C._has_storage")
 storage_address = _find("_C._storage_address")
 storage_from_pointer = _find("_C._construct_storage_from_data_pointer")
-set_access_error = _find("_C._set_storage_data_ptr_access_error_msg")
+forbid_writes = _find("_C._set_throw_on_mutable_data_ptr")
+# Before 2.14, only builds for CUDA have it.
+set_access_error = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None)
 
 # Autograd.
 engine = _find("autograd.Variable._execution_engine")

@@ -228,6 +228,16 @@ class Recorder(TorchDispatchMode):
             if (tensor := reference()) is not None:
                 self.bind(tensor, slot)
 
+    def abandon(self) -> None:
+        """For a call that will never run. Python may still hold some of its tensors.
+
+        Where their memory cannot raise an error, reading it would crash, so they move to 'meta'.
+        """
+        if _torch.set_access_error is None:
+            for x in self.held:
+                if type(x) is Tensor and lacks_values(x):
+                    _torch.swap_tensor_impl(x, torch.empty(x.shape, dtype=x.dtype, device="meta"))
+
     def rewind(self, mark: tuple[int, int, int]) -> None:
         """Forgets a backward pass."""
         self.tape.rewind(mark)

@@ -22,6 +22,12 @@ get_data = _torch.TensorBase.data.__get__
 set_data = _torch.TensorBase.data.__set__
 
 
+def is_about_no_values(error: Exception) -> bool:
+    """The other messages are those of a PyTorch whose storages cannot have one of ours."""
+    messages = NO_VALUES, "its data is not allocated yet", "Cannot access data pointer of Tensor"
+    return any(message in str(error) for message in messages)
+
+
 class Unrecordable(Exception):
     """The message completes "the model ...", and says what it does."""
 
@@ -47,7 +53,10 @@ class Type:
             storage = _torch.storage_from_pointer(0, self.device, 1 << 60)
             empty = torch.empty(0, dtype=self.dtype, device=self.device)
             self.template = empty.set_(storage, self.offset, self.shape, self.stride)
-        _torch.set_access_error(storage._cdata, NO_VALUES)
+        if _torch.set_access_error:
+            _torch.set_access_error(storage._cdata, NO_VALUES)
+        else:
+            _torch.forbid_writes(self.template)
         _torch.set_conj(self.template, conj)
         _torch.set_neg(self.template, neg)
         _EMPTY_STORAGES.add(storage._cdata)

@@ -135,8 +135,11 @@ class _Tracer:
         )
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
-        with self.inventory.undoing_changes():
-            return self._trace(args, kwargs)
+        try:
+            with self.inventory.undoing_changes():
+                return self._trace(args, kwargs)
+        finally:
+            self.recorder.abandon()
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
         inventory, recorder = self.inventory, self.recorder

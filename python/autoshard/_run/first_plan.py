@@ -16,7 +16,7 @@ from .._compile.tags import group_tags, keep_tags_that_ran, leave_out_axis, spel
 from .._grid import Event
 from .._record.recorder import Line
 from .._record.structure import collector_paused, list_tensors
-from .._record.tape import NO_VALUES, Unrecordable, digest
+from .._record.tape import Unrecordable, digest, is_about_no_values
 from .._runtime.placement import AxisEntry, format_placement, parse_placement
 from .example import ExampleCall
 from .lookup import note_program
@@ -129,10 +129,12 @@ def _record(
                 call.record_all(runner.forward, named, len(args), list(kwargs))
             return call, None
         except Exception as error:
-            if NO_VALUES in str(error):
+            if is_about_no_values(error):
                 call.reason = _READS_MEMORY
                 return call, None
             failure = failure or error
+        finally:
+            call.recorder.abandon()
         if not call.guessed:
             return call, failure
     call.reason = (

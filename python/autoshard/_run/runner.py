@@ -258,6 +258,8 @@ class Runner:
             except Exception as error:
                 if call is None or not call.recorder.stopped:
                     self.replicas.report(error)
+                if call is not None:
+                    call.recorder.abandon()
                 raise
 
     def _finish_planned(self, state: State, returned: Any) -> Any:
