@@ -17,7 +17,7 @@ from . import _shards
 from ._channel import Channel, find_host_groups
 from ._runtime.mesh import GroupCache, Mesh
 from ._runtime.placement import AxisEntry, format_placement, parse_placement
-from ._runtime.transport import GlooTransport, Transport
+from ._runtime.transport import GlooTransport, open_transport
 
 T = TypeVar("T")
 
@@ -82,8 +82,8 @@ class Grid:
         self.mesh = self.make_mesh(Mesh)
         self.replicated = self.place_on((), AxisEntry())
         self._channels = list(map(Channel, find_host_groups(device_mesh)))
-        kind = GlooTransport if self.device.type == "cpu" else Transport
-        self.transports = [kind(group) for group in device_mesh.get_all_groups()]
+        groups = device_mesh.get_all_groups()
+        self.transports = [open_transport(group, self.device.type) for group in groups]
         for transport in self.transports:
             if isinstance(transport, GlooTransport):
                 transport.skip_tags(_OWN_TAGS)
@@ -94,9 +94,7 @@ class Grid:
 
     def make_mesh(self, kind: type[Mesh]) -> Mesh:
         """Each program has its own copy of the runtime's Mesh."""
-        mesh = kind(self.axes, self.groups, self.ranks)
-        mesh.device = self.device
-        return mesh
+        return kind(self.axes, self.groups, self.ranks, self.device)
 
     def without(self, axis: str) -> "Grid":
         """Returns the grid of the ranks that share this one's place on the axis."""

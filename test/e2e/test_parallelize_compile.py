@@ -29,12 +29,17 @@ class Gated(nn.Module):
 
 class Model(nn.Sequential):
     def forward(self, x):
-        return super().forward(x).square().mean()
+        return functional.cross_entropy(super().forward(x), x.argmax(-1))
+
+
+class Total(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).sum()
 
 
 @on_mesh(dp=2)
 def test_losses_follow_one_process_in_less_memory(mesh):
-    plain, batches = Model(Gated(), Gated()), torch.randn(20, 2, 512, 16)
+    plain, batches = Model(Gated(), Gated(), nn.Linear(16, 256)), torch.randn(20, 2, 512, 16)
     mine = batches[:, dist.get_rank()]
     options = {"batch_axis": "dp", "place": {"*.weight": "R", "*.bias": "R"}}
     eager = shard(plain, (mine[0],), mesh, **options)
@@ -60,9 +65,14 @@ def test_losses_follow_one_process_in_less_memory(mesh):
 def test_torch_compile_means_the_same(mesh):
     compiles = count_calls(Program, "compile_blocks")
     for outputs in "whole", "local":
-        plain, x = Model(nn.Linear(4, 4), nn.GELU()), torch.randn(6, 4)
+        plain, x = Total(4, 4), torch.randn(6, 4)
         model = autoshard.parallelize(
-            copy.deepcopy(plain), (x,), mesh, place={"0.*": "S(0)"}, outputs=outputs, fallback=False
+            copy.deepcopy(plain),
+            (x,),
+            mesh,
+            place={"weight": "S(0)"},
+            outputs=outputs,
+            fallback=False,
         )
         compiles.clear()
         for call in model, torch.compile(model):
