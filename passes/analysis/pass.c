@@ -1,6 +1,7 @@
 #include "passes/analysis/pass.h"
 
 #include "dialect/autoshard/flow.h"
+#include "dialect/linalg/annotations.h"
 
 #include <string.h>
 
@@ -78,7 +79,8 @@ bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host) {
       mlirAttributeIsNull(limit) ? cluster.memory_bytes : as_attribute_integer(limit, 0);
   if (pass->limit_bytes < 1)
     return as_diag_error(pass->diag, place, AS_SETTING_MEMORY_LIMIT " must be a count of bytes");
-  if (!as_vocabularies_prepare(module, pass->diag))
+  if (!as_vocabularies_prepare(module, pass->diag) ||
+      !as_module_pin_annotations(module, text, pass->diag))
     return false;
   AS_EACH_OP(op, as_op_body(module)) {
     if (as_op_is_function(op) && !as_op_has(op, AS_ATTR_PER_RANK))

@@ -14,6 +14,7 @@
 #include <mlir-c/Dialect/Math.h>
 #include <mlir-c/Dialect/MemRef.h>
 #include <mlir-c/Dialect/SCF.h>
+#include <mlir-c/Dialect/Shard.h>
 #include <mlir-c/Dialect/Tensor.h>
 #include <mlir-c/Dialect/UB.h>
 #include <mlir-c/RegisterEverything.h>
@@ -21,21 +22,14 @@
 
 void mlirRegisterAllDialects(MlirDialectRegistry registry) {
   const MlirDialectHandle dialects[] = {
-      mlirGetDialectHandle__affine__(),
-      mlirGetDialectHandle__arith__(),
-      mlirGetDialectHandle__bufferization__(),
-      mlirGetDialectHandle__cf__(),
-      mlirGetDialectHandle__complex__(),
-      mlirGetDialectHandle__func__(),
-      mlirGetDialectHandle__index__(),
-      mlirGetDialectHandle__irdl__(),
-      mlirGetDialectHandle__linalg__(),
-      mlirGetDialectHandle__math__(),
-      mlirGetDialectHandle__memref__(),
-      mlirGetDialectHandle__ml_program__(),
-      mlirGetDialectHandle__scf__(),
-      mlirGetDialectHandle__tensor__(),
-      mlirGetDialectHandle__ub__(),
+      mlirGetDialectHandle__affine__(),        mlirGetDialectHandle__arith__(),
+      mlirGetDialectHandle__bufferization__(), mlirGetDialectHandle__cf__(),
+      mlirGetDialectHandle__complex__(),       mlirGetDialectHandle__func__(),
+      mlirGetDialectHandle__index__(),         mlirGetDialectHandle__irdl__(),
+      mlirGetDialectHandle__linalg__(),        mlirGetDialectHandle__math__(),
+      mlirGetDialectHandle__memref__(),        mlirGetDialectHandle__ml_program__(),
+      mlirGetDialectHandle__scf__(),           mlirGetDialectHandle__shard__(),
+      mlirGetDialectHandle__tensor__(),        mlirGetDialectHandle__ub__(),
   };
   for (size_t i = 0; i < sizeof dialects / sizeof dialects[0]; i++)
     mlirDialectHandleInsertDialect(dialects[i], registry);
