@@ -9,6 +9,23 @@
 #include <mlir/Pass/PassManager.h>
 #include <mlir/Tools/Plugins/DialectPlugin.h>
 
+// The value of an option that MLIR prints as it is, where it would put a string in braces.
+struct AsVerbatim {
+  std::string text;
+};
+
+template <> struct llvm::cl::parser<AsVerbatim> : basic_parser<AsVerbatim> {
+  using basic_parser::basic_parser;
+  static bool parse(Option &, StringRef, StringRef text, AsVerbatim &value) {
+    value.text = text.str();
+    return false;
+  }
+  static void print(raw_ostream &stream, const AsVerbatim &value) {
+    stream << value.text;
+  }
+  void printOptionDiff(const Option &, const AsVerbatim &, const OptVal &, size_t) const {}
+};
+
 namespace {
 
 void emit(MlirLocation location, AutoshardSeverity severity, const char *text) {
@@ -22,7 +39,9 @@ void emit(MlirLocation location, AutoshardSeverity severity, const char *text) {
 class Pass : public mlir::OperationPass<mlir::ModuleOp> {
 public:
   explicit Pass(int index, llvm::StringRef options = "")
-      : OperationPass(typeOf(index)), stage(index), arguments(options) {}
+      : OperationPass(typeOf(index)), stage(index) {
+    setArguments(options);
+  }
 
   llvm::StringRef getName() const override {
     return as_pipeline_pass_name(stage);
@@ -37,13 +56,25 @@ public:
   mlir::LogicalResult
   initializeOptions(llvm::StringRef options,
                     llvm::function_ref<mlir::LogicalResult(const llvm::Twine &)>) override {
-    arguments = options.str();
+    setArguments(options);
     return mlir::success();
   }
 
 private:
   static mlir::TypeID typeOf(int index) {
     return mlir::TypeID::getFromOpaquePointer(as_pipeline_pass_id(index));
+  }
+
+  // MLIR prints each option as NAME=VALUE. One option stands for all of ours, with their text up to
+  // the first "=" as its name. So a printed pipeline, as in a crash reproducer, has them as given.
+  void setArguments(llvm::StringRef options) {
+    options = options.trim();
+    if (options.empty() || printed)
+      return;
+    arguments = options.str() + (options.contains('=') ? "" : "=true");
+    auto [name, value] = llvm::StringRef(arguments).split('=');
+    printed.emplace(*this, name);
+    printed->setValue(AsVerbatim{value.str()});
   }
 
   std::unique_ptr<mlir::Pass> clonePass() const override {
@@ -57,6 +88,7 @@ private:
 
   int stage;
   std::string arguments;
+  std::optional<Option<AsVerbatim>> printed;
 };
 
 void loadDialectWithFunc(mlir::DialectRegistry *registry) {
@@ -74,7 +106,10 @@ void autoshard_register_passes() {
     mlir::registerPass([stage] { return std::make_unique<Pass>(stage); });
   mlir::registerPassPipeline(
       AS_WHOLE_PIPELINE, "Run autoshard's passes, from tags to the schedule",
-      [](mlir::OpPassManager &manager, llvm::StringRef options, auto) {
+      [](mlir::OpPassManager &manager, llvm::StringRef options, auto fail) {
+        if (manager.getOpName().value_or("builtin.module") != "builtin.module")
+          return fail("'" AS_WHOLE_PIPELINE "' runs on builtin.module, and not on " +
+                      manager.getOpAnchorName());
         for (int stage = 0; stage <= AS_STAGE_SCHEDULE; stage++)
           manager.addPass(std::make_unique<Pass>(stage, stage ? "" : options));
         return mlir::success();
