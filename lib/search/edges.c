@@ -134,6 +134,12 @@ static bool keeps_size(const AsRule *rule) {
   return keeps || rule->effect != AS_COMPUTES;
 }
 
+// What a loop writes into a stack counts as a gradient: see AS_STACKED.
+static bool fills_stack(const AsGraph *graph, int op) {
+  return op != AS_NONE && as_loop_is_region(graph->ops[op].loop) &&
+         as_rule_overwritten(graph->ops[op].rule) != AS_NONE;
+}
+
 // The ops that the scheduler may move: casts of parameters, and those that only finish a gradient.
 static void find_movable_ops(Pricing *p) {
   const AsSpace *space = p->space;
@@ -147,11 +153,12 @@ static void find_movable_ops(Pricing *p) {
     for (int i = 0; i < op->rule->result_count; i++)
       ends &= !needed[op->first_result + i];
     p->ends_in_gradient[index] = ends;
-    bool finishes = ends && keeps_size(op->rule);
+    bool finishes = ends && (keeps_size(op->rule) || fills_stack(graph, index));
     p->movable[index] =
         finishes || (op->rule->result_count > 0 && space->parameters[op->first_result] != AS_NONE);
     for (int i = 0; i < op->rule->operand_count; i++)
-      needed[op->operands[i]] |= !finishes;
+      needed[op->operands[i]] |=
+          !finishes && !(op->border && fills_stack(graph, graph->values[op->operands[i]].op));
   }
 }
 
