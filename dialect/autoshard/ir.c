@@ -209,7 +209,7 @@ static const char *const side_names[] = {[AS_ARGUMENT] = "arg_attrs", [AS_RESULT
 
 bool as_op_is_function(MlirOperation op) {
   return as_op_is(op, "func.func") && !mlirBlockIsNull(as_op_body(op)) &&
-         mlirAttributeIsNull(as_op_get(op, AS_ATTR_CALLEE));
+         !as_op_has(op, AS_ATTR_CALLEE) && !as_op_has(op, AS_ATTR_CONVERTED);
 }
 
 bool as_function_is_straight(MlirOperation function) {

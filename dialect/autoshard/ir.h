@@ -64,8 +64,10 @@ typedef enum { AS_ARGUMENT, AS_RESULT } AsSide;
 
 // On a function that others call. It is no model, so the passes leave it alone.
 #define AS_ATTR_CALLEE "autoshard.callee"
+// On a function that has left the dialect for calls to the runtime. They leave it alone too.
+#define AS_ATTR_CONVERTED "autoshard.converted"
 
-bool as_op_is_function(MlirOperation op); // a func.func with a body, and no callee
+bool as_op_is_function(MlirOperation op); // a func.func with a body, and neither of those
 // Whether the body is one block that ends in a return.
 bool as_function_is_straight(MlirOperation function);
 // A private function with no body yet, in no module.

@@ -3,6 +3,7 @@
 #include "lib/support/units.h"
 #include "passes/analysis/loops.h"
 #include "passes/emit/report/axis_stats.h"
+#include "passes/lower/calls.h"
 #include "passes/lower/lower.h"
 #include "passes/partition/partition.h"
 #include "passes/pipeline/planning.h"
@@ -71,6 +72,8 @@ static const Stage stages[AS_STAGE_COUNT] = {
                             complete_and_partition},
     [AS_STAGE_SCHEDULE] = {"autoshard-schedule", "Bucket collectives and overlap them with compute",
                            as_pass_schedule},
+    [AS_STAGE_TO_CALLS] = {"autoshard-to-calls",
+                           "Turn collectives into calls to the runtime library", as_pass_to_calls},
     [AS_STAGE_LOWER] = {"autoshard-lower", "Turn collectives into launches on flat buffers",
                         as_pass_lower},
 };

@@ -7,6 +7,7 @@ typedef enum {
   AS_STAGE_PROPAGATE,
   AS_STAGE_PARTITION,
   AS_STAGE_SCHEDULE,
+  AS_STAGE_TO_CALLS, // in place of the next
   AS_STAGE_LOWER,
   AS_STAGE_COUNT
 } AsStage;

@@ -93,6 +93,16 @@ def test_upstream_passes_and_optimised_code_keep_the_numbers():
     verify(BLOCKS[1], "x=3", 1, f"--pass-pipeline=builtin.module({passes})", "--opt-level", 2)
 
 
+def test_the_manual_leads_from_tosa_to_llvm(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    page = (ROOT / "docs/linalg.md").read_text().partition("## From tosa")[2]
+    script = "".join(re.findall(r"^```sh\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
+    result = subprocess.run(["bash", "-ec", script], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0 and "warning" not in result.stderr, result.stderr
+    assert "call void @autoshard_hop_float32" in (tmp_path / "mlp.ll").read_text()
+    verify(tmp_path / "mlp.mlir", "x=3", 2)
+
+
 def test_files_agree_with_numpy(tmp_path):
     x, up, bias, down, shift = mlp_inputs()
     files = save(tmp_path, [x, np.asfortranarray(up), bias, down, shift])
@@ -244,4 +254,4 @@ def test_a_loop_over_microbatches_is_refused(tmp_path):
     }"""
     result = run(2, write(tmp_path, text), "--mesh", "x=2")
     assert result.returncode == 1
-    assert result.stderr.count("2:12: error: autoshard-run cannot run a loop") == 1
+    assert result.stderr.count("2:12: error: native code cannot run a loop") == 1

@@ -31,3 +31,16 @@ preload = (
     f"env LD_PRELOAD={runtime[0]} ASAN_OPTIONS=abort_on_error=1:detect_leaks=0 " if runtime else ""
 )
 config.substitutions += [("%plugin", str(plugin)), ("%mlir-opt", f"{preload}mlir-opt")]
+
+# The runtime library is built only where there is MPI.
+library = build / "lib" / "libautoshard-runtime.so"
+if library.exists() and not runtime:
+    config.available_features.add("mpi")
+mpirun = (
+    "mpirun --quiet --allow-run-as-root --oversubscribe --bind-to none"
+    " --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
+)
+config.substitutions += [
+    ("%mpirun", mpirun),
+    ("%runtime", f"{library},{llvm / 'lib' / 'libmlir_c_runner_utils.so'}"),
+]

@@ -53,6 +53,7 @@ static const char after_presets[] =
     "Every pass runs, unless some are named:\n"
     "  --autoshard-tag  --autoshard-propagate  --autoshard-partition  --autoshard-schedule\n"
     "  --autoshard-lower        spells out launches and their buffers, as --emit=python does\n"
+    "  --autoshard-to-calls     leaves only upstream dialects, and calls to the runtime library\n"
     "  --canonicalize  --cse    or another upstream pass that runs on a module\n"
     "  --pass-pipeline=TEXT     as in 'builtin.module(cse,autoshard-propagate)'\n"
     "\n"

@@ -4,10 +4,11 @@
 #include "tools/autoshard-run/command.h"
 
 #include "tools/autoshard-run/compare.h"
-#include "tools/autoshard-run/element.h"
 #include "tools/autoshard-run/lower.h"
 #include "tools/autoshard-run/npy.h"
 #include "tools/autoshard-run/outputs.h"
+#include "tools/autoshard-run/runtime/collective.h"
+#include "tools/autoshard-run/runtime/element.h"
 #include "tools/autoshard-run/seeding.h"
 #include "tools/autoshard-run/trial.h"
 
@@ -157,7 +158,8 @@ static bool run_reference(Run *r, AsTrial *t, MlirOperation source, char **resul
       program.entry.shapes[side][i] = t->parts[side][i].within;
   }
   for (int i = 0; i < t->signature.counts[AS_ARGUMENT]; i++)
-    parts[i] = as_part_held(t->signature.slots[AS_ARGUMENT][i].layouts, 0, NULL, &pass.arena);
+    parts[i] = as_part_held(&t->parts[AS_ARGUMENT][i].within, &(AsPlacement){0},
+                            &pass.machine->mesh, NULL, &pass.arena);
 
   MlirOperation function = {NULL};
   bool ok = find_reference(r, t, pass.module, &function) &&
@@ -230,6 +232,20 @@ static bool set_up(Run *r, AsTrial *t) {
   return true;
 }
 
+// Takes this rank's part of a tensor to another layout. The result may be `data` itself.
+static const char *reshard(AsLayouts *layouts, int from, int to, int rank, const char *data,
+                           AsArena *arena) {
+  const AsRoute *route = as_reshard_route(layouts, from, to);
+  for (const AsHop *hop = route->hops; hop < route->hops + route->hop_count; hop++) {
+    AsSite site = as_hop_site(hop, layouts);
+    AsExchange exchange = as_exchange_plan(&site, rank, arena);
+    char *result = AS_NEW(arena, char, as_shape_bytes(&exchange.to));
+    as_exchange_run(&exchange, data, result);
+    data = result;
+  }
+  return data;
+}
+
 // Gives the time of the fastest run.
 static bool execute(const Run *r, AsTrial *t, double *seconds) {
   AsArena *arena = &t->pass.arena;
@@ -238,8 +254,8 @@ static bool execute(const Run *r, AsTrial *t, double *seconds) {
     return false;
   for (int i = 0; i < t->signature.counts[AS_ARGUMENT]; i++) {
     const AsSlot *slot = &t->signature.slots[AS_ARGUMENT][i];
-    arguments[i] = (char *)as_exchange_reshard(slot->layouts, reduced_layout(slot), slot->layout,
-                                               r->command->world.rank, arguments[i], arena);
+    arguments[i] = (char *)reshard(slot->layouts, reduced_layout(slot), slot->layout,
+                                   r->command->world.rank, arguments[i], arena);
   }
   *seconds = INFINITY;
   for (int64_t i = 0; i < r->command->repeats; i++) {
@@ -256,8 +272,8 @@ static bool check_results(const Run *r, AsTrial *t, const char *label, double *e
   bool ok = true;
   for (int i = 0; i < t->signature.counts[AS_RESULT]; i++) {
     const AsSlot *slot = &t->signature.slots[AS_RESULT][i];
-    const char *data = as_exchange_reshard(slot->layouts, slot->layout, reduced_layout(slot), rank,
-                                           t->program.results[i], arena);
+    const char *data = reshard(slot->layouts, slot->layout, reduced_layout(slot), rank,
+                               t->program.results[i], arena);
     const char *fault =
         as_compare_part(&r->expected[i], &t->parts[AS_RESULT][i], data, error, arena);
     if (fault)
@@ -274,8 +290,8 @@ static void gather_outputs(Run *r, AsTrial *t) {
     if (!r->paths[AS_RESULT][i])
       continue;
     const AsShape *shape = &slot->layouts->shape;
-    const char *data = as_exchange_reshard(slot->layouts, slot->layout, 0, r->command->world.rank,
-                                           t->program.results[i], &t->pass.arena);
+    const char *data = reshard(slot->layouts, slot->layout, 0, r->command->world.rank,
+                               t->program.results[i], &t->pass.arena);
     if (r->command->world.rank == 0)
       *AS_PUSH(&r->arena, &r->files) =
           (AsOutputFile){r->paths[AS_RESULT][i], *shape,
@@ -288,9 +304,7 @@ static void log_trial(const Run *r, const AsTrial *t, const char *label, double 
   const AsCommand *command = r->command;
   if (!command->log || command->world.rank != 0)
     return;
-  int collectives = 0;
-  for (int i = 0; i < t->program.entry.exchanges.count; i++)
-    collectives += t->program.entry.exchanges.items[i].kind < AS_COLLECTIVE_COUNT;
+  int collectives = t->program.entry.collective_count;
   fprintf(command->log, "%s: %d collective%s, %.4g s", label, collectives,
           collectives == 1 ? "" : "s", seconds);
   if (command->verify)

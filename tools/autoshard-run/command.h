@@ -3,7 +3,7 @@
 #pragma once
 
 #include "passes/analysis/pass.h"
-#include "tools/autoshard-run/world.h"
+#include "tools/autoshard-run/runtime/world.h"
 #include "tools/common/driver.h"
 
 typedef enum {

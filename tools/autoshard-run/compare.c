@@ -1,6 +1,6 @@
 #include "tools/autoshard-run/compare.h"
 
-#include "tools/autoshard-run/element.h"
+#include "tools/autoshard-run/runtime/element.h"
 
 #include <inttypes.h>
 #include <math.h>

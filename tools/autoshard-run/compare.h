@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dialect/autoshard/ir.h"
-#include "tools/autoshard-run/part.h"
+#include "tools/autoshard-run/runtime/part.h"
 
 typedef struct {
   const char *data; // whole

@@ -1,7 +1,5 @@
 #include "tools/autoshard-run/entry.h"
 
-#include "dialect/autoshard/flow.h"
-
 typedef struct {
   AsEntryPoint *entry;
   AsPass *pass;
@@ -59,32 +57,22 @@ static MlirValue to_buffer(AsBuilder *b, MlirValue value) {
                   mlirUnitAttrGet(b->context));
 }
 
-static void declare(Rewriter *r, AsHostFunction host, int count, const MlirType *types) {
-  *AS_PUSH(&r->pass->arena, &r->entry->host_functions) = host;
-  MlirType type = mlirFunctionTypeGet(r->pass->context, count, types, 0, NULL);
-  mlirBlockInsertOwnedOperationBefore(
-      mlirOperationGetBlock(r->function), r->function,
-      as_function_create(host.name, type, mlirOperationGetLocation(r->function)));
-}
-
-// `output` is null for a result.
-static void call_host(Rewriter *r, AsBuilder *b, int number, MlirValue input, MlirValue output) {
-  bool takes_result = mlirValueIsNull(output);
-  MlirType integer = mlirValueGetType(r->host), element = element_of(mlirValueGetType(input));
-  MlirType unranked = mlirUnrankedMemRefTypeGet(element, AS_NO_ATTRIBUTE);
-  MlirType types[] = {integer, integer, unranked, unranked};
-  MlirValue operands[] = {r->host, add_integer(b, integer, number), input, output};
-  int count = takes_result ? 3 : 4;
-  for (int i = 2; i < count; i++)
-    operands[i] = as_builder_value(b, "memref.cast", 1, &operands[i], unranked);
-
-  const char *name = as_arena_format(b->arena, "autoshard.%s.%s", takes_result ? "result" : "hop",
-                                     as_type_text(element, b->arena));
+static void pass_result(Rewriter *r, AsBuilder *b, int number, MlirValue buffer) {
+  MlirType integer = mlirValueGetType(r->host), element = element_of(mlirValueGetType(buffer));
+  MlirType types[] = {integer, integer, mlirUnrankedMemRefTypeGet(element, AS_NO_ATTRIBUTE)};
+  MlirValue operands[] = {r->host, add_integer(b, integer, number),
+                          as_builder_value(b, "memref.cast", 1, &buffer, types[2])};
+  const char *name =
+      as_arena_format(b->arena, "autoshard.result.%s", as_type_text(element, b->arena));
   bool added;
   as_map_insert(&r->declared, b->arena, name, as_ref(name).length, &added);
-  if (added)
-    declare(r, (AsHostFunction){name, takes_result}, count, types);
-  as_builder_call(b, name, count, operands);
+  if (added) {
+    *AS_PUSH(b->arena, &r->entry->host_functions) = name;
+    MlirType type = mlirFunctionTypeGet(b->context, AS_COUNT(types), types, 0, NULL);
+    mlirBlockInsertOwnedOperationBefore(mlirOperationGetBlock(r->function), r->function,
+                                        as_function_create(name, type, b->location));
+  }
+  as_builder_call(b, name, AS_COUNT(operands), operands);
 }
 
 // A program that was edited by hand may give a value another type than its placement does.
@@ -100,56 +88,6 @@ static bool check_type(Rewriter *r, MlirValue value, const AsShape *shape, MlirO
   return fits || as_diag_error(r->pass->diag, as_op_place(user, &r->pass->arena),
                                "a value of type %s does not fit its placement on rank %d",
                                as_type_text(type, &r->pass->arena), r->entry->rank);
-}
-
-static bool rewrite_hop(Rewriter *r, AsBuilder *b, MlirOperation op, MlirValue *replacement) {
-  AsHop hop;
-  AsLayouts *layouts;
-  if (!as_dialect_read_hop(&hop, &layouts, op, r->pass->machine, r->pass->diag))
-    return false;
-  AsExchange *exchange = AS_PUSH(b->arena, &r->entry->exchanges);
-  *exchange = as_exchange_plan(&hop, layouts, r->entry->rank, b->arena);
-  *AS_PUSH(b->arena, &r->entry->places) = as_op_place(op, b->arena);
-  MlirValue operand = mlirOperationGetOperand(op, 0), result = mlirOperationGetResult(op, 0);
-  if (!check_type(r, operand, &exchange->from, op) || !check_type(r, result, &exchange->to, op))
-    return false;
-  MlirValue buffer = allocate(b, mlirValueGetType(result), &exchange->to);
-  call_host(r, b, r->entry->exchanges.count - 1, to_buffer(b, operand), buffer);
-  *replacement = from_buffer(b, buffer, &exchange->to, mlirValueGetType(result));
-  return true;
-}
-
-static bool rewrite_extent(Rewriter *r, AsBuilder *b, MlirOperation op, MlirValue *replacement) {
-  AsLayouts *layouts;
-  int layout, coordinates[AS_MAX_AXES];
-  const AsMesh *mesh = &r->pass->machine->mesh;
-  if (!as_dialect_read_extent(&layouts, &layout, op, r->pass->machine, r->pass->diag))
-    return false;
-  as_mesh_coordinates(mesh, r->entry->rank, coordinates);
-  AsRange range = as_placement_range(&as_layouts_get(layouts, layout)->placement, mesh, 0,
-                                     layouts->shape.sizes[0], coordinates);
-  *replacement = add_integer(b, mlirIndexTypeGet(b->context),
-                             as_op_is(op, AS_OP_LOCAL_SIZE) ? range.size : range.offset);
-  return true;
-}
-
-// A collective has ended by the time that its call returns, so a wait has nothing to do.
-static bool rewrite_op(MlirOperation op, void *rewriter) {
-  Rewriter *r = rewriter;
-  AsBuilder b = as_builder_before(op, &r->pass->arena);
-  MlirValue replacement = {NULL};
-  bool ok = true;
-  if (as_op_is(op, AS_OP_WAIT) || as_op_is(op, AS_OP_RESHARD))
-    replacement = mlirOperationGetOperand(op, 0);
-  else if (as_op_is(op, AS_OP_LOCAL_SIZE) || as_op_is(op, AS_OP_LOCAL_OFFSET))
-    ok = rewrite_extent(r, &b, op, &replacement);
-  else if (as_dialect_hop_kind(op) >= 0)
-    ok = rewrite_hop(r, &b, op, &replacement);
-  if (!mlirValueIsNull(replacement)) {
-    mlirValueReplaceAllUsesOfWith(mlirOperationGetResult(op, 0), replacement);
-    mlirOperationDestroy(op);
-  }
-  return ok;
 }
 
 static bool rewrite_signature(Rewriter *r) {
@@ -176,7 +114,7 @@ static bool rewrite_signature(Rewriter *r) {
     MlirValue value = mlirOperationGetOperand(terminator, i);
     if (!check_type(r, value, &entry->shapes[AS_RESULT][i], terminator))
       return false;
-    call_host(r, &b, i, to_buffer(&b, value), (MlirValue){NULL});
+    pass_result(r, &b, i, to_buffer(&b, value));
   }
   mlirOperationSetOperands(terminator, 0, NULL);
   as_op_set(r->function, "arg_attrs", AS_NO_ATTRIBUTE);
@@ -187,11 +125,8 @@ static bool rewrite_signature(Rewriter *r) {
 }
 
 bool as_entry_make(AsEntryPoint *entry, AsPass *pass, MlirOperation function) {
-  AS_EACH_OP(op, as_op_body(function)) {
-    if (as_op_has(op, AS_ATTR_LOOP))
-      return as_diag_error(pass->diag, as_op_place(op, &pass->arena),
-                           "autoshard-run cannot run a loop over microbatches");
-  }
+  if (!as_function_to_calls(pass, function, &entry->collective_count))
+    return false;
   MlirContext context = pass->context;
   mlirContextGetOrLoadDialect(context, as_ref("bufferization")); // which loads memref
   AS_EACH_OP(op, mlirOperationGetBlock(function)) {
@@ -209,5 +144,5 @@ bool as_entry_make(AsEntryPoint *entry, AsPass *pass, MlirOperation function) {
   Rewriter r = {entry, pass, function,
                 mlirBlockAddArgument(body, mlirIntegerTypeGet(context, 64),
                                      mlirOperationGetLocation(function))};
-  return as_block_visit(body, rewrite_op, &r) && rewrite_signature(&r);
+  return rewrite_signature(&r);
 }

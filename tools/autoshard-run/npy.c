@@ -4,7 +4,7 @@
 #include "tools/autoshard-run/npy.h"
 
 #include "lib/support/text.h"
-#include "tools/autoshard-run/element.h"
+#include "tools/autoshard-run/runtime/element.h"
 
 #include <errno.h>
 #include <fcntl.h>

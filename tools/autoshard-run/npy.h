@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "tools/autoshard-run/part.h"
+#include "tools/autoshard-run/runtime/part.h"
 
 // Reads `part` of a file into `packed`. The file must hold a tensor of the shape that the part is
 // within; `subject` names that tensor in errors.

@@ -1,46 +1,30 @@
 #include "tools/autoshard-run/program.h"
 
 #include "tools/autoshard-run/lower.h"
-#include "tools/autoshard-run/world.h"
+#include "tools/autoshard-run/runtime/calls.h"
 
 #include <string.h>
 
-// A memref as MLIR lays it out for C.
-typedef struct {
-  char *allocated, *data;
-  int64_t offset;
-  int64_t extents[2 * AS_MAX_DIMS]; // the sizes, then the strides
-} Buffer;
-
-static char *contents(const AsNativeProgram *program, const Buffer *buffer, const AsShape *shape,
-                      const char *place) {
-  if (memcmp(buffer->extents, shape->sizes, shape->rank * sizeof *shape->sizes) != 0) {
-    as_diag_error(program->pass->diag, place,
-                  "on rank %d, a tensor has other sizes than its placement gives it",
-                  program->entry.rank);
-    as_world_abort(program->pass->diag);
-  }
-  return buffer->data + buffer->offset * as_dtypes[shape->dtype].bytes;
-}
-
-// An unranked memref is passed as its rank and its address.
-static void run_hop(const AsNativeProgram *program, int64_t number, int64_t rank,
-                    const Buffer *operand, int64_t same_rank, const Buffer *result) {
-  (void)rank;
-  (void)same_rank;
-  const AsExchange *exchange = &program->entry.exchanges.items[number];
-  const char *place = program->entry.places.items[number];
-  as_exchange_run(exchange, contents(program, operand, &exchange->from, place),
-                  contents(program, result, &exchange->to, place));
-}
-
 static void take_result(const AsNativeProgram *program, int64_t number, int64_t rank,
-                        const Buffer *result) {
-  (void)rank;
+                        const AsMemref *result) {
   const AsShape *shape = &program->entry.shapes[AS_RESULT][number];
-  const char *data = contents(program, result, shape, NULL);
+  const char *data = as_memref_contents(rank, result, shape);
   if (as_shape_bytes(shape) > 0)
     memcpy(program->results[number], data, (size_t)as_shape_bytes(shape));
+}
+
+static void link_host(const AsNativeProgram *program) {
+  MlirExecutionEngine engine = program->engine;
+  for (int i = 0; i < program->entry.host_functions.count; i++)
+    mlirExecutionEngineRegisterSymbol(engine, as_ref(program->entry.host_functions.items[i]),
+                                      (void *)take_result);
+  for (int dtype = 0; dtype <= AS_DTYPE_COUNT; dtype++) {
+    const char *name = as_arena_format(&program->pass->arena, AS_CALL_HOP "%s",
+                                       dtype < AS_DTYPE_COUNT ? as_dtypes[dtype].name : "index");
+    mlirExecutionEngineRegisterSymbol(engine, as_ref(name), (void *)as_runtime_hop);
+  }
+  mlirExecutionEngineRegisterSymbol(engine, as_ref(AS_CALL_SIZE), (void *)autoshard_local_size);
+  mlirExecutionEngineRegisterSymbol(engine, as_ref(AS_CALL_OFFSET), (void *)autoshard_local_offset);
 }
 
 bool as_native_program_compile(AsNativeProgram *program, MlirOperation function, int opt_level) {
@@ -58,11 +42,7 @@ bool as_native_program_compile(AsNativeProgram *program, MlirOperation function,
                                               &support, false, true);
   if (mlirExecutionEngineIsNull(program->engine))
     return as_diag_error(pass->diag, place, "LLVM cannot compile this function");
-  for (int i = 0; i < entry->host_functions.count; i++) {
-    const AsHostFunction *host = &entry->host_functions.items[i];
-    mlirExecutionEngineRegisterSymbol(program->engine, as_ref(host->name),
-                                      host->takes_result ? (void *)take_result : (void *)run_hop);
-  }
+  link_host(program);
   program->function = (void (*)(void **))mlirExecutionEngineLookupPacked(
       program->engine, as_ref("_mlir_ciface_" AS_ENTRY_NAME));
   if (!program->function)
@@ -82,7 +62,7 @@ void as_native_program_run(AsNativeProgram *program, char *const *arguments) {
   void **addresses = AS_NEW(&arena, void *, count + 1);
   for (int i = 0; i < count; i++) {
     const AsShape *shape = &program->entry.shapes[AS_ARGUMENT][i];
-    Buffer *buffer = parameters[i] = AS_NEW(&arena, Buffer, 1);
+    AsMemref *buffer = parameters[i] = AS_NEW(&arena, AsMemref, 1);
     buffer->allocated = buffer->data = arguments[i];
     int64_t stride = 1;
     for (int dim = shape->rank - 1; dim >= 0; stride *= shape->sizes[dim--]) {

@@ -1,7 +1,7 @@
 #include "tools/autoshard-run/seeding.h"
 
 #include "lib/support/random.h"
-#include "tools/autoshard-run/element.h"
+#include "tools/autoshard-run/runtime/element.h"
 
 #include <math.h>
 

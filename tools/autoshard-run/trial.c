@@ -4,7 +4,7 @@
 #include "tools/autoshard-run/trial.h"
 
 #include "lib/support/units.h"
-#include "tools/autoshard-run/element.h"
+#include "tools/autoshard-run/runtime/element.h"
 
 #include <unistd.h>
 
@@ -90,7 +90,9 @@ static bool read_side(AsTrial *t, MlirOperation function, AsSide side) {
       return as_diag_error(t->pass.diag, as_location_text(slot->location, arena),
                            "cannot pass '%s', of type %s, to or from native code",
                            slot->names.items[0], as_type_text(type, arena));
-    t->parts[side][i] = as_part_held(slot->layouts, slot->layout, t->coordinates, arena);
+    t->parts[side][i] =
+        as_part_held(&slot->layouts->shape, &as_layouts_get(slot->layouts, slot->layout)->placement,
+                     &t->pass.machine->mesh, t->coordinates, arena);
     entry->shapes[side][i] = t->parts[side][i].shape;
   }
   return true;

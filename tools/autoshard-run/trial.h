@@ -5,6 +5,7 @@
 #include "passes/analysis/signature.h"
 #include "tools/autoshard-run/command.h"
 #include "tools/autoshard-run/program.h"
+#include "tools/autoshard-run/runtime/part.h"
 
 typedef struct {
   MlirOperation module;

@@ -1,6 +1,6 @@
 // MPI's default handler ends every rank on any failure, so no call here needs a check.
 
-#include "tools/autoshard-run/world.h"
+#include "tools/autoshard-run/runtime/world.h"
 
 #include <mpi.h>
 #include <stdlib.h>
@@ -9,9 +9,21 @@
 // MPI counts in `int`.
 enum { MAX_MESSAGE_BYTES = 1 << 30 };
 
+static void finalize(void) {
+  int ended;
+  MPI_Finalized(&ended);
+  if (!ended)
+    MPI_Finalize();
+}
+
 AsWorld as_world_join(void) {
   AsWorld world;
-  MPI_Init(NULL, NULL);
+  int started;
+  MPI_Initialized(&started);
+  if (!started) {
+    MPI_Init(NULL, NULL);
+    atexit(finalize);
+  }
   MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &world.size);
   return world;
@@ -51,7 +63,7 @@ bool as_world_agree(const AsWorld *world, bool ok, AsDiag *diag) {
 }
 
 void as_world_abort(AsDiag *diag) {
-  as_diag_flush(diag, "autoshard-run", stderr);
+  as_diag_flush(diag, "autoshard", stderr);
   MPI_Abort(MPI_COMM_WORLD, AS_BAD_INPUT);
   _Exit(AS_BAD_INPUT);
 }

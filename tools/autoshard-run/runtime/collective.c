@@ -2,10 +2,10 @@
 // is an all-gather, an all-to-all or a slice, and with a fold of what arrives, a reduce-scatter.
 // Terms are folded in the order of their ranks, so replicas get the same bits.
 
-#include "tools/autoshard-run/collective.h"
+#include "tools/autoshard-run/runtime/collective.h"
 
-#include "tools/autoshard-run/element.h"
-#include "tools/autoshard-run/world.h"
+#include "tools/autoshard-run/runtime/element.h"
+#include "tools/autoshard-run/runtime/world.h"
 
 #include <string.h>
 
@@ -25,21 +25,20 @@ static void move_to_member(const AsMesh *mesh, AsAxes axes, int member, int *coo
     }
 }
 
-AsExchange as_exchange_plan(const AsHop *hop, const AsLayouts *layouts, int rank, AsArena *arena) {
-  const AsMesh *mesh = &layouts->machine->mesh;
+AsExchange as_exchange_plan(const AsSite *hop, int rank, AsArena *arena) {
+  const AsMesh *mesh = &hop->mesh;
   int at[AS_MAX_AXES];
   as_mesh_coordinates(mesh, rank, at);
-  AsPart from = as_part_held(layouts, hop->from, at, arena);
-  AsPart to = as_part_held(layouts, hop->to, at, arena);
-  const AsLayout *partial =
-      as_layouts_get(layouts, hop->kind == AS_MAKE_PARTIAL ? hop->to : hop->from);
-  AsExchange exchange = {hop->kind, partial->placement.axes[__builtin_ctz(hop->axes)].reduction,
-                         from.shape, to.shape, as_mesh_group_size(mesh, hop->axes)};
+  AsPart from = as_part_held(&hop->shape, &hop->from, mesh, at, arena);
+  AsPart to = as_part_held(&hop->shape, &hop->to, mesh, at, arena);
+  const AsPlacement *partial = hop->kind == AS_MAKE_PARTIAL ? &hop->to : &hop->from;
+  AsExchange exchange = {hop->kind, partial->axes[__builtin_ctz(hop->axes)].reduction, from.shape,
+                         to.shape, as_mesh_group_size(mesh, hop->axes)};
   exchange.peers = AS_NEW(arena, AsPeer, exchange.peer_count);
   for (int i = 0; i < exchange.peer_count; i++) {
     move_to_member(mesh, hop->axes, i, at);
-    AsPart its_from = as_part_held(layouts, hop->from, at, arena);
-    AsPart its_to = as_part_held(layouts, hop->to, at, arena);
+    AsPart its_from = as_part_held(&hop->shape, &hop->from, mesh, at, arena);
+    AsPart its_to = as_part_held(&hop->shape, &hop->to, mesh, at, arena);
     exchange.peers[i] = (AsPeer){rank_at(mesh, at), as_part_shared(&from, &its_to, arena),
                                  as_part_shared(&to, &its_from, arena)};
     if (exchange.peers[i].rank == rank)
@@ -122,16 +121,4 @@ void as_exchange_run(const AsExchange *exchange, const char *operand, char *resu
   else if (as_shape_bytes(&exchange->to) > 0)
     memset(result, 0, (size_t)as_shape_bytes(&exchange->to));
   as_arena_release(&arena);
-}
-
-const char *as_exchange_reshard(AsLayouts *layouts, int from, int to, int rank, const char *data,
-                                AsArena *arena) {
-  const AsRoute *route = as_reshard_route(layouts, from, to);
-  for (int i = 0; i < route->hop_count; i++) {
-    AsExchange exchange = as_exchange_plan(&route->hops[i], layouts, rank, arena);
-    char *result = AS_NEW(arena, char, as_shape_bytes(&exchange.to));
-    as_exchange_run(&exchange, data, result);
-    data = result;
-  }
-  return data;
 }

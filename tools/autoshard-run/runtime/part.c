@@ -1,4 +1,4 @@
-#include "tools/autoshard-run/part.h"
+#include "tools/autoshard-run/runtime/part.h"
 
 #include <assert.h>
 #include <string.h>
@@ -58,11 +58,11 @@ static void count_runs(AsPart *part) {
       part->shape.sizes[dim] += part->runs[dim].items[i].size;
 }
 
-AsPart as_part_held(const AsLayouts *layouts, int layout, const int *coordinates, AsArena *arena) {
-  AsPart part = {layouts->shape};
+AsPart as_part_held(const AsShape *shape, const AsPlacement *placement, const AsMesh *mesh,
+                    const int *coordinates, AsArena *arena) {
+  AsPart part = {*shape};
   for (int dim = 0; dim < part.within.rank; dim++)
-    part.runs[dim] = held_runs(&as_layouts_get(layouts, layout)->placement, &layouts->machine->mesh,
-                               dim, part.within.sizes[dim], coordinates, arena);
+    part.runs[dim] = held_runs(placement, mesh, dim, part.within.sizes[dim], coordinates, arena);
   count_runs(&part);
   return part;
 }

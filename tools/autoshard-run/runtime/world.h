@@ -10,6 +10,7 @@ typedef struct {
   int rank, size;
 } AsWorld;
 
+// Starts MPI, unless it runs already.
 AsWorld as_world_join(void);
 void as_world_leave(void);
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lib/cost/layout.h"
+#include "lib/sharding/placement.h"
 
 typedef AS_LIST(AsRange) AsRuns; // in order, none empty
 
@@ -13,7 +13,8 @@ typedef struct {
 } AsPart;
 
 // What the rank at `coordinates` holds of a whole tensor.
-AsPart as_part_held(const AsLayouts *layouts, int layout, const int *coordinates, AsArena *arena);
+AsPart as_part_held(const AsShape *shape, const AsPlacement *placement, const AsMesh *mesh,
+                    const int *coordinates, AsArena *arena);
 // The elements that `holder` has in common with `other`, as a part of `holder` when it is packed.
 AsPart as_part_shared(const AsPart *holder, const AsPart *other, AsArena *arena);
 

@@ -1,4 +1,4 @@
-#include "tools/autoshard-run/element.h"
+#include "tools/autoshard-run/runtime/element.h"
 
 #include <assert.h>
 #include <math.h>

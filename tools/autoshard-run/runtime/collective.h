@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "lib/cost/reshard.h"
-#include "tools/autoshard-run/part.h"
+#include "lib/sharding/site.h"
+#include "tools/autoshard-run/runtime/part.h"
 
 // What one rank passes to another of its group.
 typedef struct {
@@ -21,9 +21,5 @@ typedef struct {
   AsPeer *peers;
 } AsExchange;
 
-AsExchange as_exchange_plan(const AsHop *hop, const AsLayouts *layouts, int rank, AsArena *arena);
+AsExchange as_exchange_plan(const AsSite *hop, int rank, AsArena *arena);
 void as_exchange_run(const AsExchange *exchange, const char *operand, char *result);
-
-// Takes this rank's part of a tensor to another layout. The result may be `data` itself.
-const char *as_exchange_reshard(AsLayouts *layouts, int from, int to, int rank, const char *data,
-                                AsArena *arena);
