@@ -6,36 +6,27 @@
 
 #define KNOWN_TRIPS "autoshard.known_trips"
 
-// The `stablehlo.return` that ends a region of one block, or null.
-static MlirOperation find_return(MlirOperation op, int region) {
-  MlirBlock block = mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
-  MlirOperation last = {NULL};
-  if (mlirBlockIsNull(block) || !mlirBlockIsNull(mlirBlockGetNextInRegion(block)))
-    return last;
-  last = mlirBlockGetTerminator(block);
-  return !mlirOperationIsNull(last) && as_op_is(last, "stablehlo.return") ? last
-                                                                          : (MlirOperation){NULL};
-}
-
-static bool has_form(MlirOperation op, int region, intptr_t arguments, intptr_t yields) {
-  MlirOperation last = find_return(op, region);
-  return !mlirOperationIsNull(last) && mlirOperationGetNumOperands(last) == yields &&
-         mlirBlockGetNumArguments(mlirOperationGetBlock(last)) == arguments;
-}
-
 bool as_hlo_describe_flow(MlirOperation op, AsFlow *flow) {
-  intptr_t regions = mlirOperationGetNumRegions(op), results = mlirOperationGetNumResults(op);
-  if (regions == 2 && as_op_is(op, "stablehlo.while")) {
-    int64_t trips = as_attribute_integer(as_op_get(op, KNOWN_TRIPS), AS_NONE);
-    *flow = (AsFlow){AS_FLOW_WHILE, AS_MAX(trips, AS_NONE)};
-    return mlirOperationGetNumOperands(op) == results && has_form(op, 0, results, 1) &&
-           has_form(op, 1, results, results);
+  int64_t trips = as_attribute_integer(as_op_get(op, KNOWN_TRIPS), AS_NONE);
+  bool loops = as_op_is(op, "stablehlo.while");
+  *flow = loops ? (AsFlow){AS_FLOW_WHILE, AS_MAX(trips, AS_NONE)} : (AsFlow){AS_FLOW_BRANCH};
+  if (!loops && !as_op_is(op, "stablehlo.case") && !as_op_is(op, "stablehlo.if"))
+    return false;
+  // The passes would take any more values than these for controls.
+  intptr_t carried = mlirOperationGetNumResults(op);
+  bool ok = mlirOperationGetNumOperands(op) == (loops ? carried : 1);
+  for (int region = 0; ok && region < mlirOperationGetNumRegions(op); region++) {
+    MlirBlock block = as_flow_block(op, region);
+    ok = !mlirBlockIsNull(block) && !mlirOperationIsNull(as_flow_terminator(block)) &&
+         mlirBlockGetNumArguments(block) == (loops ? carried : 0) &&
+         mlirOperationGetNumOperands(as_flow_terminator(block)) ==
+             (loops && region == 0 ? 1 : carried);
   }
-  *flow = (AsFlow){AS_FLOW_BRANCH};
-  bool is_branch = regions > 0 && (as_op_is(op, "stablehlo.case") || as_op_is(op, "stablehlo.if"));
-  for (int region = 0; is_branch && region < regions; region++)
-    is_branch = has_form(op, region, 0, results);
-  return is_branch;
+  return ok;
+}
+
+static MlirOperation find_return(MlirOperation loop, int region) {
+  return as_flow_terminator(as_flow_block(loop, region));
 }
 
 // The number of the carried value that `value` is in a region of the loop, or AS_NONE.
@@ -82,7 +73,7 @@ static double count_trips(MlirOperation loop, AsArena *arena) {
 
 void as_hlo_note_trips(MlirOperation op) {
   AsFlow flow;
-  if (!as_hlo_describe_flow(op, &flow) || flow.kind != AS_FLOW_WHILE)
+  if (!as_op_read_flow(op, &flow) || flow.kind != AS_FLOW_WHILE)
     return;
   AsArena arena = {0};
   double trips = count_trips(op, &arena);

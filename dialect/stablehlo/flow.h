@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dialect/autoshard/vocabulary.h"
+#include "dialect/autoshard/flow.h"
 
 bool as_hlo_describe_flow(MlirOperation op, AsFlow *flow);
 // Notes on a loop how often it runs, if it counts between constants, while its ops still show it.

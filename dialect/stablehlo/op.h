@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "dialect/autoshard/vocabulary.h"
+#include "dialect/autoshard/flow.h"
 #include "dialect/stablehlo/shards.h"
 #include "dialect/stablehlo/syntax.h"
 
@@ -11,6 +11,8 @@
 #define AS_HLO_OVERWRITE "xla.overwrite"
 // On the barriers that one of several operands was split into.
 #define AS_ATTR_BARRIER "autoshard.barrier"
+// On an op of the per-rank program whose results differ in size between ranks: their padded types.
+#define AS_ATTR_PADDED "autoshard.padded"
 // On a function that has been prepared.
 #define AS_ATTR_STABLEHLO "autoshard.stablehlo"
 

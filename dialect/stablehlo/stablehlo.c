@@ -52,6 +52,24 @@ static AsVerdict describe(MlirOperation source, AsRule *rule, AsDiag *diag) {
   return op.ok ? AS_HAS_RULE : AS_HAS_NO_RULE;
 }
 
+// The passes expect each rank's true sizes in the types. The writer puts the padded ones back.
+static void note_padding(AsLocal *local) {
+  const AsRule *rule = local->strategy.rule;
+  AsBuilder *builder = &local->program->builder;
+  MlirAttribute *padded = AS_NEW(builder->arena, MlirAttribute, rule->result_count);
+  bool differs = false;
+  for (int i = 0; i < rule->result_count; i++) {
+    padded[i] = mlirTypeAttrGet(mlirValueGetType(local->results[i]));
+    differs |= !mlirTypeEqual(mlirValueGetType(local->results[i]), local->result_types[i]);
+    mlirValueSetType(local->results[i], local->result_types[i]);
+  }
+  if (!differs)
+    return;
+  MlirOperation op = as_value_op(local->results[0]);
+  as_op_set(op, AS_ATTR_PADDED, mlirArrayAttrGet(builder->context, rule->result_count, padded));
+  as_local_describe(local, op, rule->operand_count);
+}
+
 static void localize(AsLocal *local) {
   const AsHloRow *row = find_row(local->op);
   AsRule rule = *local->strategy.rule;
@@ -60,6 +78,7 @@ static void localize(AsLocal *local) {
     row->localize(&op, local);
   else
     as_hlo_clone(local);
+  note_padding(local);
 }
 
 // Rules depend on constants among the operands, and on properties, which MLIR's C API does not list

@@ -1,5 +1,5 @@
-// Turns a copy of the per-rank program into StableHLO alone. Its ops have padded types already, so
-// what remains is the hops, the types that pass through loops and branches, and the signature.
+// Turns a copy of the per-rank program into StableHLO alone. Its ops work on padded shards
+// already, so what remains is their types, the hops and the signature.
 
 #include "dialect/stablehlo/barriers.h"
 #include "dialect/stablehlo/collectives.h"
@@ -97,17 +97,26 @@ static bool write_flow(Writer *w, MlirOperation op) {
     if (!write_block(w, block))
       return false;
   }
+  MlirOperation terminator = as_flow_terminator(block);
   for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++)
     mlirValueSetType(mlirOperationGetResult(op, i),
-                     mlirValueGetType(mlirOperationGetOperand(mlirBlockGetTerminator(block), i)));
+                     mlirValueGetType(mlirOperationGetOperand(terminator, i)));
   return true;
+}
+
+static void pad_results(MlirOperation op) {
+  MlirAttribute types = as_op_get(op, AS_ATTR_PADDED);
+  for (int i = 0; i < AS_MIN(as_attribute_count(types), mlirOperationGetNumResults(op)); i++)
+    if (mlirAttributeIsAType(mlirArrayAttrGetElement(types, i)))
+      mlirValueSetType(mlirOperationGetResult(op, i),
+                       mlirTypeAttrGetValue(mlirArrayAttrGetElement(types, i)));
 }
 
 static bool write_op(Writer *w, MlirOperation op) {
   AsFlow flow;
   if (as_dialect_hop_kind(op) != AS_NONE)
     return write_hop(w, op);
-  if (as_hlo_describe_flow(op, &flow))
+  if (mlirOperationGetNumRegions(op) > 0 && as_hlo_describe_flow(op, &flow))
     return write_flow(w, op);
   intptr_t operands = mlirOperationGetNumOperands(op);
   if ((as_op_is(op, AS_OP_WAIT) || as_op_is(op, AS_HLO_OVERWRITE)) && operands > 0 &&
@@ -119,6 +128,7 @@ static bool write_op(Writer *w, MlirOperation op) {
       !as_ref_starts(as_op_name(op), "mhlo."))
     return as_diag_error(w->diag, as_op_place(op, &w->arena), "'%s' is no op of StableHLO",
                          as_ref_copy(as_op_name(op), &w->arena));
+  pad_results(op);
   if (as_op_has(op, AS_ATTR_RECOMPUTED))
     hide_operands(w, op);
   return true;

@@ -2,8 +2,8 @@
 # one. Either runs the files that it is given, so ctest replays the seeds and every past finding.
 
 file(GLOB fuzz_sources CONFIGURE_DEPENDS *_fuzz.c)
-set(fuzz_compiles archive plan rules)
-set(fuzz_mutates_words archive plan problem)
+set(fuzz_compiles archive plan rules stablehlo)
+set(fuzz_mutates_words archive plan problem stablehlo)
 foreach(source ${fuzz_sources})
   get_filename_component(target ${source} NAME_WE)
   string(REPLACE _fuzz "" name ${target})

@@ -37,3 +37,18 @@ func.func @main(%x: tensor<10xf32> {autoshard.placement = "R"}) -> tensor<f32> {
   }) {autoshard.placement = "P(sum)"} : (tensor<10xf32>, tensor<f32>) -> tensor<f32>
   return %1 : tensor<f32>
 }
+
+// -----
+
+// A custom call is split on the factor that its rule passes through, though not on one that the
+// rule keeps whole. An annotation is a pin.
+// CHECK:     autoshard.partition_spec = {{\[\[}}"x"], []]
+// CHECK:     "stablehlo.custom_call"{{.*}}(tensor<4x3xf32>) -> tensor<2x3xf32>
+// CHECK-NOT: sdy.
+func.func @main(%x: tensor<16x3xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {?}]>})
+    -> (tensor<8x3xf32> {autoshard.placement = "S(0)"}) {
+  %0 = "stablehlo.custom_call"(%x) <{call_target_name = "pool"}> {sdy.sharding_rule =
+      #sdy.op_sharding_rule<([ij, k])->([i, k]) {i=8, j=2, k=3} need_replication={j}, custom>}
+      : (tensor<16x3xf32>) -> tensor<8x3xf32>
+  return %0 : tensor<8x3xf32>
+}

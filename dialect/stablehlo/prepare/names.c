@@ -182,8 +182,7 @@ static bool name_op(Naming *n, MlirOperation op, const char *prefix, bool is_top
     as_op_set(op, AS_ATTR_BACKWARD, mlirUnitAttrGet(n->context));
 
   AsFlow flow;
-  const AsVocabulary *vocabulary = as_vocabulary_find(op);
-  if (vocabulary && vocabulary->describe_flow && vocabulary->describe_flow(op, &flow)) {
+  if (as_op_read_flow(op, &flow)) {
     as_text_release(&path);
     as_text_put(&path, prefix);
     add_location(&path, &backward, mlirOperationGetLocation(op), true, 0, &scratch);
@@ -191,8 +190,9 @@ static bool name_op(Naming *n, MlirOperation op, const char *prefix, bool is_top
       MlirBlock block = mlirRegionGetFirstBlock(mlirOperationGetRegion(op, r));
       if (mlirBlockIsNull(block))
         continue;
+      MlirOperation terminator = as_flow_terminator(block);
       AS_EACH_OP(inner, block) {
-        if (inner.ptr != mlirBlockGetTerminator(block).ptr)
+        if (inner.ptr != terminator.ptr)
           backward |= name_op(n, inner, path.length ? path.data : "", false);
       }
     }

@@ -113,6 +113,7 @@ static void split_barrier(MlirOperation op, int number, AsArena *arena) {
 
 static bool prepare_function(MlirOperation module, MlirOperation function, Walk *walk,
                              AsDiag *diag) {
+  as_function_capture_invariants(function);
   list_ops(walk, function);
   for (int i = 0; i < walk->ops.count; i++)
     if (!check_for_one_device(walk->ops.items[i], &walk->arena, diag))

@@ -24,7 +24,8 @@ static void broadcast(AsHloOp *op) {
   for (int dim = 0; dim < to->rank; dim++)
     as_hlo_factor_of(op, op->result, dim);
   for (int dim = 0; dim < dims.count; dim++)
-    if (as_hlo_size(op, op->result, dims.items[dim]) != 1 && as_hlo_size(op, 0, dim) != 1)
+    if (as_hlo_size(op, 0, dim) != 1 &&
+        as_hlo_expect(op, dims.items[dim] >= 0 && dims.items[dim] < to->rank))
       as_hlo_bind(op, (int)dims.items[dim], 0, dim);
   op->rule->effect = as_shape_elements(from) == as_shape_elements(to) && as_shape_elements(to) > 0
                          ? AS_REARRANGES
