@@ -118,14 +118,42 @@ static MlirOperation parse_memory(const Input *input, MlirContext context, AsDia
   return module;
 }
 
+static bool contains(const Input *input, const char *text) {
+  return memmem(input->data, input->bytes, text, strlen(text)) != NULL;
+}
+
+// Only jaxlib has the dialects that would read StableHLO in any form but the generic one.
+static void hint_at_generic_form(const Input *input, const char *error, AsDiag *diag) {
+  const char *reader = NULL;
+  if (is_bytecode(input) && contains(input, "vhlo"))
+    reader = "d.deserialize_portable_artifact(c, b)";
+  else if (is_bytecode(input)
+               ? contains(input, "stablehlo")
+               : strstr(error, "custom op 'stablehlo.") || strstr(error, "custom op 'chlo.") ||
+                     strstr(error, "custom op 'sdy."))
+    reader = "m.ir.Module.parse(b, c)";
+  if (!reader)
+    return;
+  as_diag_hint(diag, "StableHLO is read in generic form, which this command writes:");
+  as_diag_hint(diag,
+               "python -c 'import sys, jax.interpreters.mlir as m%s; c = m.make_ir_context(); "
+               "b = sys.stdin.buffer.read(); print(%s.operation.get_asm("
+               "print_generic_op_form=True, enable_debug_info=True))' < FILE > generic.mlir",
+               *reader == 'd' ? ", jax.extend.mlir.dialects.stablehlo as d" : "", reader);
+}
+
 MlirOperation source_read(const Input *input, MlirContext context, AsDiag *diag) {
   if (is_archive(input))
     return mlirModuleGetOperation(
         as_aten_import(context, input->data, input->bytes, input->name, diag));
   if (source_is_text(input) && !as_text_check_limits(input->data, input->bytes, input->name, diag))
     return (MlirOperation){NULL};
-  return input_is_whole_file(input) ? parse_file(context, input->name)
-                                    : parse_memory(input, context, diag);
+  int earlier = diag->messages.count;
+  MlirOperation module = input_is_whole_file(input) ? parse_file(context, input->name)
+                                                    : parse_memory(input, context, diag);
+  if (mlirOperationIsNull(module) && diag->messages.count > earlier)
+    hint_at_generic_form(input, diag->messages.items[earlier].text, diag);
+  return module;
 }
 
 static MlirWalkResult find_unknown(MlirOperation op, void *found) {
