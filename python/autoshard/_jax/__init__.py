@@ -1,0 +1,1 @@
+"""Lowers a step of JAX, has it planned, and runs the per-rank program."""
