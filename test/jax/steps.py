@@ -12,6 +12,8 @@ from flax import nnx
 from flax.training.train_state import TrainState
 from jax import lax
 
+from autoshard._jax.lowering import describe
+
 
 def draw(seed, **shapes):
     rng = np.random.default_rng(seed)
@@ -135,7 +137,7 @@ def assert_close(got, wanted):
     """The same trees, of the same types, whose numbers differ only by rounding."""
     assert jax.tree.structure(got) == jax.tree.structure(wanted)
     for (path, a), b in zip(jax.tree.leaves_with_path(got), jax.tree.leaves(wanted), strict=True):
-        assert (a.shape, a.dtype, a.weak_type) == (b.shape, b.dtype, b.weak_type)
+        assert describe(a) == describe(b)
         if jnp.issubdtype(a.dtype, jax.dtypes.prng_key):
             a, b = jax.random.key_data(a), jax.random.key_data(b)
         np.testing.assert_allclose(a, b, 1e-4, 1e-5, False, jax.tree_util.keystr(path))
