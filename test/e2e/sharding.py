@@ -24,7 +24,7 @@ def import_tracer():
     autoshard.trace(*models.build("mlp.train"))
 
 
-def on_mesh(**axes):
+def on_mesh(timeout_seconds=120, /, **axes):
     """Makes a test of a function that every rank runs."""
 
     def decorate(function):
@@ -34,7 +34,7 @@ def on_mesh(**axes):
 
         def test():
             import_tracer()
-            run_on_ranks(torch.Size(axes.values()).numel(), rank)
+            run_on_ranks(torch.Size(axes.values()).numel(), rank, timeout_seconds)
 
         return test
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from sharding import assert_same_gradients, count_calls, on_mesh, shard
+from test_local_outputs import measure_peak
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
@@ -36,9 +37,9 @@ class Total(nn.Linear):
         return super().forward(x).sum()
 
 
-@on_mesh(dp=2)
-def test_losses_follow_one_process(mesh):
-    plain, batches = Model(Gated(), Gated(), nn.Linear(16, 256)), torch.randn(20, 2, 512, 16)
+@on_mesh(900, dp=2)
+def test_losses_follow_one_process_in_less_memory(mesh):
+    plain, batches = Model(Gated(), Gated(), nn.Linear(16, 256)), torch.randn(20, 2, 4096, 16)
     mine = batches[:, dist.get_rank()]
     options = {"batch_axis": "dp", "place": {"*.weight": "R", "*.bias": "R"}}
     eager = shard(plain, (mine[0],), mesh, **options)
@@ -56,9 +57,11 @@ def test_losses_follow_one_process(mesh):
     expected = list(train(plain, batches.flatten(1, 2)))
     assert_close(list(train(compiled, mine)), expected, rtol=1e-4, atol=0)
     assert expected[-1] < 0.9 * expected[0]
+    peaks = [measure_peak(lambda m=m: m(mine[0]).backward()) for m in (compiled, eager)]
+    assert peaks[0] < peaks[1]
 
 
-@on_mesh(dp=2)
+@on_mesh(900, dp=2)
 def test_torch_compile_means_the_same(mesh):
     compiles = count_calls(Program, "compile_blocks")
     for outputs in "whole", "local":

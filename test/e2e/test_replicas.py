@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from autoshard import _grid
 from autoshard._channel import Channel
-from autoshard._compile.compiler import run_compiler
+from autoshard._compile.compiler import CompilerError, run_compiler
 from autoshard._compile.hardware import _GENERATIONS, _PRESETS, find_preset
 from autoshard._run import replicas
 
@@ -122,6 +122,8 @@ def test_the_plan_is_for_the_device_that_runs_it(mesh):
     model, args = models.build("mlp.train")
     with warnings.catch_warnings(action="error"):
         own = shard(model, args, mesh).plan
+    with pytest.raises(CompilerError, match=r"^(?!.*cluster\.xml)"):
+        shard(model, args, mesh, place={"nothing": "R"})
     named = shard(model, args, mesh, cluster="cpu").plan
     assert own["step_seconds"] == named["step_seconds"]
     assert own["step_seconds"] != shard(model, args, mesh, cluster="h100").plan["step_seconds"]

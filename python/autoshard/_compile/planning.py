@@ -93,18 +93,22 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
                 return compile_graph(request, dataclasses.replace(settings, microbatches="auto"))
             if error.status == 1:
                 _check_readable(archive, mesh)
-            raise CompilerError(str(error).replace(f"{archive}: ", ""), error.status) from None
+            raise CompilerError(_tidy(str(error), archive, detected), error.status) from None
     report = result.report
     report["setup_seconds"] = {"save": saved - start, "compile": time.perf_counter() - saved}
-    # The user has not written the cluster file, and needs no list of what it leaves out.
-    notes = [x for x in result.notes.splitlines() if not x.startswith(f"{detected}: note:")]
-    if notes:
-        warnings.warn("\n".join(notes).replace(f"{archive}: ", ""), stacklevel=1)
+    if notes := _tidy(result.notes, archive, detected):
+        warnings.warn(notes, stacklevel=1)
     slots = {argument.name: argument.slot for argument in graph.arguments}
     tangents = [i for i, r in enumerate(graph.results) if r.role == "output" and r.of]
     return Compiled(
         result.text, report, result.plan_file, slots, tangents, graph.find_gradient_sources()
     )
+
+
+def _tidy(messages: str, archive: Path, detected_cluster: Path) -> str:
+    """The user has written neither file, and needs no list of what the cluster leaves out."""
+    lines = [x for x in messages.splitlines() if not x.startswith(f"{detected_cluster}: note:")]
+    return "\n".join(lines).replace(f"{archive}: ", "")
 
 
 def _has_batch(graph: Graph) -> bool:
