@@ -15,6 +15,7 @@ from test_local_outputs import measure_peak
 from test_parallelize_options import shared_folder
 from torch import nn
 from torch.distributed.tensor import DTensor
+from torch.nn.attention.flex_attention import flex_attention
 from torch.optim.swa_utils import AveragedModel
 from torch.testing import assert_close
 
@@ -275,3 +276,14 @@ def test_what_shards_cannot_do_is_refused_with_a_way_out(mesh):
         torch.optim.Muon(row.parameters()).step()
     with pytest.raises(NotImplementedError, match="use Adam"):
         torch.optim.SparseAdam(row.parameters()).step()
+
+
+@on_mesh(dp=2)
+def test_a_higher_order_op_runs_eagerly(mesh):
+    class Attending(nn.Linear):
+        def forward(self, x):
+            return flex_attention(*[super().forward(x)] * 3)
+
+    model, x = Attending(4, 4), torch.randn(1, 2, 5, 4)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        assert_close(shard(model, (x,), mesh, fallback=True)(x), model(x))

@@ -74,6 +74,10 @@ def _register() -> list[torch.library.Library]:
     others.fallback(torch.library.fallthrough_kernel, KEY)
     for op, handle in HANDLERS.items():
         ops.impl(op, make_kernel(op, handle), KEY)
+    # Such an op as flex_attention is dispatched in Python, which does not see that fallback.
+    _torch.KEYS_THAT_HIGHER_ORDER_OPS_SKIP.append(_KEY)
+    for op in _torch.higher_order_ops.values():
+        op.fallthrough(_KEY)
     return [others, ops]
 
 
