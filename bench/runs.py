@@ -1,7 +1,8 @@
 """Compares predicted steps with published training runs: scripts/python bench/runs.py RUNS.csv.
 
 Each run's decoder is built in bfloat16 with float32 master weights, and its published scheme is
-pinned: under FSDP alone every activation too, and otherwise the parameters and inputs. It is
+pinned: under FSDP alone every activation too, under tensor parallelism the forward products, and
+otherwise the parameters and inputs. It is
 planned with 3 and with 5 blocks, and the difference gives the time of the other blocks.
 """
 
@@ -46,12 +47,11 @@ ASSUMED = {
     "llama2-70b": Decoder(True, 80, 8192, 64, 8, 28672, 32000),
 }
 DECODERS = GIVEN | ASSUMED
-CLUSTERS = {
-    "H100-80GB": '<cluster version="2" preset="h100"/>',
-    "A100-80GB": '<cluster version="2" preset="a100"/>',
-    "A100-40GB": '<cluster version="2" preset="a100-40gb"/>',
-    "H100-96GB-HBM2e-500W": '<cluster version="2"><memory gb-per-second="2400"/></cluster>',
-}
+PRESETS = {"H100-80GB": "h100", "A100-80GB": "a100", "A100-40GB": "a100-40gb"}
+# The preset's attention is cuDNN's, which only Transformer Engine calls in these runs.
+FLASH_ATTENTION_2_ON_HOPPER = ' attention-speed="0.5"'
+# An H100 that is held to 500 W sustains less of its peak, and this one has slower memory too.
+CAPPED_DEVICE, CAPPED_MEMORY = ' efficiency="0.57"', '<memory gb-per-second="2400"/>'
 # The forward ops whose results the "per-op" policy keeps: attention and every other matmul.
 KEPT = r'"aten\.(_scaled_dot_product\w*cpu"|mm".*module = "blocks\.\d+\.(q|v|gate|down)")'
 
@@ -64,6 +64,23 @@ def find_obstacle(row: Row) -> str | None:
         "a pipeline": row["pp"] != "1",
     }
     return next((name for name, stands in obstacles.items() if stands), None)
+
+
+def describe_cluster(row: Row) -> str:
+    preset, is_capped = PRESETS.get(row["gpu"], "h100"), "500W" in row["gpu"]
+    device, memory = (CAPPED_DEVICE, CAPPED_MEMORY) if is_capped else ("", "")
+    if preset == "h100" and "Transformer Engine" not in row["execution"]:
+        device += FLASH_ATTENTION_2_ON_HOPPER
+    return f'<cluster version="2" preset="{preset}"><device{device}/>{memory}</cluster>'
+
+
+def pin_products(line: str) -> str:
+    """Splits forward products as tensor parallelism does: by columns, and then by rows."""
+    op = re.search(r'"aten\.mm"\(.*?\) \{(.*module = "blocks\.\d+\.(\w+)")', line)
+    if not op or "autoshard.backward" in line:
+        return line
+    placement = "S(0),P(sum)" if op[2] in ("out", "down") else "S(0),S(1)"
+    return f'{line[: op.start(1)]}autoshard.placement = "{placement}", {line[op.start(1) :]}'
 
 
 def pin_batch(line: str) -> str:
@@ -113,6 +130,8 @@ def predict_shallow(row: Row, depth: int, policy: str) -> float:
     lines = template(decoder).splitlines()
     if row["fsdp"] == row["gpus"]:
         lines = list(map(pin_batch, lines))
+    elif row["tp"] != "1":
+        lines = list(map(pin_products, lines))
     text = "\n".join(map(keep_result, lines) if policy == "per-op" else lines)
     # FSDP gathers and reduces in every microbatch, so one stands for all. Replicas do not.
     count = int(row["grad_accum"])
@@ -125,7 +144,7 @@ def predict_shallow(row: Row, depth: int, policy: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         graph, cluster = Path(folder, "graph.mlir"), Path(folder, "cluster.xml")
         graph.write_text(resize(text, decoder, batch, int(row["seq"])))
-        cluster.write_text(CLUSTERS[row["gpu"]])
+        cluster.write_text(describe_cluster(row))
         plan = compile_graph(graph, *options, f"--cluster={cluster}").plan
     optimizer: float = plan["optimizer_seconds"]
     return float(plan["step_seconds"] - optimizer) * count / planned + optimizer
@@ -142,7 +161,8 @@ def predict(row: Row, policy: str) -> float:
 def choose_group(row: Row) -> str:
     if row["execution"] != "eager":
         kind = "compiled" if row["execution"] == "compiled" else "Transformer Engine"
-        return kind + (", ops left free" if row["fsdp"] != row["gpus"] else "")
+        axes = [name for name in ("tp", "cp") if row[name] != "1"]
+        return ", ".join([kind, *axes])
     if int(row["seq"]) > TARGET_LENGTH:
         return "eager, longer" + (", MPT's older attention" if "mosaicml" in row["source"] else "")
     return TARGET_GROUP if row["model"] in GIVEN else f"{TARGET_GROUP}, assumed dimensions"
@@ -151,11 +171,15 @@ def choose_group(row: Row) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="?", type=Path, default=ROOT.parent / "shared/runs/runs.csv")
-    path = parser.parse_args().runs
+    parser.add_argument("--only", default="", metavar="REGEX", help="of a run's row, as text")
+    options = parser.parse_args()
+    path = options.runs
     if not path.is_file():
         parser.error(f"{path} does not exist")
     with path.open(newline="") as file:
-        published = list(csv.DictReader(file))
+        published = [
+            row for row in csv.DictReader(file) if re.search(options.only, ",".join(row.values()))
+        ]
     rows = [row for row in published if not find_obstacle(row)]
     for model in sorted({row["model"] for row in rows}):  # Tracing cannot run in threads.
         for depth in DEPTHS:
@@ -182,7 +206,7 @@ def main() -> int:
         print(f"{group:47}{gpu:11}{len(found):4}{figures}{max(found, key=abs):+8.0%}")
     left = Counter(filter(None, map(find_obstacle, published)))
     print("Left out:", ", ".join(f"{count} for {name}" for name, count in left.items()))
-    return int(statistics.median(map(abs, errors[TARGET_GROUP, "all"])) > TARGET_ERROR)
+    return int(statistics.median(map(abs, errors[TARGET_GROUP, "all"] or [0])) > TARGET_ERROR)
 
 
 if __name__ == "__main__":

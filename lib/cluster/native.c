@@ -32,6 +32,7 @@ static const Field fields[] = {
     {"device", "op-us", NUMBER, AT(op_us), .since = 2},
     {"device", "attention-speed", NUMBER, AT(attention_speed), .since = 2},
     {"device", "convolution-speed", NUMBER, AT(convolution_speed), .since = 2},
+    {"device", "tf32-convolutions", FLAG, AT(convolves_in_tf32), .since = 2},
     {"device", "fused", FLAG, AT(is_fused), .since = 2},
     {"memory", "size", SIZE, AT(memory_bytes), "of memory"},
     {"memory", "gb-per-second", NUMBER, AT(memory_gb_per_second), "GB/s to memory"},

@@ -1,5 +1,5 @@
 // The table of presets. Peaks are vendors' figures for dense arithmetic, with float32 off the
-// tensor cores, as PyTorch runs it by default. Memory is the nominal size in decimal gigabytes,
+// tensor cores, as PyTorch multiplies by default. Memory is the nominal size in decimal gigabytes,
 // which leaves a few percent of the real part to the CUDA context and NCCL. docs/clusters.md says
 // which efficiencies and latencies are fitted to measurements and which are estimates.
 
@@ -18,10 +18,12 @@
   .tflops = {[AS_F64] = (f64),   [AS_F32] = (f32),   [AS_F16] = (f16), [AS_BF16] = (f16),          \
              [AS_F8E4M3] = (f8), [AS_F8E5M2] = (f8), [AS_I8] = (f8)}
 
-// What a generation's kernels sustain.
-#define BLACKWELL GPU, .compute_efficiency = 0.6, .attention_speed = 0.6
-#define HOPPER GPU, .compute_efficiency = 0.61, .attention_speed = 0.5
-#define AMPERE GPU, .compute_efficiency = 0.75, .attention_speed = 0.7
+// What a generation's kernels sustain. For attention PyTorch takes cuDNN's from Hopper on, and
+// FlashAttention-2 on Ampere.
+#define TF32 GPU, .convolves_in_tf32 = true
+#define BLACKWELL TF32, .compute_efficiency = 0.6, .attention_speed = 0.8
+#define HOPPER TF32, .compute_efficiency = 0.61, .attention_speed = 0.85
+#define AMPERE TF32, .compute_efficiency = 0.75, .attention_speed = 0.7
 #define VOLTA GPU, .compute_efficiency = 0.75, .attention_speed = 0.4
 #define CDNA3 GPU, .compute_efficiency = 0.47, .attention_speed = 0.5
 
@@ -89,7 +91,7 @@ static const AsPreset presets[] = {
     {{"v100-pcie-16gb", V100_PCIE, MEMORY(16, 900), PCIE(15.75, AS_PCIE_EFFICIENCY),
       NODE(8, 1, 12.5, 15.75)},
      NVIDIA(70, 0x1db4)},
-    {{"l40s", GPU, .compute_efficiency = 0.6, .attention_speed = 0.7, PEAKS(1.4, 91.6, 362, 733),
+    {{"l40s", TF32, .compute_efficiency = 0.6, .attention_speed = 0.7, PEAKS(1.4, 91.6, 362, 733),
       MEMORY(48, 864), PCIE(31.5, AS_PCIE_EFFICIENCY), NODE(8, 2, 25, 31.5)},
      NVIDIA(89, 0x26b9)},
     // GeForce cards cannot reach each other directly, so traffic detours through host memory.

@@ -116,8 +116,10 @@ double as_cost_compute(const AsCluster *cluster, AsKernel kernel, AsDtype dtype,
   const double speeds[] = {[AS_KERNEL_PLAIN] = 1,
                            [AS_KERNEL_ATTENTION] = cluster->attention_speed,
                            [AS_KERNEL_CONVOLUTION] = cluster->convolution_speed};
-  double arithmetic = flops / (as_cost_peak_flops_per_second(cluster, dtype) *
-                               cluster->compute_efficiency * speeds[kernel]);
+  double peak = as_cost_peak_flops_per_second(cluster, dtype);
+  if (kernel == AS_KERNEL_CONVOLUTION && dtype == AS_F32 && cluster->convolves_in_tf32)
+    peak = fmax(peak, as_cost_peak_flops_per_second(cluster, AS_BF16) / 2);
+  double arithmetic = flops / (peak * cluster->compute_efficiency * speeds[kernel]);
   double traffic = bytes / (cluster->memory_gb_per_second * cluster->memory_efficiency * 1e9);
   return fmax(arithmetic, traffic) + cluster->serial_share * fmin(arithmetic, traffic);
 }

@@ -1,4 +1,4 @@
-"""The command line: `python -m autoshard verify` and `calibrate`."""
+"""The command line: `python -m autoshard verify`, `calibrate` and `selftest`."""
 
 import argparse
 import json
@@ -20,6 +20,8 @@ def main(argv: Sequence[str]) -> int:
     options, compiler_options = _parse(argv)
     if options.command == "calibrate":
         return _calibrate(options.output)
+    if options.command == "selftest":
+        return _selftest(options.cluster, options.compile)
     try:
         if options.program:
             programs = {str(options.program): options.program.read_text("utf-8", "replace")}
@@ -44,6 +46,15 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         description="Times kernels and collectives on all ranks at once. Start it with torchrun, "
         "as you start training.",
     ).add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the cluster")
+    selftest = commands.add_parser(
+        "selftest",
+        allow_abbrev=False,
+        help="check numbers, time and memory on this machine",
+        description="Trains a small model on all ranks, compares it with one device, and prints "
+        "predicted beside measured time and memory. Start it with torchrun.",
+    )
+    selftest.add_argument("--cluster", metavar="PRESET|FILE", help="predict for this hardware")
+    selftest.add_argument("--compile", action="store_true", help="run the compute through Inductor")
     verify = commands.add_parser(
         "verify",
         allow_abbrev=False,
@@ -81,7 +92,7 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         help="a module, .py file or .so that defines the model's own ops",
     )
     options, others = parser.parse_known_args(argv)
-    if options.command == "calibrate":
+    if options.command != "verify":
         return parser.parse_args(argv), []
     if options.plans < 0:
         verify.error("--plans cannot be negative")
@@ -112,6 +123,16 @@ def _calibrate(path: Path) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _selftest(cluster: str | None, compiles: bool) -> int:
+    from ._selftest.selftest import selftest
+
+    try:
+        return int(not selftest(cluster, compiles))
+    except CompilerError as error:
+        print(error, file=sys.stderr)
+        return error.status
 
 
 def _compile_plans(options: argparse.Namespace, others: Sequence[str]) -> dict[str, str]:

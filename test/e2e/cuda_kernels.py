@@ -105,7 +105,7 @@ def efficient_backward(grad, q, k, v, bias, out, sums, seed, _, p, wanted, causa
 
 @contextlib.contextmanager
 def on_the_cpu(monkeypatch, runtime, *kinds):
-    """`runtime` has the names of the attention kernels' module. Yields the kinds that are called."""
+    """`runtime` has the names of the runtime's attention. Yields the kinds that are called."""
     calls = []
 
     def counted(kind, kernel):

@@ -198,6 +198,17 @@ static void thin_products_and_attention_run_slower(void) {
   ASSERT_CLOSE(as_cost_compute(&c, AS_KERNEL_ATTENTION, AS_BF16, 1e12, 8e9), 0.085);
 }
 
+static void a_convolution_in_float32_takes_tf32_if_the_device_has_it(void) {
+  AsCluster c = round_cluster;
+  c.convolution_speed = 1;
+  c.tflops[AS_F32] = c.tflops[AS_BF16] / 10;
+  double half = as_cost_compute(&c, AS_KERNEL_CONVOLUTION, AS_BF16, 1e12, 0);
+  ASSERT_CLOSE(as_cost_compute(&c, AS_KERNEL_CONVOLUTION, AS_F32, 1e12, 0), 10 * half);
+  c.convolves_in_tf32 = true;
+  ASSERT_CLOSE(as_cost_compute(&c, AS_KERNEL_CONVOLUTION, AS_F32, 1e12, 0), 2 * half);
+  ASSERT_CLOSE(as_cost_compute(&c, AS_KERNEL_PLAIN, AS_F32, 1e12, 0), 10 * half);
+}
+
 static void kernels_slow_as_the_nodes_double(void) {
   AsCluster c = round_cluster;
   c.slowdown = 0.02;
@@ -208,6 +219,7 @@ static void kernels_slow_as_the_nodes_double(void) {
 SUITE(CASE(a_group_uses_only_the_direct_links_within_it),
       CASE(a_large_message_waits_at_each_step_of_its_ring), CASE(linked_nodes_need_no_network),
       CASE(thin_products_and_attention_run_slower), CASE(kernels_slow_as_the_nodes_double),
+      CASE(a_convolution_in_float32_takes_tf32_if_the_device_has_it),
       CASE(rings_run_at_the_slowest_link), CASE(groups_share_the_cards),
       CASE(all_to_all_gets_one_card_a_device), CASE(a_switch_speeds_only_wide_reductions),
       CASE(latency_counts_doublings), CASE(one_collective_moves_no_more_than_one_for_each_axis),
