@@ -7,11 +7,13 @@
 // A scalar tangent only scales the gradient, so the one loop is in the forward pass.
 // ONE:     def forward(
 // ONE:     for trip in range(2):
-// ONE:     aten.neg
+// ONE:     .add_(
 // ONE:     def backward(
 // ONE-NOT: for trip
 // ONE:     aten.mul.Tensor({{.*}}, seed)
 // ONE:     def program(
+// ONE:     def block_forward_2(
+// ONE:     aten.neg
 
 // Not so if the backward pass bends the gradient, or if float16 needs the tangent's scale. Then
 // the backward pass has a loop of its own, and is left nothing but the arguments.
@@ -20,8 +22,10 @@
 // TWO:      ), [w, x]
 // TWO:      def backward(
 // TWO:      for trip in range(2):
-// TWO:      aten.{{neg|tanh}}
+// TWO:      = block_backward_1(
 // TWO:      def program(
+// TWO:      def block_backward_1(
+// TWO:      aten.{{neg|tanh}}
 func.func @main(
     %w: tensor<6xf32> {autoshard.role = "parameter", autoshard.name = "w", autoshard.placement = "R"},
     %x: tensor<8x6xf32> {autoshard.name = "x", autoshard.placement = "R"},

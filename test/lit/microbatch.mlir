@@ -37,8 +37,8 @@
 // LOWERED: "autoshard.accumulate"{{.*}}autoshard.carried
 
 // PYTHON:      {{^}}    for trip in range(4):
-// PYTHON:      {{^}}        take{{.*}} = {{.*}}.select(1, trip)
-// PYTHON:      {{^}}        [[SUM:.+_grad.*]] = [[SUM]].add_([[TERM:.+]]) if trip else [[TERM]].to(torch.float32, copy=True)
+// PYTHON:      {{^}}        arg1_view = {{.*}}.select(1, trip)
+// PYTHON:      {{^}}        [[SUM:[a-z_0-9]+]] = [[SUM]].add_([[TERM:.+]]) if trip else [[TERM]].to(torch.float32, copy=True)
 
 // MANY: error: cannot cut a batch of 16 rows into 17 microbatches
 func.func @main(%w: tensor<6x5xbf16> {autoshard.role = "parameter", autoshard.placement = "R"},
