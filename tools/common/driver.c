@@ -1,6 +1,5 @@
 #include "tools/common/driver.h"
 
-#include "dialect/stablehlo/stablehlo.h"
 #include "lib/support/encoding.h"
 #include "passes/pipeline/pipeline.h"
 #include "tools/common/source.h"
@@ -55,15 +54,6 @@ static bool allows_unregistered(const Driver *driver) {
          as_op_has(driver->module, AS_SETTING_PLAN);
 }
 
-// The mesh of a module's own annotations serves if nothing else gives one.
-static void take_declared_mesh(Driver *driver) {
-  MlirOperation module = driver->module;
-  const char *mesh = as_stablehlo_find_mesh(module, &driver->arena);
-  if (mesh && !as_op_has(module, AS_SETTING_MESH) && !as_op_has(module, AS_SETTING_DEVICES) &&
-      !as_op_has(module, AS_SETTING_PLAN))
-    as_op_set(module, AS_SETTING_MESH, as_string_attribute(driver->context, mesh));
-}
-
 bool driver_load(Driver *driver, const Input *input) {
   AsDiag *diag = &driver->diag;
   unload(driver);
@@ -74,11 +64,9 @@ bool driver_load(Driver *driver, const Input *input) {
   if (!as_dialect_load(driver->context))
     return false;
   driver->module = source_read(input, driver->context, diag);
-  if (mlirOperationIsNull(driver->module) ||
-      !as_options_apply(&driver->options, driver->module, AS_STAGE_TAG, input->name, diag))
-    return false;
-  take_declared_mesh(driver);
-  return allows_unregistered(driver) || source_check_dialects(driver->module, diag);
+  return !mlirOperationIsNull(driver->module) &&
+         as_options_apply(&driver->options, driver->module, AS_STAGE_TAG, input->name, diag) &&
+         (allows_unregistered(driver) || source_check_dialects(driver->module, diag));
 }
 
 bool driver_read(Driver *driver) {
