@@ -1,5 +1,7 @@
 #include "dialect/stablehlo/op.h"
 
+#include <math.h>
+
 const char *as_hlo_text(MlirAttribute attribute, AsArena *arena) {
   return !mlirAttributeIsNull(attribute) && mlirAttributeIsAOpaque(attribute)
              ? as_ref_copy(mlirOpaqueAttrGetData(attribute), arena)
@@ -37,7 +39,8 @@ static bool read_splat(MlirAttribute dense, double *constant) {
   return true;
 }
 
-// A conversion may round, so only a zero is followed through one that changes the type.
+// A conversion may round, so only zeros and infinities are followed through one that changes the
+// type.
 bool as_hlo_read_constant(MlirValue value, double *constant) {
   bool converted = false;
   for (value = as_hlo_source(value); is_made_by(value, "stablehlo.broadcast_in_dim", 1) ||
@@ -49,7 +52,7 @@ bool as_hlo_read_constant(MlirValue value, double *constant) {
   }
   return is_made_by(value, "stablehlo.constant", 0) &&
          read_splat(as_op_get(as_value_op(value), "value"), constant) &&
-         (!converted || *constant == 0);
+         (!converted || *constant == 0 || isinf(*constant));
 }
 
 bool as_hlo_is_zero(MlirValue value) {
