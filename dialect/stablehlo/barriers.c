@@ -1,5 +1,7 @@
 #include "dialect/stablehlo/barriers.h"
 
+#include <assert.h>
+
 #define BARRIER "stablehlo.optimization_barrier"
 
 typedef AS_LIST(MlirOperation) Ops;
@@ -22,6 +24,7 @@ static bool depends_on(MlirOperation op, const AsMap *set, AsArena *arena) {
 
 // The joint barrier stands where the last part did, so the users of the others move after it.
 static void join(const Ops *parts, AsArena *arena) {
+  assert(parts->count > 0);
   MlirOperation last = parts->items[parts->count - 1];
   AsMap waiting = {0};
   Ops joined = {0}, users = {0};

@@ -1,5 +1,7 @@
 #include "dialect/stablehlo/shards.h"
 
+#include <assert.h>
+
 AsShard as_shard_cut(AsShard shard, const AsPlacement *placement, AsAxes axes, const AsMesh *mesh) {
   for (axes &= as_placement_axes(placement, AS_SHARD); axes; axes &= axes - 1) {
     shard.cuts[shard.count].entry = placement->axes[__builtin_ctz(axes)];
@@ -52,6 +54,7 @@ typedef struct {
 } View;
 
 static View view_around(const AsShard *shard, int index) {
+  assert(index >= 0 && index < shard->count);
   const AsEntry *entry = &shard->cuts[index].entry;
   View view = {entry->span.outer, span_left(shard, index, entry),
                shard->whole.sizes[entry->dim] / entry->span.outer / entry->span.size,
