@@ -128,7 +128,7 @@ MlirValue as_hlo_resize(AsBuilder *builder, MlirValue value, int dim, int64_t si
 
 MlirValue as_hlo_swap(AsBuilder *builder, MlirValue value, int dim) {
   AsShape from = as_hlo_shape(value), to = from;
-  assert(dim >= 0 && dim + 1 < from.rank);
+  assert(dim >= 0 && dim < AS_MAX_DIMS - 1);
   int64_t permutation[AS_MAX_DIMS];
   for (int i = 0; i < to.rank; i++) {
     permutation[i] = i == dim ? dim + 1 : i == dim + 1 ? dim : i;

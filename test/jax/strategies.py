@@ -133,7 +133,7 @@ def find_literal(value):
         return []
     op = value.owner.operation
     if op.name == "stablehlo.constant":
-        return [] if value.type.shape else [op]
+        return [op] if math.prod(value.type.shape) == 1 else []
     chain = op.name in ("stablehlo.broadcast_in_dim", "stablehlo.convert") and find_literal(
         op.operands[0]
     )

@@ -140,12 +140,21 @@ def test_the_ops_that_jax_emits_for_gpus():
     assert check_ops(find_ops(modules), LINE, rewrite=expand_ragged_dots) > 15
 
 
+def test_all_ranks_get_the_same_draw():
+    module = lower_call("rng", lambda: jax.lax.rng_uniform(1.0, 2.0, (64,)))
+    (op,) = find_ops([module])
+    values = [np.float32(1), np.float32(2), None]
+    ((replicas,),) = strategies.run([Trial(op, ["R"] * 4, values)], LINE)
+    assert (replicas == replicas[0]).all()
+    assert 1 <= replicas.min() < replicas.max() < 2
+
+
 def test_every_row_has_a_sample():
     sources = "".join(path.read_text() for path in (ROOT / "dialect/stablehlo/rules").glob("*.c"))
     rows = set(re.findall(r'^    \{"(?:stablehlo|chlo)\.(\w+)",', sources, re.MULTILINE))
     calls = {call[0] for call in samples.CALLS + samples.GPU_CALLS}
     assert len(rows) > 100
-    assert rows == calls | {name for name, _ in list_texts()}
+    assert rows == {"rng"} | calls | {name for name, _ in list_texts()}
 
 
 @pytest.mark.parametrize(

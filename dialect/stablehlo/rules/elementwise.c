@@ -81,6 +81,24 @@ static void random_bits(AsHloOp *op) {
       (double)as_shape_elements(as_rule_shape(op->rule, as_rule_tensor_count(op->rule) - 1));
 }
 
+static void draw(AsHloOp *op) {
+  op->rule->random = true;
+  random_bits(op);
+}
+
+// Each device has a generator of its own, so all take what the first one draws.
+static void localize_draw(AsHloOp *op, AsLocal *local) {
+  AsMachine *machine = local->program->machine;
+  AsLayouts *layouts = as_machine_layouts(machine, as_rule_shape(op->rule, op->result));
+  AsPlacement partial = {0};
+  for (AsAxes axes = as_mesh_wide_axes(&machine->mesh); axes; axes &= axes - 1)
+    partial.axes[__builtin_ctz(axes)] = as_entry_partial(AS_REDUCE_SUM);
+  int first_only = as_layouts_number(layouts, &partial);
+  MlirValue value = mlirOperationGetResult(as_hlo_clone(local), 0);
+  value = as_program_builder_reshard(local->program, value, layouts, 0, first_only);
+  local->results[0] = as_program_builder_reshard(local->program, value, layouts, first_only, 0);
+}
+
 const AsHloRow as_hlo_elementwise_rows[] = {
     {"stablehlo.add", 2, elementwise, .linear = 3, .additive = true},
     {"stablehlo.subtract", 2, elementwise, .linear = 3, .additive = true},
@@ -93,6 +111,7 @@ const AsHloRow as_hlo_elementwise_rows[] = {
     {"stablehlo.constant", 0, constant, localize_constant},
     {"stablehlo.iota", 0, iota, localize_iota},
     {"stablehlo.rng_bit_generator", 1, random_bits},
+    {"stablehlo.rng", 3, draw, localize_draw},
     {"stablehlo.map", AS_VARIADIC, elementwise},
     {"stablehlo.abs", 1, elementwise},
     {"stablehlo.cbrt", 1, elementwise},
