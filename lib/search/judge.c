@@ -11,10 +11,10 @@ typedef struct {
   const AsPlan *plan;
   const AsGraph *graph;
   AsProgram program;
-  int *values;          // by copy
-  int *operands;        // the next free one
-  int *sent, *sent_end; // the values that wait for their entry or yield
-  bool backward;        // from the first backward op on
+  int *values;       // by copy
+  int *operands;     // the next free one
+  AS_LIST(int) sent; // the values that wait for their entry or yield
+  bool backward;     // from the first backward op on
 } Maker;
 
 static void describe_value(Maker *m, int value, int copy) {
@@ -53,8 +53,9 @@ static AsProgramOp *begin_op(Maker *m, const AsInstruction *instruction) {
   const int *operands = m->operands;
   for (int i = 0; i < source->rule->operand_count; i++)
     *m->operands++ = m->values[m->plan->operands.items[instruction->first_operand + i]];
-  for (; source->border && m->sent < m->sent_end; m->sent++)
-    *m->operands++ = *m->sent;
+  for (int i = 0; source->border && i < m->sent.count; i++)
+    *m->operands++ = m->sent.items[i];
+  m->sent.count = source->border ? 0 : m->sent.count;
   AsProgramOp *op = as_program_add_op(&m->program, operands, (int)(m->operands - operands));
   describe_op(m, instruction);
   op->border = source->border;
@@ -112,14 +113,13 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
     m.program.arguments[i].unit = argument->unit;
     describe_value(&m, i, i);
   }
-  m.sent = m.sent_end = AS_NEW(arena, int, plan->operands.count);
   int forward_count = count_forward_ops(graph, &m.program);
   for (int i = 0; i < plan->instructions.count; i++) {
     m.backward = instructions[i].time > forward_count;
     if (instructions[i].op == AS_NONE)
       add_reshard(&m, &instructions[i]);
     else if (graph->ops[instructions[i].op].border == AS_SENDS)
-      *m.sent_end++ = m.values[plan->operands.items[instructions[i].first_operand]];
+      *AS_PUSH(arena, &m.sent) = m.values[plan->operands.items[instructions[i].first_operand]];
     else
       add_op(&m, &instructions[i]);
   }

@@ -62,10 +62,12 @@ static int reshard(Writer *w, int copy, int layout) {
 }
 
 static int *find_held(const Writer *w, int index) {
+  if (!w->backward)
+    return &w->held[0][index];
   int root = w->space->shared_copies.items[index].root, op = w->graph->values[root].op;
   bool lasts = index == w->space->made[root] || index == w->space->kept[root];
   bool dropped = w->recomputed && op != AS_NONE && w->recomputed[op];
-  return &w->held[w->backward && (dropped || !lasts)][index];
+  return &w->held[dropped || !lasts][index];
 }
 
 static void make_op(Writer *w, int index);
@@ -153,6 +155,12 @@ AsPlan as_space_realize(const AsSpace *space, const int32_t *choice, const bool 
               .held = {AS_NEW(arena, int, space->shared_copies.count),
                        AS_NEW(arena, int, space->shared_copies.count)},
               .op_uses = AS_NEW(arena, int, graph->op_count)};
+  // The tuner writes out hundreds of plans, and growing these lists would be much of its time.
+  int room = graph->op_count + graph->op_count / (recomputed ? 2 : 4);
+  w.plan.instructions.items = AS_NEW(arena, AsInstruction, room);
+  w.plan.instructions.capacity = room;
+  w.plan.copies.capacity = graph->value_count + room - graph->op_count;
+  w.plan.copies.items = AS_NEW(arena, AsCopy, w.plan.copies.capacity);
   w.plan.outputs = AS_NEW(arena, int, graph->output_count);
   for (int i = 0; i < graph->argument_count; i++)
     make_root(&w, i);
