@@ -2,6 +2,7 @@
 
 #include "lib/sharding/owners.h"
 
+#include <assert.h>
 #include <math.h>
 
 // The sums of a simulation so far.
@@ -39,6 +40,7 @@ static void set_seconds(AsSimulation *run, Seconds seconds) {
 
 // Adds the other trips of the innermost loop, or takes the slowest region of a branch.
 static OpenLoop close_loop(Simulator *s) {
+  assert(s->open.count > 0 && s->open.items);
   OpenLoop last = s->open.items[--s->open.count];
   s->loop = last.loop.outer ? *last.loop.outer : (AsLoop){0};
   double more = (double)as_loop_trips(last.loop) / as_loop_trips(s->loop) - 1;

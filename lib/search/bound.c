@@ -16,29 +16,36 @@
 // Times are summed in single precision.
 #define ROUNDING 1e-5
 
-// A branch takes at least as long as its first region, and no other is sure to add to that.
-static bool is_sure_to_count(const AsLoop *loop) {
-  for (; loop; loop = loop->outer)
-    if (loop->is_branch && loop->number != loop->first)
-      return false;
-  return true;
+static bool has_branch(const AsGraph *graph) {
+  for (const AsOp *op = graph->ops; op < graph->ops + graph->op_count; op++)
+    if (op->loop.is_branch)
+      return true;
+  return false;
 }
 
-static bool is_a_sum(const AsGraph *graph) {
-  for (const AsOp *op = graph->ops; op < graph->ops + graph->op_count; op++)
-    if (!is_sure_to_count(&op->loop))
-      return false;
-  return true;
+// The work on one device of the ops from `*next` to the end of their region, or of the graph.
+static double sum_work(const AsGraph *graph, int *next) {
+  double seconds = 0;
+  while (*next < graph->op_count) {
+    const AsOp *op = &graph->ops[(*next)++];
+    if (op->border == AS_YIELDS)
+      break;
+    double inner = 0;
+    while (op->border == AS_ENTERS && *next <= op->partner)
+      inner =
+          op[1].loop.is_branch ? fmax(inner, sum_work(graph, next)) : inner + sum_work(graph, next);
+    seconds += inner;
+    if (op->rule->effect == AS_COMPUTES)
+      seconds += as_strategy_work(&(AsStrategy){op->rule}, graph->machine).kernel_seconds *
+                 as_loop_trips(op->loop);
+  }
+  return seconds;
 }
 
 double as_graph_ideal_seconds(const AsGraph *graph) {
   const AsMesh *mesh = &graph->machine->mesh;
-  double seconds = 0;
-  for (const AsOp *op = graph->ops; op < graph->ops + graph->op_count; op++)
-    if (op->rule->effect == AS_COMPUTES && is_sure_to_count(&op->loop))
-      seconds += as_strategy_work(&(AsStrategy){op->rule}, graph->machine).kernel_seconds *
-                 as_loop_trips(op->loop);
-  return seconds * (1 - ROUNDING) / as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
+  return sum_work(graph, &(int){0}) * (1 - ROUNDING) /
+         as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
 }
 
 static double bound_mean(AsSpace *space, int64_t limit_bytes, int lane, float lane_weight) {
@@ -75,8 +82,8 @@ static double bound_mean(AsSpace *space, int64_t limit_bytes, int lane, float la
 
 double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best) {
   double bound = as_graph_ideal_seconds(space->graph);
-  // With ties, the space leaves plans out.
-  if (as_graph_tie_axes(space->graph) || !is_a_sum(space->graph))
+  // With ties, the space leaves plans out. With a branch, its sum counts regions that do not run.
+  if (as_graph_tie_axes(space->graph) || has_branch(space->graph))
     return bound;
   int lane = best->lane_seconds[true] > best->lane_seconds[false];
   double last = 0;

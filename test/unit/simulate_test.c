@@ -138,6 +138,46 @@ static void a_loop_repeats_its_time_and_holds_what_it_reads_and_carries(void) {
   end(&t);
 }
 
+// Appends an op of `loop` on one operand, and returns its result.
+static int compute_in(Test *t, const AsLoop *loop, int operand, double seconds, int64_t bytes) {
+  int value = compute(t, operand, seconds, bytes);
+  t->program.ops[t->program.op_count - 1].loop = *loop;
+  return value;
+}
+
+static void nested_trips_multiply_and_a_branch_takes_its_slowest_region(void) {
+  const AsLoop outer = {-1, 3, .first = -1}, inner = {-2, 15, &outer, -2};
+  const AsLoop slow = {-3, 3, &outer, -3, true}, quick = {-4, 3, &outer, -3, true};
+  Test t;
+  begin(&t);
+  int captured = compute(&t, argument(&t, AS_INPUT, "R,R", "none"), 1, 100 * KIB);
+  compute_in(&t, &outer, 0, 2, 0);
+  compute_in(&t, &inner, captured, 4, 0);
+  compute_in(&t, &outer, 0, 8, 0);
+  compute_in(&t, &slow, 0, 32, 0);
+  compute_in(&t, &quick, 0, 16, 50 * KIB);
+  compute_in(&t, &outer, 0, 0, 0);
+  compute(&t, 0, 0, 120 * KIB);
+  AsSimulation s = run(&t);
+  CU_ASSERT(s.step_seconds == 1 + 3 * (2 + 5 * 4 + 8 + 32));
+  // What the inner loop reads lives to the end of the outer one, and no longer.
+  CU_ASSERT_EQUAL(s.memory.peak_bytes, (16 + 100 + 50) * KIB);
+  end(&t);
+}
+
+static void a_write_in_place_needs_memory_only_if_the_old_value_lives_on(void) {
+  for (int lives_on = 0; lives_on < 2; lives_on++) {
+    Test t;
+    begin(&t);
+    int stack = compute(&t, argument(&t, AS_INPUT, "R,R", "none"), 1, 100 * KIB);
+    int updated = compute(&t, stack, 1, 100 * KIB);
+    t.program.ops[1].overwritten = 1;
+    compute(&t, lives_on ? stack : updated, 1, 0);
+    CU_ASSERT_EQUAL(run(&t).memory.peak_bytes, (lives_on ? 216 : 116) * KIB);
+    end(&t);
+  }
+}
+
 static void earlier_gradients_and_the_optimizers_temporaries_share_their_room(void) {
   const struct {
     const char *optimizer;
@@ -327,6 +367,8 @@ SUITE(CASE(a_value_lives_through_the_last_use_of_its_views),
       CASE(the_optimizer_steps_once_on_the_busiest_rank),
       CASE(launches_queue_unless_only_one_crosses_the_network),
       CASE(a_loop_repeats_its_time_and_holds_what_it_reads_and_carries),
+      CASE(nested_trips_multiply_and_a_branch_takes_its_slowest_region),
+      CASE(a_write_in_place_needs_memory_only_if_the_old_value_lives_on),
       CASE(earlier_gradients_and_the_optimizers_temporaries_share_their_room),
       CASE(a_bucket_pays_one_latency_and_its_copies),
       CASE(a_member_alone_is_copied_only_if_it_must_be),

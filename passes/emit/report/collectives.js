@@ -18,7 +18,7 @@
 
   function toRow(group) {
     const row = { group };
-    for (const key of ["bytes", "duration", "exposed"]) row[key] = sum(group, (c) => c[key]);
+    for (const key of ["bytes", "duration", "exposed"]) row[key] = sum(group, (c) => c[key] * c.runs);
     return row;
   }
 
@@ -51,7 +51,7 @@
         note(`${what} [${worst.from.shape.join(", ")}]${others}`)),
       element("td", {}, span("name", foldNames(group.map((c) => moduleName(c.module)))),
         note(`${worst.op}, ${worst.backward ? "backward" : "forward"}`, source)),
-      numberCell("Launches", `${group.length}`),
+      numberCell("Launches", `${sum(group, (c) => c.runs)}`),
       numberCell("Bytes", formatBytes(bytes)),
       numberCell("Time", formatSeconds(duration)),
       numberCell("Exposed", formatSeconds(exposed)),

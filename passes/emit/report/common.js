@@ -39,11 +39,11 @@ const plan = (() => {
     })),
     collectives: data.collectives.map(
       ([kind, axes, bytes, members, network, backward, start, duration, exposed, module, op,
-        source, tensor, from, to]) => ({
+        source, tensor, from, to, runs]) => ({
         kind: strings[kind], axes: strings[axes], bytes, members, network, backward,
         start: start / 1e9, duration: duration / 1e9, exposed: exposed / 1e9,
         module: modules[module], op: strings[op], source: strings[source] ?? "",
-        tensor: tensors[tensor], from: layouts[from], to: layouts[to],
+        tensor: tensors[tensor], from: layouts[from], to: layouts[to], runs,
       })),
   };
 })();

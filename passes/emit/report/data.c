@@ -64,7 +64,7 @@ static void read_modules(Writer *w) {
     const char *path = as_attribute_string(as_op_get(as_source_op(op), AS_ATTR_MODULE), w->arena);
     w->modules[i] = as_catalog_module(&w->catalog, path ? path : "");
     AsCatalogModule *module = &w->catalog.modules.items[w->modules[i]];
-    module->compute_seconds += op->hop ? 0 : op->seconds;
+    module->compute_seconds += op->hop ? 0 : op->seconds * as_loop_trips(op->loop);
     if (!module->class_name && path)
       module->class_name =
           as_attribute_string(as_op_get(as_source_op(op), AS_ATTR_CLASS), w->arena);
@@ -283,7 +283,8 @@ static void write_collective(Writer *w, const AsLaunchInterval *interval, int se
   as_text_print(w->text, ",%d,%d", as_catalog_string(catalog, source_of(cause, w->arena)),
                 tensor_of(w, op));
   as_text_print(w->text, ",%d", as_catalog_layout(catalog, op->layouts, op->hop->from));
-  as_text_print(w->text, ",%d]", as_catalog_layout(catalog, op->layouts, op->hop->to));
+  as_text_print(w->text, ",%d,%d]", as_catalog_layout(catalog, op->layouts, op->hop->to),
+                interval->trips);
 }
 
 // For each op, the first op to compute with its result. If none does, as for a gradient, the op

@@ -24,8 +24,8 @@ const moduleTree = (() => {
     nodes.at(-1).className = module.className;
     for (const node of nodes) node.compute += module.compute;
   }
-  for (const { module, exposed } of plan.collectives) {
-    for (const node of trailOf(module)) node.exposed += exposed;
+  for (const { module, exposed, runs } of plan.collectives) {
+    for (const node of trailOf(module)) node.exposed += exposed * runs;
   }
   // A gradient that lies as its parameter does needs no row.
   for (const tensor of plan.tensors.filter(({ of, layout }) => of?.layout !== layout)) {
