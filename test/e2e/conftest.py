@@ -8,6 +8,8 @@ import torch
 
 # Ranks are forked from this process, which is safe only if PyTorch has started no threads.
 torch.set_num_threads(1)
+# The first backward pass starts a thread for each GPU. In a CUDA build, tracing makes some up.
+torch.ones((), requires_grad=True).backward()
 
 
 @pytest.fixture(scope="session")

@@ -105,8 +105,9 @@ def _split_outputs(module: torch.fx.GraphModule, stand_ins: dict[Any, int]) -> l
     computed: list[torch.fx.Node] = []
 
     def is_cast(node: torch.fx.Node) -> bool:
-        moves = node.target is torch.ops.aten._to_copy.default or getattr(node.target, "is_view", 0)
-        return node in stand_ins or (bool(moves) and is_cast(node.all_input_nodes[0]))
+        op = node.target
+        moves = op is torch.ops.aten._to_copy.default or getattr(op, "is_view", False)
+        return node in stand_ins or (moves and is_cast(node.all_input_nodes[0]))
 
     def cast(node: Any, inputs: Sequence[Any]) -> Any:
         if node in stand_ins:

@@ -15,9 +15,9 @@ from .kernels import Tensors, aten
 
 _ALIGNMENT = 8  # Of a GPU's rows, in elements.
 _GPU_KERNELS = {
-    int(SDPBackend.CUDNN_ATTENTION): "cudnn",
-    int(SDPBackend.FLASH_ATTENTION): "flash",
-    int(SDPBackend.EFFICIENT_ATTENTION): "efficient",
+    SDPBackend.CUDNN_ATTENTION.value: "cudnn",
+    SDPBackend.FLASH_ATTENTION.value: "flash",
+    SDPBackend.EFFICIENT_ATTENTION.value: "efficient",
 }
 
 
@@ -54,7 +54,7 @@ def choose_gpu_kernel(x: Operands) -> Kernel | None:
     batch, heads, rows, _ = x.query.shape
     mask = None if x.mask is None else probe(batch, heads, rows, x.key.shape[2], grad=x.mask_grad)
     for key_heads in dict.fromkeys((x.key.shape[1], heads)):
-        probes = [
+        query, key, value = [
             probe(batch, count, y.shape[2], y.shape[3] + -y.shape[3] % _ALIGNMENT)
             for y, count in ((x.query, heads), (x.key, key_heads), (x.value, key_heads))
         ]
@@ -62,7 +62,7 @@ def choose_gpu_kernel(x: Operands) -> Kernel | None:
         # The choice reads only types, so a tracer has no need to see it.
         with torch.enable_grad(), torch._C._DisableTorchDispatch():
             choice = torch._fused_sdp_choice(
-                *probes, mask, x.dropout_p, x.is_causal, enable_gqa=groups
+                query, key, value, mask, x.dropout_p, x.is_causal, enable_gqa=groups
             )
         if name := _GPU_KERNELS.get(choice):
             return Kernel(name, groups and name != "efficient")
@@ -142,7 +142,7 @@ def _restore(grad: torch.Tensor, operand: torch.Tensor) -> torch.Tensor:
     grad = grad[..., : operand.shape[3]]
     if grad.shape[1] == operand.shape[1]:
         return grad
-    return grad.unflatten(1, (operand.shape[1], -1)).sum(2)
+    return torch.unflatten(grad, 1, (operand.shape[1], -1)).sum(2)
 
 
 def _align(kernel: Kernel, x: torch.Tensor) -> torch.Tensor:
