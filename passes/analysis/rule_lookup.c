@@ -7,6 +7,7 @@ typedef struct {
   MlirOperation source;
   const AsOp *op;
   int input_count, tensor_count;
+  AsArena *arena; // for its rule
 } Subject;
 
 static int value_of(const Subject *s, int tensor) {
@@ -15,8 +16,7 @@ static int value_of(const Subject *s, int tensor) {
 }
 
 static AsRule *create_rule(const AsRuleLookup *lookup, const Subject *s) {
-  AsRule *rule =
-      as_rule_create(s->input_count, s->tensor_count - s->input_count, &lookup->pass->arena);
+  AsRule *rule = as_rule_create(s->input_count, s->tensor_count - s->input_count, s->arena);
   for (int tensor = 0; tensor < s->tensor_count; tensor++)
     rule->tensors[tensor].shape =
         lookup->function->graph.values[value_of(s, tensor)].layouts->shape;
@@ -71,7 +71,21 @@ static bool describe(AsRuleLookup *lookup, const Subject *s, AsFoundRule *found)
   return verdict != AS_CANNOT_RUN;
 }
 
-// Returns the first rule that was found with these contents.
+static const AsRule *copy_rule(const AsRule *rule, AsArena *arena) {
+  if (!rule)
+    return NULL;
+  AsRule *copy = as_arena_copy(arena, rule, 1, sizeof *rule);
+  copy->tensors = as_arena_copy(arena, rule->tensors, (size_t)as_rule_tensor_count(rule),
+                                sizeof *rule->tensors);
+  copy->occurrences.capacity = rule->occurrences.count;
+  copy->occurrences.items = as_arena_copy(arena, rule->occurrences.items,
+                                          (size_t)rule->occurrences.count, sizeof(AsOccurrence));
+  copy->next = copy_rule(rule->next, arena);
+  copy->arena = arena;
+  return copy;
+}
+
+// Returns a lasting copy of the first rule that was found with these contents.
 static const AsFoundRule *share(AsRuleLookup *lookup, const AsFoundRule *found) {
   AsArena *arena = &lookup->pass->arena;
   AsText key = {0};
@@ -82,7 +96,11 @@ static const AsFoundRule *share(AsRuleLookup *lookup, const AsFoundRule *found) 
     flat.tensors = NULL;
     flat.occurrences.items = NULL;
     flat.next = NULL;
-    as_text_append(&key, (const char *)&flat, sizeof flat);
+    flat.arena = NULL;
+    size_t used = offsetof(AsRule, factors) + flat.factor_count * sizeof *flat.factors;
+    size_t rest = offsetof(AsRule, occurrences);
+    as_text_append(&key, (const char *)&flat, used);
+    as_text_append(&key, (const char *)&flat + rest, sizeof flat - rest);
     as_text_append(&key, (const char *)rule->tensors,
                    as_rule_tensor_count(rule) * sizeof *rule->tensors);
     for (int i = 0; i < rule->occurrences.count; i++) {
@@ -94,7 +112,8 @@ static const AsFoundRule *share(AsRuleLookup *lookup, const AsFoundRule *found) 
   AsMapEntry *entry = as_map_insert(&lookup->by_contents, arena, key.data, key.length, NULL);
   as_text_release(&key);
   if (!entry->pointer)
-    entry->pointer = as_arena_copy(arena, found, 1, sizeof *found);
+    entry->pointer = as_arena_copy(
+        arena, &(AsFoundRule){copy_rule(found->rule, arena), found->vocabulary}, 1, sizeof *found);
   return entry->pointer;
 }
 
@@ -146,11 +165,17 @@ bool as_rule_lookup_begin(AsRuleLookup *lookup, AsPass *pass, const AsFunction *
 
 const AsFoundRule *as_rule_lookup_find(AsRuleLookup *lookup, MlirOperation source, const AsOp *op,
                                        int input_count) {
-  Subject s = {source, op, input_count, input_count + (int)mlirOperationGetNumResults(source)};
+  Subject s = {source, op, input_count, input_count + (int)mlirOperationGetNumResults(source),
+               &lookup->pass->arena};
   const AsVocabulary *vocabulary = as_vocabulary_find(source);
   AsFoundRule found;
-  if (mlirOperationGetNumRegions(source) > 0 || (vocabulary && vocabulary->looks_around))
-    return describe(lookup, &s, &found) ? share(lookup, &found) : NULL;
+  if (mlirOperationGetNumRegions(source) > 0 || (vocabulary && vocabulary->looks_around)) {
+    AsArena scratch = {0};
+    s.arena = &scratch;
+    const AsFoundRule *shared = describe(lookup, &s, &found) ? share(lookup, &found) : NULL;
+    as_arena_release(&scratch);
+    return shared;
+  }
   AsMapEntry *entry = find_alike(lookup, &s);
   if (!entry->pointer && describe(lookup, &s, &found))
     entry->pointer = as_arena_copy(&lookup->pass->arena, &found, 1, sizeof found);
