@@ -21,7 +21,7 @@ def describe(leaf: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(found.shape, found.dtype, weak_type=found.weak_type)
 
 
-def describe_example(leaf: Any, mesh: Mesh) -> jax.ShapeDtypeStruct:
+def describe_example(leaf: Any, mesh: Mesh) -> Any:
     """An example that is split over the mesh already keeps its sharding, which is then a pin."""
     sharding = None if isinstance(leaf, jax.core.Tracer) else getattr(leaf, "sharding", None)
     if (

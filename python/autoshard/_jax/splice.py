@@ -61,13 +61,14 @@ def splice(
     )
 
 
-def _lower_call(context: Any, *operands: ir.Value, text: str, shards: Any, callbacks: Any) -> Any:
+def _lower_call(context: Any, *operands: Any, text: str, shards: Any, callbacks: Any) -> Any:
     outer = context.module_context
     first = len(outer.host_callbacks)
     for callback in callbacks:
         outer.add_host_callback(callback)
     module = ir.Module.parse(_CALLBACK.sub(lambda m: f"{m[1]}{first + int(m[2])}", text))
-    types = ir.SymbolTable(module.operation)["main"].type.results
+    main: Any = ir.SymbolTable(module.operation)["main"]
+    types = main.type.results
     name = mlir.merge_mlir_modules(outer.module, "rank", module, dst_symtab=outer.symbol_table)
     callee: dict[str, ir.Attribute] = {"callee": ir.FlatSymbolRefAttr.get(name)}
     return ir.Operation.create("func.call", types, list(operands), callee).results
