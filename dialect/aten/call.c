@@ -111,6 +111,10 @@ MlirAttribute as_aten_call_extent(AsAtenCall *call, AsExtent extent) {
   return mlirIntegerAttrGet(mlirIndexTypeGet(builder->context), operand);
 }
 
+MlirAttribute as_aten_call_whole(AsAtenCall *call, int64_t size) {
+  return as_aten_call_extent(call, as_program_builder_size(call->local->program, size));
+}
+
 MlirAttribute as_aten_call_sizes(AsAtenCall *call, int tensor) {
   int rank = as_rule_shape(call->local->strategy.rule, tensor)->rank;
   MlirAttribute sizes[AS_MAX_DIMS];
@@ -186,7 +190,7 @@ void as_aten_call_finish(AsAtenCall *call) {
 
 void as_aten_call_divide(const AsAtenCall *call, int64_t divisor) {
   AsAtenCall divide = as_aten_call_on(call, "aten.div.Scalar", call->local->results[0]);
-  as_aten_call_set_integer(&divide, "other", divisor);
+  as_aten_call_set(&divide, "other", as_aten_call_whole(&divide, divisor));
   as_aten_call_finish(&divide);
 }
 

@@ -202,6 +202,22 @@ static bool has_finite_scalars(MlirOperation op) {
   return true;
 }
 
+// These are the arguments that no rule or local form would mistake for a default, if they vary.
+static bool may_take_formulas(MlirOperation op) {
+  static const char names[] =
+      "size sizes shape input_size input_sizes output_size normalized_shape split_size split_sizes "
+      "stride start end length index pad repeats shifts diagonal other fill_value s value min max "
+      "low high steps k m n N HxW max_q max_k num_weights ignore_index";
+  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++) {
+    MlirNamedAttribute argument = mlirOperationGetAttribute(op, i);
+    MlirStringRef name = mlirIdentifierStr(argument.name);
+    if (as_attribute_has_formula(argument.attribute) &&
+        !as_aten_lists_name(names, name.data, name.length))
+      return false;
+  }
+  return true;
+}
+
 static bool apply_row(AsAtenOp *op) {
   const AsAtenRow *row = op->row;
   AsRule *rule = op->rule;
@@ -255,7 +271,7 @@ static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
     return AS_CANNOT_RUN;
   }
   AsAtenOp described = {op, as_aten_find_row(name), rule};
-  return described.row && apply_row(&described) ? AS_HAS_RULE : AS_HAS_NO_RULE;
+  return described.row && may_take_formulas(op) && apply_row(&described) ? AS_HAS_RULE : AS_HAS_NO_RULE;
 }
 
 static void localize(AsLocal *local) {

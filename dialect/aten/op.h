@@ -126,6 +126,8 @@ void as_aten_call_pass(AsAtenCall *call, const char *name, int operand);
 // Passes where this rank's part of a dimension starts.
 void as_aten_call_set_offset(AsAtenCall *call, const char *name, int tensor, int dim);
 void as_aten_call_set_size(AsAtenCall *call, const char *name, int tensor, int dim);
+// A size of a whole tensor, or a product of such, as an argument.
+MlirAttribute as_aten_call_whole(AsAtenCall *call, int64_t size);
 void as_aten_call_set_dims(AsAtenCall *call, const char *name, unsigned dims);
 // Passes the element type of a result of the op.
 void as_aten_call_set_dtype(AsAtenCall *call, const char *name, int result);
@@ -134,7 +136,7 @@ MlirAttribute as_aten_call_extent(AsAtenCall *call, AsExtent extent);
 MlirAttribute as_aten_call_sizes(AsAtenCall *call, int tensor);
 // Appends the call, and makes its results the op's.
 void as_aten_call_finish(AsAtenCall *call);
-// Divides the op's first result, once the call is finished.
+// Divides the op's first result by a product of whole sizes, once the call is finished.
 void as_aten_call_divide(const AsAtenCall *call, int64_t divisor);
 // If the op's `dim` is split in operand 0, calls a kernel that takes the part's `offset` instead.
 void as_aten_call_offset_index(AsAtenCall *call, const char *kernel);

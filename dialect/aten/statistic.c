@@ -30,9 +30,10 @@ static MlirType tensor_of(MlirContext context, AsDtype dtype) {
 }
 
 static int64_t scratch_bytes(const AsLocal *local, AsAtenStatistic statistic) {
+  const AsMachine *machine = local->program->machine;
   AsShape shape =
-      as_placement_local_shape(&local->placements[statistic.tensor], &local->program->machine->mesh,
-                               as_rule_shape(local->strategy.rule, statistic.tensor), NULL);
+      as_example_local_shape(&machine->sizes, &local->placements[statistic.tensor], &machine->mesh,
+                             as_rule_shape(local->strategy.rule, statistic.tensor));
   return as_shape_bytes(&shape) * as_aten_widening(&shape) * statistic.copies;
 }
 
@@ -52,10 +53,13 @@ MlirValue as_aten_call_combine(AsAtenCall *call, AsAtenStatistic statistic) {
   AsLayouts *layouts = as_machine_layouts(program->machine, &shape);
   int from = as_layouts_number(layouts, &terms), to = as_layouts_number(layouts, &combined);
 
+  const AsFormula *bytes =
+      as_sizes_local_bytes(&program->machine->sizes, &terms, &program->machine->mesh, &shape);
   as_aten_call_set(call, AS_ATTR_LARGEST,
-                   mlirDenseI64ArrayGet(context, 1, &as_layouts_get(layouts, from)->bytes));
+                   as_largest_attribute(context, &bytes, 1, program->builder.arena));
   if (statistic.copies > 0)
-    as_aten_call_set_integer(call, AS_ATTR_SCRATCH, scratch_bytes(local, statistic));
+    as_aten_call_set(call, AS_ATTR_SCRATCH,
+                     as_local_scratch_attribute(local, scratch_bytes(local, statistic)));
   MlirType type = as_program_builder_type(program, tensor_of(context, shape.dtype), layouts, from);
   MlirOperation op =
       as_builder_add(&program->builder, call->name, call->operands.count, call->operands.items, 1,

@@ -97,16 +97,24 @@ irdl.dialect @autoshard {
   // The size and the first index of this rank's part of a 1-D tensor of `size`.
   irdl.operation @local_size {
     %index = irdl.is index
-    %size = irdl.base "#builtin.integer"
+    %size = irdl.any
     %placement = irdl.base "#builtin.string"
     irdl.results(value: %index)
     irdl.attributes {"size" = %size, "placement" = %placement}
   }
   irdl.operation @local_offset {
     %index = irdl.is index
-    %size = irdl.base "#builtin.integer"
+    %size = irdl.any
     %placement = irdl.base "#builtin.string"
     irdl.results(value: %index)
     irdl.attributes {"size" = %size, "placement" = %placement}
+  }
+
+  // A formula of the sizes that vary from run to run.
+  irdl.operation @size {
+    %index = irdl.is index
+    %value = irdl.any
+    irdl.results(size: %index)
+    irdl.attributes {"value" = %value}
   }
 }

@@ -1,5 +1,7 @@
 #include "dialect/autoshard/dialect.h"
 
+#include "dialect/autoshard/sizes.h"
+
 #include <assert.h>
 #include <mlir-c/Dialect/IRDL.h>
 #include <mlir-c/RegisterEverything.h>
@@ -96,8 +98,9 @@ bool as_dialect_read_member(AsHop *hop, AsLayouts **layouts, MlirOperation op, i
   MlirLocation location = mlirOperationGetLocation(op);
   int from, to;
   AsShape shape;
-  if (!as_type_shape(mlirTypeAttrGetValue(as_op_get(op, "whole")), &shape))
-    return as_diag_error(diag, as_op_place(op, arena), "'whole' must be a tensor of static shape");
+  const char *fault;
+  if (!as_type_coded_shape(mlirTypeAttrGetValue(as_op_get(op, "whole")), &machine->sizes, &shape, &fault))
+    return as_diag_error(diag, as_op_place(op, arena), "'whole' must be a tensor of known shape%s%s", fault ? ": " : "", fault ? fault : "");
   *layouts = as_machine_layouts(machine, &shape);
   const char *names = as_attribute_string(axis, arena);
   AsAxes axes;
@@ -123,7 +126,7 @@ MlirValue as_dialect_add_hop(AsBuilder *builder, const AsHop *hop, AsLayouts *la
       as_named(context, "axis", as_string_attribute(context, axes)),
       as_named(context, "from", as_string_attribute(context, as_layouts_text(layouts, hop->from))),
       as_named(context, "to", as_string_attribute(context, as_layouts_text(layouts, hop->to))),
-      as_named(context, "whole", mlirTypeAttrGet(as_type_resized(result, &layouts->shape))),
+      as_named(context, "whole", mlirTypeAttrGet(as_type_of_coded_shape(result, &layouts->machine->sizes, &layouts->shape))),
   };
   const char *name = as_arena_format(builder->arena, AS_PREFIX "%s", as_hops[hop->kind].name);
   return mlirOperationGetResult(
@@ -133,7 +136,9 @@ MlirValue as_dialect_add_hop(AsBuilder *builder, const AsHop *hop, AsLayouts *la
 bool as_dialect_read_extent(AsLayouts **layouts, int *layout, MlirOperation op, AsMachine *machine,
                             AsDiag *diag) {
   AsShape shape = {AS_U8, 1, {as_attribute_integer(as_op_get(op, "size"), -1)}};
-  if (shape.sizes[0] < 0 || shape.sizes[0] > AS_MAX_TENSOR_BYTES)
+  const char *formula = as_attribute_formula(as_op_get(op, "size"), machine->arena);
+  if ((formula && as_sizes_encode(&machine->sizes, as_formula_parse(formula, machine->arena), shape.sizes)) ||
+      shape.sizes[0] < 0 || shape.sizes[0] > AS_MAX_TENSOR_BYTES)
     return as_diag_error(diag, as_op_place(op, machine->arena), "'size' is out of range");
   *layouts = as_machine_layouts(machine, &shape);
   return as_dialect_read_layout(layout, as_op_get(op, "placement"), *layouts, "the dimension",

@@ -1,11 +1,18 @@
 #include "dialect/autoshard/local.h"
 
-// Whether the ranks that run the program differ in their part of the dimension.
+#include <math.h>
+
+static bool is_coded(const AsProgramBuilder *program, int64_t size) {
+  return as_sizes_vary(&program->machine->sizes, size);
+}
+
+// Whether a part of the dimension differs between the ranks that run the program, or between runs.
 static bool varies(const AsProgramBuilder *program, const AsPlacement *placement, int dim,
                    int64_t size) {
   const AsMesh *mesh = &program->machine->mesh;
-  return !program->coordinates && as_placement_least_size(placement, mesh, dim, size) !=
-                                      as_placement_range(placement, mesh, dim, size, NULL).size;
+  return is_coded(program, size) ||
+         (!program->coordinates && as_placement_least_size(placement, mesh, dim, size) !=
+                                       as_placement_range(placement, mesh, dim, size, NULL).size);
 }
 
 MlirType as_program_builder_type(const AsProgramBuilder *program, MlirType like,
@@ -45,15 +52,39 @@ bool as_local_is_split(const AsLocal *local, int tensor, int dim) {
 bool as_local_may_be_empty(const AsLocal *local, int tensor, int dim) {
   if (!as_local_is_split(local, tensor, dim))
     return false;
+  const AsPlacement *placement = &local->placements[tensor];
+  for (AsAxes axes = as_placement_dim_axes(placement, dim); axes; axes &= axes - 1)
+    if (is_coded(local->program, placement->axes[__builtin_ctz(axes)].span.size))
+      return true;
   if (local->program->coordinates)
     return local_range(local, tensor, dim).size == 0;
   return as_placement_least_size(&local->placements[tensor], &local->program->machine->mesh, dim,
                                  whole_size(local, tensor, dim)) == 0;
 }
 
+static MlirValue find_size(AsProgramBuilder *program, const char *formula) {
+  AsBuilder *builder = &program->builder;
+  AsMapEntry *entry =
+      as_map_insert(&program->extents, builder->arena, formula, strlen(formula), NULL);
+  if (!entry->pointer) {
+    MlirType index = mlirIndexTypeGet(builder->context);
+    MlirNamedAttribute value = as_named(builder->context, "value", as_formula_attribute(builder->context, as_formula_parse(formula, builder->arena)));
+    entry->pointer = as_builder_add(builder, AS_OP_SIZE, 0, NULL, 1, &index, 1, &value).ptr;
+  }
+  return mlirOperationGetResult((MlirOperation){entry->pointer}, 0);
+}
+
+AsExtent as_program_builder_size(AsProgramBuilder *program, int64_t size) {
+  if (!is_coded(program, size))
+    return (AsExtent){.constant = size};
+  return (AsExtent){find_size(program, as_sizes_decode(&program->machine->sizes, size)->text)};
+}
+
 // Each distinct size or offset is computed once in a function.
 static AsExtent find_extent(AsProgramBuilder *program, bool is_offset, const AsPlacement *of,
                             int dim, int64_t size) {
+  if (!as_placement_dim_axes(of, dim))
+    return as_program_builder_size(program, size);
   AsBuilder *builder = &program->builder;
   AsShape shape = {AS_U8, 1, {size}};
   AsLayouts *layouts = as_machine_layouts(program->machine, &shape);
@@ -67,7 +98,7 @@ static AsExtent find_extent(AsProgramBuilder *program, bool is_offset, const AsP
     MlirNamedAttribute attributes[] = {
         as_named(context, "placement",
                  as_string_attribute(context, as_layouts_text(layouts, layout))),
-        as_named(context, "size", as_integer_attribute(context, shape.sizes[0])),
+        as_named(context, "size", as_formula_attribute(context, as_sizes_decode(&program->machine->sizes, size))),
     };
     entry->pointer = as_builder_add(builder, is_offset ? AS_OP_LOCAL_OFFSET : AS_OP_LOCAL_SIZE, 0,
                                     NULL, 1, &index, AS_COUNT(attributes), attributes)
@@ -84,7 +115,8 @@ AsExtent as_local_size(AsLocal *local, int tensor, int dim) {
 }
 
 AsExtent as_local_offset(AsLocal *local, int tensor, int dim) {
-  if (!local->program->coordinates && as_local_is_split(local, tensor, dim))
+  if ((!local->program->coordinates || is_coded(local->program, whole_size(local, tensor, dim))) &&
+      as_local_is_split(local, tensor, dim))
     return find_extent(local->program, true, &local->placements[tensor], dim,
                        whole_size(local, tensor, dim));
   return (AsExtent){.constant = local_range(local, tensor, dim).offset};
@@ -105,7 +137,7 @@ AsExtent as_local_factor_offset(AsLocal *local, int factor) {
   AsProgramBuilder *program = local->program;
   const AsPlacement *splits = &local->strategy.splits;
   int64_t size = local->strategy.rule->factors[factor].size;
-  if (!program->coordinates && as_placement_dim_axes(splits, factor))
+  if ((!program->coordinates || is_coded(program, size)) && as_placement_dim_axes(splits, factor))
     return find_extent(program, true, splits, factor, size);
   return (AsExtent){.constant = as_placement_range(splits, &program->machine->mesh, factor, size,
                                                    program->coordinates)
@@ -148,20 +180,128 @@ void as_local_describe(const AsLocal *local, MlirOperation op, int first) {
     as_op_set(op, AS_ATTR_ALIASES, mlirUnitAttrGet(builder->context));
     return;
   }
+  const AsMachine *machine = local->program->machine;
   int count = (int)mlirOperationGetNumResults(op);
-  int64_t *bytes = AS_NEW(builder->arena, int64_t, count);
-  bool in_types = true;
+  bool in_types = true, coded = false;
   for (int i = 0; i < count; i++) {
-    AsShape typed, largest = as_placement_local_shape(&local->placements[first + i],
-                                                      &local->program->machine->mesh,
-                                                      as_rule_shape(rule, first + i), NULL);
-    bytes[i] = as_shape_bytes(&largest);
+    const AsShape *whole = as_rule_shape(rule, first + i);
+    AsShape typed, largest = as_placement_local_shape(&local->placements[first + i], &machine->mesh,
+                                                      whole, NULL);
     MlirType type = mlirValueGetType(mlirOperationGetResult(op, i));
     in_types &= !mlirTypeIsAShaped(type) ||
-                (as_type_shape(type, &typed) && as_shape_bytes(&typed) == bytes[i]);
+                (as_type_shape(type, &typed) && as_shape_bytes(&typed) == as_shape_bytes(&largest));
+    coded |= as_sizes_vary_in(&machine->sizes, whole);
   }
   // Whoever made a value of unknown size may have given a bound.
-  if (!in_types &&
-      (as_placement_axes(&local->strategy.splits, AS_SHARD) || !as_op_has(op, AS_ATTR_LARGEST)))
-    as_op_set(op, AS_ATTR_LARGEST, mlirDenseI64ArrayGet(builder->context, count, bytes));
+  if (in_types || (!coded && !as_placement_axes(&local->strategy.splits, AS_SHARD) &&
+                   as_op_has(op, AS_ATTR_LARGEST)))
+    return;
+  const AsFormula **bytes = AS_NEW(builder->arena, const AsFormula *, count);
+  for (int i = 0; i < count; i++)
+    bytes[i] = as_local_bytes(local, first + i);
+  as_op_set(op, AS_ATTR_LARGEST, as_largest_attribute(builder->context, bytes, count, builder->arena));
+}
+
+const AsFormula *as_local_bytes(const AsLocal *local, int tensor) {
+  const AsMachine *machine = local->program->machine;
+  return as_sizes_local_bytes(&machine->sizes, &local->placements[tensor], &machine->mesh,
+                              as_rule_shape(local->strategy.rule, tensor));
+}
+
+MlirAttribute as_largest_attribute(MlirContext context, const AsFormula *const *bytes, int count,
+                                   AsArena *arena) {
+  int64_t *numbers = AS_NEW(arena, int64_t, count);
+  bool fixed = true;
+  for (int i = 0; i < count; i++) {
+    numbers[i] = bytes[i]->coefficient;
+    fixed &= bytes[i]->atom_count == 0;
+  }
+  if (fixed)
+    return mlirDenseI64ArrayGet(context, count, numbers);
+  MlirAttribute *formulas = AS_NEW(arena, MlirAttribute, count);
+  for (int i = 0; i < count; i++)
+    formulas[i] = as_formula_attribute(context, bytes[i]);
+  return mlirArrayAttrGet(context, count, formulas);
+}
+
+// Scratch memory is taken to grow as the op's largest tensor that varies.
+MlirAttribute as_local_scratch_attribute(const AsLocal *local, int64_t example_bytes) {
+  const AsMachine *machine = local->program->machine;
+  const AsRule *rule = local->strategy.rule;
+  AsArena *arena = local->program->builder.arena;
+  int largest = AS_NONE;
+  int64_t most = 0;
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
+    if (!as_sizes_vary_in(&machine->sizes, as_rule_shape(rule, tensor)))
+      continue;
+    AsShape part = as_example_local_shape(&machine->sizes, &local->placements[tensor],
+                                          &machine->mesh, as_rule_shape(rule, tensor));
+    largest = as_shape_bytes(&part) > most ? tensor : largest;
+    most = AS_MAX(most, as_shape_bytes(&part));
+  }
+  const AsFormula *bytes = as_formula_constant(example_bytes, arena), *grown = NULL;
+  if (largest != AS_NONE) {
+    enum { PARTS = 64 };
+    int64_t parts = (int64_t)ceil((double)example_bytes / (double)most * PARTS);
+    grown = as_formula_combine(AS_FORMULA_DIVIDE,
+                               as_formula_combine(AS_FORMULA_MULTIPLY, as_local_bytes(local, largest),
+                                                  as_formula_constant(parts, arena), arena),
+                               as_formula_constant(PARTS, arena), arena);
+  }
+  return as_formula_attribute(local->program->builder.context, grown ? grown : bytes);
+}
+
+typedef struct {
+  AsProgramBuilder *program;
+  AS_LIST(MlirValue) operands;
+} Passing;
+
+static MlirAttribute pass_formula(void *passing, const char *text) {
+  Passing *p = passing;
+  AsBuilder *builder = &p->program->builder;
+  *AS_PUSH(builder->arena, &p->operands) = find_size(p->program, text);
+  return mlirIntegerAttrGet(mlirIndexTypeGet(builder->context), p->operands.count - 1);
+}
+
+static bool takes_formula(MlirNamedAttribute attribute) {
+  return !as_ref_starts(mlirIdentifierStr(attribute.name), AS_PREFIX) &&
+         as_attribute_has_formula(attribute.attribute);
+}
+
+void as_local_pass_formulas(AsLocal *local, MlirOperation op) {
+  int count = (int)mlirOperationGetNumAttributes(op), first = 0;
+  while (first < count && !takes_formula(mlirOperationGetAttribute(op, first)))
+    first++;
+  if (first == count || as_ref_starts(as_op_name(op), AS_PREFIX))
+    return;
+  AsBuilder *builder = &local->program->builder;
+  AsArena *arena = builder->arena;
+  MlirOperation before = builder->before;
+  builder->before = op;
+  Passing p = {local->program};
+  for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++)
+    *AS_PUSH(arena, &p.operands) = mlirOperationGetOperand(op, i);
+  MlirNamedAttribute *attributes = AS_NEW(arena, MlirNamedAttribute, count);
+  for (int i = 0; i < count; i++) {
+    attributes[i] = mlirOperationGetAttribute(op, i);
+    if (takes_formula(attributes[i]))
+      attributes[i].attribute =
+          as_attribute_replace_formulas(attributes[i].attribute, pass_formula, &p, arena);
+  }
+  int result_count = (int)mlirOperationGetNumResults(op);
+  MlirType *types = AS_NEW(arena, MlirType, result_count);
+  for (int i = 0; i < result_count; i++)
+    types[i] = mlirValueGetType(mlirOperationGetResult(op, i));
+  MlirOperation passed =
+      as_builder_add(builder, as_ref_copy(as_op_name(op), arena), p.operands.count,
+                     p.operands.items, result_count, types, count, attributes);
+  builder->before = before;
+  for (int i = 0; i < result_count; i++) {
+    MlirValue old = mlirOperationGetResult(op, i);
+    mlirValueReplaceAllUsesOfWith(old, mlirOperationGetResult(passed, i));
+    for (int result = 0; result < local->strategy.rule->result_count; result++)
+      if (mlirValueEqual(local->results[result], old))
+        local->results[result] = mlirOperationGetResult(passed, i);
+  }
+  mlirOperationDestroy(op);
 }

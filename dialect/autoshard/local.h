@@ -4,6 +4,7 @@
 #pragma once
 
 #include "dialect/autoshard/dialect.h"
+#include "dialect/autoshard/sizes.h"
 #include "lib/cost/strategy.h"
 
 typedef struct {
@@ -13,7 +14,7 @@ typedef struct {
   AsMap extents;
 } AsProgramBuilder;
 
-// An integer that may depend on the rank.
+// An integer that may depend on the rank, or on the sizes of a run.
 typedef struct {
   MlirValue value; // of type index; null if it is `constant`
   int64_t constant;
@@ -22,6 +23,8 @@ typedef struct {
 // The type of this rank's part of a tensor. `like` gives the element type.
 MlirType as_program_builder_type(const AsProgramBuilder *program, MlirType like,
                                  const AsLayouts *layouts, int layout);
+// A size of a rule's shape, or a product of such. It may be a code, so it is no number to pass on.
+AsExtent as_program_builder_size(AsProgramBuilder *program, int64_t size);
 // Appends the cheapest hops between two layouts.
 MlirValue as_program_builder_reshard(AsProgramBuilder *program, MlirValue value, AsLayouts *layouts,
                                      int from, int to);
@@ -52,3 +55,12 @@ MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, AsAxe
 MlirOperation as_local_clone(AsLocal *local);
 // Notes on an op of the local form that its results have the sizes of the rule's, from `first` on.
 void as_local_describe(const AsLocal *local, MlirOperation op, int first);
+// The bytes of a tensor on the fullest rank.
+const AsFormula *as_local_bytes(const AsLocal *local, int tensor);
+// The values of AS_ATTR_LARGEST and AS_ATTR_SCRATCH.
+MlirAttribute as_largest_attribute(MlirContext context, const AsFormula *const *bytes, int count,
+                                   AsArena *arena);
+MlirAttribute as_local_scratch_attribute(const AsLocal *local, int64_t example_bytes);
+// Replaces an op of the local form, if formulas are among its arguments, by one that takes them as
+// operands.
+void as_local_pass_formulas(AsLocal *local, MlirOperation op);

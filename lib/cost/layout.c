@@ -10,6 +10,7 @@ AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsAre
   machine->arena = arena;
   machine->mesh = *mesh;
   machine->cluster = *cluster;
+  machine->sizes.arena = arena;
   // A copy reads and writes each byte.
   machine->copy_seconds_per_byte = as_cost_compute(cluster, AS_KERNEL_PLAIN, AS_F32, 0, 2e9) / 1e9;
   machine->hidden_share[false] = cluster->link.compute_share;
@@ -43,6 +44,7 @@ AsLayouts *as_machine_layouts(AsMachine *machine, const AsShape *shape) {
     AsLayouts *layouts = entry->pointer = AS_NEW(arena, AsLayouts, 1);
     layouts->machine = machine;
     layouts->shape = *shape;
+    layouts->example = as_example_shape(&machine->sizes, shape);
     for (int axis = 0; axis < machine->mesh.axis_count; axis++)
       *AS_PUSH(arena, &layouts->entries[axis]) = (AsEntry){0};
     as_layouts_number_of_key(layouts, (AsLayoutKey){0});
@@ -62,7 +64,7 @@ static AsLayout *create_layout(const AsLayouts *layouts, AsLayoutKey key) {
   if (!layout->valid)
     return layout;
 
-  AsShape local = as_placement_local_shape(placement, mesh, shape, NULL);
+  AsShape local = as_example_local_shape(&layouts->machine->sizes, placement, mesh, shape);
   layout->bytes = as_shape_bytes(&local);
   layout->sharded = as_placement_axes(placement, AS_SHARD);
   layout->partial = as_placement_axes(placement, AS_PARTIAL);
@@ -70,7 +72,7 @@ static AsLayout *create_layout(const AsLayouts *layouts, AsLayoutKey key) {
     layout->nests[axis] = (uint8_t)as_placement_nest(placement, axis);
   AsAxes leading = as_placement_dim_axes(placement, 0);
   if (leading && !as_placement_owned_axes(placement) &&
-      shape->sizes[0] % as_mesh_group_size(mesh, leading) == 0 &&
+      layouts->example.sizes[0] % as_mesh_group_size(mesh, leading) == 0 &&
       as_placement_is_plain(placement, mesh, shape, 0))
     layout->leading = leading;
   return layout;
@@ -106,7 +108,7 @@ int as_layouts_number(AsLayouts *layouts, const AsPlacement *placement) {
 const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, AsArena *arena) {
   const AsMesh *mesh = &layouts->machine->mesh;
   AsPlacement placement;
-  const char *fault = as_placement_parse(&placement, text, mesh, &layouts->shape, arena);
+  const char *fault = as_placement_parse(&placement, text, mesh, &layouts->shape, &layouts->machine->sizes, arena);
   if (fault)
     return fault;
   *number = as_layouts_number(layouts, &placement);
@@ -122,8 +124,7 @@ const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, 
 const char *as_layouts_text(AsLayouts *layouts, int number) {
   AsLayout *layout = layouts->list.items[number];
   if (!layout->text)
-    layout->text = as_placement_format(&layout->placement, &layouts->machine->mesh, &layouts->shape,
-                                       layouts->machine->arena);
+    layout->text = as_placement_format(&layout->placement, &layouts->machine->mesh, &layouts->shape, &layouts->machine->sizes, layouts->machine->arena);
   return layout->text;
 }
 

@@ -5,7 +5,7 @@
 
 #include "lib/cost/optimizer.h"
 #include "lib/cost/rates.h"
-#include "lib/sharding/placement.h"
+#include "lib/sharding/sizes.h"
 #include "lib/support/map.h"
 
 // For each mesh axis, a number for its entry; 0 is replicated.
@@ -27,7 +27,8 @@ typedef struct {
 // The layouts of one shape. Number 0 is replicated.
 typedef struct {
   struct AsMachine *machine;
-  AsShape shape;
+  AsShape shape;   // coded, as placements refer to it: see lib/sharding/sizes.h
+  AsShape example; // the same in real numbers
   AS_LIST(AsLayout *) list;
   AS_LIST(AsEntry) entries[AS_MAX_AXES];
   AsMap by_key;
@@ -43,6 +44,7 @@ typedef struct AsMachine {
   AsArena *arena;
   AsMesh mesh;
   AsCluster cluster;
+  AsSizes sizes;
   AsCollectiveRate rates[1 << AS_MAX_AXES][AS_COLLECTIVE_COUNT];
   bool crosses_network[1 << AS_MAX_AXES]; // whether a group over these axes leaves its node
   // The hop that takes one kind of entry to another, or AS_NONE.

@@ -14,7 +14,7 @@ void as_program_add_argument(AsProgram *program, AsArgumentRole role, const AsLa
                                             as_layouts_owners(layouts, layout)};
   program->arguments[program->argument_count++] =
       (AsProgramArgument){role, as_layouts_optimizer_bytes(layouts, layout, optimizers),
-                          held_whole && layout != 0 ? as_shape_bytes(&layouts->shape) : 0,
+                          held_whole && layout != 0 ? as_shape_bytes(&layouts->example) : 0,
                           as_layouts_optimizer_seconds(layouts, layout, optimizers),
                           as_layouts_temporary_bytes(layouts, layout, optimizers)};
 }

@@ -88,7 +88,8 @@ static bool lies_in_order(const AsLayouts *layouts, int cut, int whole, AsAxes a
   AsShape local = as_placement_local_shape(shard, mesh, &layouts->shape, NULL);
   bool leads = !(axes & (owned | ~on_dim)) && as_placement_dim_axes(shard, dim) == (on_dim & ~axes);
   for (int outer = 0; outer < dim; outer++)
-    leads &= local.sizes[outer] <= 1;
+    leads &= local.sizes[outer] <= 1 &&
+             !as_sizes_vary(&layouts->machine->sizes, layouts->shape.sizes[outer]);
   return leads && (axes & (axes - 1) ? as_placement_is_plain(parts, mesh, &layouts->shape, dim)
                                      : as_placement_is_contiguous(parts, mesh, dim));
 }

@@ -177,11 +177,11 @@ AsAxes as_strategy_collective_axes(const AsStrategy *strategy, const AsRuleColle
 
 // The share of an op's time that remains under a fusing compiler. A chain of elementwise ops and
 // reductions becomes one kernel, which moves only the tensors at its ends. Products do not join it.
-static double fused_share(const AsRule *rule) {
+static double fused_share(const AsRule *rule, const AsSizes *sizes) {
   const double chain_ops = 3, most_flops_per_element = 16;
   double elements = 0;
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
-    elements += (double)as_shape_elements(as_rule_shape(rule, tensor));
+    elements += (double)as_example_size(sizes, as_shape_elements(as_rule_shape(rule, tensor)));
   bool multiplies =
       rule->kernel != AS_KERNEL_PLAIN || rule->flops > most_flops_per_element * elements;
   return multiplies ? 1 : 1 / chain_ops;
@@ -190,6 +190,7 @@ static double fused_share(const AsRule *rule) {
 AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   const AsRule *rule = strategy->rule;
   const AsMesh *mesh = &machine->mesh;
+  const AsSizes *sizes = &machine->sizes;
   AsWork work = {0};
   if (rule->effect != AS_COMPUTES || rule->result_count == 0)
     return work;
@@ -198,7 +199,7 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   bool partial = false;
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
     AsPlacement placement = as_strategy_placement(strategy, mesh, tensor);
-    AsShape local = as_placement_local_shape(&placement, mesh, as_rule_shape(rule, tensor), NULL);
+    AsShape local = as_example_local_shape(sizes, &placement, mesh, as_rule_shape(rule, tensor));
     int64_t bytes = as_shape_bytes(&local);
     traffic_bytes += rule->tensors[tensor].unread ? 0 : bytes;
     copied_bytes += tensor >= rule->operand_count || rule->tensors[tensor].copied ? bytes : 0;
@@ -214,8 +215,9 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
     AsAxes axes = as_placement_dim_axes(&strategy->splits, f);
     if (!axes)
       continue;
-    double share = (double)as_placement_range(&strategy->splits, mesh, f, factor->size, NULL).size /
-                   factor->size;
+    AsPlacement split = as_placement_of_dim(&strategy->splits, f);
+    AsShape part = as_example_local_shape(sizes, &split, mesh, &(AsShape){AS_U8, 1, {factor->size}});
+    double share = (double)part.sizes[0] / (double)as_example_size(sizes, factor->size);
     // The last rank has the base of a triangle: 1 - (1 - share)^2 of it.
     flops *= factor->triangular ? share * (2 - share) : share;
     scratch = AS_MAX(scratch, factor->scratch);
@@ -233,7 +235,7 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
       as_machine_kernel_seconds(machine, rule->kernel, as_rule_shape(rule, 0)->dtype, flops,
                                 (double)(traffic_bytes + 2 * work.scratch_bytes));
   if (machine->cluster.is_fused)
-    work.kernel_seconds *= fused_share(rule);
+    work.kernel_seconds *= fused_share(rule, sizes);
   // Libraries copy a convolution's tensors into blocked layouts. Its speed allows for that.
   if (rule->kernel == AS_KERNEL_CONVOLUTION) {
     work.form_bytes += traffic_bytes;

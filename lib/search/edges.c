@@ -269,7 +269,7 @@ AsShares as_space_usual_shares(const AsSpace *space) {
   compute /= as_mesh_group_size(&machine->mesh, wide);
   for (int i = 0; i < graph->argument_count; i++)
     if (graph->arguments[i].role == AS_PARAMETER)
-      traffic += passes * as_rate_seconds(rate, as_shape_bytes(&graph->values[i].layouts->shape));
+      traffic += passes * as_rate_seconds(rate, as_shape_bytes(&graph->values[i].layouts->example));
   double least = machine->hidden_share[machine->crosses_network[wide]];
   double hidden = traffic > 0 ? least + (1 - least) / (1 + pow(compute / traffic, 2)) : 1;
 
@@ -288,7 +288,7 @@ static AsRouteTime find_weights(const Sort *sort, const AsShares *shares) {
   AsRouteTime w = shares->edges[sort->kind];
   if (sort->kind == AS_EDGE_GRADIENT)
     w.latency *=
-        (float)fmin(1, (double)as_shape_bytes(&sort->table->layouts->shape) / BUCKET_BYTES);
+        (float)fmin(1, (double)as_shape_bytes(&sort->table->layouts->example) / BUCKET_BYTES);
   float trips = (float)sort->trips;
   return (AsRouteTime){{w.traffic[0] * trips, w.traffic[1] * trips},
                        w.latency * trips,

@@ -36,7 +36,7 @@ static double made_bytes(const AsSpace *space, int index, int result) {
   const AsOp *op = &space->graph->ops[index];
   bool makes = space->strategies[index] && !op->backward && op->rule->effect == AS_COMPUTES;
   return makes ? (double)as_shape_bytes(
-                     &space->graph->values[op->first_result + result].layouts->shape)
+                     &space->graph->values[op->first_result + result].layouts->example)
                : 0;
 }
 

@@ -69,12 +69,12 @@ static bool owns_memory(Usages *l, int root) {
   int base = l->space->roots[op->operands[0]];
   int64_t bytes = 0;
   for (int i = 0; i < op->rule->result_count; i++)
-    bytes += as_shape_bytes(&graph->values[op->first_result + i].layouts->shape);
+    bytes += as_shape_bytes(&graph->values[op->first_result + i].layouts->example);
   return base >= graph->argument_count && l->owns[base] &&
          (!as_loop_is_region(op->loop) ||
           as_space_home(l->space, base).number == op->loop.number) &&
          l->space->uses.items[l->space->first_uses[base]].next == AS_NONE &&
-         bytes <= as_shape_bytes(&graph->values[base].layouts->shape);
+         bytes <= as_shape_bytes(&graph->values[base].layouts->example);
 }
 
 // An op runs again when the backward pass first needs a result of it, or of an op that does too.

@@ -1,5 +1,7 @@
 #include "lib/sharding/placement_text.h"
 
+#include "lib/support/text.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -25,16 +27,31 @@ static bool accept_number(const char **cursor, int64_t *number) {
   return ok;
 }
 
+// What a placement is read for.
+typedef struct {
+  const AsShape *shape;
+  AsSizes *sizes;
+  AsArena *arena;
+} Subject;
+
+static bool accept_formula(const char **cursor, const Subject *s, const char *closer,
+                           int64_t *code) {
+  return !as_sizes_encode(s->sizes, as_formula_read(cursor, s->arena), code) &&
+         accept(cursor, closer);
+}
+
 // Reads "16x[8]x4", which must multiply to `size`.
-static bool parse_span(const char **cursor, int64_t size, AsSpan *span) {
+static bool parse_span(const char **cursor, const Subject *s, int64_t size, AsSpan *span) {
   int64_t product = 1;
   *span = (AsSpan){0};
   do {
     bool cut = accept(cursor, "[");
     int64_t factor;
-    if (!accept_number(cursor, &factor) || factor < 1 || factor > size / product)
-      return false;
-    if (cut && (span->size || !accept(cursor, "]")))
+    bool ok = cut                   ? !span->size && accept_formula(cursor, s, "]", &factor)
+              : accept(cursor, "(") ? accept_formula(cursor, s, ")", &factor)
+                                    : accept_number(cursor, &factor) &&
+                                          !as_sizes_vary(s->sizes, factor);
+    if (!ok || factor < 1 || factor > size / product)
       return false;
     if (cut)
       *span = (AsSpan){product, factor};
@@ -66,8 +83,9 @@ static bool resolve_dim(const AsShape *shape, int64_t *dim) {
   return true;
 }
 
-static const char *parse_shard(const char **cursor, const AsShape *shape, AsEntry *entry,
-                               AsArena *arena) {
+static const char *parse_shard(const char **cursor, const Subject *s, AsEntry *entry) {
+  const AsShape *shape = s->shape;
+  AsArena *arena = s->arena;
   int64_t dim;
   if (!accept(cursor, "("))
     return expected_entry;
@@ -77,10 +95,10 @@ static const char *parse_shard(const char **cursor, const AsShape *shape, AsEntr
   if (!resolve_dim(shape, &dim))
     return report_no_dim(shape, dim, arena);
   *entry = as_entry_plain(shape, (int)dim);
-  if (accept(cursor, ":") && !parse_span(cursor, shape->sizes[dim], &entry->span))
+  if (accept(cursor, ":") && !parse_span(cursor, s, shape->sizes[dim], &entry->span))
     return as_arena_format(arena,
-                           "expected factors of %" PRId64 " with one in brackets, as in 2x[3]x4",
-                           shape->sizes[dim]);
+                           "expected factors of %s with one in brackets, as in 2x[3]x4",
+                           as_sizes_decode(s->sizes, shape->sizes[dim])->text);
   return accept(cursor, ")") ? NULL : expected_entry;
 }
 
@@ -121,15 +139,14 @@ static const char *parse_partial(const char **cursor, const AsShape *shape, AsEn
   return NULL;
 }
 
-static const char *parse_entry(const char **cursor, const AsShape *shape, int ranks, AsEntry *entry,
-                               AsArena *arena) {
+static const char *parse_entry(const char **cursor, const Subject *s, int ranks, AsEntry *entry) {
   *entry = (AsEntry){0};
   if (accept(cursor, "Shard") || accept(cursor, "S"))
-    return parse_shard(cursor, shape, entry, arena);
+    return parse_shard(cursor, s, entry);
   if (accept(cursor, "Partial") || accept(cursor, "P"))
-    return parse_partial(cursor, shape, entry);
+    return parse_partial(cursor, s->shape, entry);
   if (accept(cursor, "O"))
-    return parse_owned(cursor, shape, ranks, entry, arena);
+    return parse_owned(cursor, s->shape, ranks, entry, s->arena);
   if (!accept(cursor, "Replicate") && !accept(cursor, "R"))
     return expected_entry;
   accept(cursor, "()");
@@ -137,7 +154,7 @@ static const char *parse_entry(const char **cursor, const AsShape *shape, int ra
 }
 
 const char *as_placement_parse(AsPlacement *placement, const char *text, const AsMesh *mesh,
-                               const AsShape *shape, AsArena *arena) {
+                               const AsShape *shape, AsSizes *sizes, AsArena *arena) {
   *placement = (AsPlacement){0};
   // Python prints a list or a tuple, in which a comma may come last.
   const char *closer = accept(&text, "[") ? "]" : accept(&text, "(") ? ")" : NULL;
@@ -145,7 +162,7 @@ const char *as_placement_parse(AsPlacement *placement, const char *text, const A
   do {
     AsEntry entry;
     int ranks = count < mesh->axis_count ? mesh->sizes[count] : AS_MAX_RANKS;
-    const char *fault = parse_entry(&text, shape, ranks, &entry, arena);
+    const char *fault = parse_entry(&text, &(Subject){shape, sizes, arena}, ranks, &entry);
     if (fault)
       return fault;
     if (count < mesh->axis_count)
@@ -165,49 +182,53 @@ const char *as_placement_parse(AsPlacement *placement, const char *text, const A
   return NULL;
 }
 
-static const char *format_factor(int64_t size, const char *before, const char *after,
-                                 AsArena *arena) {
-  return size > 1 ? as_arena_format(arena, "%s%" PRId64 "%s", before, size, after) : "";
+static void write_factor(AsText *text, const AsSizes *sizes, int64_t size, const char *before,
+                         const char *after) {
+  bool varies = as_sizes_vary(sizes, size);
+  if (size > 1)
+    as_text_print(text, "%s%s%s%s%s", before, varies ? "(" : "", as_sizes_decode(sizes, size)->text,
+                  varies ? ")" : "", after);
 }
 
 // `shape` is NULL if every shard is plain.
 static const char *format(const AsPlacement *placement, const AsMesh *mesh, const AsShape *shape,
-                          AsArena *arena) {
-  char text[AS_MAX_AXES * 80] = "";
-  char *next = text;
+                          const AsSizes *sizes, AsArena *arena) {
+  AsText text = {0};
   for (int axis = 0; axis < mesh->axis_count; axis++) {
     const AsEntry *entry = &placement->axes[axis];
-    if (axis)
-      *next++ = ',';
-    size_t room = (size_t)(text + sizeof text - next);
+    as_text_put(&text, axis ? "," : "");
     if (entry->kind == AS_REPLICATE) {
-      next += snprintf(next, room, "R");
+      as_text_put(&text, "R");
     } else if (entry->kind == AS_PARTIAL) {
-      next += snprintf(next, room, "P(%s)", reduction_names[entry->reduction]);
+      as_text_print(&text, "P(%s)", reduction_names[entry->reduction]);
     } else if (entry->owner && shape && entry->dim == shape->rank - 1) {
-      next += snprintf(next, room, "O(%d)", entry->owner - 1);
+      as_text_print(&text, "O(%d)", entry->owner - 1);
     } else if (entry->owner) {
-      next += snprintf(next, room, "O(%d:%d)", entry->owner - 1, entry->dim);
+      as_text_print(&text, "O(%d:%d)", entry->owner - 1, entry->dim);
     } else if (!shape || as_placement_is_plain(placement, mesh, shape, entry->dim)) {
-      next += snprintf(next, room, "S(%d)", entry->dim);
+      as_text_print(&text, "S(%d)", entry->dim);
     } else {
-      int64_t inner = shape->sizes[entry->dim] / entry->span.outer / entry->span.size;
-      next += snprintf(next, room, "S(%d:%s[%" PRId64 "]%s)", entry->dim,
-                       format_factor(entry->span.outer, "", "x", arena), entry->span.size,
-                       format_factor(inner, "x", "", arena));
+      AsSpan span = entry->span;
+      as_text_print(&text, "S(%d:", entry->dim);
+      write_factor(&text, sizes, span.outer, "", "x");
+      as_text_print(&text, "[%s]", as_sizes_decode(sizes, span.size)->text);
+      write_factor(&text, sizes, shape->sizes[entry->dim] / span.outer / span.size, "x", "");
+      as_text_put(&text, ")");
     }
   }
-  return as_arena_string(arena, text, (size_t)(next - text));
+  const char *copy = as_arena_string(arena, text.length ? text.data : "", text.length);
+  as_text_release(&text);
+  return copy;
 }
 
 const char *as_placement_format(const AsPlacement *placement, const AsMesh *mesh,
-                                const AsShape *shape, AsArena *arena) {
-  return format(placement, mesh, shape, arena);
+                                const AsShape *shape, const AsSizes *sizes, AsArena *arena) {
+  return format(placement, mesh, shape, sizes, arena);
 }
 
 const char *as_placement_format_plain(const AsPlacement *placement, const AsMesh *mesh,
                                       AsArena *arena) {
-  return format(placement, mesh, NULL, arena);
+  return format(placement, mesh, NULL, NULL, arena);
 }
 
 typedef struct {

@@ -1,17 +1,18 @@
 // Placements as text: one entry per mesh axis, as in "S(0),R,P(sum)". A shard of one factor of a
-// dimension names the factors, with the cut one in brackets: "S(0:16x[8192])".
+// dimension names the factors, with the cut one in brackets: "S(0:16x[8192])". A factor that varies
+// is a formula, in parentheses unless it is in brackets: "S(0:(s0)x[s1 - 1])".
 // "O(k)" leaves the last dimension empty off coordinate k, and "O(k:d)" dimension d.
 // DTensor's spellings are read too, as in "[Shard(dim=-1), Replicate()]".
 
 #pragma once
 
-#include "lib/sharding/placement.h"
+#include "lib/sharding/sizes.h"
 
 // Reads a placement of `shape`, in normal form. Returns what is wrong with the text, or NULL.
 const char *as_placement_parse(AsPlacement *placement, const char *text, const AsMesh *mesh,
-                               const AsShape *shape, AsArena *arena);
+                               const AsShape *shape, AsSizes *sizes, AsArena *arena);
 const char *as_placement_format(const AsPlacement *placement, const AsMesh *mesh,
-                                const AsShape *shape, AsArena *arena);
+                                const AsShape *shape, const AsSizes *sizes, AsArena *arena);
 
 // A tensor reshaped so that some placements of it become plain: each rank then holds a box.
 typedef struct {

@@ -16,6 +16,7 @@ AsRule *as_rule_create(int operand_count, int result_count, AsArena *arena) {
 AsRule *as_rule_add_alternative(AsRule *rule) {
   AsRule *other = as_rule_create(rule->operand_count, rule->result_count, rule->arena);
   memcpy(other->tensors, rule->tensors, as_rule_tensor_count(rule) * sizeof *rule->tensors);
+  other->sizes = rule->sizes;
   other->flops = rule->flops;
   other->kernel = rule->kernel;
   other->random = rule->random;

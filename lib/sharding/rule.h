@@ -8,6 +8,7 @@
 #pragma once
 
 #include "lib/sharding/collective.h"
+#include "lib/sharding/sizes.h"
 
 enum { AS_MAX_FACTORS = 32, AS_MAX_RULE_COLLECTIVES = 4 };
 
@@ -72,6 +73,7 @@ typedef struct AsRule {
 
   const struct AsRule *next; // another way to split the same op
   AsArena *arena;
+  const AsSizes *sizes; // if not NULL, its shapes and factors are codes of these
 } AsRule;
 
 // A rule with no factor, under which the op is replicated. The caller fills in the shapes.
@@ -85,6 +87,10 @@ static inline int as_rule_tensor_count(const AsRule *rule) {
 
 static inline const AsShape *as_rule_shape(const AsRule *rule, int tensor) {
   return &rule->tensors[tensor].shape;
+}
+
+static inline bool as_rule_varies(const AsRule *rule, int64_t size) {
+  return rule->sizes && as_sizes_vary(rule->sizes, size);
 }
 
 int64_t as_gcd(int64_t a, int64_t b);

@@ -322,7 +322,7 @@ static bool check_total_bytes(Reader *r) {
   const AsGraph *graph = &r->function->graph;
   double bytes = 0;
   for (int value = 0; value < graph->value_count; value++)
-    bytes += (double)as_shape_bytes(&graph->values[value].layouts->shape);
+    bytes += (double)as_shape_bytes(&graph->values[value].layouts->example);
   return bytes <= (double)AS_MAX_GRAPH_BYTES ||
          as_diag_error(r->pass->diag, as_op_place(r->function->op, r->arena),
                        "the tensors of a function come to at most 64 PiB in all");

@@ -21,10 +21,12 @@ typedef struct {
   uint64_t kind, border_count; // so far
 } Naming;
 
-const char *as_shape_text(const AsShape *shape, AsArena *arena) {
-  const char *text = as_dtypes[shape->dtype].mlir_name;
-  for (int dim = shape->rank - 1; dim >= 0; dim--)
-    text = as_arena_format(arena, "%" PRId64 "x%s", shape->sizes[dim], text);
+const char *as_shape_text(const AsLayouts *layouts, AsArena *arena) {
+  const char *text = as_dtypes[layouts->shape.dtype].mlir_name;
+  for (int dim = layouts->shape.rank - 1; dim >= 0; dim--) {
+    const AsFormula *size = as_sizes_decode(&layouts->machine->sizes, layouts->shape.sizes[dim]);
+    text = as_arena_format(arena, size->atom_count ? "(%s)x%s" : "%sx%s", size->text, text);
+  }
   return text;
 }
 

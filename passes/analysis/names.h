@@ -30,4 +30,4 @@ int as_names_find_op(const AsNames *names, const char *module, AsPhase phase, co
                      AsArena *arena);
 
 // "16x8xf32".
-const char *as_shape_text(const AsShape *shape, AsArena *arena);
+const char *as_shape_text(const AsLayouts *layouts, AsArena *arena);

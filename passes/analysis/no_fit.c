@@ -29,5 +29,7 @@ void as_pass_report_no_fit(AsPass *pass, MlirOperation function, const char *who
   }
   as_diag_hint(pass->diag, "that is %s", parts);
   as_diag_hint(pass->diag, "%s; or raise --memory-limit", remedies[largest]);
+  if (as_op_has(pass->module, AS_ATTR_SIZES))
+    as_diag_hint(pass->diag, "with --sizes fixed, the batch can be cut into microbatches");
   pass->diag->status = AS_NO_FIT;
 }

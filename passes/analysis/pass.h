@@ -4,12 +4,13 @@
 #pragma once
 
 #include "dialect/autoshard/dialect.h"
+#include "dialect/autoshard/sizes.h"
 #include "lib/schedule/overlap.h"
 #include "lib/solver/solver.h"
 
 // The version of the dialect and its attributes. Passes write it, and IR without it is version 1.
 #define AS_ATTR_VERSION "autoshard.version"
-// Only IR that holds a loop or a branch is version 2.
+// Only IR that holds a loop or a branch, or whose sizes vary, is version 2.
 enum { AS_IR_VERSION = 1, AS_IR_VERSION_OF_LOOPS = 2 };
 
 #define AS_SETTING_MESH "autoshard.mesh"                 // "dp=2,tp=4"
@@ -35,6 +36,7 @@ enum { AS_IR_VERSION = 1, AS_IR_VERSION_OF_LOOPS = 2 };
 #define AS_SETTING_EXPLAIN "autoshard.explain"           // ["GLOB", ...]; the answers are notes
 // The pipeline acts on these before the first pass.
 #define AS_SETTING_DEVICES "autoshard.devices"     // a count, in place of the mesh
+#define AS_SETTING_SIZES "autoshard.given_sizes" // ["fixed" or "GLOB=8x512", ...]
 #define AS_SETTING_SAVE_PLAN "autoshard.save_plan" // unit, and then the text of the plan file
 
 // A user's file that travels in a setting, as {file = "NAME", text = "BYTES"}.

@@ -17,6 +17,7 @@ static int value_of(const Subject *s, int tensor) {
 
 static AsRule *create_rule(const AsRuleLookup *lookup, const Subject *s) {
   AsRule *rule = as_rule_create(s->input_count, s->tensor_count - s->input_count, s->arena);
+  rule->sizes = &lookup->pass->machine->sizes;
   for (int tensor = 0; tensor < s->tensor_count; tensor++)
     rule->tensors[tensor].shape =
         lookup->function->graph.values[value_of(s, tensor)].layouts->shape;
@@ -47,6 +48,34 @@ static bool keeps_scalars_whole(const AsRuleLookup *lookup, const Subject *s, co
   return true;
 }
 
+// A rule over coded sizes has its work in codes too. The same op at the example's sizes has it in
+// real numbers.
+static void price_at_example(AsRuleLookup *lookup, const Subject *s, const AsVocabulary *vocabulary,
+                             AsRule *rule) {
+  AsRule *example = create_rule(lookup, s);
+  bool varies = false;
+  for (AsRuleTensor *t = example->tensors; t < example->tensors + s->tensor_count; t++) {
+    varies |= as_sizes_vary_in(rule->sizes, &t->shape);
+    t->shape = as_example_shape(rule->sizes, &t->shape);
+  }
+  if (!varies)
+    return;
+  example->sizes = NULL;
+  AsDiag unheard = {0};
+  if (vocabulary == &as_custom_vocabulary)
+    as_custom_describe(&lookup->user_rules, s->source, example, &unheard);
+  else
+    vocabulary->describe(s->source, example, &unheard);
+  as_diag_release(&unheard);
+  for (const AsRule *priced = example; rule; rule = (AsRule *)rule->next) {
+    rule->flops = priced->flops;
+    rule->statistic_bytes = priced->statistic_bytes;
+    for (int i = 0; i < rule->collective_count; i++)
+      rule->collectives[i].bytes = priced->collectives[i].bytes;
+    priced = priced->next ? priced->next : priced;
+  }
+}
+
 static bool describe(AsRuleLookup *lookup, const Subject *s, AsFoundRule *found) {
   AsDiag *diag = lookup->pass->diag;
   AsRule *rule = create_rule(lookup, s);
@@ -68,6 +97,8 @@ static bool describe(AsRuleLookup *lookup, const Subject *s, AsFoundRule *found)
     verdict = found->vocabulary->describe(s->source, rule, diag);
   if (verdict == AS_HAS_NO_RULE || !possible || !keeps_scalars_whole(lookup, s, rule))
     *found = (AsFoundRule){create_rule(lookup, s)};
+  else if (verdict == AS_HAS_RULE)
+    price_at_example(lookup, s, found->vocabulary, rule);
   return verdict != AS_CANNOT_RUN;
 }
 

@@ -30,7 +30,11 @@ bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLay
                        bool *opaque) {
   AsShape shape;
   AsDtype dtype = AS_U8;
-  *opaque = !as_type_shape(type, &shape);
+  const char *fault;
+  *opaque = !as_type_coded_shape(type, &pass->machine->sizes, &shape, &fault);
+  if (fault)
+    return as_diag_error(pass->diag, as_location_text(location, &pass->arena),
+                         "cannot shard a value of type %s: %s", as_type_text(type, &pass->arena), fault);
   if (*opaque) {
     bool known =
         as_type_dtype(mlirTypeIsAShaped(type) ? mlirShapedTypeGetElementType(type) : type, &dtype);
@@ -90,7 +94,7 @@ static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide
   MlirAttribute placement = as_function_get(function, side, i, AS_ATTR_PLACEMENT);
   bool per_rank = as_op_has(function, AS_ATTR_PER_RANK);
   MlirType type = is_local ? mlirTypeAttrGetValue(whole) : mlirValueGetType(value);
-  if (side == AS_ARGUMENT && mlirTypeIsATensor(type) && !is_static_tensor(type))
+  if (side == AS_ARGUMENT && mlirTypeIsATensor(type) && !is_static_tensor(type) && !as_type_has_formulas(type))
     return refuse_type(pass, type, slot->location);
   if (!as_pass_read_type(pass, type, slot->location, &slot->layouts, &slot->opaque))
     return false;

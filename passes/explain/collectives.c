@@ -107,7 +107,7 @@ static void list_reshard(Collectives *l, const AsInstruction *instruction) {
       continue;
     collective.title = title(l, hop->kind, hop->axes, hop->bytes);
     collective.movement =
-        as_arena_format(q->arena, "%s, from %s to %s", as_shape_text(&layouts->shape, q->arena),
+        as_arena_format(q->arena, "%s, from %s to %s", as_shape_text(layouts, q->arena),
                         as_layouts_text(layouts, hop->from), as_layouts_text(layouts, hop->to));
     collective.seconds = hop->seconds;
     add(l, collective);

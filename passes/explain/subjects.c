@@ -68,7 +68,7 @@ static const char *describe(const Subjects *s, bool is_op, int index) {
   int first = op ? op->first_result : index;
   const char *text =
       as_arena_format(q->arena, "\n  type       %s\n  placement  %s",
-                      as_shape_text(&s->graph->values[first].layouts->shape, q->arena),
+                      as_shape_text(s->graph->values[first].layouts, q->arena),
                       as_query_placement(q, first, chosen_layouts(s, is_op, index),
                                          op ? op->rule->result_count : 1));
   for (int i = 0; op && i < op->rule->operand_count; i++) {
@@ -114,7 +114,7 @@ static AsSubject make_subject(const Subjects *s, const AsLine *line, const int *
   subject.question = (AsQuestion){op ? op->first_result : first, chosen_layouts(s, is_op, first)};
   subject.weight = line->members.count *
                    (op ? as_strategy_work(&(AsStrategy){op->rule}, s->graph->machine).kernel_seconds
-                       : (double)as_shape_bytes(&s->graph->values[first].layouts->shape));
+                       : (double)as_shape_bytes(&s->graph->values[first].layouts->example));
   return subject;
 }
 

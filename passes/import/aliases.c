@@ -146,7 +146,7 @@ static AsPt2Tensor *invert(AsPt2Program *p, const Alias *alias, AsPt2Tensor *val
   case AS_VIEW_MOVE:
     return move_back(p, view, origin, base, value);
   case AS_VIEW_SLICE:
-    if (!base->dynamic && as_pt2_same_shape(base, value))
+    if (!base->dynamic && !base->formulas && as_pt2_same_shape(base, value))
       return value;
     return append_like_view(p, "aten.slice_scatter", view, origin, base, base, value);
   case AS_VIEW_SELECT:

@@ -1,9 +1,8 @@
 // Builds the MLIR function that docs/ir.md describes. Nothing here can fail. MLIR takes a lock and
 // hashes to find each type, name and attribute, so the common ones are cached.
 
-#include "passes/import/program.h"
-
-#include "lib/support/input_limits.h"
+#include "dialect/autoshard/sizes.h"
+#include "passes/import/sizes.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -28,6 +27,12 @@ static MlirStringRef ref(const char *text) {
 }
 
 static MlirType tensor_type(Builder *b, const AsPt2Tensor *tensor) {
+  if (tensor->formulas && !tensor->dynamic && !b->p->fixed_since) {
+    const AsFormula *formulas[AS_MAX_DIMS];
+    for (int d = 0; d < tensor->rank; d++)
+      formulas[d] = as_pt2_dim_formula(b->p, tensor, d);
+    return as_type_of_formulas(b->dtypes[tensor->dtype], formulas, tensor->rank);
+  }
   int rank = tensor->dynamic ? 0 : tensor->rank;
   int64_t key[1 + AS_MAX_DIMS] = {tensor->dtype};
   for (int d = 0; d < rank; d++)
@@ -80,7 +85,8 @@ static MlirAttribute arg_attribute(Builder *b, const AsPt2Arg *arg) {
   case AS_PT2_BOOL:
     return mlirBoolAttrGet(b->context, arg->integer != 0);
   case AS_PT2_INT:
-    return integer(b, arg->integer);
+    return arg->formula && !b->p->fixed_since ? as_formula_attribute(b->context, arg->formula)
+                                              : integer(b, arg->integer);
   case AS_PT2_FLOAT:
     return real(b, arg->real);
   case AS_PT2_COMPLEX: {
@@ -250,6 +256,24 @@ static void build_function(Builder *b, MlirBlock parent) {
   append_op(b, parent, &state);
 }
 
+static void note_sizes(Builder *b, MlirOperation module) {
+  const AsPt2Program *p = b->p;
+  AS_LIST(MlirAttribute) conditions = {0};
+  AsMap seen = {0};
+  for (int i = 0; i < p->conditions.count; i++) {
+    const char *text = p->conditions.items[i]->text;
+    bool added;
+    as_map_insert(&seen, b->arena, text, strlen(text), &added);
+    if (added && p->conditions.items[i]->atom_count > 0)
+      *AS_PUSH(b->arena, &conditions) = string(b, text);
+  }
+  as_op_set(module, AS_ATTR_SIZES,
+            as_named_sizes_attribute(b->context, p->sizes.items, p->sizes.count));
+  if (conditions.count > 0)
+    as_op_set(module, AS_ATTR_CONDITIONS,
+              mlirArrayAttrGet(b->context, conditions.count, conditions.items));
+}
+
 MlirModule as_pt2_build_module(AsPt2Program *p, MlirContext context) {
   Builder b = {.p = p, .arena = &p->arena, .context = context, .index = mlirIndexTypeGet(context)};
   for (int i = 0; i < AS_DTYPE_COUNT; i++)
@@ -257,5 +281,7 @@ MlirModule as_pt2_build_module(AsPt2Program *p, MlirContext context) {
   b.archive = mlirLocationNameGet(context, ref(p->path), (MlirLocation){NULL});
   MlirModule module = mlirModuleCreateEmpty(b.archive);
   build_function(&b, mlirModuleGetBody(module));
+  if (p->sizes.count > 0 && !p->fixed_since)
+    note_sizes(&b, mlirModuleGetOperation(module));
   return module;
 }

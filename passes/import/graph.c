@@ -1,9 +1,10 @@
 // Reads the graph's nodes, in order, into one flat list. Asserts are left out, and so are the nodes
-// that compute sizes which the example inputs fix.
+// that compute sizes from those of the inputs.
 
 #include "passes/import/graph.h"
 
 #include "lib/support/input_limits.h"
+#include "passes/import/sizes.h"
 #include "passes/import/vmap.h"
 
 #include <string.h>
@@ -137,6 +138,7 @@ static void call_by_name(AsPt2Program *p, AsPt2Node *node, const char *function)
 // The arguments of such a node have no names.
 static bool read_transform_mark(AsPt2Scope *scope, AsPt2Node node, const AsJson *inputs,
                                 const AsJson *outputs) {
+  as_pt2_fix_sizes(scope->p, "it uses vmap");
   node.arg_count = inputs->count;
   node.args = AS_NEW(&scope->p->arena, AsPt2Arg, inputs->count);
   for (int i = 0; i < inputs->count; i++)
@@ -169,6 +171,8 @@ static bool read_node(AsPt2Scope *scope, const AsJson *json, int index) {
   const char *mark = after(target, AS_PT2_TRANSFORM);
   if (mark)
     return read_transform_mark(scope, (AsPt2Node){mark, origin}, inputs, outputs);
+  if (after(target, "torch.ops.aten._assert_scalar.") && inputs->count > 0)
+    as_pt2_scope_assert(scope, as_json_get(inputs->items, "arg"));
   if (is_check(target) || gives_known_scalars(scope, target, outputs))
     return true;
 

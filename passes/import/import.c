@@ -15,10 +15,11 @@ MlirModule as_aten_import(MlirContext context, const void *archive, size_t bytes
   if (ok)
     as_pt2_remove_dead_nodes(&p);
   if (ok && as_pt2_remove_strided_views(&p) && as_pt2_mark_dynamic_nodes(&p)) {
+    as_pt2_settle_sizes(&p);
     module = as_pt2_build_module(&p, context);
-    if (p.used_hints)
-      as_diag_note(diag, path,
-                   "the model has dynamic sizes; the program is for those of its example inputs");
+    if (p.examples.count > 0 && p.fixed_since)
+      as_diag_warning(diag, path, "the program is only for the sizes of its example, since %s",
+                      p.fixed_since);
   }
 
   as_arena_release(&p.arena);

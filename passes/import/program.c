@@ -65,7 +65,7 @@ AsPt2Arg *as_pt2_node_arg(const AsPt2Node *node, const char *name) {
 AsPt2Tensor *as_pt2_tensor_like(AsPt2Program *p, const AsPt2Tensor *like) {
   AsPt2Tensor *tensor = AS_NEW(&p->arena, AsPt2Tensor, 1);
   *tensor = (AsPt2Tensor){
-      .dtype = like->dtype, .rank = like->rank, .sizes = like->sizes, .dynamic = like->dynamic};
+      like->dtype, like->rank, like->sizes, like->formulas, .dynamic = like->dynamic};
   return tensor;
 }
 
@@ -84,8 +84,10 @@ AsPt2Tensor *as_pt2_append_with_list(AsPt2Program *p, const char *op, AsPt2Origi
                                      const AsPt2Tensor *like, AsPt2Tensor *self, const char *name,
                                      const int64_t *list) {
   AsPt2Arg *items = AS_NEW(&p->arena, AsPt2Arg, like->rank);
-  for (int d = 0; d < like->rank; d++)
+  for (int d = 0; d < like->rank; d++) {
     items[d] = as_pt2_int_arg(NULL, list[d]);
+    items[d].formula = list == like->sizes && like->formulas ? like->formulas[d] : NULL;
+  }
   AsPt2Arg args[] = {as_pt2_tensor_arg("self", self),
                      {.name = name, .kind = AS_PT2_LIST, .items = items, .count = like->rank}};
   return as_pt2_append(p, op, origin, like, args, AS_COUNT(args));

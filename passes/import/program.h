@@ -4,6 +4,7 @@
 #pragma once
 
 #include "lib/sharding/dtype.h"
+#include "lib/sharding/formula.h"
 #include "lib/support/diag.h"
 #include "lib/support/json.h"
 #include "lib/support/map.h"
@@ -13,7 +14,8 @@
 typedef struct AsPt2Tensor {
   AsDtype dtype;
   int rank;
-  const int64_t *sizes;
+  const int64_t *sizes;         // in the example
+  const AsFormula **formulas;   // NULL for each size that is fixed; or NULL if all are
   const int64_t *strides;       // as traced; NULL for a tensor that the importer made
   int64_t offset;               // into its storage, as traced
   const AsJson *device;         // as traced
@@ -45,6 +47,7 @@ typedef struct AsPt2Arg {
   const char *name;
   AsPt2Kind kind;
   bool by_keyword;
+  const AsFormula *formula; // of an integer that varies with the sizes; else NULL
   union {
     int64_t integer; // of a bool too
     struct {
@@ -106,6 +109,11 @@ typedef struct {
 } AsPt2Output;
 
 typedef struct {
+  const AsFormula *formula;
+  int64_t value;
+} AsPt2Example;
+
+typedef struct {
   AsArena arena;
   AsDiag *diag;
   const char *path;
@@ -117,7 +125,12 @@ typedef struct {
   AsMap stored;        // the name of a tensor whose data is in the archive -> AsPt2Stored
 
   AsMap op_names, module_stacks, backward_flags; // what was made of each distinct string
-  bool used_hints;
+
+  AsMap formulas; // by the archive's text
+  AS_LIST(AsPt2Example) examples;
+  AS_LIST(AsNamedSize) sizes;
+  AS_LIST(const AsFormula *) conditions;
+  const char *fixed_since; // why the sizes cannot vary, or NULL
 
   AsPt2Arg *graph_inputs, *graph_outputs;
   int graph_input_count, graph_output_count;
@@ -140,6 +153,7 @@ bool as_pt2_remove_writes(AsPt2Program *p);
 void as_pt2_remove_dead_nodes(AsPt2Program *p);
 bool as_pt2_remove_strided_views(AsPt2Program *p);
 bool as_pt2_mark_dynamic_nodes(AsPt2Program *p);
+void as_pt2_settle_sizes(AsPt2Program *p);
 MlirModule as_pt2_build_module(AsPt2Program *p, MlirContext context);
 
 // Merges the inputs that are one tensor. Returns the new index of each old input.

@@ -2,7 +2,7 @@
 // strides say in which order the base lies in memory. A permutation and a reshape give that order
 // as a vector, and the view is then a reshape of the vector or an index into it.
 
-#include "passes/import/program.h"
+#include "passes/import/sizes.h"
 
 #include "lib/support/input_limits.h"
 
@@ -135,6 +135,8 @@ static bool rewrite(AsPt2Program *p, const AsPt2Node *node) {
     return as_pt2_refuse(p, "call contiguous() on it first, or use view, slice, permute or unfold",
                          "%s must stay within a tensor that has fixed sizes and no gaps", node->op);
 
+  if (base->formulas || view.formulas)
+    as_pt2_fix_sizes(p, "it uses as_strided");
   AsPt2Tensor *memory = to_memory(&r, node->args[0].tensor, order);
   if (scatters) {
     AsPt2Arg args[] = {as_pt2_tensor_arg("self", memory), list_positions(&r, &view),

@@ -1,10 +1,11 @@
 // Turns the archive's tagged values into arguments, and its tensor descriptions into tensors. A
-// symbolic scalar or size is replaced by its hint, the value it had for the example inputs, so the
+// symbolic scalar or size has a formula, and a hint, the value it had for the example inputs, so the
 // nodes that compute it need not run. One that depends on data has no hint: see dynamic.c.
 
 #include "passes/import/values.h"
 
 #include "lib/support/input_limits.h"
+#include "passes/import/sizes.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -83,15 +84,13 @@ static bool depends_on_data(const AsJson *scalar) {
           strstr(text->string, "Symbol('zuf"));
 }
 
-// Reads a literal or a symbolic expression. `name` is what it belongs to.
-static bool read_scalar(AsPt2Program *p, const AsJson *json, const char *name, AsPt2Arg *arg) {
+// Reads a literal, or the hint of a symbolic expression. `name` is what it belongs to.
+static bool read_example(AsPt2Program *p, const AsJson *json, const char *name, AsPt2Arg *arg) {
   const AsJson *v = as_pt2_variant(p, json);
   if (depends_on_data(json))
     return as_pt2_error(p, "'%s' depends on data, but no node computes it", name);
-  if (v && is(v, "as_expr")) {
-    p->used_hints = true;
+  if (v && is(v, "as_expr"))
     v = as_pt2_variant(p, as_json_get(v, "hint"));
-  }
   if (!v)
     return false;
   if (is(v, "as_int") && v->type == AS_JSON_INTEGER) {
@@ -109,6 +108,29 @@ static bool read_scalar(AsPt2Program *p, const AsJson *json, const char *name, A
   return true;
 }
 
+static bool read_scalar(AsPt2Program *p, const AsJson *json, const char *name, AsPt2Arg *arg) {
+  const AsJson *expression = as_json_get(json, "as_expr");
+  if (!read_example(p, json, name, arg))
+    return false;
+  if (expression && arg->kind == AS_PT2_INT)
+    arg->formula = as_pt2_read_formula(p, expression, arg->integer);
+  else if (expression)
+    as_pt2_fix_sizes(p, "it computes a number other than an integer from them");
+  return true;
+}
+
+static const AsFormula **read_formulas(AsPt2Program *p, const AsJson *list, const int64_t *sizes) {
+  const AsFormula **formulas = NULL;
+  for (int i = 0; i < list->count; i++) {
+    const AsJson *expression = as_json_get(&list->items[i], "as_expr");
+    if (!expression || depends_on_data(&list->items[i]))
+      continue;
+    formulas = formulas ? formulas : AS_NEW(&p->arena, const AsFormula *, list->count);
+    formulas[i] = as_pt2_read_formula(p, expression, sizes[i]);
+  }
+  return formulas;
+}
+
 static const int64_t *read_extents(AsPt2Program *p, const AsJson *list, const char *name,
                                    bool *dynamic) {
   int64_t *extents = AS_NEW(&p->arena, int64_t, list->count);
@@ -116,7 +138,7 @@ static const int64_t *read_extents(AsPt2Program *p, const AsJson *list, const ch
     AsPt2Arg extent = as_pt2_int_arg(NULL, 1);
     if (depends_on_data(&list->items[i]))
       *dynamic = true;
-    else if (!read_scalar(p, &list->items[i], name, &extent))
+    else if (!read_example(p, &list->items[i], name, &extent))
       return NULL;
     if (extent.kind != AS_PT2_INT || extent.integer < 0) {
       as_pt2_report(p, NULL, "the %s of '%s' must be integers, and not negative", list->key, name);
@@ -162,6 +184,7 @@ static bool read_tensor(AsPt2Program *p, const AsJson *json, AsPt2Tensor *tensor
     return as_pt2_error(p, "'%s' has %d sizes but %d strides", name, sizes->count, strides->count);
   tensor->rank = sizes->count;
   tensor->sizes = read_extents(p, sizes, name, &tensor->dynamic);
+  tensor->formulas = tensor->sizes ? read_formulas(p, sizes, tensor->sizes) : NULL;
   tensor->strides = read_extents(p, strides, name, &tensor->dynamic);
   tensor->offset = read_offset(as_json_get(json, "storage_offset"));
   tensor->device = as_json_get(json, "device");
@@ -383,11 +406,22 @@ bool as_pt2_scope_define(AsPt2Scope *scope, const AsJson *json, AsPt2Arg *arg) {
          as_pt2_scope_read(scope, json, arg);
 }
 
-bool as_pt2_scope_is_dynamic(const AsPt2Scope *scope, const AsJson *json) {
+// The description of the number that an `Argument` names, or NULL.
+static const AsJson *find_number(const AsPt2Scope *scope, const AsJson *json) {
   bool is_variant = as_json_is(json, AS_JSON_OBJECT) && json->count == 1;
   const AsJson *name = is_variant ? as_json_get(json->items, "as_name") : NULL;
   const AsMapEntry *entry = as_json_is(name, AS_JSON_STRING)
                                 ? as_map_find(&scope->names, name->string, name->count)
                                 : NULL;
-  return entry && depends_on_data(((const Name *)entry->pointer)->description);
+  return entry ? ((const Name *)entry->pointer)->description : NULL;
+}
+
+bool as_pt2_scope_is_dynamic(const AsPt2Scope *scope, const AsJson *json) {
+  return depends_on_data(find_number(scope, json));
+}
+
+void as_pt2_scope_assert(const AsPt2Scope *scope, const AsJson *json) {
+  const AsJson *number = find_number(scope, json);
+  if (as_json_get(number, "as_expr") && !depends_on_data(number))
+    as_pt2_read_condition(scope->p, as_json_get(number, "as_expr"));
 }

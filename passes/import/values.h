@@ -28,3 +28,6 @@ bool as_pt2_scope_bind(AsPt2Scope *scope, const AsJson *json, const AsPt2Arg *va
 // Whether an `Argument` names a number that depends on data. Such a number is passed as a tensor
 // is.
 bool as_pt2_scope_is_dynamic(const AsPt2Scope *scope, const AsJson *json);
+
+// Notes that the program asserts an `Argument`, if that is a condition on sizes that vary.
+void as_pt2_scope_assert(const AsPt2Scope *scope, const AsJson *json);

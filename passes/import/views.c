@@ -4,6 +4,7 @@
 #include "passes/import/aliases.h"
 
 #include "lib/support/input_limits.h"
+#include "passes/import/sizes.h"
 
 #include <string.h>
 
@@ -134,12 +135,25 @@ static int cut_dimension(const AsPt2Node *node, int rank) {
   return dim < -rank || dim >= rank ? -1 : (int)(dim < 0 ? dim + rank : dim);
 }
 
+// An integer argument, moved on by the size of a dimension.
+static AsPt2Arg add_size(AsPt2Program *p, AsPt2Arg arg, const AsPt2Tensor *tensor, int dim) {
+  if (arg.formula || (tensor->formulas && tensor->formulas[dim])) {
+    arg.formula = as_formula_combine(
+        AS_FORMULA_ADD, arg.formula ? arg.formula : as_formula_constant(arg.integer, &p->arena),
+        as_pt2_dim_formula(p, tensor, dim), &p->arena);
+    if (!arg.formula)
+      as_pt2_fix_sizes(p, "the formula of a size is too long");
+  }
+  arg.integer += tensor->sizes[dim];
+  return arg;
+}
+
 // Returns a slice or select that stands for one piece of `node`. It is not in the program.
-static const AsPt2Node *piece_node(AsPt2Program *p, const AsPt2Node *node, int dim, int64_t start,
-                                   const AsPt2Tensor *piece, bool is_select) {
-  AsPt2Arg args[] = {node->args[0], as_pt2_int_arg("dim", dim),
-                     as_pt2_int_arg(is_select ? "index" : "start", start),
-                     as_pt2_int_arg("end", is_select ? 0 : start + piece->sizes[dim])};
+static const AsPt2Node *piece_node(AsPt2Program *p, const AsPt2Node *node, int dim, AsPt2Arg start,
+                                   AsPt2Arg end, bool is_select) {
+  start.name = is_select ? "index" : "start";
+  end.name = "end";
+  AsPt2Arg args[] = {node->args[0], as_pt2_int_arg("dim", dim), start, end};
   AsPt2Node view = {.op = is_select ? "aten.select.int" : "aten.slice.Tensor",
                     .origin = node->origin,
                     .args = as_arena_copy(&p->arena, args, AS_COUNT(args), sizeof *args),
@@ -152,7 +166,8 @@ static void record_pieces(AsPt2Program *p, const AsPt2Node *node, AsPt2Tensor *b
   bool is_select = as_pt2_op_in(node->op, "unbind");
   int dim = cut_dimension(node, base->rank);
   bool sure = dim >= 0 && !base->dynamic;
-  int64_t start = 0, length = 0;
+  AsPt2Arg start = as_pt2_int_arg(NULL, 0);
+  int64_t length = 0;
   for (int r = 0; sure && r < node->result_count; r++) {
     sure = node->results[r]->rank == base->rank - is_select && !node->results[r]->dynamic &&
            length <= base->sizes[dim];
@@ -161,7 +176,7 @@ static void record_pieces(AsPt2Program *p, const AsPt2Node *node, AsPt2Tensor *b
   const AsPt2Arg *first = as_pt2_node_arg(node, "start");
   if (sure && first) {
     sure = first->kind == AS_PT2_INT && first->integer <= base->sizes[dim];
-    start = !sure ? 0 : first->integer < 0 ? first->integer + base->sizes[dim] : first->integer;
+    start = sure && first->integer < 0 ? add_size(p, *first, base, dim) : *first;
   } else if (sure) {
     sure = length == base->sizes[dim]; // tensor_split's pieces can overlap
   }
@@ -171,9 +186,11 @@ static void record_pieces(AsPt2Program *p, const AsPt2Node *node, AsPt2Tensor *b
       as_pt2_alias_add(p, piece, base, AS_VIEW_UNSURE, node);
       continue;
     }
+    AsPt2Arg end =
+        is_select ? as_pt2_int_arg(NULL, start.integer + 1) : add_size(p, start, piece, dim);
     as_pt2_alias_add(p, piece, base, is_select ? AS_VIEW_SELECT : AS_VIEW_SLICE,
-                     piece_node(p, node, dim, start, piece, is_select));
-    start += is_select ? 1 : piece->sizes[dim];
+                     piece_node(p, node, dim, start, end, is_select));
+    start = end;
   }
 }
 

@@ -32,6 +32,8 @@ static const char *find_obstacle(const AsFunction *function) {
     if (graph->ops[i].loop.number)
       return as_loop_is_region(graph->ops[i].loop) ? "this function has a loop or a branch"
                                                    : "this function has been cut already";
+  if (graph->machine->sizes.example.count > 0)
+    return "its sizes vary";
   if (as_op_has(function->op, AS_ATTR_COST))
     return "this function has been planned already";
   for (int i = 0; i < graph->output_count; i++)

@@ -54,7 +54,7 @@ static MlirValue add_once(Partition *p, const AsOp *op, const AsOpStrategy *choi
 
 // Notes the op's predicted time on the first op of its local form. Scratch memory is noted too,
 // unless the local form has several ops, whose values are then that memory.
-static void note_work(Partition *p, MlirOperation before, MlirOperation source,
+static void note_work(Partition *p, MlirOperation before, const AsLocal *local,
                       const AsWork *work) {
   MlirOperation first = {NULL};
   int count = 0;
@@ -65,10 +65,10 @@ static void note_work(Partition *p, MlirOperation before, MlirOperation source,
       first = op;
   if (count > 0 && work->kernel_seconds > 0)
     as_op_set(first, AS_ATTR_SECONDS, as_real_attribute(p->pass->context, work->kernel_seconds));
-  if (count > 0 && as_op_has(source, AS_ATTR_RECOMPUTED))
+  if (count > 0 && as_op_has(local->op, AS_ATTR_RECOMPUTED))
     as_op_set(first, AS_ATTR_RECOMPUTED, mlirUnitAttrGet(p->pass->context));
   if (count == 1 && work->form_bytes > 0)
-    as_op_set(first, AS_ATTR_SCRATCH, as_integer_attribute(p->pass->context, work->form_bytes));
+    as_op_set(first, AS_ATTR_SCRATCH, as_local_scratch_attribute(local, work->form_bytes));
 }
 
 static void note_overwritten(Partition *p, const AsRule *rule, const MlirValue *operands,
@@ -94,6 +94,13 @@ static void settle(Partition *p, int index) {
                                                 p->layouts[index], value->pin);
 }
 
+static void pass_formulas(AsLocal *local, MlirOperation before) {
+  for (MlirOperation op = mlirOperationGetNextInBlock(before), next; !mlirOperationIsNull(op); op = next) {
+    next = mlirOperationGetNextInBlock(op);
+    as_local_pass_formulas(local, op);
+  }
+}
+
 static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
                          const AsOpStrategy *choice) {
   const AsRule *rule = op->rule;
@@ -116,7 +123,9 @@ static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
     source->vocabulary->localize(&local);
   else
     as_op_set(as_local_clone(&local), AS_ATTR_NO_RULE, mlirUnitAttrGet(p->pass->context));
-  note_work(p, marker, source->op, &choice->work);
+  if (p->pass->machine->sizes.example.count > 0)
+    pass_formulas(&local, marker);
+  note_work(p, marker, &local, &choice->work);
   mlirOperationDestroy(marker);
   note_overwritten(p, rule, operands, results);
   for (int i = 0; i < rule->result_count; i++) {

@@ -38,6 +38,7 @@ static const Option table[] = {
     {"recompute", AS_SETTING_RECOMPUTE, WORD, AS_STAGE_PROPAGATE, .words = {"auto", "never"}},
     {"microbatches", AS_SETTING_MICROBATCHES, COUNT, AS_STAGE_PROPAGATE, .least = 1,
      .words = {"auto"}},
+    {"sizes", AS_SETTING_SIZES, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
     {"time-limit", AS_SETTING_TIME_LIMIT, SECONDS, AS_STAGE_PROPAGATE},
     {"keep-reserve", AS_SETTING_KEEP_RESERVE, SWITCH, AS_STAGE_PROPAGATE},
     {"fused", AS_SETTING_FUSED, SWITCH, AS_STAGE_PROPAGATE},

@@ -2,15 +2,17 @@
 
 #include "dialect/linalg/annotations.h"
 #include "dialect/stablehlo/stablehlo.h"
+#include "passes/pipeline/given_sizes.h"
 #include "passes/pipeline/mesh_search.h"
 #include "passes/plan_file/file.h"
 
-static bool take_plan(MlirOperation module, AsDiag *diag) {
+static bool take_plan(MlirOperation module, AsDiag *diag, bool *has_fixed_sizes) {
   if (as_op_has(module, AS_SETTING_RANDOM_PLAN))
     as_diag_warning(diag, "--plan", "a saved plan is given, so --random-plan is unused");
   as_op_set(module, AS_SETTING_RANDOM_PLAN, AS_NO_ATTRIBUTE);
   AsXml xml;
   bool ok = as_plan_file_open(&xml, module, diag) && as_plan_file_take_settings(&xml, module);
+  *has_fixed_sizes = ok && !as_xml_attribute_is(xml.root, "sizes", "vary");
   as_xml_release(&xml);
   return ok;
 }
@@ -47,7 +49,9 @@ bool as_module_prepare(MlirOperation module, const AsHost *host) {
       as_op_has(module, AS_SETTING_PLAN) && !as_op_has(module, AS_SETTING_PLAN_TAKEN);
   MlirAttribute saved = as_op_get(module, AS_SETTING_SAVE_PLAN);
   bool starts_saving = !mlirAttributeIsNull(saved) && !mlirAttributeIsAString(saved);
-  return (!has_new_plan || take_plan(module, host->diag)) &&
+  bool fixes_sizes = false;
+  return (!has_new_plan || take_plan(module, host->diag, &fixes_sizes)) &&
+         as_module_take_sizes(module, fixes_sizes, host->diag) &&
          take_annotated_mesh(module, host->diag) &&
          (!as_op_has(module, AS_SETTING_DEVICES) || as_module_choose_mesh(module, host)) &&
          (!starts_saving || begin_plan(module, host));

@@ -75,7 +75,7 @@ static const char *describe_op(const AsFunction *function, const AsNames *names,
   const char *types = "", *place = as_op_place(function->ops[index].op, arena);
   for (int i = 0; i < AS_MIN(op->rule->operand_count, 4); i++)
     types = as_arena_format(arena, "%s%s %s", types, i ? "," : " of",
-                            as_shape_text(as_rule_shape(op->rule, i), arena));
+                            as_shape_text(function->graph.values[op->operands[i]].layouts, arena));
   return as_arena_format(arena, "'%s'%s%s (%s)", names->ops[index].name, types,
                          in_module(names->ops[index].module, arena), place ? place : "no location");
 }

@@ -80,7 +80,7 @@ static bool read_slot(void *context, const char *name) {
                         "the plan is for another graph: the model has no %s '%.200s'",
                         (const char *)r->node->name, name);
   const char *stored = as_xml_attribute(r->node, "type");
-  const char *type = as_shape_text(&slot->layouts->shape, r->arena);
+  const char *type = as_shape_text(slot->layouts, r->arena);
   if (stored && strcasecmp(stored, type) != 0)
     return as_xml_error(r->xml, r->node,
                         "the plan is for another graph: '%s' is %.80s in it, and %s in the model",

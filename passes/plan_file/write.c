@@ -66,7 +66,7 @@ static const char *slot_attributes(const Writer *w, AsSide side, int index) {
   return as_arena_format(
       w->arena, " placement=\"%s\"%s%s type=\"%s\"", placement,
       slot->layout == AS_NONE ? "" : " pinned=\"true\"", output ? "" : copy_attributes(w, value, 1),
-      as_markup_escape(as_shape_text(&slot->layouts->shape, w->arena), w->arena));
+      as_markup_escape(as_shape_text(slot->layouts, w->arena), w->arena));
 }
 
 static void write_slots(Writer *w, AsSide side) {

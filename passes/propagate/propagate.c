@@ -262,7 +262,9 @@ bool as_propagate_begin(AsPass *pass) {
   }
   // Layouts are numbered as they are met, and the numbers break ties in the search. Starting anew
   // makes a plan depend on the pins alone, and not on how they were given.
+  AsSizes sizes = pass->machine->sizes;
   pass->machine = as_machine_create(&pass->machine->mesh, &pass->machine->cluster, &pass->arena);
+  pass->machine->sizes = sizes;
   return true;
 }
 

@@ -4,6 +4,7 @@
 
 #include "passes/schedule/schedule.h"
 
+#include "passes/schedule/largest_sizes.h"
 #include "dialect/autoshard/flow.h"
 #include "lib/cost/simulate.h"
 #include "lib/schedule/overlap.h"
@@ -167,8 +168,11 @@ bool as_pass_schedule(AsPass *pass) {
     return as_diag_error(pass->diag, as_op_place(pass->module, &pass->arena),
                          AS_SETTING_BUCKET_BYTES " must be a count of bytes");
   AS_EACH_OP(op, as_op_body(pass->module)) {
-    if (as_op_is_function(op) && !schedule_function(pass, op))
+    if (!as_op_is_function(op))
+      continue;
+    if (!schedule_function(pass, op))
       return false;
+    as_function_note_largest_sizes(pass, op);
   }
   return true;
 }

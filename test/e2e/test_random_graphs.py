@@ -14,5 +14,6 @@ GRAPHS = 10_000 if os.environ.get("AUTOSHARD_SWEEP") else 400
 
 
 @pytest.mark.parametrize("seed", range(1, 1 + GRAPHS // random_graphs.GRAPHS_PER_BATCH))
-def test_a_batch_of_graphs(seed):
-    assert not (faults := random_graphs.find_faults(seed)), "\n".join(faults)
+@pytest.mark.parametrize("sizes_vary", [False, True])
+def test_a_batch_of_graphs(seed, sizes_vary):
+    assert not (faults := random_graphs.find_faults(seed, sizes_vary)), "\n".join(faults)

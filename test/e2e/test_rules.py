@@ -19,6 +19,7 @@ import checker
 import op_list
 import opinfo
 import samples
+import varying
 from calls import Call, find_op
 
 from autoshard import _runtime
@@ -97,6 +98,17 @@ def test_every_strategy_agrees_on_pytorchs_own_samples(table, mesh):
     if not recorded_for(table):
         pytest.skip("OpInfo has no sample of these ops")
     assert_right(recorded_for(table), mesh)
+
+
+# On three ranks, 4, 6 and 8 become 7, 9 and 11, so what divided no longer does, and the reverse.
+@pytest.mark.parametrize("other_size", [lambda size: size + 3, lambda _: 1], ids=["more", "one"])
+@pytest.mark.parametrize("table", TABLES)
+def test_every_strategy_agrees_at_sizes_that_it_was_not_planned_at(table, other_size):
+    samples = written_for(table, only_local_forms=not SWEEP) or written_for(table)[:10]
+    calls = [call for sample in samples for call in varying.vary_each_size(sample, other_size)]
+    strategies = [s for s in checker.list_strategies(calls, "x=3") if "S(" in str(s.placements)]
+    assert strategies
+    assert not (faults := checker.find_faults(strategies, "x=3", other_size)), "\n".join(faults[:20])
 
 
 def test_the_checker_notices_a_wrong_result():

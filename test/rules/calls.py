@@ -29,7 +29,24 @@ def find_op(name):
 
 
 def type_text(tensor):
-    return f"tensor<{''.join(f'{size}x' for size in tensor.shape)}{_ELEMENTS[tensor.dtype]}>"
+    """A tensor may have `formulas` for its sizes: see varying.py."""
+    formulas = getattr(tensor, "formulas", None)
+    varying = [f'"{formula}"' for formula in formulas or () if formula.names]
+    sizes = (
+        "?" if formulas and formulas[dim].names else size for dim, size in enumerate(tensor.shape)
+    )
+    encoding = f", [{', '.join(varying)}]" if varying else ""
+    return f"tensor<{''.join(f'{size}x' for size in sizes)}{_ELEMENTS[tensor.dtype]}{encoding}>"
+
+
+def sizes_attribute(sizes):
+    return f"autoshard.sizes = {{{', '.join(f'{name} = {size}' for name, size in sizes.items())}}}"
+
+
+def find_example(calls):
+    """The sizes that the calls' formulas name: n4 is 4."""
+    formulas = (f for c in calls for x in c.operands + c.results for f in getattr(x, "formulas", ()))
+    return {name: int(name[1:]) for formula in formulas for name in formula.names}
 
 
 def _attribute(value, operands):
@@ -39,6 +56,8 @@ def _attribute(value, operands):
             return f"{len(operands) - 1} : index"
         case None:
             return "unit"
+        case int() if hasattr(value, "formula"):
+            return f'{{size = "{value.formula}"}}'
         case float():
             bits = f"0x{struct.pack('>d', value).hex()}"
             return f"{f'{value:.17e}' if math.isfinite(value) else bits} : f64"
@@ -122,9 +141,11 @@ def module_text(mesh, cases):
             f"-> ({', '.join(map(type_text, call.results))})"
         )
     names, types = (", ".join(column) for column in zip(*returned, strict=True))
+    example = find_example([call for call, _ in cases])
+    sizes = f", {sizes_attribute(example)}" if example else ""
     return "\n".join(
         [
-            f'module attributes {{autoshard.mesh = "{mesh}"}} {{',
+            f'module attributes {{autoshard.mesh = "{mesh}"{sizes}}} {{',
             f"func.func @main({', '.join(arguments)}) -> ({', '.join(results)}) {{",
             *lines,
             f"return {names} : {types}",

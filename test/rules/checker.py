@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from calls import Call, module_text
+from calls import Call, find_example, module_text
 from simulation import Simulation
 
 from autoshard._compile.compiler import find_compiler
@@ -67,9 +67,10 @@ def list_rows():
 def list_strategies(calls, mesh):
     """A call that has no rule has no strategy."""
     text = run_tool("autoshard-rules", module_text(mesh, [(call, None) for call in calls]))
+    rows = (line.split("\t") for line in text.splitlines())
     return [
         Strategy(calls[int(number)], random == "1", int(scratch), _parse(listed), placements)
-        for number, random, scratch, listed, *placements in map(str.split, text.splitlines())
+        for number, random, scratch, listed, *placements in rows
     ]
 
 
@@ -108,18 +109,22 @@ def find_unsplit(calls):
     return faults
 
 
-def find_faults(strategies, mesh):
-    """Describes each strategy that fails or gives a wrong result."""
+def find_faults(strategies, mesh, other_size=None):
+    """Describes each strategy that fails or gives a wrong result.
+
+    Where sizes vary, the calls are at `other_size(example)`.
+    """
     if len(strategies) > _BATCH:
         batches = (strategies[i : i + _BATCH] for i in range(0, len(strategies), _BATCH))
-        return [fault for batch in batches for fault in find_faults(batch, mesh)]
+        return [fault for batch in batches for fault in find_faults(batch, mesh, other_size)]
     try:
-        return list(_compare(strategies, mesh))
+        return list(_compare(strategies, mesh, other_size))
     except Exception as error:
         if len(strategies) == 1:
             return [f"{strategies[0]} on {mesh}: {type(error).__name__}: {error}"]
         half = len(strategies) // 2
-        faults = find_faults(strategies[:half], mesh) or find_faults(strategies[half:], mesh)
+        faults = find_faults(strategies[:half], mesh, other_size)
+        faults = faults or find_faults(strategies[half:], mesh, other_size)
         if not faults:
             raise
         return faults
@@ -145,9 +150,11 @@ def _check_collectives(strategies, mesh):
         del emitted[:count], listed[:count]
 
 
-def _compare(strategies, mesh):
+def _compare(strategies, mesh, other_size):
     _check_collectives(strategies, mesh)
-    ranks = Simulation(partition(strategies, mesh, "--emit=python"))
+    example = find_example([each.call for each in strategies])
+    sizes = {name: other_size(size) for name, size in example.items()}
+    ranks = Simulation(partition(strategies, mesh, "--emit=python"), sizes)
     by_result = ranks.run([operand for each in strategies for operand in each.call.operands])
     results = zip(ranks.names["RESULTS"], by_result, strict=True)
     distribute = functools.cache(ranks.distribute)

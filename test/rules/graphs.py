@@ -2,7 +2,7 @@
 
 import functools
 
-from calls import Call, type_text
+from calls import Call, sizes_attribute, type_text
 from checker import run_tool
 from simulation import Simulation
 
@@ -14,6 +14,7 @@ class Graph:
 
     def __init__(self):
         self.calls, self.arguments, self.parameters = [], [], set()
+        self.example = {}  # Of the sizes that vary.
         self._names = {}
 
     def __call__(self, name, *args, **kwargs):
@@ -22,7 +23,8 @@ class Graph:
 
     def add(self, call):
         # An op may return its operand, and values are told apart by identity.
-        call.results = [result.detach() for result in call.results]
+        if not self.example:
+            call.results = [result.detach() for result in call.results]
         for operand in call.operands:
             if operand not in self._names:
                 self._names[operand] = f"%arg{len(self.arguments)}"
@@ -51,7 +53,10 @@ class Graph:
             for number, call in enumerate(self.calls)
         )
         head = f"func.func @main({', '.join(arguments)}) -> ({types(outputs)}) {{"
-        return "\n".join([head, *lines, f"return {names(outputs)} : {types(outputs)}", "}"])
+        text = "\n".join([head, *lines, f"return {names(outputs)} : {types(outputs)}", "}"])
+        if self.example:
+            return f"module attributes {{{sizes_attribute(self.example)}}} {{\n{text}\n}}"
+        return text
 
     def compile(self, outputs, mesh, *options):
         return run_tool("autoshard-opt", self.text(outputs), ["--mesh", mesh, "--quiet", *options])
@@ -59,13 +64,15 @@ class Graph:
     def find_faults(self, outputs, mesh, *options, expected=None):
         """Maps the index of each output that is wrong on some rank to how it is."""
         ranks = Simulation(self.compile(outputs, mesh, "--emit=python", *options))
-        results = zip(
-            ranks.run(self.arguments), ranks.names["RESULTS"], expected or outputs, strict=True
-        )
-        faults, tolerance = {}, functools.cache(find_tolerance)
-        for index, (shards, row, whole) in enumerate(results):
-            for shard, part in zip(shards, ranks.distribute(whole, *row[-2:]), strict=True):
-                same = shard.dtype == part.dtype and shard.equal(part)
-                if not same and (fault := describe_difference(shard, part, tolerance(whole))):
-                    faults[index] = fault
-        return faults
+        return compare_outputs(ranks, self.arguments, expected or outputs)
+
+
+def compare_outputs(ranks, arguments, expected):
+    results = zip(ranks.run(arguments), ranks.names["RESULTS"], expected, strict=True)
+    faults, tolerance = {}, functools.cache(find_tolerance)
+    for index, (shards, row, whole) in enumerate(results):
+        for shard, part in zip(shards, ranks.distribute(whole, *row[-2:]), strict=True):
+            same = shard.dtype == part.dtype and shard.equal(part)
+            if not same and (fault := describe_difference(shard, part, tolerance(whole))):
+                faults[index] = fault
+    return faults

@@ -10,20 +10,24 @@ import random
 
 import torch
 from calls import Call
-from graphs import Graph
+from graphs import Graph, compare_outputs
+from simulation import Simulation
+from varying import Varying
 
 MESHES = ["x=2", "x=3", "x=4", "x=5", "a=2,b=2", "a=2,b=3", "a=3,b=2", "a=2,b=2,c=2"]
 GRAPHS_PER_BATCH = 50
 _SIZES = (1, 2, 2, 3, 3, 4, 4, 5, 6, 6, 7, 8, 9, 12)
 _MOST_ELEMENTS = 1500
+# Where sizes vary, they are planned at the first of these and run at all.
+_VARYING = [{"m": 5, "n": 7}, {"m": 6, "n": 4}, {"m": 1, "n": 9}, {"m": 3, "n": 1}]
 
 
 class _Moves:
-    def __init__(self, chance, generator):
-        self.chance, self.generator, self.values = chance, generator, []
+    def __init__(self, chance, generator, sizes):
+        self.chance, self.generator, self.sizes, self.values = chance, generator, sizes, []
 
     def size(self):
-        return 0 if self.chance.random() < 0.005 else self.chance.choice(_SIZES)
+        return 0 if self.chance.random() < 0.005 else self.chance.choice(self.sizes)
 
     def tensor(self, *shape):
         fitting = [x for x in self.values if x.shape == shape]
@@ -162,11 +166,13 @@ _MOVES = [move for name, move in vars(_Moves).items() if name.startswith("move_"
 _MOVES += [_Moves.move_reshape, _Moves.move_permute, _Moves.move_binary, _Moves.move_reduce] * 2
 
 
-def _grow(graph, moves):
+def _grow(graph, moves, varying):
     """Adds one graph, and returns its calls."""
     chance, calls = moves.chance, []
     start = moves.tensor(*(moves.size() for _ in range(chance.randint(1, 4))))
     moves.values.append(start)
+    if varying and not varying.vary(Call("alias", (start,), {})):
+        return calls
     length = chance.randint(3, 8)
     for _ in range(10 * length):
         x = moves.values[-1] if chance.random() < 0.7 else chance.choice(moves.values)
@@ -175,8 +181,11 @@ def _grow(graph, moves):
             call = Call(name, tuple(args), {})
         except (IndexError, RuntimeError, ValueError):
             continue  # The move does not suit this shape.
-        if all(
-            y.numel() <= _MOST_ELEMENTS and y.dim() < 6 and y.isfinite().all() for y in call.results
+        call, *others = (varying.vary(call) or [None]) if varying else [call]
+        if call and all(
+            y.numel() <= _MOST_ELEMENTS and y.dim() < 6 and y.isfinite().all()
+            for each in (call, *others)
+            for y in each.results
         ):
             moves.values += graph.add(call)
             calls.append(call)
@@ -185,17 +194,24 @@ def _grow(graph, moves):
     return calls
 
 
-def find_faults(seed):
+def find_faults(seed, sizes_vary=False):
     """Compiles one batch of graphs under a random plan, and describes each that is wrong."""
     chance, generator = random.Random(seed), torch.Generator().manual_seed(seed)
     graph, outputs, owners = Graph(), [], []
+    varying = Varying(_VARYING[0], _VARYING[1:]) if sizes_vary else None
+    graph.example = varying and varying.example
     while len(owners) < 2 * GRAPHS_PER_BATCH:
-        if calls := _grow(graph, _Moves(chance, generator)):
+        if calls := _grow(graph, _Moves(chance, generator, _SIZES + (5, 7) * 4 * sizes_vary), varying):
             outputs += calls[-1].results[-1], chance.choice(calls).results[0]
             owners += calls, calls
     graph.parameters = {x for x in graph.arguments if chance.random() < 0.3}
     mesh = MESHES[seed % len(MESHES)]
-    faults = graph.find_faults(outputs, mesh, "--random-plan", str(seed))
+    text = graph.compile(outputs, mesh, "--emit=python", "--random-plan", str(seed))
+    faults = compare_outputs(Simulation(text, graph.example), graph.arguments, outputs)
+    for run, sizes in enumerate(varying.runs if varying else ()):
+        there = ([varying.tensors[x][run] for x in xs] for xs in (graph.arguments, outputs))
+        found = compare_outputs(Simulation(text, sizes), *there)
+        faults |= {index: f"at {sizes} {fault}" for index, fault in found.items()}
     return [
         f"seed {seed} on {mesh}: output {index} {fault}, in\n  "
         + "\n  ".join(map(str, owners[index]))

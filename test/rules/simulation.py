@@ -78,8 +78,9 @@ class _Transport:
 class Simulation:
     """The ranks of an emitted program. `names` are its top-level names."""
 
-    def __init__(self, text):
+    def __init__(self, text, sizes=None):
         self.names = load_program(_as_generator(text))
+        self._sizes = sizes or {}
         self.axes = self.names["MESH"]
         self.coordinates = list(itertools.product(*map(range, self.axes.values())))
         self._logs = collections.defaultdict(lambda: collections.defaultdict(dict))
@@ -156,6 +157,6 @@ class Simulation:
             get_rank=lambda *_: rank,
             get_backend_config=lambda *_: "cpu:gloo",
         ):
-            mesh = self.names["Mesh"](self.axes)
+            mesh = self.names["Mesh"](self.axes).at_sizes(self._sizes)
         mesh._transport = find_transport
         return mesh

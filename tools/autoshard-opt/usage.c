@@ -35,6 +35,7 @@ static const char after_presets[] =
     "  --keep-reserve           leave some of the limit to kernels' workspace, if a plan allows\n"
     "  --whole-input GLOB       repeatable; the caller holds all of this input beside its shard\n"
     "  --local-axes AXIS,...    split no op on these axes; parameters may still be stored split\n"
+    "  --sizes GLOB=8x512       the shape to plan an input at, if its sizes vary; or fixed\n"
     "  --time-limit TIME        for the search, as in 10s; without it, the output is reproducible\n"
     "  --plan FILE              apply a saved plan, and skip the search\n"
     "  --keep-plan              keep the plan in the MLIR output, for a later --emit=plan\n"

@@ -119,7 +119,7 @@ static bool add_factors(AsRule *rule, const Attention *a, bool by_query_head) {
         as_rule_place(rule, head, tensor, HEAD, 1);
       continue;
     }
-    if (role == LOGSUMEXP && shape->sizes[POSITION] > a->query->sizes[POSITION])
+    if (role == LOGSUMEXP && shape->sizes[POSITION] != a->query->sizes[POSITION])
       padded = true;
     else if (!as_rule_bind(rule, position, tensor, POSITION - missing))
       return false;
@@ -260,7 +260,7 @@ static void place_dropout(AsAtenCall *call) {
   for (int dim = 0; dim < FEATURE; dim++) {
     MlirAttribute pair[] = {
         as_aten_call_extent(call, as_local_offset(local, query, dim)),
-        as_integer_attribute(context, as_rule_shape(local->strategy.rule, query)->sizes[dim])};
+        as_aten_call_whole(call, as_rule_shape(local->strategy.rule, query)->sizes[dim])};
     place[dim] = mlirArrayAttrGet(context, AS_COUNT(pair), pair);
   }
   as_aten_call_set(call, "place", mlirArrayAttrGet(context, AS_COUNT(place), place));

@@ -76,7 +76,7 @@ void as_aten_call_offset_indices(AsAtenCall *call, const char *kernel) {
     MlirAttribute pair[] = {
         as_aten_call_extent(call, indexed >> dim & 1 ? as_local_offset(local, 0, dim)
                                                      : (AsExtent){.constant = 0}),
-        as_integer_attribute(context, as_rule_shape(local->strategy.rule, 0)->sizes[dim])};
+        as_aten_call_whole(call, as_rule_shape(local->strategy.rule, 0)->sizes[dim])};
     place[dim] = mlirArrayAttrGet(context, AS_COUNT(pair), pair);
   }
   call->name = kernel;

@@ -172,7 +172,9 @@ static bool cross_entropy(AsAtenOp *op) {
 static void set_target_arguments(AsAtenCall *call) {
   MlirOperation op = call->local->op;
   as_aten_call_pass(call, "weight", as_aten_operand(op, 2, "weight"));
-  as_aten_call_set_integer(call, "ignore_index", as_aten_integer(op, "ignore_index", -100));
+  as_aten_call_set_integer(call, "ignore_index", -100);
+  if (as_op_has(op, "ignore_index"))
+    as_aten_call_set(call, "ignore_index", as_op_get(op, "ignore_index"));
 }
 
 static void localize_composite_loss(AsAtenCall *call) {
@@ -186,7 +188,7 @@ static void localize_composite_loss(AsAtenCall *call) {
     as_aten_call_become(call, AS_ATEN_LOCAL "loss_of_classes", 2);
     set_target_arguments(call);
     as_aten_call_set_offset(call, "class_offset", 0, classes);
-    as_aten_call_set_integer(call, "class_count", scores->sizes[classes]);
+    as_aten_call_set(call, "class_count", as_aten_call_whole(call, scores->sizes[classes]));
     as_aten_call_set(call, "label_smoothing", as_op_get(local->op, "label_smoothing"));
     if (as_op_is(local->op, "aten.cross_entropy_loss"))
       as_aten_call_set_softmax_statistics(call, 1u << classes, false);

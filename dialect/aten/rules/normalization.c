@@ -168,8 +168,8 @@ static unsigned sample_dims(const AsLocal *local) {
 static void become_part(AsAtenCall *call, const char *kernel, int operand_count) {
   const AsShape *input = as_rule_shape(call->local->strategy.rule, 0);
   as_aten_call_become(call, kernel, operand_count);
-  as_aten_call_set_integer(call, "count",
-                           as_shape_elements(input) / AS_MAX(input->sizes[CHANNEL], 1));
+  int64_t count = as_shape_elements(input) / AS_MAX(input->sizes[CHANNEL], 1);
+  as_aten_call_set(call, "count", as_aten_call_whole(call, count));
   call->guarded = false;
 }
 

@@ -35,7 +35,10 @@ static AsFactor *add_piece_factor(AsRule *rule, int dim, int64_t size) {
 }
 
 // Which of some equal pieces a slice of `size` is, or -1.
-static int64_t piece_index(MlirOperation op, int64_t size, int64_t total) {
+static int64_t piece_index(MlirOperation op, const AsRule *rule, int64_t size, int64_t total) {
+  if (as_rule_varies(rule, size) || as_rule_varies(rule, total) ||
+      as_attribute_has_formula(as_op_get(op, "start")))
+    return size == total && size > 1 ? 0 : -1;
   int64_t start = as_aten_integer(op, "start", 0);
   start = start < 0 ? AS_MAX(start + total, 0) : start;
   bool even = size > 1 && total % size == 0 && start % size == 0 && start < total &&
@@ -52,7 +55,7 @@ static bool bind_slice(AsAtenOp *op, int part, int whole) {
   int64_t size = as_aten_shape(op, part)->sizes[dim];
   // The halves of a head, as a rotary embedding takes them, are not worth more strategies.
   bool halves_head = shape->rank > 3 && shape->sizes[dim] == 2 * size;
-  if (piece_index(op->op, size, shape->sizes[dim]) >= 0 && !halves_head)
+  if (piece_index(op->op, op->rule, size, shape->sizes[dim]) >= 0 && !halves_head)
     add_piece_factor(op->rule, dim, size);
   return true;
 }
@@ -68,7 +71,7 @@ static bool localize_piece(AsAtenCall *call, const char *kernel, int part, int w
           total = as_rule_shape(rule, whole)->sizes[dim];
   as_aten_call_become(call, kernel, rule->operand_count);
   as_aten_call_set_integer(call, "dim", dim);
-  as_aten_call_set_integer(call, "index", piece_index(local->op, size, total));
+  as_aten_call_set_integer(call, "index", piece_index(local->op, rule, size, total));
   as_aten_call_set_integer(call, "count", total / size);
   return true;
 }
@@ -131,13 +134,15 @@ static int bind_pieces(AsAtenOp *op, int whole) {
   return dim;
 }
 
-// Pieces that overlap are no split.
+// Pieces that overlap are no split. Only cuts at given indices can overlap.
 static bool split(AsAtenOp *op) {
   int dim = op->rule->operand_count == 1 ? bind_pieces(op, 0) : -1;
   int64_t total = 0;
   for (int i = 0; dim >= 0 && i < op->rule->result_count; i++)
     total += as_aten_shape(op, 1 + i)->sizes[dim];
-  return dim >= 0 && total == as_aten_shape(op, 0)->sizes[dim];
+  if (dim < 0 || !as_rule_varies(op->rule, as_aten_shape(op, 0)->sizes[dim]))
+    return dim >= 0 && total == as_aten_shape(op, 0)->sizes[dim];
+  return !as_op_has(op->op, "indices");
 }
 
 static void localize_split(AsAtenCall *call) {

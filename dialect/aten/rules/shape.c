@@ -8,8 +8,20 @@ static bool has_one_operand(const AsAtenOp *op) {
   return op->rule->operand_count == 1;
 }
 
+// Two counts that vary may be equal though their formulas differ. Then only the leading dimensions
+// that are alike can split.
 static bool reshape(AsAtenOp *op) {
-  return has_one_operand(op) && as_rule_reshape(op->rule);
+  AsRule *rule = op->rule;
+  if (!has_one_operand(op) || as_rule_reshape(rule))
+    return has_one_operand(op);
+  const AsShape *from = as_aten_shape(op, 0), *to = as_aten_result_shape(op);
+  for (int dim = 0; dim < AS_MIN(from->rank, to->rank) && from->sizes[dim] == to->sizes[dim]; dim++) {
+    int factor = as_rule_add_factor(rule, to->sizes[dim]);
+    as_rule_place(rule, factor, 0, dim, 1);
+    as_rule_place(rule, factor, 1, dim, 1);
+  }
+  rule->effect = AS_ALIASES;
+  return as_rule_varies(rule, as_shape_elements(from));
 }
 
 // Kernels may return other strides than tracing saw, so a view runs as a reshape. So does a

@@ -49,7 +49,7 @@ static MlirAttribute find_pin(Pinning *p, const AsAnnotation *annotation, MlirTy
     return AS_NO_ATTRIBUTE;
   as_placement_normalize(&placement, &p->mesh);
   return as_string_attribute(mlirTypeGetContext(type),
-                             as_placement_format(&placement, &p->mesh, &shape, p->arena));
+                             as_placement_format(&placement, &p->mesh, &shape, &(AsSizes){p->arena}, p->arena));
 }
 
 // JAX keeps the data of a random key whole by an annotation on a mesh with no axes.

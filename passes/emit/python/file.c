@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-extern const char as_runtime_placement[], as_runtime_transport[], as_runtime_buffers[],
+extern const char as_runtime_placement[], as_runtime_sizes[], as_runtime_transport[], as_runtime_buffers[],
     as_runtime_mesh[], as_runtime_blocks[], as_runtime_launch[];
 
 static void write_index(AsText *text, int64_t index) {
@@ -70,6 +70,31 @@ static void write_head(const AsMesh *mesh, AsText *text, AsArena *arena) {
   as_text_put(text, "}\n");
 }
 
+// It follows the runtime, whose class it is made of.
+static void write_sizes(const AsPySource *source, AsText *text) {
+  const AsSizes *sizes = &source->pass->machine->sizes;
+  MlirAttribute largest = as_op_get(source->rank.function, AS_ATTR_LARGEST_SIZES);
+  MlirAttribute conditions = as_op_get(source->pass->module, AS_ATTR_CONDITIONS);
+  if (sizes->example.count == 0) {
+    as_text_put(text, "\n\nSIZES = Sizes()\n");
+    return;
+  }
+  as_text_put(text, "\n\nSIZES = Sizes(\n    example={");
+  for (int i = 0; i < sizes->example.count; i++)
+    as_text_print(text, "%s\"%s\": %" PRId64, i ? ", " : "", sizes->example.items[i].name,
+                  sizes->example.items[i].value);
+  as_text_put(text, "},\n    largest={");
+  for (int i = 0; !mlirAttributeIsNull(largest) && i < sizes->example.count; i++)
+    as_text_print(text, "%s\"%s\": %" PRId64, i ? ", " : "", sizes->example.items[i].name,
+                  as_attribute_named_size(largest, sizes->example.items[i].name));
+  as_text_put(text, "},\n    conditions=[");
+  for (int i = 0; i < as_attribute_count(conditions); i++) {
+    const char *given = as_attribute_string(mlirArrayAttrGetElement(conditions, i), source->arena);
+    as_text_print(text, "%s\"%s\"", i ? ", " : "", as_formula_parse(given, source->arena)->text);
+  }
+  as_text_put(text, "],\n)\nMesh.sizes = SIZES.example\n");
+}
+
 static void write_block_table(const AsPySource *source, AsText *text) {
   as_text_put(text, "\n\nBLOCKS = [\n");
   for (int i = 0; i < source->functions.count; i++)
@@ -102,7 +127,7 @@ bool as_emit_python(AsPass *pass, AsText *text) {
                   "before and after.\n%s",
                   source.constants.data);
   as_text_release(&source.constants);
-  const char *const parts[] = {as_runtime_placement, as_runtime_transport, as_runtime_buffers,
+  const char *const parts[] = {as_runtime_placement, as_runtime_sizes, as_runtime_transport, as_runtime_buffers,
                                as_runtime_mesh, as_runtime_blocks};
   for (int i = 0; i < AS_COUNT(parts); i++)
     write_runtime(text, parts[i]);
@@ -110,9 +135,10 @@ bool as_emit_python(AsPass *pass, AsText *text) {
     if (i == 0 || (source.kernel_files >> i & 1))
       write_runtime(text, as_kernel_files[i].text);
   write_runtime(text, as_runtime_launch);
+  write_sizes(&source, text);
   // A program for one rank has that rank's sizes built in, so it cannot be launched on them all.
   int64_t rank = as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANK), AS_NONE);
-  as_text_put(text, "\n\nif __name__ == \"__main__\":\n    main(MESH, ARGUMENTS, RESULTS, program");
+  as_text_put(text, "\n\nif __name__ == \"__main__\":\n    main(MESH, ARGUMENTS, RESULTS, program, SIZES");
   if (rank != AS_NONE)
     as_text_print(text, ", only_rank=%" PRId64, rank);
   as_text_put(text, ")\n");

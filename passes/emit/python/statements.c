@@ -43,6 +43,19 @@ static const char *define(const Writer *w, int value) {
   return as_arena_format(w->arena, "%c%d;", AS_PY_DEFINITION, value);
 }
 
+// A number, or a formula in quotes.
+static const char *format_size(const AsPySource *source, int64_t size) {
+  const AsFormula *formula = as_sizes_decode(&source->pass->machine->sizes, size);
+  return formula->atom_count ? as_arena_format(source->arena, "\"%s\"", formula->text)
+                             : formula->text;
+}
+
+// An expression for its value.
+static const char *format_value(const AsPySource *source, int64_t size) {
+  const char *text = format_size(source, size);
+  return text[0] == '"' ? as_arena_format(source->arena, "mesh.size(%s)", text) : text;
+}
+
 void as_py_write_layouts(const AsPySource *source, AsText *text, const AsLayouts *layouts, int from,
                          int to) {
   const AsMesh *mesh = &source->pass->machine->mesh;
@@ -55,7 +68,7 @@ void as_py_write_layouts(const AsPySource *source, AsText *text, const AsLayouts
     int first = factored.first_factor[dim], end = factored.first_factor[dim + 1];
     as_text_print(text, "%s%s", dim ? ", " : "", end - first > 1 ? "(" : "");
     for (int f = first; f < end; f++)
-      as_text_print(text, "%s%" PRId64, f > first ? ", " : "", factored.sizes[f]);
+      as_text_print(text, "%s%s", f > first ? ", " : "", format_size(source, factored.sizes[f]));
     as_text_put(text, end - first > 1 ? ")" : "");
   }
   as_text_put(text, shape->rank == 1 ? ",)" : ")");
@@ -152,14 +165,24 @@ static bool write_extent(Writer *w, MlirOperation op, const char *result) {
     stride /= AS_MAX(factored.sizes[f], 1);
     as_text_put(w->text, f == 0 ? "" : is_size ? " * " : " + ");
     if (!as_placement_axes(&cut, AS_SHARD)) {
-      as_text_print(w->text, "%" PRId64, is_size ? factored.sizes[f] : 0);
+      as_text_put(w->text, is_size ? format_value(w->source, factored.sizes[f]) : "0");
       continue;
     }
-    as_text_print(w->text, "mesh.local_%s(%" PRId64 ", \"%s\")", is_size ? "size" : "offset",
-                  factored.sizes[f], as_placement_format_plain(&cut, w->mesh, w->arena));
+    as_text_print(w->text, "mesh.local_%s(%s, \"%s\")", is_size ? "size" : "offset",
+                  format_size(w->source, factored.sizes[f]), as_placement_format_plain(&cut, w->mesh, w->arena));
     if (!is_size && stride > 1)
-      as_text_print(w->text, " * %" PRId64, stride);
+      as_text_print(w->text, " * %s", format_value(w->source, stride));
   }
+  return true;
+}
+
+static bool write_size(Writer *w, MlirOperation op, const char *result) {
+  const char *text = as_attribute_formula(as_op_get(op, "value"), w->arena);
+  const AsFormula *formula = text ? as_formula_parse(text, w->arena) : NULL;
+  if (!formula)
+    return as_diag_error(w->source->pass->diag, as_op_place(op, w->arena),
+                         "'value' must be a formula, as in {size = \"4*s0\"}");
+  as_text_print(w->text, "%s = mesh.size(\"%s\")", result, formula->text);
   return true;
 }
 
@@ -184,6 +207,8 @@ static bool write_op(Writer *w, const AsProgramOp *op, bool *is_pure) {
   if (as_op_is(as_source_op(op), AS_OP_LOCAL_SIZE) ||
       as_op_is(as_source_op(op), AS_OP_LOCAL_OFFSET))
     return write_extent(w, as_source_op(op), define(w, op->first_result));
+  if (as_op_is(as_source_op(op), AS_OP_SIZE))
+    return write_size(w, as_source_op(op), define(w, op->first_result));
   const AsVocabulary *vocabulary = as_vocabulary_find(as_source_op(op));
   if (!vocabulary || !vocabulary->write_python)
     return as_diag_error(w->source->pass->diag, as_op_place(as_source_op(op), w->arena),

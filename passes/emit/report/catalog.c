@@ -81,8 +81,10 @@ static int add_cut(AsCatalog *catalog, const AsMesh *mesh, const AsPlacement *pl
 }
 
 static int add_layout(AsCatalog *catalog, AsLayouts *layouts, int layout) {
-  const AsShape *shape = &layouts->shape;
-  const AsPlacement *placement = &as_layouts_get(layouts, layout)->placement;
+  const AsShape *shape = &layouts->example;
+  AsPlacement example =
+      as_example_placement(&layouts->machine->sizes, &as_layouts_get(layouts, layout)->placement);
+  const AsPlacement *placement = &example;
   AsText json = {0};
   as_text_print(&json, "{\"placement\":\"%s\",\"dtype\":\"%s\",\"bytes\":%" PRId64 ",\"shape\":[",
                 as_layouts_text(layouts, layout), as_dtypes[shape->dtype].name,

@@ -63,6 +63,18 @@ static void write_strategies(AsText *text, const AsMesh *mesh, const AsOverview 
   as_text_put(text, "},\n");
 }
 
+static void write_sizes(AsText *text, const AsOverview *overview) {
+  as_text_put(text, "  \"sizes\": {");
+  for (int i = 0; i < overview->sizes.count; i++) {
+    const AsSizeOverview *size = &overview->sizes.items[i];
+    as_text_print(text, "%s\n    \"%s\": {\"of\": ", i ? "," : "", size->name);
+    write_string(text, size->place);
+    as_text_print(text, ", \"planned\": %" PRId64 ", \"largest\": ", size->example);
+    as_text_print(text, size->largest ? "%" PRId64 "}" : "null}", size->largest);
+  }
+  as_text_put(text, overview->sizes.count ? "\n  },\n" : "},\n");
+}
+
 static void write_summary(AsText *text, AsPass *pass, const AsPrediction *prediction) {
   AsText summary = {0};
   as_report_summary(pass, prediction, &summary);
@@ -109,6 +121,7 @@ void as_report_json(AsPass *pass, const AsPrediction *prediction, AsText *text) 
     as_text_print(text, "%s\"%s\": %" PRId64, kind ? ", " : "  \"memory\": {",
                   as_memory_kind_names[kind], prediction->simulation.memory.bytes[kind]);
   as_text_put(text, "},\n");
+  write_sizes(text, &overview);
   write_summary(text, pass, prediction);
   as_text_put(text, "}\n");
 }

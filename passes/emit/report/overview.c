@@ -99,6 +99,27 @@ static int64_t most_activation_bytes(const AsPrediction *prediction) {
   return most > 1.25 * prediction->simulation.memory.bytes[AS_MEMORY_ACTIVATIONS] ? most : 0;
 }
 
+static const char *find_place(AsPass *pass, const AsSignature *signature, const char *name) {
+  for (int i = 0; i < signature->counts[AS_ARGUMENT]; i++) {
+    const AsSlot *slot = &signature->slots[AS_ARGUMENT][i];
+    for (int dim = 0; dim < slot->layouts->shape.rank; dim++)
+      if (as_sizes_vary(&pass->machine->sizes, slot->layouts->shape.sizes[dim]) &&
+          strcmp(as_sizes_decode(&pass->machine->sizes, slot->layouts->shape.sizes[dim])->text, name) == 0)
+        return as_arena_format(&pass->arena, "%s[%d]", slot->names.items[0], dim);
+  }
+  return name;
+}
+
+static void read_sizes(AsOverview *overview, AsPass *pass, const AsRankProgram *rank) {
+  MlirAttribute all = as_op_get(rank->function, AS_ATTR_LARGEST_SIZES);
+  for (int i = 0; i < pass->machine->sizes.example.count; i++) {
+    AsNamedSize size = pass->machine->sizes.example.items[i];
+    *AS_PUSH(&pass->arena, &overview->sizes) =
+        (AsSizeOverview){size.name, find_place(pass, &rank->signature, size.name), size.value,
+                         as_attribute_named_size(all, size.name)};
+  }
+}
+
 AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
   const AsMesh *mesh = &pass->machine->mesh;
   MlirOperation function = prediction->rank.function;
@@ -120,5 +141,6 @@ AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
     overview.axes[axis] = read_axis(pass, prediction, axis);
   read_baseline(&overview, pass, as_op_get(function, AS_ATTR_DATA_PARALLEL), "data parallel");
   read_baseline(&overview, pass, as_op_get(function, AS_ATTR_FSDP), "FSDP");
+  read_sizes(&overview, pass, &prediction->rank);
   return overview;
 }

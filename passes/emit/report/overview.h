@@ -18,6 +18,13 @@ typedef struct {
   int64_t peak_bytes;
 } AsNamedBaseline;
 
+// A size that varies from run to run.
+typedef struct {
+  const char *name;
+  const char *place;        // as in "input_ids[1]", or else the name
+  int64_t example, largest; // at which it was planned, and up to which it fits or else 0
+} AsSizeOverview;
+
 // A figure that the function does not record is NAN.
 typedef struct {
   AsAxisOverview axes[AS_MAX_AXES];
@@ -30,6 +37,7 @@ typedef struct {
   // gradients take their place. Otherwise 0.
   int64_t most_activation_bytes;
   AS_LIST(AsNamedBaseline) baselines;
+  AS_LIST(AsSizeOverview) sizes;
 } AsOverview;
 
 AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction);

@@ -7,6 +7,7 @@
 #include "passes/emit/report/overview.h"
 #include "passes/emit/report/terminal.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -109,6 +110,18 @@ static void write_step(Summary *s) {
     write_line(s, "", "the trips of %d loop%s are assumed", loops, plural(loops));
 }
 
+static void write_sizes(Summary *s) {
+  enum { MOST_LINES = 4 };
+  for (int i = 0; i < AS_MIN(s->overview.sizes.count, MOST_LINES); i++) {
+    const AsSizeOverview *size = &s->overview.sizes.items[i];
+    const char *line = as_arena_format(s->arena, "%s varies: the figures are for %" PRId64,
+                                       size->place, size->example);
+    if (size->largest)
+      line = as_arena_format(s->arena, "%s, and the plan fits up to %" PRId64, line, size->largest);
+    write_line(s, i ? "" : "Sizes", "%s", line);
+  }
+}
+
 static void write_memory(Summary *s) {
   const AsMemoryUse *memory = &s->prediction->simulation.memory;
   int64_t limit = s->pass->limit_bytes;
@@ -192,7 +205,7 @@ static Table list_arguments(Summary *s, AsArgumentRole role) {
       continue;
     MlirAttribute placement =
         as_function_get(s->prediction->rank.function, AS_ARGUMENT, i, AS_ATTR_PLACEMENT);
-    table.bytes[table.lines.count] = (double)as_shape_bytes(&slot->layouts->shape);
+    table.bytes[table.lines.count] = (double)as_shape_bytes(&slot->layouts->example);
     as_lines_add(&table.lines, slot->names.items[0], as_attribute_string(placement, s->arena),
                  s->arena);
   }
@@ -267,6 +280,7 @@ void as_report_summary(AsPass *pass, const AsPrediction *prediction, AsText *tex
   write_axes(&s);
   write_step(&s);
   write_memory(&s);
+  write_sizes(&s);
   write_search(&s);
   write_unsharded(&s);
   write_placements(&s);

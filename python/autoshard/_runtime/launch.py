@@ -16,7 +16,8 @@ import torch.distributed as dist
 import torch.utils._pytree as pytree
 
 from .mesh import Mesh
-from .placement import Shape, merge_factors
+from .placement import merge_factors
+from .sizes import SizeError, Sizes, VaryingShape, evaluate_shape
 
 
 class LaunchError(Exception):
@@ -30,7 +31,7 @@ class Argument(NamedTuple):
     role: str
     input_index: int | None
     dtype: torch.dtype
-    shape: Shape
+    shape: VaryingShape
     placement: str
 
 
@@ -42,7 +43,7 @@ class Result(NamedTuple):
     output_index: int | None
     argument_index: int | None
     dtype: torch.dtype
-    shape: Shape
+    shape: VaryingShape
     placement: str
 
 
@@ -71,16 +72,31 @@ class Archive:
         ):
             raise LaunchError(f"{path} has no example inputs: export it with real tensors")
 
-    def find(self, argument: Argument) -> torch.Tensor:
-        """Returns the whole value of one of a program's arguments."""
+    def look_up(self, argument: Argument) -> Any:
         if argument.input_index is None:
-            tensor = self.state.get(argument.name)
-        else:
-            tensor = dict(enumerate(self.inputs)).get(argument.input_index)
+            return self.state.get(argument.name)
+        return dict(enumerate(self.inputs)).get(argument.input_index)
+
+    def find_sizes(self, arguments: Sequence[Argument], sizes: Sizes) -> dict[str, int]:
+        """Returns the sizes of a program that these inputs have, and checks all its arguments."""
+        tensors = ((row, self.look_up(row)) for row in arguments)
+        try:
+            found = sizes.find(
+                (row.name, row.shape, x.shape) for row, x in tensors if isinstance(x, torch.Tensor)
+            )
+        except SizeError as error:
+            raise LaunchError(f"{self.path}: {error}") from error
+        for argument in arguments:
+            self.find(argument, found)
+        return found
+
+    def find(self, argument: Argument, sizes: Mapping[str, int] | None = None) -> torch.Tensor:
+        """Returns the whole value of one of a program's arguments."""
+        tensor = self.look_up(argument)
         hint = "was the program compiled from another archive?"
         if not isinstance(tensor, torch.Tensor):
             raise LaunchError(f"{self.path} has no {argument.role} '{argument.name}': {hint}")
-        shape = merge_factors(argument.shape)
+        shape = merge_factors(evaluate_shape(argument.shape, sizes or {}))
         if (tensor.dtype, tensor.shape) != (argument.dtype, shape):
             raise LaunchError(
                 f"{self.path} has '{argument.name}' as {tensor.dtype} {list(tensor.shape)}, "
@@ -140,7 +156,7 @@ def run_program(
     mesh: Mesh, arguments: Sequence[Argument], program: Callable[..., Any], archive: Archive
 ) -> Sequence[torch.Tensor]:
     """Shards the archive's tensors and returns this rank's part of each result."""
-    shards = [mesh.shard(archive.find(row), row.shape, row.placement) for row in arguments]
+    shards = [mesh.shard(archive.find(row, mesh.sizes), row.shape, row.placement) for row in arguments]
     with torch.no_grad():
         return tuple(program(mesh, *shards))
 
@@ -150,6 +166,7 @@ def main(
     arguments: Sequence[tuple[Any, ...]],
     results: Sequence[tuple[Any, ...]],
     program: Callable[..., Any],
+    sizes: Sizes,
     only_rank: int | None = None,
 ) -> None:
     """The command line of an emitted file, which `--rank` may have specialised to one rank."""
@@ -174,11 +191,10 @@ def main(
             raise LaunchError(f"this program is for rank {only_rank} only: compile without --rank")
         import_ops(options.ops)
         archive = Archive(options.archive)
-        for argument in inputs:
-            archive.find(argument)
+        found = archive.find_sizes(inputs, sizes)
         join_ranks()
         try:
-            mesh = Mesh(axes)
+            mesh = Mesh(axes).at_sizes(found)
             _share_seed(mesh)
             shards = run_program(mesh, inputs, program, archive)
             if options.save:

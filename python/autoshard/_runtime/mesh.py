@@ -1,5 +1,6 @@
 """A mesh of ranks, with a method for each op of a lowered program."""
 
+import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,8 @@ import torch
 import torch.distributed as dist
 
 from .buffers import Buffers, as_flat, carve, check_shard
-from .placement import AxisEntry, Box, Shape, find_box, format_placement, parse_placement
+from .placement import AxisEntry, Box, find_box, format_placement, parse_placement
+from .sizes import Size, VaryingShape, evaluate_shape, evaluate_size
 from .transport import Transport, Wait, find_backend, open_transport
 
 # The axes of a launch, as "dp" or "dp,tp", and then a Member for each tensor that it carries.
@@ -52,6 +54,8 @@ class Mesh:
     the mesh is on the current GPU if the default group has NCCL, and else on the CPU.
     """
 
+    sizes: Mapping[str, int] = {}  # Of this run, by name, where a program's sizes vary.
+
     def __init__(
         self,
         axes: Mapping[str, int],
@@ -79,11 +83,21 @@ class Mesh:
             device = torch.device("cuda", torch.cuda.current_device())
         self.device = device or torch.device("cpu")
 
-    def local_size(self, size: int, placement: str) -> int:
+    def at_sizes(self, sizes: Mapping[str, int]) -> "Mesh":
+        """Returns the same mesh, for a run of a program at these sizes."""
+        mesh = copy.copy(self)
+        mesh.sizes = dict(sizes)
+        mesh._buffers = functools.cache(mesh._find_buffers)
+        return mesh
+
+    def size(self, size: Size) -> int:
+        return evaluate_size(size, self.sizes)
+
+    def local_size(self, size: Size, placement: str) -> int:
         """Returns the length of this rank's part of a 1-D tensor."""
         return self._box((size,), placement).count
 
-    def local_offset(self, size: int, placement: str) -> int:
+    def local_offset(self, size: Size, placement: str) -> int:
         """Returns where this rank's part of a 1-D tensor starts."""
         return self._box((size,), placement).ranges[0].start
 
@@ -173,7 +187,7 @@ class Mesh:
         return buffers.give(xs)
 
     def slice(
-        self, x: torch.Tensor, axes: str, shape: Shape, source: str, target: str
+        self, x: torch.Tensor, axes: str, shape: VaryingShape, source: str, target: str
     ) -> torch.Tensor:
         """Goes from R to S, with no communication."""
         before, after = self._box(shape, source), self._box(shape, target)
@@ -186,7 +200,7 @@ class Mesh:
         return part.clone(memory_format=torch.contiguous_format).view(after.local_shape)
 
     def partial(
-        self, x: torch.Tensor, axes: str, shape: Shape, source: str, target: str
+        self, x: torch.Tensor, axes: str, shape: VaryingShape, source: str, target: str
     ) -> torch.Tensor:
         """Goes from R to P, with no communication. Coordinate 0 holds all of a sum."""
         check_shard(x, self._box(shape, source))
@@ -195,7 +209,7 @@ class Mesh:
             return x.new_zeros(x.shape)
         return x.clone(memory_format=torch.contiguous_format)
 
-    def shard(self, whole: torch.Tensor, shape: Shape, placement: str) -> torch.Tensor:
+    def shard(self, whole: torch.Tensor, shape: VaryingShape, placement: str) -> torch.Tensor:
         """Copies this rank's part of a tensor that every rank has, onto this rank's device."""
         sharded, replicated = _replicate(placement, "P"), _replicate(placement, "PSO")
         local = self.slice(whole, self._axes(placement, "SO"), shape, replicated, sharded)
@@ -203,7 +217,7 @@ class Mesh:
             local = self.partial(local, axes, shape, sharded, placement)
         return local.to(self.device)
 
-    def unshard(self, local: torch.Tensor, shape: Shape, placement: str) -> torch.Tensor:
+    def unshard(self, local: torch.Tensor, shape: VaryingShape, placement: str) -> torch.Tensor:
         """Returns the whole tensor on every rank."""
         if axes := self._axes(placement, "P"):
             entries = parse_placement(placement)
@@ -228,8 +242,8 @@ class Mesh:
     def _indices(self, axes: str) -> tuple[int, ...]:
         return tuple(map(self._names.index, axes.split(",")))
 
-    def _box(self, shape: Shape, placement: str) -> Box:
-        return find_box(self._sizes, self._at, shape, placement)
+    def _box(self, shape: VaryingShape, placement: str) -> Box:
+        return find_box(self._sizes, self._at, evaluate_shape(shape, self.sizes), placement)
 
     def _reduction(self, members: Members) -> tuple[str, int]:
         """Returns the transport's reduction, and what to divide its result by."""
@@ -237,7 +251,11 @@ class Mesh:
         return ("sum", buffers.peer_count) if buffers.reduction == "avg" else (buffers.reduction, 1)
 
     def _find_buffers(self, members: Members) -> Buffers:
-        return Buffers(self._sizes, self._at, self._indices(members[0]), members[1:])
+        rows = [
+            (dtype, evaluate_shape(shape, self.sizes), source, target)
+            for dtype, shape, source, target in members[1:]
+        ]
+        return Buffers(self._sizes, self._at, self._indices(members[0]), rows)
 
     def _find_transport(self, axes: str, device_type: str) -> Transport:
         """Axes with the same group share a transport, and so its count of launches."""

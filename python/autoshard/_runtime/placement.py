@@ -81,7 +81,7 @@ class Box:
         )
 
 
-@functools.cache
+@functools.lru_cache(1 << 14)
 def find_box(sizes: tuple[int, ...], at: Coordinates, shape: Shape, placement: str) -> Box:
     """Returns what the rank at `at` holds, on a mesh of `sizes`. Axes nest in mesh order."""
     ranges = [range(n) for size in shape for n in (size if isinstance(size, tuple) else (size,))]

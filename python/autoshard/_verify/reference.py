@@ -88,7 +88,7 @@ class Reference:
     def _written_by(self, result: Result, arguments: Sequence[Argument]) -> Hashable | None:
         if result.role != "update" or result.argument_index is None:
             return None
-        return _identity(self._archive.find(arguments[result.argument_index]))
+        return _identity(self._archive.look_up(arguments[result.argument_index]).detach())
 
 
 def find_tolerance(whole: torch.Tensor) -> float:

@@ -17,6 +17,7 @@ import torch
 from .._runtime.launch import Archive, Argument, LaunchError, Result, run_program
 from .._runtime.mesh import GroupCache
 from .._runtime.placement import merge_factors, parse_placement
+from .._runtime.sizes import Sizes, evaluate_shape
 from .ranks import DEFAULT_TIMEOUT_SECONDS, RankError, step_on_ranks
 from .reference import Reference, describe_difference, find_tolerance
 
@@ -79,12 +80,12 @@ class _Check:
         self._archive = archive
         self._arguments = [Argument(*row) for row in names["ARGUMENTS"]]
         self._results = [Result(*row) for row in names["RESULTS"]]
-        for argument in self._arguments:
-            archive.find(argument)
+        self._sizes = archive.find_sizes(self._arguments, Sizes(*names.get("SIZES", ())))
         self.faults = reference.list_missing(self._results, self._arguments)
         self._expected: dict[int, tuple[torch.Tensor, float]] = {}
         for index, result in enumerate(self._results):
-            whole, shape = reference.expect(result, self._arguments), merge_factors(result.shape)
+            whole = reference.expect(result, self._arguments)
+            shape = merge_factors(evaluate_shape(result.shape, self._sizes))
             if whole is None:
                 self.faults.append(f"{self._label(result)} is no output of the archive")
             elif whole.dtype != result.dtype or not (
@@ -100,6 +101,7 @@ class _Check:
     def run(self, groups: GroupCache) -> dict[str, str]:
         """Runs on a rank, and describes each result that is wrong there."""
         mesh = self._mesh_class(self.axes, groups)
+        mesh.sizes = self._sizes
         shards = run_program(mesh, self._arguments, self._program, self._archive)
         if len(shards) != len(self._results):
             return {"the program": f"returns {len(shards)} results, not {len(self._results)}"}
