@@ -207,7 +207,7 @@ static bool may_take_formulas(MlirOperation op) {
   static const char names[] =
       "size sizes shape input_size input_sizes output_size normalized_shape split_size split_sizes "
       "stride start end length index pad repeats shifts diagonal other fill_value s value min max "
-      "low high steps k m n N HxW max_q max_k num_weights ignore_index";
+      "low high steps k m n N HxW kernel_size max_q max_k num_weights ignore_index";
   for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++) {
     MlirNamedAttribute argument = mlirOperationGetAttribute(op, i);
     MlirStringRef name = mlirIdentifierStr(argument.name);

@@ -104,8 +104,9 @@ static const char *read_pin(Pinning *p, MlirOperation op, MlirAttribute *pin) {
   if (!ok)
     return "its axes must be the grid's, and divide their dimension unless they are in order";
   as_placement_normalize(&placement, &p->mesh);
-  *pin = as_string_attribute(mlirOperationGetContext(op),
-                             as_placement_format(&placement, &p->mesh, &shape, &p->arena));
+  *pin = as_string_attribute(
+      mlirOperationGetContext(op),
+      as_placement_format(&placement, &p->mesh, &shape, &(AsSizes){&p->arena}, &p->arena));
   return NULL;
 }
 

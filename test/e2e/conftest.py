@@ -1,6 +1,7 @@
 """Fixtures shared by the end-to-end tests."""
 
 import functools
+import os
 
 import models
 import pytest
@@ -10,6 +11,8 @@ import torch
 torch.set_num_threads(1)
 # The first backward pass starts a thread for each GPU. In a CUDA build, tracing makes some up.
 torch.ones((), requires_grad=True).backward()
+# Each test compiles for itself, and leaves nothing in the home folder.
+os.environ["AUTOSHARD_CACHE"] = "off"
 
 
 @pytest.fixture(scope="session")

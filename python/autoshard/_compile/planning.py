@@ -14,6 +14,7 @@ from torch.distributed.tensor import Placement
 from .._record.archive import write_archive
 from .._record.graph import Graph
 from .._record.tape import Unrecordable
+from .cache import find_entry, read_entry, write_entry
 from .compiler import CompilerError, run_compiler
 from .globs import matches
 from .rules import Rules, find_rule_file
@@ -107,8 +108,9 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
 
 def _tidy(messages: str, archive: Path, detected_cluster: Path) -> str:
     """The user has written neither file, and needs no list of what the cluster leaves out."""
-    lines = [x for x in messages.splitlines() if not x.startswith(f"{detected_cluster}: note:")]
-    return "\n".join(lines).replace(f"{archive}: ", "")
+    lines = messages.replace(f"{archive.parent}/", "").splitlines()
+    kept = [x for x in lines if not x.startswith(f"{detected_cluster.name}: note:")]
+    return "\n".join(kept).replace(f"{archive.name}: ", "")
 
 
 def _has_batch(graph: Graph) -> bool:
@@ -158,13 +160,23 @@ class _Result(NamedTuple):
 
 
 def _compile(archive: Path, options: list[str]) -> _Result:
+    entry = find_entry(archive, options)
+    if entry and (stored := read_entry(entry)):
+        return _Result(*stored)
+    result = _run_passes(archive, options)
+    if entry:
+        write_entry(entry, result)
+    return result
+
+
+def _run_passes(archive: Path, options: list[str]) -> _Result:
     planned = archive.with_name("planned.mlirbc")
     _, notes = run_compiler(archive, [*options, "--emit=bytecode", "-o", str(planned)])
     text, _ = run_compiler(planned, ["--emit=python"])
     report = json.loads(run_compiler(planned, ["--emit=json"])[0])
     is_kept = "--keep-plan" in options
     plan_file = mark_plan(run_compiler(planned, ["--emit=plan"])[0]) if is_kept else ""
-    return _Result(text, report, plan_file, notes)
+    return _Result(text, report, plan_file, notes.replace(f"{archive.parent}/", ""))
 
 
 def _machine_options(settings: Settings) -> list[str]:

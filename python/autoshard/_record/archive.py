@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .graph import Argument, Graph, Result
+from .outline import Size
 from .signatures import argument_names
 from .tape import Op, Origin, Type, Unrecordable
 
@@ -46,7 +47,9 @@ def list_ties(graph: Graph) -> dict[str, str]:
 
 def write_archive(graph: Graph, path: Path) -> None:
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("model/models/model.json", json.dumps(_Writer(graph).write()))
+        # With no date, equal graphs give equal files.
+        entry = zipfile.ZipInfo("model/models/model.json")
+        archive.writestr(entry, json.dumps(_Writer(graph).write()))
 
 
 class _Name(str):
@@ -93,7 +96,7 @@ class _Writer:
         if kind not in self._types:
             self._types[kind] = {
                 "dtype": _write_dtype(kind.dtype),
-                "sizes": [{"as_int": n} for n in kind.shape],
+                "sizes": list(map(_write_size, kind.shape)),
                 "strides": [{"as_int": n} for n in kind.stride],
                 "storage_offset": {"as_int": kind.offset},
             }
@@ -156,6 +159,12 @@ def _write_dtype(dtype: torch.dtype) -> int:
     return _DTYPES[dtype]
 
 
+def _write_size(size: int) -> dict[str, Any]:
+    if isinstance(size, Size):
+        return {"as_expr": {"expr_str": size.formula, "hint": {"as_int": size}}}
+    return {"as_int": size}
+
+
 def _write_real(value: float) -> float | str:
     return value if math.isfinite(value) else json.dumps(value)
 
@@ -168,6 +177,8 @@ def _write_value(value: Any) -> dict[str, Any]:
             return {"as_none": True}
         case bool():
             return {"as_bool": value}
+        case Size():
+            return {"as_sym_int": _write_size(value)}
         case int():
             return {"as_int": value}
         case float():

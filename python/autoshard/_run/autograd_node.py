@@ -226,7 +226,7 @@ class Execution:
                 )
         gradients = program.backward(self.values, saved, tangents, self.random)
         trained = {slot: x for slot, x in gradients.items() if slot in self.state.places}
-        runner.alignment.align_gradients(program, trained)
+        runner.alignment.align_gradients(program.original, trained)
         return gradients
 
     def _differentiate_eagerly(self, call: RecordedCall, tangents: Gradients) -> Gradients:

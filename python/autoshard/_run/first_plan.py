@@ -44,12 +44,15 @@ def make_first_plan(
     pins = {name: grid.replicated for name in inventory.parameters if name in ignored}
     pins.update((name, grid.placement_of(x, name)) for name, x in sharded.items())
 
+    requests: list[Request] = []  # On the first rank.
+
     def compile_first() -> tuple[Compiled, str, Line]:
         if failure is not None:
             raise failure
         if not call.reason:
             try:
-                return _compile(runner, make_request(call, {}), pins), "", call.line
+                requests.append(make_request(call, {}))
+                return _compile(runner, requests[0], pins), "", call.line
             except Unrecordable as reason:
                 call.reason = str(reason)
         return (
@@ -93,6 +96,7 @@ def make_first_plan(
     )
     if is_whole and len(set(rows)) == 1:
         runner.programs.families[*call.key[:-1], state.placements] = call.family
+        runner.kinship.add_example(call, state, requests[0].graph if requests else None)
         lifted = call.family.lift_numbers(call.tape)
         note_program(
             call,

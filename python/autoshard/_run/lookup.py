@@ -9,7 +9,7 @@ from .._record.tape import Type, Unrecordable, digest
 from .outputs import find_outputs, find_unreached
 from .program import Program
 from .programs import Family, spell_numbers
-from .requests import compile_program, identify_call, make_request
+from .requests import identify_call, make_request
 
 if TYPE_CHECKING:
     from .recorded import RecordedCall
@@ -80,6 +80,11 @@ def _find_program(call: "RecordedCall") -> Program:
     if family.latest and family.latest[0] == numbers:
         call.agree_on_tape()
         return family.latest[1]
+    family.varying |= call.runner.kinship.find_changing_floats(call)
+    if not family.programs and (program := call.runner.kinship.find_by_forward(call)):
+        family.latest = numbers, program
+        call.agree_on_tape()
+        return program
     try:
         # A hook must run once, and with its real gradient.
         if not call.recorder.has_hooks:
@@ -92,10 +97,15 @@ def _find_program(call: "RecordedCall") -> Program:
 
 
 def find_program_for_tape(call: "RecordedCall", is_typical: bool = True) -> Program:
-    family, tape = call.family, call.tape
+    family, tape, kinship = call.family, call.tape, call.runner.kinship
+    if call.tangents:
+        family.varying |= kinship.find_changing_floats(call)
     lifted = family.lift_numbers(tape)
     program = call.runner.programs.find(
-        family, tape, lifted, lambda: compile_program(call, lambda: make_request(call, lifted))
+        family,
+        tape,
+        lifted,
+        lambda: kinship.find_or_compile(call, lifted, lambda: make_request(call, lifted)),
     )
     if is_typical:
         note_program(call, program, lifted)
@@ -115,6 +125,7 @@ def note_program(call: "RecordedCall", program: Program, lifted: Mapping[int, Ty
             repr([x for slot, x in call.tape.numbers.items() if slot < end]),
             program,
         )
+        call.runner.kinship.note_typical(call, program)
     for output, placement in zip(call.outputs, program.output_placements, strict=False):
         if output.path is not None and not call.runner.is_local:
             call.runner.placements.settle(output.path, output.ndim, placement)

@@ -1,6 +1,7 @@
 """One compiled call on this rank: it turns the user's tensors into shards and back, and runs."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from .._record.lazy import Lazy
 from .._record.tape import storage_id
 from .._runtime.launch import Argument, Result
 from .._runtime.placement import merge_factors
+from .._runtime.sizes import evaluate_shape
 from .._shards import Layout, gather_whole, has_owner, holds_part
 from .streaming import HAND_OVER, hand_over_early
 
@@ -73,12 +75,33 @@ class Program:
         self.output_placements = [row.placement for row in self._returned]
         self._parts = set(parts)
         self._is_compiled = False
+        self.original = self  # Unless it is a copy for other sizes.
+
+    def at_sizes(self, sizes: Mapping[str, int], slots: Mapping[int, int]) -> "Program | None":
+        """Returns it for one call, whose tape may have other `slots`. None if it would not fit."""
+        try:
+            self._code["SIZES"].check(sizes)
+        except self._code["SizeError"]:
+            return None
+
+        def evaluate(rows: list[Any]) -> list[Any]:
+            return [row._replace(shape=evaluate_shape(row.shape, sizes)) for row in rows]
+
+        program = copy.copy(self)
+        program._mesh = self._mesh.at_sizes(sizes)
+        program._arguments, program._tangents = evaluate(self._arguments), evaluate(self._tangents)
+        program._returned, program._updates = evaluate(self._returned), evaluate(self._updates)
+        program._gradients = evaluate(self._gradients)
+        program.slots = [slots.get(slot, slot) for slot in self.slots]
+        program.written = [slots.get(slot, slot) for slot in self.written]
+        program._parts = {slots.get(slot, slot) for slot in self._parts}
+        return program
 
     def compile_blocks(self) -> None:
         """From now on its compute runs through Inductor."""
-        if not self._is_compiled:
+        if not self.original._is_compiled:
             self._code["compile_blocks"]()
-            self._is_compiled = True
+            self.original._is_compiled = True
 
     def forward(
         self, values: Values, random: RandomStream | None

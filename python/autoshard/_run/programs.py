@@ -11,6 +11,7 @@ from .._record.tape import Tape, Type
 from .program import Program
 
 _MANY_PROGRAMS = 16
+_MOST_FAMILIES = 1024
 
 
 @dataclasses.dataclass
@@ -44,23 +45,28 @@ def spell_numbers(tape: Tape, without: Any = ()) -> str:
 class Programs:
     def __init__(self) -> None:
         self.families: dict[Hashable, Family] = {}
-        self._count = 0
+        self._compiled: set[Program] = set()
 
     def find_family(self, key: Hashable) -> Family:
-        return self.families.get(key) or self.families.setdefault(key, Family())
+        """Only the families that were used last are kept. A program for any size outlives them."""
+        family = self.families[key] = self.families.pop(key, None) or Family()
+        if len(self.families) > _MOST_FAMILIES:
+            del self.families[next(iter(self.families))]
+        return family
 
     def find(
         self, family: Family, tape: Tape, lifted: dict[int, Type], build: Callable[[], Program]
     ) -> Program:
         key = tape.digest(), len(tape.inputs), tuple(lifted), spell_numbers(tape, lifted)
         if key not in family.programs:
-            family.programs[key] = build()
-            self._count += 1
-            if self._count == _MANY_PROGRAMS:
-                warnings.warn(
-                    f"the model has been compiled {_MANY_PROGRAMS} times: each new shape and each "
-                    "way through its branches needs a program; pad batches to a few lengths, or "
-                    "use outputs='local'",
-                    stacklevel=1,
-                )
+            program = family.programs[key] = build()
+            if program.original not in self._compiled and len(self._compiled) < _MANY_PROGRAMS:
+                self._compiled.add(program.original)
+                if len(self._compiled) == _MANY_PROGRAMS:
+                    warnings.warn(
+                        f"the model has been compiled {_MANY_PROGRAMS} times: each way through "
+                        "its branches needs a program, and so does each shape that changes its "
+                        "ops; pad batches to a few lengths, or use outputs='local'",
+                        stacklevel=1,
+                    )
         return family.programs[key]

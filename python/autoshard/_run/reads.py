@@ -14,7 +14,7 @@ from .._record.tape import Op, Unrecordable, digest
 from .._shards import broadcast_from_first
 from .program import RandomStream
 from .programs import spell_numbers
-from .requests import compile_program, identify_call, list_arguments, list_values, pin_arguments
+from .requests import identify_call, list_arguments, list_values, pin_arguments
 
 if TYPE_CHECKING:
     from .recorded import RecordedCall
@@ -68,7 +68,12 @@ def _evaluate_by_program(
         )
         return pin_arguments(call, graph, dict.fromkeys(range(len(slots)), call.grid.replicated))
 
-    program = programs.find(family, tape, lifted, lambda: compile_program(call, make_request))
+    program = programs.find(
+        family,
+        tape,
+        lifted,
+        lambda: call.runner.kinship.find_or_compile(call, lifted, make_request, tuple(slots)),
+    )
     random = RandomStream(call.recorder.draws.seed() + call.costly_reads, call.grid.device)
     results = program.forward(call.runner.bind(call.state, list_values(call, program)), random)[0]
     for x in results[: len(slots)]:  # Python must see the same bits, however kernels round.

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from torch.distributed.tensor import DTensor
 from .._grid import Event
 from .._record.intercepts import recording
 from .._record.naming import passing
+from .._record.outline import Outline, outline_tape
 from .._record.recorder import Recorder, outside
 from .._record.replay import conform, fill_recorded
 from .._record.rewrites import OWN_COLLECTIVE
@@ -72,6 +74,11 @@ class RecordedCall:
     def runs_python_backward(self) -> bool:
         recorder = self.recorder
         return recorder.has_functions or recorder.has_hooks or bool(recorder.unpack_hooks)
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        """Of the forward pass, once that has ended."""
+        return outline_tape(self.tape, (0, 0, 0), self.forward_end)
 
     def record(
         self,

@@ -1,12 +1,12 @@
 """Turns a recorded call into a request to the compiler, and its answer into a program."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch.distributed.tensor import DTensor
 
-from .._compile.planning import Compiled, Request, compile_graph
+from .._compile.planning import Compiled, Request
 from .._grid import make_partial
 from .._record.graph import Argument, Graph, Result, build_graph
 from .._record.naming import make_identifier
@@ -19,19 +19,19 @@ from .programs import Family
 if TYPE_CHECKING:
     from .recorded import RecordedCall
 
+T = TypeVar("T")
 
-def identify_call(call: "RecordedCall") -> tuple[Any, ...]:
+
+def identify_state(call: "RecordedCall") -> tuple[Any, ...]:
+    """How the tensors that a call meets are placed, but for its arguments. The parameters are last."""
     state = call.state
     others = [x for slot, x in call.tape.inputs.items() if slot not in state.places]
     met = [call.grid.placement_of(x, "a tensor") for x in others if isinstance(x, DTensor)]
-    return (
-        call.tape.digest(),
-        state.layout,
-        call.arguments.digest,
-        call.deferred,
-        *met,
-        state.placements,
-    )
+    return state.layout, call.deferred, *met, state.placements
+
+
+def identify_call(call: "RecordedCall") -> tuple[Any, ...]:
+    return call.tape.digest(), call.arguments.digest, *identify_state(call)
 
 
 def list_extras(call: "RecordedCall") -> list[Result]:
@@ -116,16 +116,13 @@ def pin_arguments(call: "RecordedCall", graph: Graph, output_pins: Mapping[int, 
     return Request(graph, call.grid.axes, pins)
 
 
-def compile_program(call: "RecordedCall", make_request: Callable[[], Request]) -> Program:
+def on_first_rank(call: "RecordedCall", compile: Callable[[], T]) -> T:
     try:
         with outside(), collector_paused():
-            compiled = call.grid.from_first_rank(
-                lambda: compile_graph(make_request(), call.runner.later_settings)
-            )
+            return call.grid.from_first_rank(compile)
     except Unrecordable:
         call.others_gave_up = True
         raise
-    return load_program(call, compiled)
 
 
 def load_program(call: "RecordedCall", compiled: Compiled) -> Program:

@@ -37,6 +37,7 @@ from .recorded import RecordedCall
 from .replicas import Alignment, MetTensors
 from .state import State, identify
 from .streaming import Stream
+from .varying import Kinship
 
 GATE = "_autoshard"  # The attribute of each module.
 
@@ -76,6 +77,7 @@ class Runner:
             self.replicas, None if self.is_local else options.batch_axis, options.batch_dims
         )
         self.programs, self.placements = Programs(), OutputPlacements(grid)
+        self.kinship = Kinship()
         self.met = MetTensors(self.replicas)
         self.alignment = Alignment(grid, self.batch_index if self.is_local else None)
         self.syncing = True
@@ -97,7 +99,7 @@ class Runner:
         """Returns the runner of a deep copy of the model, or of one of its modules."""
         runner = Runner(model, self.grid, self.later_settings, self.options)
         runner.needs_programs, runner.eager_reason = self.needs_programs, self.eager_reason
-        runner.compiles = self.compiles
+        runner.compiles, runner.kinship = self.compiles, self.kinship
         runner.programs, runner.placements, runner.original_forward = (
             self.programs,
             self.placements,
