@@ -43,6 +43,7 @@
 #define AS_ATTR_DATA_PARALLEL "autoshard.data_parallel"
 #define AS_ATTR_FSDP "autoshard.fsdp"
 #define AS_ATTR_ACCUMULATES "autoshard.accumulates"
+#define AS_ATTR_STABLEHLO "autoshard.stablehlo" // prepared; its arguments and results stay even
 #define AS_ATTR_PER_RANK "autoshard.per_rank"
 #define AS_ATTR_SCHEDULED "autoshard.scheduled"
 // In the per-rank program.

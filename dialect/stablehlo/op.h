@@ -13,8 +13,6 @@
 #define AS_ATTR_BARRIER "autoshard.barrier"
 // On an op of the per-rank program whose results differ in size between ranks: their padded types.
 #define AS_ATTR_PADDED "autoshard.padded"
-// On a function that has been prepared.
-#define AS_ATTR_STABLEHLO "autoshard.stablehlo"
 
 // An op that is being described or localized.
 typedef struct {

@@ -53,6 +53,7 @@ typedef struct {
   AsOp *ops;
   AsOutput *outputs;
   bool accumulates;  // see AsProgram
+  bool even_ends;    // unless pinned, arguments and outputs are cut evenly
   AsAxes local_axes; // each rank on these runs the whole graph, on a batch of its own
 } AsGraph;
 

@@ -69,12 +69,18 @@ static Domain create_domain(Builder *b, int32_t *numbers, int count) {
 typedef struct {
   AsLayouts *layouts;
   AsArena *arena;
+  bool even;
   Numbers numbers;
 } PlainLayouts;
 
 static void add_plain(void *context, AsPlacement placement) {
   PlainLayouts *plain = context;
-  as_placement_normalize(&placement, &plain->layouts->machine->mesh);
+  const AsMesh *mesh = &plain->layouts->machine->mesh;
+  const AsShape *shape = &plain->layouts->shape;
+  for (int dim = 0; plain->even && dim < shape->rank; dim++)
+    if (shape->sizes[dim] % as_mesh_group_size(mesh, as_placement_dim_axes(&placement, dim)) != 0)
+      return;
+  as_placement_normalize(&placement, mesh);
   *AS_PUSH(plain->arena, &plain->numbers) = as_layouts_number(plain->layouts, &placement);
 }
 
@@ -87,7 +93,7 @@ static Domain find_plain_domain(Builder *b, AsLayouts *layouts, int32_t pin) {
     AsEntry choices[AS_MAX_DIMS + 1] = {0};
     for (int dim = 0; dim < layouts->shape.rank; dim++)
       choices[dim + 1] = as_entry_plain(&layouts->shape, dim);
-    PlainLayouts plain = {layouts, b->arena};
+    PlainLayouts plain = {layouts, b->arena, b->graph->even_ends};
     as_placements_combine(&layouts->machine->mesh, b->ties, choices, layouts->shape.rank + 1,
                           PLAIN_BUDGET, add_plain, &plain);
     Domain domain = create_domain(b, plain.numbers.items, plain.numbers.count);

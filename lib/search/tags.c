@@ -88,7 +88,11 @@ static void tag_argument(Tagging *t, int argument) {
                  .axes = as_mesh_all_axes(&layouts->machine->mesh),
                  STEPPABLE,
                  optimizers});
-  if (layouts->shape.rank > 0 && as_shape_elements(&layouts->shape) > 0)
+  int ranks = as_mesh_group_size(&layouts->machine->mesh, tag->fully_sharded);
+  bool divides = false;
+  for (int dim = 0; dim < layouts->shape.rank; dim++)
+    divides |= !t->graph->even_ends || layouts->shape.sizes[dim] % ranks == 0;
+  if (divides && as_shape_elements(&layouts->shape) > 0)
     demand(t, stored, argument, tag->fully_sharded, SHARDED);
   if (kept.node == stored.node)
     apply(t, kept.node,

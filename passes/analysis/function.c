@@ -301,7 +301,8 @@ static bool allocate_graph(Reader *r, MlirBlock body) {
   AsGraph *graph = &function->graph;
   *graph = (AsGraph){r->pass->machine, .argument_count = function->signature.counts[AS_ARGUMENT],
                      .output_count = function->signature.counts[AS_RESULT],
-                     .accumulates = as_op_has(function->op, AS_ATTR_ACCUMULATES)};
+                     .accumulates = as_op_has(function->op, AS_ATTR_ACCUMULATES),
+                     .even_ends = as_op_has(function->op, AS_ATTR_STABLEHLO)};
   int64_t ops = 0, values = graph->argument_count;
   as_block_count(body, &ops, &values);
   if (ops > AS_MAX_OPS)
