@@ -10,7 +10,10 @@ LAYERS = [
     "include",
     *(f"lib/{name}" for name in ["support", "sharding", "cluster", "cost", "schedule"]),
     *(f"lib/{name}" for name in ["solver", "search"]),
-    *(f"dialect/{name}" for name in ["autoshard", "aten", "linalg", "scf", "stablehlo", "stablehlo", "custom"]),
+    *(
+        f"dialect/{name}"
+        for name in ["autoshard", "aten", "linalg", "scf", "stablehlo", "stablehlo", "custom"]
+    ),
     "dialect/vocabularies.c",
     *(
         f"passes/{name}"

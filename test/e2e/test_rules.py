@@ -108,7 +108,9 @@ def test_every_strategy_agrees_at_sizes_that_it_was_not_planned_at(table, other_
     calls = [call for sample in samples for call in varying.vary_each_size(sample, other_size)]
     strategies = [s for s in checker.list_strategies(calls, "x=3") if "S(" in str(s.placements)]
     assert strategies
-    assert not (faults := checker.find_faults(strategies, "x=3", other_size)), "\n".join(faults[:20])
+    assert not (faults := checker.find_faults(strategies, "x=3", other_size)), "\n".join(
+        faults[:20]
+    )
 
 
 def test_the_checker_notices_a_wrong_result():

@@ -115,7 +115,9 @@ def test_fifty_shapes_take_three_compiles(name, axes, outputs):
     import_tracer()
     build(name)
     seed = 1 + CASES.index((name, axes, outputs))
-    run_on_ranks(math.prod(axes.values()), lambda: check_many_shapes(name, axes, outputs, seed), 600)
+    run_on_ranks(
+        math.prod(axes.values()), lambda: check_many_shapes(name, axes, outputs, seed), 600
+    )
 
 
 class Mean(nn.Module):
@@ -162,7 +164,9 @@ def test_python_may_do_anything_with_a_size(mesh):
     cases = {
         lambda h: h[:, 1:].sum() / (h.shape[1] - 1): 2,
         lambda h: (h * h.shape[1] ** -0.5).square().sum(): 2,
-        lambda h: functional.pad(h, (0, 0, 0, -h.shape[1] % 4)).unflatten(1, (-1, 4)).amax(2).sum(): 4,
+        lambda h: (
+            functional.pad(h, (0, 0, 0, -h.shape[1] % 4)).unflatten(1, (-1, 4)).amax(2).sum()
+        ): 4,
         lambda h: h[:, -(h.shape[1] // 2) :].square().mean(): 3,
         lambda h: h.sum() if h.shape[1] < 9 else h.square().sum(): 4,
         lambda h: h[h[..., 0].detach() > -2].mean(): 4,

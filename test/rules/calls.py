@@ -45,7 +45,9 @@ def sizes_attribute(sizes):
 
 def find_example(calls):
     """The sizes that the calls' formulas name: n4 is 4."""
-    formulas = (f for c in calls for x in c.operands + c.results for f in getattr(x, "formulas", ()))
+    formulas = (
+        f for c in calls for x in c.operands + c.results for f in getattr(x, "formulas", ())
+    )
     return {name: int(name[1:]) for formula in formulas for name in formula.names}
 
 

@@ -201,7 +201,9 @@ def find_faults(seed, sizes_vary=False):
     varying = Varying(_VARYING[0], _VARYING[1:]) if sizes_vary else None
     graph.example = varying and varying.example
     while len(owners) < 2 * GRAPHS_PER_BATCH:
-        if calls := _grow(graph, _Moves(chance, generator, _SIZES + (5, 7) * 4 * sizes_vary), varying):
+        if calls := _grow(
+            graph, _Moves(chance, generator, _SIZES + (5, 7) * 4 * sizes_vary), varying
+        ):
             outputs += calls[-1].results[-1], chance.choice(calls).results[0]
             owners += calls, calls
     graph.parameters = {x for x in graph.arguments if chance.random() < 0.3}

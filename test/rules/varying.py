@@ -168,7 +168,9 @@ def vary_each_size(call, other_size):
         name = f"n{size}"
         for multiples in False, True:
             runs = [{name: other_size(size)}, {name: 2 * size + 1}]
-            if calls := Varying({name: size}, runs, multiples, not re.search("bag|grouped", call.name)).vary(_copy_tensors(call)):
+            if calls := Varying(
+                {name: size}, runs, multiples, not re.search("bag|grouped", call.name)
+            ).vary(_copy_tensors(call)):
                 break
         else:
             continue

@@ -37,7 +37,9 @@ def find_entry(archive: Path, options: Sequence[str]) -> Path | None:
     compiler = os.stat(find_compiler())
     words = [option.replace(str(archive.parent), "") for option in options]
     parts = [repr((FORMAT_VERSION, compiler.st_size, compiler.st_mtime_ns, words)).encode()]
-    named = (path for flag, path in zip(options, options[1:], strict=False) if flag in _OPTIONS_OF_FILES)
+    named = (
+        path for flag, path in zip(options, options[1:], strict=False) if flag in _OPTIONS_OF_FILES
+    )
     try:
         parts += [Path(path).read_bytes() for path in (archive, *named) if os.path.isfile(path)]
     except OSError:

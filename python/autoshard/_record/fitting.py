@@ -120,4 +120,6 @@ class Fit:
 
     def confirm(self, names: Sequence[int]) -> None:
         """Notes that a backward pass has followed the fit here."""
-        self._rivals = [(n, x) for n, x in self._rivals if self._formulas[n].at(names) == x.at(names)]
+        self._rivals = [
+            (n, x) for n, x in self._rivals if self._formulas[n].at(names) == x.at(names)
+        ]

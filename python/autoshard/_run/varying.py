@@ -129,7 +129,11 @@ class Kinship:
         return general.at(fit.read_names(sizes) or []) or program
 
     def _find_kin(
-        self, identity: Hashable, call: "RecordedCall", lifted: Mapping[int, Type], purpose: Hashable
+        self,
+        identity: Hashable,
+        call: "RecordedCall",
+        lifted: Mapping[int, Type],
+        purpose: Hashable,
     ) -> tuple[_Kin, list[int]]:
         tape = call.tape
         turn = tape.mark() if purpose else call.forward_end

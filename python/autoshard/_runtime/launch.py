@@ -156,7 +156,9 @@ def run_program(
     mesh: Mesh, arguments: Sequence[Argument], program: Callable[..., Any], archive: Archive
 ) -> Sequence[torch.Tensor]:
     """Shards the archive's tensors and returns this rank's part of each result."""
-    shards = [mesh.shard(archive.find(row, mesh.sizes), row.shape, row.placement) for row in arguments]
+    shards = [
+        mesh.shard(archive.find(row, mesh.sizes), row.shape, row.placement) for row in arguments
+    ]
     with torch.no_grad():
         return tuple(program(mesh, *shards))
 
