@@ -223,13 +223,16 @@ class Program:
             return tangent.redistribute(placements=to_placements(row.placement)).to_local()
         if tangent is None:
             zero = torch.zeros((), dtype=row.dtype, device=self._grid.device)
-            tangent = zero.expand(merge_factors(row.shape))
+            tangent = zero.expand(self._shape_of(row))
         if row.placement == self._grid.replicated:
             return tangent
         return self._grid.mesh.shard(tangent, row.shape, row.placement)
 
     def _wrap(self, local: torch.Tensor, row: Result) -> DTensor:
-        return self._grid.wrap(local, merge_factors(row.shape), row.placement)
+        return self._grid.wrap(local, self._shape_of(row), row.placement)
+
+    def _shape_of(self, row: Argument | Result) -> tuple[int, ...]:
+        return merge_factors(evaluate_shape(row.shape, self._mesh.sizes))
 
 
 def storage_of(tensor: torch.Tensor) -> int:

@@ -49,7 +49,8 @@ class Programs:
 
     def find_family(self, key: Hashable) -> Family:
         """Only the families that were used last are kept. A program for any size outlives them."""
-        family = self.families[key] = self.families.pop(key, None) or Family()
+        family = self.families.pop(key) if key in self.families else Family()
+        self.families[key] = family
         if len(self.families) > _MOST_FAMILIES:
             del self.families[next(iter(self.families))]
         return family

@@ -26,7 +26,7 @@ def take(inputs: list[Any]) -> list[Any]:
 
 
 class CompiledBlock:
-    """A block that Inductor compiles when it is first called with inputs of some layout."""
+    """A block that Inductor compiles when it is first called at some sizes and strides."""
 
     def __init__(self, block: Block) -> None:
         self.block = block

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -89,6 +89,13 @@ class Mesh:
         mesh.sizes = dict(sizes)
         mesh._buffers = functools.cache(mesh._find_buffers)
         return mesh
+
+    def __eq__(self, other: object) -> bool:
+        """Code that was compiled for one mesh serves any that is equal to it."""
+        return isinstance(other, Mesh) and self._identify() == other._identify()
+
+    def __hash__(self) -> int:
+        return hash(self._identify())
 
     def size(self, size: Size) -> int:
         return evaluate_size(size, self.sizes)
@@ -235,6 +242,9 @@ class Mesh:
             return self.unpack_parts(members, parts)[0]
         return local
 
+    def _identify(self) -> Hashable:
+        return self._names, self._sizes, self._at, self.device, frozenset(self.sizes.items())
+
     def _axes(self, placement: str, kinds: str) -> str:
         entries = zip(self._names, parse_placement(placement), strict=True)
         return ",".join(name for name, entry in entries if entry.kind in kinds)
@@ -275,7 +285,7 @@ class Mesh:
 
     def _make_group(self, members: list[list[int]]) -> Any:
         """It has the backend and the time-out of the groups that the mesh was given."""
-        model = next(iter(self._groups.values()), dist.group.WORLD)
+        model: Any = next(iter(self._groups.values()), dist.group.WORLD)
         config = dist.get_backend_config(model)
         if len(members[0]) == dist.get_world_size() and config == dist.get_backend_config():
             return dist.group.WORLD
