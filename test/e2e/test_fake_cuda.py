@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import types
 
 import fake_cuda
 import pytest
@@ -41,7 +40,6 @@ COLLECTIVES = {
     "reduce_scatter": "reduce_scatter",
     "alltoall_base": "all_to_all",
 }
-H100 = types.SimpleNamespace(major=9, minor=0, memory_clock_rate=2619000, memory_bus_width=5120)
 
 
 class Loss(nn.Module):
@@ -71,10 +69,7 @@ def save(name, autocast, path):
 
 @pytest.mark.parametrize("autocast", [False, True], ids=["float32", "autocast"])
 @pytest.mark.parametrize("name", MODELS)
-def test_a_step_on_a_gpu(name, autocast, guard, tmp_path, monkeypatch):
-    # Mixtral asks what its GPU is, and counts its tokens with a histogram of integers.
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device=None: H100)
-    monkeypatch.setattr(torch, "histc", lambda x, **bins: x.float().histc(**bins).to(x.dtype))
+def test_a_step_on_a_gpu(name, autocast, guard, tmp_path):
     path = tmp_path / "model.pt2"
     save(name, autocast, path)
     texts, reports = [], []

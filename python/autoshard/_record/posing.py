@@ -7,6 +7,7 @@ told otherwise, and CUDA's autocast is asked about each op that it has a policy 
 import contextlib
 import functools
 import gc
+import types
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -24,6 +25,19 @@ aten = torch.ops.aten
 
 _CUDA = torch.device("cuda", 0)
 _ANSWERS = {"device": _CUDA, "is_cuda": True, "is_cpu": False, "get_device": 0}
+# What a model that asks about its GPU is told, where there is none.
+_PROPERTIES = types.SimpleNamespace(
+    name="NVIDIA H100 80GB HBM3",
+    major=9,
+    minor=0,
+    multi_processor_count=132,
+    max_threads_per_multi_processor=2048,
+    warp_size=32,
+    total_memory=80 * 10**9,
+    memory_clock_rate=2_619_000,
+    memory_bus_width=5120,
+    is_integrated=0,
+)
 
 
 @contextlib.contextmanager
@@ -39,6 +53,10 @@ def posing_as_cuda() -> Iterator[None]:
         patch = functools.partial(mock.patch.object, torch.cuda.amp.common)
         stack.enter_context(patch("amp_definitely_not_available", return_value=False))
         stack.enter_context(mock.patch.object(torch.cuda, "is_bf16_supported", return_value=True))
+        if not torch.cuda.is_available():
+            stack.enter_context(
+                mock.patch.object(torch.cuda, "get_device_properties", return_value=_PROPERTIES)
+            )
         # A checkpoint notes a tensor's device inside an op, where no pose is kept up.
         stack.enter_context(mock.patch.dict(_torch.checkpoint_checks, default=_describe))
         stack.enter_context(torch.autocast("cpu", enabled=False))
@@ -76,6 +94,9 @@ class _Pose(TorchFunctionMode):
             return _ANSWERS[name]
         if func is torch.Tensor.cuda:
             return args[0]
+        if name == "histc" and args and not args[0].is_floating_point():
+            # Only CUDA's kernel takes integers.
+            return func(args[0].double(), *args[1:], **kwargs).to(args[0].dtype)
         if func is torch.Tensor.to:
             args = tuple(map(_to_cpu, args))
         if "device" in kwargs:
