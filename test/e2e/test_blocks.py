@@ -18,6 +18,7 @@ from autoshard._record.lazy import Held, Lazy
 from autoshard._record.tape import contiguous_type
 from autoshard._runtime.blocks import CompiledBlock, take
 from autoshard._runtime.launch import Archive, Argument, run_program
+from autoshard._runtime.mesh import Mesh
 from autoshard._selftest.memory import measure_peak
 from autoshard._verify.ranks import run_on_ranks
 from autoshard._verify.verify import load_program, verify_programs
@@ -81,6 +82,7 @@ def test_values_are_named_after_what_they_hold(build):
     names = set(re.findall(r"\w+", own_part(build(6, *FULLY_SHARD)[1])))
     assert {"layers_3_up_weight", "layers_3_up_weight_grad", "layers_3_saved"} <= names
     assert {"up_weight_gathered", "up_mm", "silu"} <= names
+    assert not [name for name in names if name.endswith("_new")]  # The model updates nothing.
 
 
 class Lifetimes(TorchDispatchMode):
@@ -158,6 +160,21 @@ def test_a_compiled_block_leaves_the_cast_of_a_sharded_weight_lazy():
         cast, size, product = CompiledBlock(block)(None, inputs)
         assert (type(cast), size, inputs) == (Lazy, 8, [])
         assert_close((cast + 0, product), (weight.double(), x @ weight.double()))
+
+    run_on_ranks(1, run, timeout_seconds=900)
+
+
+def test_a_block_is_compiled_once_for_each_of_the_sizes_that_vary():
+    def block(mesh, inputs):
+        return [take(inputs)[0] / mesh.size("2*s0")]
+
+    def run():
+        mesh, compiled = Mesh({"x": 1}), CompiledBlock(block)
+        warnings.filterwarnings("error", "autoshard")
+        for size in 2, 5, 2, 5:
+            (quotient,) = compiled(mesh.at_sizes({"s0": size}), [torch.ones(3)])
+            assert_close(quotient, torch.full([3], 0.5 / size))
+        assert len(compiled.variants) == 2
 
     run_on_ranks(1, run, timeout_seconds=900)
 

@@ -7,8 +7,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-extern const char as_runtime_placement[], as_runtime_sizes[], as_runtime_transport[], as_runtime_buffers[],
-    as_runtime_mesh[], as_runtime_blocks[], as_runtime_launch[];
+extern const char as_runtime_placement[], as_runtime_sizes[], as_runtime_transport[],
+    as_runtime_buffers[], as_runtime_mesh[], as_runtime_blocks[], as_runtime_launch[];
 
 static void write_index(AsText *text, int64_t index) {
   if (index < 0)
@@ -127,8 +127,8 @@ bool as_emit_python(AsPass *pass, AsText *text) {
                   "before and after.\n%s",
                   source.constants.data);
   as_text_release(&source.constants);
-  const char *const parts[] = {as_runtime_placement, as_runtime_sizes, as_runtime_transport, as_runtime_buffers,
-                               as_runtime_mesh, as_runtime_blocks};
+  const char *const parts[] = {as_runtime_placement, as_runtime_sizes, as_runtime_transport,
+                               as_runtime_buffers,   as_runtime_mesh,  as_runtime_blocks};
   for (int i = 0; i < AS_COUNT(parts); i++)
     write_runtime(text, parts[i]);
   for (int i = 0; as_kernel_files[i].name; i++)
@@ -138,7 +138,8 @@ bool as_emit_python(AsPass *pass, AsText *text) {
   write_sizes(&source, text);
   // A program for one rank has that rank's sizes built in, so it cannot be launched on them all.
   int64_t rank = as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANK), AS_NONE);
-  as_text_put(text, "\n\nif __name__ == \"__main__\":\n    main(MESH, ARGUMENTS, RESULTS, program, SIZES");
+  as_text_put(
+      text, "\n\nif __name__ == \"__main__\":\n    main(MESH, ARGUMENTS, RESULTS, program, SIZES");
   if (rank != AS_NONE)
     as_text_print(text, ", only_rank=%" PRId64, rank);
   as_text_put(text, ")\n");

@@ -286,7 +286,9 @@ static AsPyVariables list_part(const Printer *p, AsSide side, Part part) {
 static AsPyStatements find_body(const AsPySource *source, Part part) {
   int first = part == BACKWARD ? source->backward_start : 0;
   int end = part == FORWARD ? source->backward_start : source->statements.count;
-  return (AsPyStatements){first < end ? &source->statements.items[first] : NULL, end - first};
+  if (first >= end)
+    return (AsPyStatements){0};
+  return (AsPyStatements){&source->statements.items[first], end - first};
 }
 
 static void mark(bool *marks, AsPyVariables variables) {

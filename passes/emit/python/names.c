@@ -103,7 +103,7 @@ static void name_results(AsPySource *source) {
   const AsSignature *signature = &source->rank.signature;
   for (int i = 0; i < signature->counts[AS_RESULT]; i++) {
     const AsSlot *slot = &signature->slots[AS_RESULT][i];
-    if (slot->of < 0)
+    if (slot->of < 0 || (slot->role != AS_GRADIENT && slot->role != AS_UPDATE))
       continue;
     AsPyVariable name = with_suffix(source->variables.items[slot->of],
                                     slot->role == AS_GRADIENT ? "_grad" : "_new", source->arena);

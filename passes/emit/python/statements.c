@@ -169,7 +169,8 @@ static bool write_extent(Writer *w, MlirOperation op, const char *result) {
       continue;
     }
     as_text_print(w->text, "mesh.local_%s(%s, \"%s\")", is_size ? "size" : "offset",
-                  format_size(w->source, factored.sizes[f]), as_placement_format_plain(&cut, w->mesh, w->arena));
+                  format_size(w->source, factored.sizes[f]),
+                  as_placement_format_plain(&cut, w->mesh, w->arena));
     if (!is_size && stride > 1)
       as_text_print(w->text, " * %s", format_value(w->source, stride));
   }
