@@ -105,7 +105,8 @@ bool as_type_coded_shape(MlirType type, AsSizes *sizes, AsShape *shape, const ch
     return true;
   }
   *shape = (AsShape){.rank = (int)mlirShapedTypeGetRank(type)};
-  if (shape->rank > AS_MAX_DIMS || !as_type_dtype(mlirShapedTypeGetElementType(type), &shape->dtype))
+  if (shape->rank > AS_MAX_DIMS ||
+      !as_type_dtype(mlirShapedTypeGetElementType(type), &shape->dtype))
     *fault = "it has too many dimensions, or an unknown element type";
   for (int dim = 0; !*fault && dim < shape->rank; dim++)
     *fault = as_sizes_encode(sizes, as_type_formula(type, dim, sizes->arena), &shape->sizes[dim]);
@@ -173,9 +174,9 @@ static void note_formula(Scan *s, const AsFormula *formula) {
     as_sizes_note_fixed(s->sizes, formula->coefficient);
   } else if (!s->fault) {
     s->faulty = s->op;
-    s->fault = formula ? as_arena_format(sizes->arena, "%s has no value at " AS_ATTR_SIZES,
-                                         formula->text)
-                       : "expected a formula such as 4*s0*(s1 - 1)";
+    s->fault =
+        formula ? as_arena_format(sizes->arena, "%s has no value at " AS_ATTR_SIZES, formula->text)
+                : "expected a formula such as 4*s0*(s1 - 1)";
   }
 }
 
@@ -253,6 +254,14 @@ bool as_module_read_sizes(MlirOperation module, AsSizes *sizes, AsDiag *diag) {
   return !s.fault || as_diag_error(diag, as_op_place(s.faulty, sizes->arena), "%s", s.fault);
 }
 
+bool as_module_check_fixed(MlirOperation module, const char *subject, AsDiag *diag) {
+  if (!as_op_has(module, AS_ATTR_SIZES))
+    return true;
+  as_diag_error(diag, as_op_place(module, &diag->arena), "%s cannot take sizes that vary", subject);
+  as_diag_hint(diag, "plan with --sizes fixed, for a program of the example's sizes alone");
+  return false;
+}
+
 typedef struct {
   AsSizes sizes;
   MlirContext context;
@@ -289,8 +298,9 @@ static void fix_signature(Fixing *f, MlirOperation function) {
                                       : mlirFunctionTypeGetResult(type, i - inputs));
   for (int i = 0; i < inputs; i++)
     mlirValueSetType(mlirBlockGetArgument(as_op_body(function), i), types[i]);
-  as_op_set(function, "function_type",
-            mlirTypeAttrGet(mlirFunctionTypeGet(f->context, inputs, types, outputs, types + inputs)));
+  as_op_set(
+      function, "function_type",
+      mlirTypeAttrGet(mlirFunctionTypeGet(f->context, inputs, types, outputs, types + inputs)));
 }
 
 static MlirWalkResult fix_op(MlirOperation op, void *fixing) {

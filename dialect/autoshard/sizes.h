@@ -2,7 +2,8 @@
 // says in its encoding what each `?` stands for, and an argument of an op may be a formula:
 //
 //     module attributes {autoshard.sizes = {n = 8}, autoshard.conditions = ["n <= 512"]}
-//     "aten.view"(%x) {size = [{size = "4*n"}]} : (tensor<?x4xf32, ["n"]>) -> tensor<?xf32, ["4*n"]>
+//     "aten.view"(%x) {size = [{size = "4*n"}]} : (tensor<?x4xf32, ["n"]>) -> tensor<?xf32,
+//     ["4*n"]>
 
 #pragma once
 
@@ -21,6 +22,9 @@ bool as_module_read_sizes(MlirOperation module, AsSizes *sizes, AsDiag *diag);
 MlirAttribute as_named_sizes_attribute(MlirContext context, const AsNamedSize *sizes, int count);
 // The size of that name in such an attribute, which may be null; else 0.
 int64_t as_attribute_named_size(MlirAttribute sizes, const char *name);
+
+// Fails if the module's sizes vary. `subject` is what cannot take them.
+bool as_module_check_fixed(MlirOperation module, const char *subject, AsDiag *diag);
 
 // Turns every size that varies into its example, in a module that is yet to be planned.
 bool as_module_fix_sizes(MlirOperation module, AsDiag *diag);

@@ -4,12 +4,9 @@
 
 #include <math.h>
 
-#define KNOWN_TRIPS "autoshard.known_trips"
-
 bool as_hlo_describe_flow(MlirOperation op, AsFlow *flow) {
-  int64_t trips = as_attribute_integer(as_op_get(op, KNOWN_TRIPS), AS_NONE);
   bool loops = as_op_is(op, "stablehlo.while");
-  *flow = loops ? (AsFlow){AS_FLOW_WHILE, AS_MAX(trips, AS_NONE)} : (AsFlow){AS_FLOW_BRANCH};
+  *flow = loops ? (AsFlow){AS_FLOW_WHILE, AS_NONE} : (AsFlow){AS_FLOW_BRANCH};
   if (!loops && !as_op_is(op, "stablehlo.case") && !as_op_is(op, "stablehlo.if"))
     return false;
   // The passes would take any more values than these for controls.
@@ -73,11 +70,11 @@ static double count_trips(MlirOperation loop, AsArena *arena) {
 
 void as_hlo_note_trips(MlirOperation op) {
   AsFlow flow;
-  if (!as_op_read_flow(op, &flow) || flow.kind != AS_FLOW_WHILE)
+  if (!as_op_read_flow(op, &flow) || flow.kind != AS_FLOW_WHILE || as_op_has(op, AS_ATTR_TRIPS))
     return;
   AsArena arena = {0};
   double trips = count_trips(op, &arena);
   if (trips <= INT32_MAX)
-    as_op_set(op, KNOWN_TRIPS, as_integer_attribute(mlirOperationGetContext(op), (int64_t)trips));
+    as_op_set(op, AS_ATTR_TRIPS, as_integer_attribute(mlirOperationGetContext(op), (int64_t)trips));
   as_arena_release(&arena);
 }

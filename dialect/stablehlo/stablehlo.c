@@ -36,7 +36,13 @@ static void mark_linear(AsHloOp *op, const AsHloRow *row) {
 }
 
 static AsVerdict describe(MlirOperation source, AsRule *rule, AsDiag *diag) {
-  (void)diag;
+  for (int tensor = 0; rule->sizes && tensor < as_rule_tensor_count(rule); tensor++)
+    if (as_sizes_vary_in(rule->sizes, as_rule_shape(rule, tensor))) {
+      as_diag_error(diag, as_op_place(source, rule->arena),
+                    "StableHLO cannot take sizes that vary");
+      as_diag_hint(diag, "plan with --sizes fixed, for a program of the example's sizes alone");
+      return AS_CANNOT_RUN;
+    }
   const AsHloRow *row = find_row(source);
   AsHloOp op = open_op(source, rule);
   if (!row || rule->result_count == 0 ||

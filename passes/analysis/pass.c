@@ -83,6 +83,9 @@ bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host) {
       !as_module_pin_annotations(module, text, pass->diag) ||
       !as_module_read_sizes(module, &pass->machine->sizes, pass->diag))
     return false;
+  // An axis must not seem to divide a size that varies.
+  for (int axis = 0; axis < mesh.axis_count; axis++)
+    as_sizes_note_fixed(&pass->machine->sizes, mesh.sizes[axis]);
   AS_EACH_OP(op, as_op_body(module)) {
     if (as_op_is_function(op) && !as_op_has(op, AS_ATTR_PER_RANK))
       as_function_capture_invariants(op);

@@ -237,7 +237,7 @@ bool as_function_to_calls(AsPass *pass, MlirOperation function, int *collective_
 
 bool as_pass_to_calls(AsPass *pass) {
   Converter c = {pass, &pass->arena};
-  bool ok = true;
+  bool ok = as_module_check_fixed(pass->module, "autoshard-to-calls", pass->diag);
   AS_EACH_OP(function, as_op_body(pass->module)) {
     AsRankProgram checked;
     if (ok && as_op_is_function(function))

@@ -114,6 +114,7 @@ static bool check_memory(AsTrial *t, const AsCommand *command, MlirOperation fun
 static bool compile(AsTrial *t, const AsCommand *command) {
   MlirOperation function;
   if (!as_pass_begin(&t->pass, t->module, command->host) ||
+      !as_module_check_fixed(t->module, "autoshard-run", t->pass.diag) ||
       !as_pass_find_main(&t->pass, &function) ||
       !as_signature_read(&t->signature, &t->pass, function))
     return false;
