@@ -12,7 +12,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler import CORPUS, GIB, LLAMAS, MESHES, archive, compile_graph
+from compiler import GIB, LLAMAS, MESHES, compile_graph
+from graphs import add_folder_option, archive
 
 ROW_PARALLEL = ("o_proj", "down_proj")
 COLUMN_PARALLEL = ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj", "lm_head")
@@ -120,7 +121,7 @@ def compare(name: str, corpus: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="*", default=LLAMAS, help=", ".join(LLAMAS))
-    parser.add_argument("--corpus", type=Path, default=CORPUS)
+    add_folder_option(parser)
     options = parser.parse_args()
     for name in options.graphs:
         compare(name, options.corpus)

@@ -55,7 +55,7 @@ def summarise(errors: list[float]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=ROOT.parent / "shared")
+    parser.add_argument("data", type=Path, help="a folder that holds nccl/timings.csv")
     timings = parser.parse_args().data / "nccl/timings.csv"
     if not timings.is_file():
         parser.error(f"{timings} does not exist")

@@ -1,9 +1,7 @@
 """Runs autoshard-opt on the full-size graphs, for the planning benchmarks."""
 
 import json
-import lzma
 import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -12,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-CORPUS = ROOT.parent / "shared" / "corpus" / "full"
 MESHES = {
     "gpt2": "dp=8",
     "llama3-8b": "dp=8,tp=8",
@@ -39,21 +36,6 @@ class Run:
     def plan(self) -> dict[str, Any]:
         plan: dict[str, Any] = json.loads(self.output)
         return plan
-
-
-def archive(name: str, corpus: Path) -> Path:
-    """The graph's archive, unpacked into the build folder if need be."""
-    plain = corpus / f"{name}.train.pt2"
-    unpacked = ROOT / "build" / "corpus" / plain.name
-    if plain.exists():
-        return plain
-    if not unpacked.exists():
-        unpacked.parent.mkdir(parents=True, exist_ok=True)
-        draft = unpacked.with_suffix(".part")
-        with lzma.open(f"{plain}.xz") as source, draft.open("wb") as target:
-            shutil.copyfileobj(source, target)
-        draft.replace(unpacked)
-    return unpacked
 
 
 def compile_graph(path: Path, *options: str) -> Run:

@@ -56,7 +56,7 @@ def run_instance(folder: Path, name: str, limit_seconds: float, best: int) -> fl
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=ROOT.parent / "shared/iopddl")
+    parser.add_argument("folder", type=Path, help="the instances")
     parser.add_argument("--seconds", type=float, help="use this in place of each contest limit")
     arguments = parser.parse_args()
     if not (arguments.folder / "SOURCES.md").is_file():

@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from compiler import CORPUS, GIB, LLAMAS, MESHES, archive, compile_graph
+from compiler import GIB, LLAMAS, MESHES, compile_graph
+from graphs import add_folder_option, archive
 
 
 def gap(plan: dict[str, Any]) -> float:
@@ -51,7 +52,7 @@ def report_limits(name: str, corpus: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="*", default=LLAMAS, help=", ".join(MESHES))
-    parser.add_argument("--corpus", type=Path, default=CORPUS)
+    add_folder_option(parser)
     options = parser.parse_args()
     report_graphs(options.graphs, options.corpus)
     if "llama3-8b" in options.graphs:

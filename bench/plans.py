@@ -7,7 +7,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from compiler import CORPUS, MESHES, archive, compile_graph
+from compiler import MESHES, compile_graph
+from graphs import add_folder_option, archive
 
 TINY_MESHES = ("dp=2,tp=2", "x=3")
 UNLIMITED = "--memory-limit=1000PiB"
@@ -48,9 +49,9 @@ def choose_mesh(path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graphs", nargs="*", default=["tiny", *MESHES], help="or tiny, for all")
-    parser.add_argument("--corpus", type=Path, default=CORPUS)
-    parser.add_argument("--tiny", type=Path, default=CORPUS.parent / "tiny")
+    parser.add_argument("graphs", nargs="*", default=list(MESHES), help=", ".join(MESHES))
+    add_folder_option(parser)
+    parser.add_argument("--tiny", type=Path, nargs="*", default=[], help="small archives to add")
     parser.add_argument("--random", type=int, default=1, help="random plans for each graph")
     parser.add_argument("--devices", action="store_true", help="time --devices 64 on llama3-8b")
     options = parser.parse_args()
@@ -58,12 +59,10 @@ def main() -> None:
         choose_mesh(archive("llama3-8b", options.corpus))
         return
     for name in options.graphs:
-        if name != "tiny":
-            check(name, archive(name, options.corpus), MESHES[name], options.random)
-            continue
-        for path in sorted(options.tiny.glob("*.pt2")):
-            for mesh in TINY_MESHES:
-                check(path.stem, path, mesh, options.random)
+        check(name, archive(name, options.corpus), MESHES[name], options.random)
+    for path in options.tiny:
+        for mesh in TINY_MESHES:
+            check(path.stem, path, mesh, options.random)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compiler import ROOT, compile_graph
+from compiler import compile_graph
 from decoders import BATCH, Decoder, resize, template
 
 Row = dict[str, str]
@@ -170,7 +170,7 @@ def choose_group(row: Row) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="?", type=Path, default=ROOT.parent / "shared/runs/runs.csv")
+    parser.add_argument("runs", type=Path, help="a CSV file with a row for each published run")
     parser.add_argument("--only", default="", metavar="REGEX", help="of a run's row, as text")
     options = parser.parse_args()
     path = options.runs

@@ -5,7 +5,8 @@ import random
 import tempfile
 from pathlib import Path
 
-from compiler import CORPUS, Run, archive, compile_graph
+from compiler import Run, compile_graph
+from graphs import add_folder_option, archive
 
 TOKENS, WIDTH, OPS_PER_BLOCK = 16384, 2048, 14
 
@@ -109,7 +110,7 @@ def report_meshes(corpus: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ops", type=int, default=26000, help="in the smaller graph")
-    parser.add_argument("--corpus", type=Path, default=CORPUS)
+    add_folder_option(parser)
     options = parser.parse_args()
     report_graphs(options.ops)
     report_meshes(options.corpus)

@@ -25,7 +25,7 @@ def describe(path: Path, document: str) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=ROOT.parent / "shared")
+    parser.add_argument("data", type=Path, help="a folder that holds topology/*.xml")
     folder = parser.parse_args().data / "topology"
     paths = sorted(folder.glob("*.xml"))
     if not paths:

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compiler import CORPUS, GIB, archive, compile_graph
+from compiler import GIB, compile_graph
+from graphs import add_folder_option, archive
 
 PAIRS = {
     "gpt2": ["dp=8", "dp=64", "dp=2,tp=4", "dp=4,tp=8", "dp=8,tp=8", "dp=16,tp=2", "dp=32,tp=8"],
@@ -96,14 +97,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["rivals", "jobs"])
     parser.add_argument("--graphs", nargs="*", default=list(PAIRS), choices=PAIRS)
-    parser.add_argument("--corpus", type=Path, default=CORPUS)
-    parser.add_argument("--jobs", type=Path, default=CORPUS.parent / "jobs")
+    add_folder_option(parser)
     parser.add_argument("--workers", type=int, default=2, help="for rivals, which is not timed")
     options = parser.parse_args()
     if "rivals" in options.parts:
         report_rivals(options.corpus, options.graphs, options.workers)
     if "jobs" in options.parts:
-        report_jobs(options.jobs)
+        report_jobs(options.corpus)
 
 
 if __name__ == "__main__":

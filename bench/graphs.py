@@ -1,0 +1,110 @@
+"""Builds the benchmarks' full-size graphs: scripts/python bench/graphs.py [GRAPH ...].
+
+Each is a training step of a Transformers model in bfloat16. It is traced on the meta device, so it
+needs no weights and no download. The archives stay in build/graphs until that folder is deleted.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+FOLDER = Path(__file__).resolve().parent.parent / "build" / "graphs"
+
+
+def _llama(layers: int, width: int, hidden: int) -> dict[str, Any]:
+    return {
+        "model_type": "llama",
+        "vocab_size": 128256,
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "intermediate_size": hidden,
+        "num_attention_heads": width // 128,
+        "num_key_value_heads": 8,
+    }
+
+
+# Transformers' defaults have the published sizes of GPT-2 and DeepSeek-V3.
+GPT2 = {"model_type": "gpt2", "resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
+DEEPSEEK_V3 = {"model_type": "deepseek_v3", "experts_implementation": "grouped_mm"}
+LLAMA_8B = _llama(32, 4096, 14336)
+LLAMA_70B = _llama(80, 8192, 28672)
+LLAMA_405B = _llama(126, 16384, 53248)
+
+
+class Graph(NamedTuple):
+    config: dict[str, Any]
+    sequences: int
+    length: int
+
+
+GRAPHS = {
+    "gpt2": Graph(GPT2, 64, 1024),
+    "llama3-8b": Graph(LLAMA_8B, 16, 8192),
+    "llama3-70b": Graph(LLAMA_70B, 16, 8192),
+    "llama3-405b": Graph(LLAMA_405B, 16, 8192),
+    "deepseek-v3": Graph(DEEPSEEK_V3, 16, 4096),
+    # These have the batch of one optimizer step of a published run.
+    "llama3-8b-128x8k": Graph(LLAMA_8B, 128, 8192),
+    "llama3-70b-128x8k": Graph(LLAMA_70B, 128, 8192),
+    "llama3-405b-2048x8k": Graph(LLAMA_405B, 2048, 8192),
+}
+
+
+def add_folder_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--corpus",
+        type=Path,
+        default=FOLDER,
+        metavar="FOLDER",
+        help="holds each graph as NAME.train.pt2; one that is missing is built there",
+    )
+
+
+def archive(name: str, folder: Path) -> Path:
+    """Returns the path of the graph's archive, and builds that if it is missing."""
+    path = folder / f"{name}.train.pt2"
+    if not path.exists():
+        if name not in GRAPHS:
+            raise SystemExit(f"error: {path} does not exist, and is none of {', '.join(GRAPHS)}")
+        print(f"building {path}", file=sys.stderr)
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".part.pt2")
+        save(GRAPHS[name], draft)
+        draft.replace(path)
+    return path
+
+
+def save(graph: Graph, path: Path) -> None:
+    # These take seconds to import, and most runs find their archives built.
+    import torch
+    import transformers
+
+    import autoshard
+
+    class Loss(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            config = transformers.AutoConfig.for_model(**graph.config)
+            self.net = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+
+        def forward(self, input_ids: torch.Tensor, labels: torch.Tensor) -> Any:
+            return self.net(input_ids=input_ids, labels=labels, use_cache=False).loss
+
+    with torch.device("meta"):
+        model = Loss()
+        batch = [torch.empty(graph.sequences, graph.length, dtype=torch.long) for _ in range(2)]
+    torch.export.save(autoshard.trace(model, batch), path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("graphs", nargs="*", default=list(GRAPHS), help=", ".join(GRAPHS))
+    add_folder_option(parser)
+    options = parser.parse_args()
+    for name in options.graphs:
+        print(archive(name, options.corpus))
+
+
+if __name__ == "__main__":
+    main()
