@@ -25,6 +25,7 @@ from .._shards import (
 )
 from .checkpoint_files import is_float8, match_keys, open_checkpoint
 from .initializers import run_initializers
+from .keywords import also_named
 from .optimizers import watch_optimizers, watch_scalers
 from .replacing import inherit, repoint_optimizers, take_replacements
 from .stored import Stored, is_deferred, list_stored
@@ -32,9 +33,10 @@ from .stored import Stored, is_deferred, list_stored
 Ignored = str | nn.Module | torch.Tensor
 
 
+@also_named("mesh", "device_mesh")
 def materialize(
     model: nn.Module,
-    device_mesh: DeviceMesh,
+    mesh: DeviceMesh,
     placements: Mapping[str, str],
     checkpoint: str | os.PathLike[str] | None = None,
     ignore: Ignored | Iterable[Ignored] | None = None,
@@ -46,24 +48,24 @@ def materialize(
     globs, modules and tensors to leave alone. On an error, every rank raises and keeps its model.
     """
     with torch.no_grad():
-        with failing_together(device_mesh):
+        with failing_together(mesh):
             everything = list_stored(model, placements)
             ignored = find_ignored(model, ignore)
             tensors = [stored for stored in everything if ignored.isdisjoint(stored.names)]
             for stored in tensors:
-                stored.layout = _find_layout(stored, device_mesh, placements)
-        real = _agree_on_real(tensors, device_mesh)
+                stored.layout = _find_layout(stored, mesh, placements)
+        real = _agree_on_real(tensors, mesh)
         for layout in (stored.layout for stored in tensors if stored.layout):
             layout.holding_mesh()  # Here, where no rank can have failed alone.
         for stored in real:
-            _shard_real(stored, device_mesh)
-        with failing_together(device_mesh):
+            _shard_real(stored, mesh)
+        with failing_together(mesh):
             if checkpoint is not None:
                 _load(model, tensors, Path(checkpoint))
         if any(stored.local is None for stored in tensors):
-            seed = gather_objects(int(torch.randint(2**32, (), device="cpu")), device_mesh)[0]
-            with failing_together(device_mesh):
-                run_initializers(model, everything, device_mesh, seed)
+            seed = gather_objects(int(torch.randint(2**32, (), device="cpu")), mesh)[0]
+            with failing_together(mesh):
+                run_initializers(model, everything, mesh, seed)
     for stored in tensors:
         stored.install(_finish(stored))
     take_replacements(model)
@@ -155,7 +157,7 @@ def _load(model: nn.Module, tensors: Sequence[Stored], path: Path) -> None:
     real = [stored for stored in tensors if stored.is_parameter and stored.local is not None]
     if kept := [stored.names[0] for stored in real if keys.keys() & stored.names]:
         message = f"real parameters keep their values, so {path} is not read for {list_names(kept)}"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     # A model built with only its parameters on meta still needs its saved running statistics.
     real_modules = {module for stored in real for module, _ in stored.slots}
     for stored in tensors:

@@ -25,6 +25,7 @@ from .._shards import (
 )
 from .._torch import pytree
 from .checkpoint_files import is_float8
+from .keywords import also_named
 
 StateDict = dict[str, Any]
 
@@ -32,15 +33,16 @@ StateDict = dict[str, Any]
 _COUNTERS = ("step", "mu_product", "eta", "mu")
 
 
+@also_named("model", "sharded")
 def full_state_dict(
-    sharded: nn.Module, optimizer: Optimizer | None = None
+    model: nn.Module, optimizer: Optimizer | None = None
 ) -> tuple[StateDict, StateDict | None]:
     """Returns copies of the whole model state and optimizer state, on the CPU of every rank.
 
     Every rank must call it. Tied names share one tensor. With no optimizer, its state is None.
     """
-    optimizer_state = None if optimizer is None else gather_optimizer_state(sharded, optimizer)
-    model_state = sharded.state_dict(keep_vars=True)
+    optimizer_state = None if optimizer is None else gather_optimizer_state(model, optimizer)
+    model_state = model.state_dict(keep_vars=True)
     wholes = {id(value): value for value in model_state.values()}
     wholes = {identity: _gather(value) for identity, value in wholes.items()}
     model_state.update({name: wholes[id(value)] for name, value in model_state.items()})
@@ -61,8 +63,9 @@ def gather_optimizer_state(model: nn.Module, optimizer: Optimizer) -> StateDict:
     return {"state": state, "param_groups": groups}
 
 
+@also_named("model", "sharded")
 def load_full_state_dict(
-    sharded: nn.Module,
+    model: nn.Module,
     model_state: Mapping[str, Any],
     optimizer: Optimizer | None = None,
     optimizer_state: Mapping[str, Any] | None = None,
@@ -72,21 +75,21 @@ def load_full_state_dict(
     Every rank must call it with the same values. The dicts may come from `full_state_dict`, or from
     the plain model and optimizer. If they do not fit, every rank raises and nothing is changed.
     """
-    meshes = [find_whole_mesh(p)[0] for p in sharded.parameters() if isinstance(p, DTensor)]
-    targets = sharded.state_dict(keep_vars=True)
+    meshes = [find_whole_mesh(p)[0] for p in model.parameters() if isinstance(p, DTensor)]
+    targets = model.state_dict(keep_vars=True)
     with failing_together(meshes[0]) if meshes else nullcontext():
         if (optimizer is None) != (optimizer_state is None):
             raise ValueError("give both an optimizer and its state, or neither")
         values = _match_model_state(targets, model_state)
         if optimizer is not None and optimizer_state is not None:
-            optimizer_state = shard_optimizer_state(sharded, optimizer, optimizer_state)
+            optimizer_state = shard_optimizer_state(model, optimizer, optimizer_state)
     for name, target in targets.items():
         if isinstance(target, DTensor):
             part = values.pop(name)[Layout.of(target).index()]
             if holds_part(target):
                 with torch.no_grad():
                     target.to_local().copy_(part)
-    sharded.load_state_dict(values, strict=False)
+    model.load_state_dict(values, strict=False)
     if optimizer is not None and optimizer_state is not None:
         optimizer.load_state_dict(dict(optimizer_state))
 
