@@ -16,7 +16,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.checkpoint.filesystem import FileSystemReader
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -73,9 +74,18 @@ def collect_state(model: Any, optimizer: torch.optim.Optimizer, step: int) -> di
 
 def resume(model: Any, optimizer: torch.optim.Optimizer, folder: Path) -> int:
     state = collect_state(model, optimizer, 0)
+    # The optimizer has saved nothing for a parameter that has had no gradient yet.
+    saved = FileSystemReader(folder).read_metadata().state_dict_metadata
+    for name, moments in list(state["optimizer"]["state"].items()):
+        if not any(f"optimizer.state.{name}.{key}" in saved for key in moments):
+            del state["optimizer"]["state"][name]
     dcp.load(state, checkpoint_id=folder)  # type: ignore[attr-defined]
     set_state_dict(
-        model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+        model,
+        optimizer,
+        model_state_dict=state["model"],
+        optim_state_dict=state["optimizer"],
+        options=StateDictOptions(strict=False),
     )
     return int(state["step"])
 

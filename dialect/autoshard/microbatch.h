@@ -1,5 +1,5 @@
 // What a vocabulary tells the microbatch pass: how the batch runs through an op, and how to write
-// the op for one microbatch. See docs/microbatches.md.
+// the op for one microbatch. See docs/planning.md.
 
 #pragma once
 

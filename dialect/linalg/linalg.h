@@ -1,4 +1,4 @@
-// Upstream MLIR's ops on tensors: linalg, tensor, arith, math and calls. See docs/linalg.md.
+// Upstream MLIR's ops on tensors: linalg, tensor, arith, math and calls. See docs/ops.md.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// The C API of autoshard: its passes in your own MLIR pipeline. See docs/c-api.md.
+// The C API of autoshard: its passes in your own MLIR pipeline. See docs/compiler.md.
 //
 // The library does not print, exit or keep state outside its sessions. Threads may use it at once,
 // each with its own session and MlirContext. Strings are terminated UTF-8, and are copied if they

@@ -1,4 +1,4 @@
-// Reads buckets and waits, as the IR spells them. See docs/schedule.md.
+// Reads buckets and waits, as the IR spells them. See docs/ir.md.
 
 #pragma once
 

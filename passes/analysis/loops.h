@@ -1,4 +1,4 @@
-// The loops over microbatches, as ops are marked with them. See docs/microbatches.md.
+// The loops over microbatches, as ops are marked with them. See docs/ir.md.
 
 #pragma once
 

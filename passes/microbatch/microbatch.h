@@ -1,4 +1,4 @@
-// Cuts the batch of a training graph into microbatches. See docs/microbatches.md.
+// Cuts the batch of a training graph into microbatches. See docs/planning.md.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md, just inside and just past, under a cap on memory and CPU time.
+"""Each limit of docs/formats.md, just inside and just past, under a cap on memory and CPU time.
 
 Inputs that take gigabytes to get inside their limit run only with AUTOSHARD_SWEEP set.
 """

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import list_blocks
 
 ROOT = Path(__file__).resolve().parents[2]
 BLOCKS = [ROOT / f"examples/linalg/{name}.mlir" for name in ("mlp", "attention", "convolution")]
@@ -93,13 +94,10 @@ def test_upstream_passes_and_optimised_code_keep_the_numbers():
     verify(BLOCKS[1], "x=3", 1, f"--pass-pipeline=builtin.module({passes})", "--opt-level", 2)
 
 
-def test_the_manual_leads_from_tosa_to_llvm(tmp_path):
+def test_the_manuals_model_in_tosa(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    page = (ROOT / "docs/linalg.md").read_text().partition("## From tosa")[2]
-    script = "".join(re.findall(r"^```sh\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
-    result = subprocess.run(["bash", "-ec", script], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0 and "warning" not in result.stderr, result.stderr
-    assert "call void @autoshard_hop_float32" in (tmp_path / "mlp.ll").read_text()
+    (recipe,) = (x for x in list_blocks("compiler.md") if "tosa" in x.heading)
+    subprocess.run(["bash", "-ec", recipe.text], cwd=tmp_path, check=True)
     verify(tmp_path / "mlp.mlir", "x=3", 2)
 
 

@@ -1,6 +1,7 @@
 """Trainer, TRL's trainers, Accelerate and Lightning on two ranks follow one process."""
 
 import copy
+import functools
 import os
 import runpy
 from pathlib import Path
@@ -16,6 +17,7 @@ import torch.distributed as dist
 import transformers
 import trl
 from lightning.pytorch.strategies import ModelParallelStrategy
+from manual import run_fragment
 from sharding import import_tracer
 from test_finetune import save_tiny_gpt2
 from torch.distributed.device_mesh import init_device_mesh
@@ -185,55 +187,68 @@ def make_loader(size):
     return torch.utils.data.DataLoader([{"input_ids": x, "labels": x} for x in rows], size)
 
 
-def train_plainly():
+def train_plainly(size=4):
     model = make_model()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    for batch in make_loader(4):
+    for batch in make_loader(size):
         model(**batch).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
     return model.state_dict()
 
 
-def test_the_recipe_for_accelerate():
+@pytest.fixture
+def recipe_names(monkeypatch, tmp_path):
+    """What the manual's recipes take for granted. So small a model shards only with a tag."""
+    sharding = functools.partial(autoshard.parallelize, tags={"": "fully_shard"})
+    monkeypatch.setattr(autoshard, "parallelize", sharding)
+    monkeypatch.chdir(tmp_path)
+    return {"autoshard": autoshard, "torch": torch, "batch": EXAMPLE}
+
+
+def test_the_recipe_for_transformers(recipe_names):
+    def rank():
+        plain_sgd = {"optim": "sgd", "lr_scheduler_type": "constant", "max_grad_norm": 0}
+        arguments = transformers.TrainingArguments(
+            num_train_epochs=1,
+            per_device_train_batch_size=4,
+            learning_rate=0.1,
+            use_cpu=True,
+            **plain_sgd,
+        )
+        given = {"model": make_model(), "mesh": init_device_mesh("cpu", (2,)), **recipe_names}
+        given.update(
+            transformers=transformers, training_arguments=arguments, dataset=make_loader(1).dataset
+        )
+        names = run_fragment("pytorch.md", "Transformers and TRL", **given)
+        return autoshard.full_state_dict(names["model"])[0]
+
+    assert_close(launch(2, rank), train_plainly(8))
+
+
+def test_the_recipe_for_accelerate(recipe_names):
     def rank():
         accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
-        model = parallelize(make_model())
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        model, optimizer, loader = accelerator.prepare(model, optimizer, make_loader(1))
-        for batch in loader:
-            with accelerator.accumulate(model):
-                with accelerator.autocast():
-                    loss = model(**batch).loss
-                accelerator.backward(loss)
-                optimizer.step()
-                optimizer.zero_grad()
-        return autoshard.full_state_dict(model)[0]
+        given = {"model": make_model(), "mesh": init_device_mesh("cpu", (2,)), **recipe_names}
+        given.update(accelerator=accelerator, loader=make_loader(1))
+        return autoshard.full_state_dict(
+            run_fragment("pytorch.md", "Accelerate", **given)["model"]
+        )[0]
 
     assert_close(launch(2, rank), train_plainly())
 
 
-class Lit(lightning.LightningModule):
-    def configure_model(self):
-        self.model = parallelize(make_model(), self.device_mesh["data_parallel"])
-
-    def training_step(self, batch):
-        return self.model(**batch).loss
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.1)
-
-
-def test_the_recipe_for_lightning(tmp_path):
+def test_the_recipe_for_lightning(recipe_names):
     def rank():
-        strategy = ModelParallelStrategy(data_parallel_size=2, tensor_parallel_size=1)
-        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-        trainer = lightning.Trainer(
-            accelerator="cpu", devices=2, strategy=strategy, max_epochs=1, **quiet
-        )
-        module, data = Lit(), make_loader(2).dataset
+        data = make_loader(2).dataset
         sampler = torch.utils.data.DistributedSampler(data, shuffle=False)
-        trainer.fit(module, torch.utils.data.DataLoader(data, 2, sampler=sampler))
-        return autoshard.full_state_dict(module.model)[0]
+        given = {"lightning": lightning, "ModelParallelStrategy": ModelParallelStrategy}
+        given.update(
+            ranks=2,
+            make_model=make_model,
+            loader=torch.utils.data.DataLoader(data, 2, sampler=sampler),
+        )
+        trainer = run_fragment("pytorch.md", "Lightning", **given, **recipe_names)["trainer"]
+        return autoshard.full_state_dict(trainer.lightning_module.model)[0]
 
     assert_close(launch(2, rank), train_plainly())

@@ -15,9 +15,9 @@ WITHOUT_RULE = {
         "The importer puts the traced value in its place."
     ),
     "_native_batch_norm_legit atan2.out resize_": (
-        "It writes, so [the importer](import.md#writes) makes it pure or refuses it."
+        "It writes, so [the importer](archives.md#writes) makes it pure or refuses it."
     ),
-    "as_strided": "It depends on strides, which only [the importer](import.md) knows.",
+    "as_strided": "It depends on strides, which only [the importer](archives.md) knows.",
     "_local_scalar_dense nonzero": "Its result depends on data, so it runs replicated.",
 }
 
