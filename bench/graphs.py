@@ -82,7 +82,7 @@ def save(graph: Graph, path: Path) -> None:
 
     import autoshard
 
-    class Loss(torch.nn.Module):
+    class Decoder(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             config = transformers.AutoConfig.for_model(**graph.config)
@@ -92,7 +92,7 @@ def save(graph: Graph, path: Path) -> None:
             return self.net(input_ids=input_ids, labels=labels, use_cache=False).loss
 
     with torch.device("meta"):
-        model = Loss()
+        model = Decoder()
         batch = [torch.empty(graph.sequences, graph.length, dtype=torch.long) for _ in range(2)]
     torch.export.save(autoshard.trace(model, batch), path)
 
