@@ -6,6 +6,7 @@ The model is a deep and narrow Llama, so that nearly all the time goes to the nu
 import argparse
 import copy
 import functools
+import os
 import resource
 import statistics
 import time
@@ -34,10 +35,14 @@ def timed(function: Callable[[], Any], seconds: list[float]) -> Any:
     return result
 
 
+def build_llama(layers: int) -> Any:
+    sizes = {"hidden_size": 64, "intermediate_size": 172, "num_attention_heads": 4}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=256, num_hidden_layers=layers, **sizes))
+
+
 def measure(layers: int, rows: int, length: int, rounds: int) -> dict[str, float]:
     torch.manual_seed(0)
-    sizes = {"hidden_size": 64, "intermediate_size": 172, "num_attention_heads": 4}
-    plain = LlamaForCausalLM(LlamaConfig(vocab_size=256, num_hidden_layers=layers, **sizes))
+    plain = build_llama(layers)
     ids, model = torch.randint(256, (rows, length)), copy.deepcopy(plain)
     batch = {"input_ids": ids, "labels": ids, "use_cache": False}
     mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("dp",))
@@ -73,6 +78,7 @@ def main() -> None:
     for name, default in {"layers": 32, "rows": 4, "length": 32, "rounds": 15}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     torch.set_num_threads(1)
+    os.environ["AUTOSHARD_CACHE"] = "off"
     run = functools.partial(measure, **vars(parser.parse_args()))
     for name, value in run_on_ranks(2, run, 600)[0].items():
         print(f"{name:20}{value:8.2f}")

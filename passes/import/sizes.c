@@ -1,12 +1,13 @@
 // The archive spells a size as SymPy's `srepr` does, "Mul(Integer(4), Symbol('s0', ...))", and a
-// guard as Python, "L['x'].size()[1] < 500". Whatever cannot be followed leaves the whole program at
-// the sizes of its example, with a note.
+// guard as Python, "L['x'].size()[1] < 500". Whatever cannot be followed leaves the whole program
+// at the sizes of its example, with a note.
 
 #include "passes/import/sizes.h"
 
 #include "lib/sharding/sizes.h"
 #include "lib/support/text.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,14 +48,22 @@ static const AsFormula *read_srepr(AsPt2Program *p, const char **cursor, int dep
     const char *call;
     AsOperation operation;
   } calls[] = {
-      {"Add(", AS_FORMULA_ADD},           {"Mul(", AS_FORMULA_MULTIPLY},
-      {"FloorDiv(", AS_FORMULA_DIVIDE},   {"CleanDiv(", AS_FORMULA_DIVIDE},
-      {"Mod(", AS_FORMULA_MODULO},        {"PythonMod(", AS_FORMULA_MODULO},
-      {"Min(", AS_FORMULA_MIN},           {"Max(", AS_FORMULA_MAX},
-      {"Equality(", AS_FORMULA_EQUAL},    {"Unequality(", AS_FORMULA_UNEQUAL},
-      {"LessThan(", AS_FORMULA_AT_MOST},  {"GreaterThan(", AS_FORMULA_AT_LEAST},
-      {"StrictLessThan(", AS_FORMULA_LESS}, {"StrictGreaterThan(", AS_FORMULA_GREATER},
-      {"And(", AS_FORMULA_AND},           {"Or(", AS_FORMULA_OR},
+      {"Add(", AS_FORMULA_ADD},
+      {"Mul(", AS_FORMULA_MULTIPLY},
+      {"FloorDiv(", AS_FORMULA_DIVIDE},
+      {"CleanDiv(", AS_FORMULA_DIVIDE},
+      {"Mod(", AS_FORMULA_MODULO},
+      {"PythonMod(", AS_FORMULA_MODULO},
+      {"Min(", AS_FORMULA_MIN},
+      {"Max(", AS_FORMULA_MAX},
+      {"Equality(", AS_FORMULA_EQUAL},
+      {"Unequality(", AS_FORMULA_UNEQUAL},
+      {"LessThan(", AS_FORMULA_AT_MOST},
+      {"GreaterThan(", AS_FORMULA_AT_LEAST},
+      {"StrictLessThan(", AS_FORMULA_LESS},
+      {"StrictGreaterThan(", AS_FORMULA_GREATER},
+      {"And(", AS_FORMULA_AND},
+      {"Or(", AS_FORMULA_OR},
   };
   if (++depth > MOST_DEPTH)
     return NULL;
@@ -73,8 +82,8 @@ static const AsFormula *read_srepr(AsPt2Program *p, const char **cursor, int dep
       continue;
     const AsFormula *formula = read_srepr(p, cursor, depth);
     while (formula && accept(cursor, ", "))
-      formula = as_formula_combine(calls[i].operation, formula, read_srepr(p, cursor, depth),
-                                   &p->arena);
+      formula =
+          as_formula_combine(calls[i].operation, formula, read_srepr(p, cursor, depth), &p->arena);
     return accept(cursor, ")") ? formula : NULL;
   }
   return NULL;
@@ -131,34 +140,44 @@ static bool solve(AsPt2Program *p, const char *name, const AsPt2Example *example
     *size = (AsNamedSize){name, i};
     ok = ok && evaluate(p, example->formula, &at[i]) && llabs(at[i]) <= AS_MAX_TENSOR_BYTES;
   }
-  ok = ok && at[1] > at[0] && example->value > at[0];
+  ok = ok && at[1] != at[0] && fabs((double)example->value) <= (double)AS_MAX_TENSOR_BYTES;
   size->value = ok ? (example->value - at[0]) / (at[1] - at[0]) : 0;
   ok = ok && size->value > 0 && evaluate(p, example->formula, &value) && value == example->value;
   p->sizes.count -= !ok;
   return ok;
 }
 
-// Each size in turn may bring in one new name.
+// Finds the one name of a size that has no value yet, if there is just one.
+static void find_name(AsPt2Program *p, const AsPt2Example *example) {
+  int64_t value;
+  for (const char *at = example->formula->text;
+       *at && p->sizes.count < AS_MAX_NAMED_SIZES && !evaluate(p, example->formula, &value);) {
+    size_t length = strspn(at, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    const AsFormula *name = as_formula_name(at, length, &p->arena);
+    if (name && !evaluate(p, name, &value))
+      solve(p, name->text, example);
+    at += AS_MAX(length, 1);
+  }
+}
+
+// A product may come before its factors, so this goes round until it finds no more names.
 static void find_names(AsPt2Program *p) {
-  for (const AsPt2Example *each = p->examples.items; each < p->examples.items + p->examples.count;
-       each++) {
+  for (int known = -1; known < p->sizes.count;) {
+    known = p->sizes.count;
+    for (int i = 0; i < p->examples.count; i++)
+      find_name(p, &p->examples.items[i]);
+  }
+  for (int i = 0; i < p->examples.count; i++) {
     int64_t value;
-    for (const char *at = each->formula->text;
-         *at && p->sizes.count < AS_MAX_NAMED_SIZES && !evaluate(p, each->formula, &value);) {
-      size_t length = strspn(at, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
-      const AsFormula *name = as_formula_name(at, length, &p->arena);
-      if (name && !evaluate(p, name, &value))
-        solve(p, name->text, each);
-      at += AS_MAX(length, 1);
-    }
-    if (!evaluate(p, each->formula, &value) || value != each->value)
+    if (!evaluate(p, p->examples.items[i].formula, &value) || value != p->examples.items[i].value)
       as_pt2_fix_sizes(p, "a size does not follow from those of the inputs");
   }
 }
 
 static void add_bound(AsPt2Program *p, const char *size, AsOperation operation, int64_t bound) {
-  *AS_PUSH(&p->arena, &p->conditions) = as_formula_combine(
-      operation, as_formula_parse(size, &p->arena), as_formula_constant(bound, &p->arena), &p->arena);
+  *AS_PUSH(&p->arena, &p->conditions) =
+      as_formula_combine(operation, as_formula_parse(size, &p->arena),
+                         as_formula_constant(bound, &p->arena), &p->arena);
 }
 
 // PyTorch takes every size to be at least 2 while it traces, and lets a 1 pass when it runs.
@@ -194,7 +213,8 @@ static const AsFormula *read_source(AsPt2Program *p, const char **cursor) {
   if (dim < 0 || *end != ']')
     return NULL;
   *cursor = end + 1;
-  for (const AsPt2Input *input = p->inputs.items; input < p->inputs.items + p->inputs.count; input++)
+  for (const AsPt2Input *input = p->inputs.items; input < p->inputs.items + p->inputs.count;
+       input++)
     if (input->input_index >= 0 && strcasecmp(input->name, name) == 0 && dim < input->tensor->rank)
       return as_pt2_dim_formula(p, input->tensor, (int)dim);
   return NULL;

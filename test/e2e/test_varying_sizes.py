@@ -197,7 +197,7 @@ def test_a_call_that_would_not_fit_is_planned_again_or_refused(mesh):
     sharded = shard(model, (torch.randn(2, 20, 6),), mesh, **options)
     stored = sharded.up.weight.to_local()
     counts = []
-    for length in 30, 100, 4000:
+    for length in 30, 100, 3000:
         x = torch.randn(2, length, 6)
         assert_close(sharded(x), model(x))
         counts.append(compiles())

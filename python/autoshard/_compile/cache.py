@@ -6,6 +6,7 @@ damaged or unfinished entry is a miss. A folder that cannot be written is no err
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import tempfile
@@ -37,11 +38,10 @@ def find_entry(archive: Path, options: Sequence[str]) -> Path | None:
     compiler = os.stat(find_compiler())
     words = [option.replace(str(archive.parent), "") for option in options]
     parts = [repr((FORMAT_VERSION, compiler.st_size, compiler.st_mtime_ns, words)).encode()]
-    named = (
-        path for flag, path in zip(options, options[1:], strict=False) if flag in _OPTIONS_OF_FILES
-    )
+    named = [path for flag, path in itertools.pairwise(options) if flag in _OPTIONS_OF_FILES]
+    files = [archive, *map(Path, named)]
     try:
-        parts += [Path(path).read_bytes() for path in (archive, *named) if os.path.isfile(path)]
+        parts += [path.read_bytes() for path in files if os.path.isfile(path)]
     except OSError:
         return None  # The compiler will say what is wrong.
     return folder / f"{_digest(parts)}.entry"

@@ -89,7 +89,7 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
         try:
             result = _compile_with_plan(archive, options, settings.plan if request.first else None)
         except CompilerError as error:
-            if not request.first and settings.microbatches != "auto":
+            if not request.first and settings.microbatches not in ("auto", 1):
                 # A later call may have fewer rows than that, as at the end of an epoch.
                 return compile_graph(request, dataclasses.replace(settings, microbatches="auto"))
             if error.status == 1:

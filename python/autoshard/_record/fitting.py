@@ -17,7 +17,7 @@ Values = tuple[int, ...]  # Of one size, in each call.
 
 MOST_NAMES = 32
 _MOST_FACTORS = 3
-# A name is at least 1, so one that stands for a smaller integer is that integer plus this much more.
+# A name is at least 1. One that stands for an integer that may be smaller has this added.
 _HEADROOM = 1 << 16
 
 
@@ -110,12 +110,12 @@ class Fit:
         return list(map(values.__getitem__, self._classes[:count]))
 
     def match(self, sizes: list[int]) -> list[int] | None:
-        """Returns the values of the names, if the sizes of a tape or of its start follow the fit."""
+        """Returns the names' values, if the sizes of a tape or of its start follow the fit."""
         names = self.read_names(sizes)
         return names if names is not None and self.expect(names, len(sizes)) == sizes else None
 
     def is_unambiguous(self, names: Sequence[int]) -> bool:
-        """Tells whether every reading of the samples gives the backward pass the same sizes here."""
+        """Tells whether all formulas that fit the samples agree on the backward pass here."""
         return all(self._formulas[n].at(names) == rival.at(names) for n, rival in self._rivals)
 
     def confirm(self, names: Sequence[int]) -> None:

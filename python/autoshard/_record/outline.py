@@ -1,4 +1,4 @@
-"""Takes tapes and graphs apart into their sizes and all the rest, which calls of any shape share."""
+"""Splits tapes and graphs into their sizes and the rest, which calls of any shape share."""
 
 import array
 import dataclasses

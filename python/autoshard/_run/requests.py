@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 def identify_state(call: "RecordedCall") -> tuple[Any, ...]:
-    """How the tensors that a call meets are placed, but for its arguments. The parameters are last."""
+    """How the tensors that a call meets are placed, but for its arguments. Parameters are last."""
     state = call.state
     others = [x for slot, x in call.tape.inputs.items() if slot not in state.places]
     met = [call.grid.placement_of(x, "a tensor") for x in others if isinstance(x, DTensor)]

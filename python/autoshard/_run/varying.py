@@ -43,6 +43,10 @@ class _General:
     outputs: list[Any]
     confirmations: int = 0
 
+    def is_sure_at(self, names: Sequence[int]) -> bool:
+        """Tells whether the backward pass need not be recorded to know its sizes."""
+        return self.confirmations >= _CHECKED_BACKWARDS and self.fit.is_unambiguous(names)
+
     def at(self, names: Sequence[int], slots: Mapping[int, int] | None = None) -> Program | None:
         return self.program.at_sizes({f"s{i}": size for i, size in enumerate(names)}, slots or {})
 
@@ -60,7 +64,7 @@ class _Kin:
 class Kinship:
     def __init__(self) -> None:
         self._kins: dict[Hashable, _Kin] = {}
-        # By all but the tape, and then by the forward pass: the kin whose backward pass it last had.
+        # By all but the tape, then by the forward pass: the kin whose backward pass it last had.
         self._latest: dict[Hashable, dict[Hashable, _Kin]] = {}
         self._floats: dict[Hashable, dict[int, str]] = {}
         self._found: dict[int, _Kin] = {}  # By the id of a program that was compiled.
@@ -81,10 +85,8 @@ class Kinship:
         kin = latest.get(_identify_forward(call))
         for general in kin.programs if kin else ():
             names = general.fit.match(call.outline.sizes)
-            is_sure = general.confirmations >= _CHECKED_BACKWARDS
-            if names and is_sure and general.fit.is_unambiguous(names):
-                if program := general.at(names):
-                    return program
+            if names and general.is_sure_at(names) and (program := general.at(names)):
+                return program
         return _find_at_one(call, [x for kin in latest.values() for x in kin.programs])
 
     def note_typical(self, call: "RecordedCall", program: Program) -> None:
