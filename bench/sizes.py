@@ -7,17 +7,19 @@ second launch finds the first one's programs on disk.
 
 import argparse
 import functools
+import multiprocessing
 import os
 import statistics
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from recording import build_llama, cpu_seconds
 from torch.distributed.device_mesh import init_device_mesh
 
 from autoshard import parallelize
-from autoshard._verify.ranks import run_on_ranks
 
 FIRST_LENGTH = 24
 FIRST_STEPS = 2  # The second length is the one that makes the sizes vary.
@@ -54,14 +56,30 @@ def measure(layers: int, rows: int, rounds: int) -> dict[str, float]:
     }
 
 
+def serve(rank: int, run: Callable[[], Any], folder: str, results: Any) -> None:
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    result = run()
+    dist.destroy_process_group()
+    if rank == 0:
+        results.put(result)
+
+
+def launch(run: Callable[[], Any]) -> Any:
+    """Starts new processes, as torchrun does. Forked ones would pay for each page they touch."""
+    results = multiprocessing.get_context("spawn").SimpleQueue()
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(serve, (run, folder, results), 2)  # type: ignore[attr-defined, no-untyped-call]
+    return results.get()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"layers": 32, "rows": 4, "rounds": 9}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    torch.set_num_threads(1)
     run = functools.partial(measure, **vars(parser.parse_args()))
     with tempfile.TemporaryDirectory() as os.environ["AUTOSHARD_CACHE"]:
-        first, second = (run_on_ranks(2, run, 600)[0] for _ in range(2))
+        first, second = launch(run), launch(run)
     print(f"{'':24}{'first':>8}{'second':>8}")
     for name in first:
         print(f"{name:24}{first[name]:8.2f}{second[name]:8.2f}")

@@ -21,6 +21,7 @@ from torch.testing import assert_close
 
 from autoshard._compile.compiler import CompilerError
 from autoshard._run.recorded import RecordedCall
+from autoshard._shards import Layout
 from autoshard._verify.ranks import run_on_ranks
 
 WORDS = 50
@@ -96,7 +97,8 @@ def check_many_shapes(name, axes, outputs, seed):
         loss.backward()
         assert_close(loss, losses[part], msg=lambda text, i=index: f"{shapes[i]}: {text}")
         for ours, theirs in zip(sharded.parameters(), model.parameters(), strict=True):
-            assert_close(whole(ours.grad), theirs.grad, rtol=1e-3, atol=2e-5)
+            expected = Layout.of(ours).take(theirs.grad)
+            assert_close(ours.grad.to_local(), expected, rtol=1e-3, atol=2e-5)
             ours.grad = theirs.grad = None
     # Each part of the batch compiles for itself, but for the example.
     assert (compiles() - 1) / parts <= 2

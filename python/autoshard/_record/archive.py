@@ -14,7 +14,7 @@ import torch
 from .graph import Argument, Graph, Result
 from .outline import Size
 from .signatures import argument_names
-from .tape import Op, Origin, Type, Unrecordable
+from .tape import Hole, Op, Origin, Signature, Type, Unrecordable
 
 NOTES_VERSION = 1
 
@@ -49,92 +49,134 @@ def write_archive(graph: Graph, path: Path) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         # With no date, equal graphs give equal files.
         entry = zipfile.ZipInfo("model/models/model.json")
-        archive.writestr(entry, json.dumps(_Writer(graph).write()))
+        archive.writestr(entry, _Writer(graph).write())
 
 
 class _Name(str):
     """Of a tensor."""
 
 
+class _Text(str):
+    """JSON that is written already. Many ops share most of theirs."""
+
+
+_GAP = _Text("\0")  # In a template, for an operand. JSON never has this character.
+
+
+def _dump(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f'"{key}":{_dump(item)}' for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_dump, value)) + "]"
+    return value if isinstance(value, _Text) else json.dumps(value)
+
+
 class _Writer:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._names: dict[int, _Name] = {}
-        self._values: dict[str, Any] = {}
-        self._types: dict[Type, Any] = {}
-        self._origins: dict[Origin, dict[str, str]] = {}
+        self._values: list[str] = []
+        # The JSON of what has been met before.
+        self._operands = {slot: json.dumps(_write_value(x)) for slot, x in graph.numbers.items()}
+        self._types: dict[Type, str] = {}
+        self._origins: dict[Origin, str] = {}
+        self._stacks: dict[tuple[str, ...], str] = {}
+        self._templates: dict[tuple[Any, int, int], str] = {}
 
-    def write(self) -> dict[str, Any]:
+    def write(self) -> str:
         graph = self._graph
-        inputs = [
-            self._define(a.slot, a.name if a.role not in _SPECS else f"%{a.name}")
-            for a in graph.arguments
-        ]
-        nodes = list(map(self._write_op, graph.ops))
-        outputs = [self._names[result.slot] for result in graph.results]
+        inputs = [_Name("%" * (a.role in _SPECS) + a.name) for a in graph.arguments]
+        for argument, name in zip(graph.arguments, inputs, strict=True):
+            self._names.setdefault(argument.slot, name)
+            self._define(argument.slot, json.dumps(name))
+        nodes = ",".join(map(self._write_op, graph.ops))
+        outputs = [self._names.get(r.slot) or _Name(f"%{r.slot}%") for r in graph.results]
         tangents = {
             r.of.name: i for i, r in enumerate(graph.results) if r.role == "output" and r.of
         }
         notes = {"version": NOTES_VERSION, "tied": list_ties(graph), "tangents": tangents}
+        signature = {
+            "input_specs": list(map(_write_argument, graph.arguments, inputs)),
+            "output_specs": list(map(_write_result, graph.results, outputs)),
+        }
         module = {
             "graph": {
-                "inputs": list(map(_write_value, inputs)),
-                "outputs": list(map(_write_value, outputs)),
-                "nodes": nodes,
-                "tensor_values": self._values,
+                "inputs": _Text(json.dumps(list(map(_write_value, inputs)))),
+                "outputs": _Text(json.dumps(list(map(_write_value, outputs)))),
+                "nodes": _GAP,
+                "tensor_values": _GAP,
             },
-            "signature": {
-                "input_specs": list(map(_write_argument, graph.arguments, inputs)),
-                "output_specs": list(map(_write_result, graph.results, outputs)),
-            },
+            "signature": _Text(json.dumps(signature)),
             "metadata": {"custom": json.dumps({"autoshard": notes})},
         }
-        return {"schema_version": {"major": 8}, "graph_module": module}
+        frame = _dump({"schema_version": {"major": 8}, "graph_module": module}).split(_GAP)
+        return f"{frame[0]}[{nodes}]{frame[1]}{{{','.join(self._values)}}}{frame[2]}"
 
-    def _define(self, slot: int, name: str) -> _Name:
+    def _define(self, slot: int, quoted_name: str) -> str:
         kind = self._graph.types[slot]
         if kind not in self._types:
-            self._types[kind] = {
-                "dtype": _write_dtype(kind.dtype),
-                "sizes": list(map(_write_size, kind.shape)),
-                "strides": [{"as_int": n} for n in kind.stride],
-                "storage_offset": {"as_int": kind.offset},
-            }
-        self._values[name] = self._types[kind]
-        self._names.setdefault(slot, _Name(name))
-        return _Name(name)
+            self._types[kind] = json.dumps(_write_type(kind))
+        self._values.append(f"{quoted_name}:{self._types[kind]}")
+        reference = f'{{"as_tensor":{{"name":{quoted_name}}}}}'
+        self._operands.setdefault(slot, reference)
+        return reference
 
-    def _write_op(self, op: Op) -> dict[str, Any]:
+    def _write_op(self, op: Op) -> str:
         signature, operands, first, origin = op
-        numbers, func = self._graph.numbers, signature.func
-        args, kwargs = signature.bind(
-            numbers[s] if s in numbers else self._names[s] for s in operands
-        )
-        inputs = [
-            {"name": name, "arg": _write_value(value), "kind": kind}
-            for kind, pairs in (
-                (_POSITIONAL, zip(argument_names(func), args, strict=False)),
-                (_KEYWORD, kwargs.items()),
-            )
-            for name, value in pairs
-        ]
+        key = signature.func, id(signature.args), id(signature.kwargs)
+        if key not in self._templates:
+            self._templates[key] = _make_template(signature)
         slots = range(first, first + len(signature.types))
-        return {
-            "name": f"{func.overloadpacket.__name__}_{first}",
-            "target": f"torch.ops.{func}",
-            "inputs": inputs,
-            "outputs": [_write_value(self._define(slot, f"%{slot}%")) for slot in slots],
-            "metadata": self._origins.get(origin) or self._write_origin(origin),
-        }
+        return self._templates[key] % (
+            first,
+            *map(self._operands.__getitem__, operands),
+            ",".join([self._define(slot, f'"%{slot}%"') for slot in slots]),
+            self._origins.get(origin) or self._write_origin(origin),
+        )
 
-    def _write_origin(self, origin: Origin) -> dict[str, str]:
-        modules = self._graph.list_modules(origin).items()
-        metadata = {"nn_module_stack": ";".join(f"{path},{path},{kind}" for path, kind in modules)}
+    def _write_origin(self, origin: Origin) -> str:
+        metadata = {"nn_module_stack": self._write_modules(origin.modules)}
         if origin.backward:
             metadata["custom"] = '{"phase": "backward"}'
         if origin.source:
             metadata["stack_trace"] = origin.source
-        return self._origins.setdefault(origin, metadata)
+        return self._origins.setdefault(origin, json.dumps(metadata))
+
+    def _write_modules(self, running: tuple[str, ...]) -> str:
+        if running not in self._stacks:
+            modules = self._graph.list_modules(Origin(running)).items()
+            self._stacks[running] = ";".join(f"{path},{path},{kind}" for path, kind in modules)
+        return self._stacks[running]
+
+
+def _make_template(signature: Signature) -> str:
+    """A format that takes a node's number, its operands, its outputs and its metadata."""
+    func = signature.func
+    inputs = [
+        {"name": name, "arg": _write_value(value), "kind": kind}
+        for kind, pairs in (
+            (_POSITIONAL, zip(argument_names(func), signature.args, strict=False)),
+            (_KEYWORD, signature.kwargs.items()),
+        )
+        for name, value in pairs
+    ]
+    node = {
+        "name": _Text(f'"{func.overloadpacket.__name__}_{_GAP}"'),
+        "target": f"torch.ops.{func}",
+        "inputs": inputs,
+        "outputs": [_GAP],
+        "metadata": _GAP,
+    }
+    return _dump(node).replace("%", "%%").replace(_GAP, "%s")
+
+
+def _write_type(kind: Type) -> dict[str, Any]:
+    return {
+        "dtype": _write_dtype(kind.dtype),
+        "sizes": list(map(_write_size, kind.shape)),
+        "strides": [{"as_int": n} for n in kind.stride],
+        "storage_offset": {"as_int": kind.offset},
+    }
 
 
 def _write_argument(argument: Argument, name: str) -> dict[str, Any]:
@@ -169,8 +211,10 @@ def _write_real(value: float) -> float | str:
     return value if math.isfinite(value) else json.dumps(value)
 
 
-def _write_value(value: Any) -> dict[str, Any]:
+def _write_value(value: Any) -> Any:
     match value:
+        case Hole():
+            return _GAP
         case _Name():
             return {"as_tensor": {"name": value}}
         case None:

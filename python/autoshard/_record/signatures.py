@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from .. import _torch
-from .._torch import FakeTensorMode, pytree
-from .tape import HOLE, Signature, Type, Unrecordable, digest, fill_holes, type_of
+from .._torch import FakeTensorMode
+from .tape import HOLE, Signature, Type, Unrecordable, digest, fill_holes, intern_type
 
 aten = torch.ops.aten
 
@@ -22,6 +22,12 @@ TAKES_NUMBER = {
 _NO_RULE = NotImplementedError, *_torch.NO_FAKE_RULE
 _MOST_TRIED_ELEMENTS = 1 << 26
 _UNDECLARED_VIEWS = aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes
+# Beside views and pointwise ops: the shapes, strides and types of their results.
+_ALIKE_ON_ALL_DEVICES = {
+    *_UNDECLARED_VIEWS,
+    *(aten.mm, aten.bmm, aten.addmm, aten.sum, aten.mean, aten.cat, aten._to_copy),
+    *(aten.slice_backward, aten.select_backward),
+}
 
 
 def describe(
@@ -37,38 +43,66 @@ def describe(
         pattern[1] = HOLE
     keywords = {key: _punch(value) for key, value in kwargs.items()}
     given = {**dict(zip(argument_names(func), pattern, strict=False)), **keywords}
+    device = None if mode else _find_only_device(func, given, kinds)
     try:
-        with mode or _shared_mode(), torch.inference_mode(False), torch.no_grad():
-            result = _run(func, pattern, keywords, kinds)
+        with _torch.without_python_dispatch() if device else mode or _shared_mode():
+            result = _run(func, pattern, keywords, kinds, "meta" if device else None)
     except Exception as error:
         if not isinstance(error, _NO_RULE) and _fails_on_zeros(func, pattern, keywords, kinds):
             raise  # The model's own fault.
         cause = str(error).strip().partition("\n")[0]
         raise Unrecordable(f"calls {func}, whose result's shape is unknown ({cause})") from error
-    tensors = [x for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor)]
-    types = list(map(_read_type, tensors))
+    types = [_read_type(x, device) for x in _list_leaves(result) if isinstance(x, torch.Tensor)]
     sources, writes = _find_aliases(func, given, result)
     is_random = _draws(func, given)
     returns = _punch(result)
     is_simple = returns is HOLE and not writes and not is_random
     names = [kind.code if isinstance(kind, Type) else kind for kind in kinds]
-    constants = pytree.tree_map_only(torch.device, lambda device: device.type, (pattern, keywords))
+    constants = _drop_indices(pattern), {k: _drop_indices(v) for k, v in keywords.items()}
     code = digest((str(func), constants, names))
     return Signature(
         func, tuple(pattern), keywords, returns, types, sources, writes, is_random, is_simple, code
     )
 
 
+def _find_only_device(func: Any, given: dict[str, Any], kinds: list[Any]) -> torch.device | None:
+    """Returns where the results are, if meta tensors tell all else. Fake ones are much slower."""
+    is_plain = func.is_view or torch.Tag.pointwise in func.tags
+    if func.namespace != "aten" or not (is_plain or func.overloadpacket in _ALIKE_ON_ALL_DEVICES):
+        return None
+    types = [kind for kind in kinds if isinstance(kind, Type)]
+    devices = {kind.device for kind in types}
+    if len(devices) != 1 or given.get("device") or any(x.example is not None for x in types):
+        return None
+    return devices.pop()
+
+
 @functools.cache
 def _shared_mode() -> FakeTensorMode:
-    return FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+    mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+    mode.cache_enabled = False  # No call is described twice.
+    return mode
 
 
+def _list_leaves(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in _list_leaves(item)]
+    return [value]
+
+
+def _drop_indices(value: Any) -> Any:
+    """Each rank has its own GPU, and all must get one digest."""
+    if isinstance(value, list | tuple):
+        return list(map(_drop_indices, value))
+    return value.type if isinstance(value, torch.device) else value
+
+
+@functools.cache
 def argument_names(func: Any) -> list[str]:
     return [argument.name for argument in func._schema.arguments]
 
 
-def make_fake(kind: Type) -> torch.Tensor:
+def make_fake(kind: Type, device: str | None = None) -> torch.Tensor:
     """Under a FakeTensorMode the tensor is fake, and otherwise it holds zeros."""
     if kind.example is not None:
         return kind.example
@@ -77,7 +111,7 @@ def make_fake(kind: Type) -> torch.Tensor:
         + 1
         + sum(max(n - 1, 0) * s for n, s in zip(kind.shape, kind.stride, strict=True))
     )
-    flat = torch.zeros(extent, dtype=kind.dtype, device=kind.device)
+    flat = torch.zeros(extent, dtype=kind.dtype, device=device or kind.device)
     fake = flat.as_strided(kind.shape, kind.stride, kind.offset)
     _torch.set_conj(fake, kind.template.is_conj())
     _torch.set_neg(fake, kind.template.is_neg())
@@ -90,12 +124,15 @@ def _punch(value: Any) -> Any:
     return HOLE if isinstance(value, torch.Tensor) else value
 
 
-def _run(func: Any, args: list[Any], kwargs: dict[str, Any], kinds: list[Any]) -> Any:
-    operands = [make_fake(kind) if isinstance(kind, Type) else kind(1) for kind in kinds]
-    if func is aten._grouped_mm.default:
-        return _multiply_groups(operands[0], operands[1], kwargs.get("out_dtype"), operands[2:])
-    rest = iter(operands)
-    return func(*fill_holes(args, rest), **{k: fill_holes(v, rest) for k, v in kwargs.items()})
+def _run(
+    func: Any, args: list[Any], kwargs: dict[str, Any], kinds: list[Any], device: str | None = None
+) -> Any:
+    with torch.inference_mode(False), torch.no_grad():
+        operands = [make_fake(x, device) if isinstance(x, Type) else x(1) for x in kinds]
+        if func is aten._grouped_mm.default:
+            return _multiply_groups(operands[0], operands[1], kwargs.get("out_dtype"), operands[2:])
+        rest = iter(operands)
+        return func(*fill_holes(args, rest), **{k: fill_holes(v, rest) for k, v in kwargs.items()})
 
 
 def _fails_on_zeros(func: Any, args: list[Any], kwargs: dict[str, Any], kinds: list[Any]) -> bool:
@@ -119,16 +156,17 @@ def _multiply_groups(a: Any, b: Any, dtype: torch.dtype | None, offsets: list[An
     return a.new_empty((*groups, a.shape[-2], b.shape[-1]), dtype=dtype)
 
 
-def _read_type(x: torch.Tensor) -> Type:
+def _read_type(x: torch.Tensor, device: torch.device | None) -> Type:
     if x.layout != torch.strided:
         raise Unrecordable("makes a sparse tensor")
-    if all(type(n) is int for n in (*x.shape, *x.stride(), x.storage_offset())):
-        return type_of(x, int(x.storage_offset()))
-    return Type((x.shape, x.stride(), x.storage_offset(), x.dtype, x.device, False, False), x)
+    layout = tuple(x.shape), x.stride(), x.storage_offset()
+    if all(type(n) is int for n in (*layout[0], *layout[1], layout[2])):
+        return intern_type(*layout, x.dtype, device or x.device, x.is_conj(), x.is_neg())
+    return Type((x.shape, *layout[1:], x.dtype, x.device, False, False), x)
 
 
 def _count_holes(value: Any) -> int:
-    return sum(leaf is HOLE for leaf in pytree.tree_leaves(value))
+    return sum(leaf is HOLE for leaf in _list_leaves(value))
 
 
 def _find_aliases(func: Any, given: dict[str, Any], result: Any) -> tuple[list[int], list[int]]:
