@@ -61,6 +61,17 @@ class Essence:
             skeleton = skeleton if is_tracked else -skeleton
             self._ops.append(_Op(skeleton, len(sizes), operands, results, may_reshape))
 
+    def select(self, sizes: Sequence[int]) -> list[int]:
+        """Takes sizes as an outline lists them, and keeps those of the ops that always run."""
+        rest = iter(sizes)
+        shapes = [tuple(itertools.islice(rest, count)) for count in self._counts]
+        kept = [size for slot in self.inputs for size in shapes[slot]]
+        for op in self._ops:
+            given = list(itertools.islice(rest, op.size_count))
+            if not op.may_reshape:
+                kept += given + [n for slot in (*op.operands, *op.results) for n in shapes[slot]]
+        return kept
+
     def reduce(self, sizes: Sequence[int], outputs: Sequence[int]) -> list[Any]:
         """Takes sizes as an outline lists them. Equal results mean equal values in those slots."""
         rest = iter(sizes)

@@ -8,7 +8,7 @@ does not match.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from .outline import Size
@@ -102,6 +102,14 @@ class Fit:
         if any(position >= len(sizes) for position, _ in self._sources):
             return None
         names = [sizes[position] + shift for position, shift in self._sources]
+        return names if min(names, default=1) > 0 else None
+
+    def pick_names(self, sizes: Mapping[int, int]) -> list[int] | None:
+        """Takes some of a tape's sizes, by position. Any of a name's positions tells its value."""
+        values = {self._classes[position]: size for position, size in sizes.items()}
+        if any(self._classes[position] not in values for position, _ in self._sources):
+            return None
+        names = [values[self._classes[position]] + shift for position, shift in self._sources]
         return names if min(names, default=1) > 0 else None
 
     def expect(self, names: Sequence[int], count: int) -> list[int]:

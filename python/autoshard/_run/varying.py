@@ -165,27 +165,25 @@ def _count_given(call: "RecordedCall") -> int:
 def _find_at_one(call: "RecordedCall", programs: Sequence[_General]) -> Program | None:
     """Looks for a program whose forward pass comes to the same where one of its sizes is 1."""
     outputs = [x._replace(slot=0) for x in call.outputs]
-    if call.runs_python_backward or call.assignments or any(x.base is not None for x in outputs):
+    is_plain = not call.assignments and all(x.base is None for x in outputs)
+    if not programs or call.runs_python_backward or not is_plain:
         return None
-    given, sizes = _count_given(call), call.outline.sizes
-    for general in programs:
-        # Beyond the arguments, the sizes line up only if no op is missing.
-        is_aligned = general.forward_count == len(sizes)
-        names = general.fit.read_names(sizes if is_aligned else sizes[:given])
+    sizes = call.outline.sizes
+    ours = Essence(call.tape, call.forward_end)
+    for general in programs if ours.is_known else ():
+        theirs, fit = general.essence, general.fit
+        positions, values = theirs.select(range(general.forward_count)), ours.select(sizes)
+        is_alike = len(positions) == len(values) and theirs.is_known
+        names = fit.pick_names(dict(zip(positions, values, strict=True))) if is_alike else None
         if (
-            not names
-            or 1 not in names
-            or outputs != [x._replace(slot=0) for x in general.outputs]
-            or not general.fit.is_unambiguous(names)
-        ):
-            continue
-        ours, theirs = Essence(call.tape, call.forward_end), general.essence
-        expected = general.fit.expect(names, general.forward_count)
-        if (
-            ours.is_known
-            and theirs.is_known
+            names
+            and 1 in names
+            and outputs == [x._replace(slot=0) for x in general.outputs]
+            and fit.is_unambiguous(names)
             and ours.reduce(sizes, [x.slot for x in call.outputs])
-            == theirs.reduce(expected, [x.slot for x in general.outputs])
+            == theirs.reduce(
+                fit.expect(names, general.forward_count), [x.slot for x in general.outputs]
+            )
         ):
             return general.at(names, dict(zip(theirs.inputs, ours.inputs, strict=True)))
     return None
