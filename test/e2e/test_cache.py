@@ -58,7 +58,9 @@ def check_launches(mesh, folder):
 
     cluster = folder / "cluster.xml"
     for size, expected in (8, 2), (8, 0), (9, 2):
-        cluster.write_text(f'<cluster version="2" preset="cpu"><memory size="{size}GiB"/></cluster>')
+        cluster.write_text(
+            f'<cluster version="2" preset="cpu"><memory size="{size}GiB"/></cluster>'
+        )
         assert compiles(cluster=cluster) == expected
 
     for entry in (folder / "cache").glob("*"):

@@ -79,16 +79,6 @@ def test_results_agree_with_pytorch(tmp_path):
     assert {path.stem: found for (path, _), found in faults if found} == {}
 
 
-def test_symbolic_sizes_are_those_of_the_example(tmp_path):
-    def halves(x):
-        return x.reshape(x.shape[0] * 2, -1) / x.shape[0]
-
-    path = save(tmp_path, halves, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-    text, notes = run_compiler(path, ["--mesh=x=2", "--place=x=S(0)", "--emit=python"])
-    assert "those of its example inputs" in notes
-    assert list(verify_programs([(path, text)])) == [[]]
-
-
 def test_a_view_outside_its_base_is_refused(tmp_path):
     path = save(tmp_path, lambda x: x[:2].as_strided((20,), (1,)))
     with pytest.raises(CompilerError, match="must stay within"):

@@ -44,4 +44,6 @@ def test_results_are_described_as_they_come(name):
         kinds = [type_of(x, x.storage_offset()) for x in args if torch.is_tensor(x)]
         results = torch.utils._pytree.tree_leaves(func(*args))
         expected = [summarize(type_of(x, x.storage_offset())) for x in results]
-        assert list(map(summarize, describe(func, args, {}, kinds, None).types)) == expected, layouts
+        assert list(map(summarize, describe(func, args, {}, kinds, None).types)) == expected, (
+            layouts
+        )

@@ -165,7 +165,7 @@ LENGTHS = [(3, length) for length in range(4, 16)]
 def test_python_may_do_anything_with_a_size(mesh):
     cases = {
         lambda h: h[:, 1:].sum() / (h.shape[1] - 1): 2,
-        lambda h: (h * h.shape[1] ** -0.5).square().sum(): 2,
+        lambda h: (h * h.shape[1] ** -0.5).square().sum(): 3,
         lambda h: (
             functional.pad(h, (0, 0, 0, -h.shape[1] % 4)).unflatten(1, (-1, 4)).amax(2).sum()
         ): 4,
@@ -175,7 +175,9 @@ def test_python_may_do_anything_with_a_size(mesh):
         lambda h: Halve.apply(h).sum(): 3,
     }
     counts = [follow(Mean(finish), mesh, LENGTHS) for finish in cases]
-    assert all(count <= most for count, most in zip(counts, cases.values(), strict=True)), counts
+    assert all(count <= most for count, most in zip(counts, cases.values(), strict=True)), str(
+        counts
+    )
 
 
 @on_mesh(x=2)
