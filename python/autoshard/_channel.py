@@ -1,9 +1,6 @@
 """Carries short messages between the hosts of a mesh's ranks, so that no device waits for them."""
 
-import contextlib
 import functools
-import socket
-import tempfile
 from typing import Any
 
 import torch
@@ -11,8 +8,9 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
 from . import _torch
+from ._runtime.mailboxes import connect_neighbours, receive_bytes
+from ._runtime.transport import find_backend
 
-_MOST_SOCKETS = 16
 _TAG = (1 << 29) - 1  # Just below the transports' tags.
 
 
@@ -34,9 +32,7 @@ class Channel:
 
     def __init__(self, group: Any) -> None:
         self._group, self._rank, self._size = group, group.rank(), group.size()
-        self._sockets: dict[int, socket.socket] = {}  # By peer.
-        if 1 < self._size <= _MOST_SOCKETS and "cpu:gloo" in dist.get_backend_config(group):
-            self._connect()
+        self._sockets = connect_neighbours(group) if find_backend(group, "cpu") == "gloo" else {}
 
     def gather(self, message: bytes) -> bytes:
         """Returns every rank's message, end to end. They must have one length."""
@@ -45,37 +41,9 @@ class Channel:
         for peer in self._sockets.values():
             peer.sendall(message)
         return b"".join(
-            message if rank == self._rank else _receive(self._sockets[rank], len(message))
+            message if rank == self._rank else receive_bytes(self._sockets[rank], len(message))
             for rank in range(self._size)
         )
-
-    def _connect(self) -> None:
-        """Each rank calls those before it. A path that one cannot open is on another machine."""
-        with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
-            with contextlib.suppress(OSError):  # The path may be too long for a socket.
-                listener.bind(f"{folder}/socket")
-                listener.listen(self._size)
-            paths, sockets = self._gather_objects(f"{folder}/socket"), {}
-            with contextlib.ExitStack() as stack:
-                for rank in range(self._rank):
-                    sockets[rank] = stack.enter_context(socket.socket(socket.AF_UNIX))
-                fine = all(peer.connect_ex(paths[rank]) == 0 for rank, peer in sockets.items())
-                if not all(self._gather_objects(fine)):
-                    return
-                stack.pop_all()
-            for peer in sockets.values():
-                peer.sendall(bytes([self._rank]))
-            for _ in range(self._rank + 1, self._size):
-                peer, _ = listener.accept()
-                sockets[_receive(peer, 1)[0]] = peer
-        for peer in sockets.values():
-            peer.settimeout(_torch.get_gloo_timeout(self._group).total_seconds())
-        self._sockets = sockets
-
-    def _gather_objects(self, value: Any) -> list[Any]:
-        values: list[Any] = [None] * self._size
-        dist.all_gather_object(values, value, self._group)
-        return values
 
 
 def gather_bytes(group: Any, message: bytes, tag: int) -> bytes:
@@ -91,12 +59,3 @@ def gather_bytes(group: Any, message: bytes, tag: int) -> bytes:
         for work in [*(group.send([slots[rank]], peer, tag) for peer in peers), *works]:
             work.wait()
     return bytes(table)
-
-
-def _receive(peer: socket.socket, length: int) -> bytes:
-    data = b""
-    while len(data) < length:
-        if not (part := peer.recv(length - len(data))):
-            raise ConnectionError("the peer has closed its socket")
-        data += part
-    return data

@@ -17,13 +17,12 @@ from . import _shards
 from ._channel import Channel, find_host_groups
 from ._runtime.mesh import GroupCache, Mesh
 from ._runtime.placement import AxisEntry, format_placement, parse_placement
-from ._runtime.transport import GlooTransport, open_transport
+from ._runtime.transport import open_transport
 
 T = TypeVar("T")
 
 _MESSAGE_LENGTH = 8
 _MESSAGE = struct.Struct(f"{_MESSAGE_LENGTH}q")
-_OWN_TAGS = 1 << 28  # Far from those of a program that has launches in flight on the same group.
 
 
 class Event(enum.IntEnum):
@@ -84,9 +83,6 @@ class Grid:
         self._channels = list(map(Channel, find_host_groups(device_mesh)))
         groups = device_mesh.get_all_groups()
         self.transports = [open_transport(group, self.device.type) for group in groups]
-        for transport in self.transports:
-            if isinstance(transport, GlooTransport):
-                transport.skip_tags(_OWN_TAGS)
         self._rows: dict[str, Grid] = {}
 
     def __deepcopy__(self, memo: Any) -> "Grid":
@@ -94,7 +90,9 @@ class Grid:
 
     def make_mesh(self, kind: type[Mesh]) -> Mesh:
         """Each program has its own copy of the runtime's Mesh."""
-        return kind(self.axes, self.groups, self.ranks, self.device)
+        mesh = kind(self.axes, self.groups, self.ranks, self.device)
+        mesh.open_transport = open_transport
+        return mesh
 
     def without(self, axis: str) -> "Grid":
         """Returns the grid of the ranks that share this one's place on the axis."""

@@ -112,10 +112,6 @@ set_cudnn_enabled = _find("_C._set_cudnn_enabled")
 foreach_mul_ = _find("_foreach_mul_")
 
 
-def get_gloo_timeout(group: Any) -> Any:
-    return group._get_backend(torch.device("cpu")).options._timeout
-
-
 # What the package uses of tensors, modules and ops through their attributes.
 for _name in (
     "Tensor._backward_hooks",

@@ -12,8 +12,7 @@ from torch.testing import assert_close
 
 import autoshard
 from autoshard._compile import planning
-from autoshard._run.program import Program
-from autoshard._runtime.transport import GlooTransport
+from autoshard._runtime.transport import SharedMemoryTransport
 from autoshard._verify.ranks import run_on_ranks
 
 
@@ -71,19 +70,9 @@ def count_calls(owner, name):
 
 
 def count_collectives(name):
-    """Returns a list of what is sent by each such collective of the programs compiled from now."""
-    sent, make_program = [], Program.__init__
-
-    def watch(transport):
-        start = getattr(transport, name)
-        setattr(transport, name, lambda *args: sent.append(args[2]) or start(*args))
-
-    def make_watched(program, *args):
-        make_program(program, *args)
-        watch(program._code["GlooTransport"])  # Each program has its own copy of the runtime.
-
-    Program.__init__ = make_watched
-    watch(GlooTransport)
+    """Returns a list of what is sent by each such collective from now on."""
+    sent, start = [], getattr(SharedMemoryTransport, name)
+    setattr(SharedMemoryTransport, name, lambda *args: sent.append(args[2]) or start(*args))
     return sent
 
 

@@ -4,12 +4,16 @@ Collectives are called directly. The launcher and `verify` run a program written
 """
 
 import datetime
+import errno
+import functools
 import itertools
 import math
 import os
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -24,7 +28,7 @@ from autoshard.__main__ import main as command_line
 from autoshard._runtime import mesh as mesh_module
 from autoshard._runtime.mesh import Mesh
 from autoshard._runtime.placement import merge_factors
-from autoshard._runtime.transport import StagedTransport
+from autoshard._runtime.transport import GlooTransport, StagedTransport, open_transport
 from autoshard._verify.ranks import RankError, run_on_ranks
 from autoshard._verify.reference import describe_difference, find_tolerance
 from autoshard._verify.verify import load_program, verify_programs
@@ -52,13 +56,14 @@ def chunk(whole, shape, placement, at):
     return x.reshape([math.prod(next(sizes) for _ in factors_of([size])) for size in shape])
 
 
-@pytest.fixture(params=["gloo", "nccl", "staged"])
+@pytest.fixture(params=["shared memory", "gloo", "nccl", "staged"])
 def transport(request, monkeypatch):
     """The last is that of a GPU's tensors on gloo."""
     if request.param == "nccl":
         nccl.imitate(monkeypatch)
-    elif request.param == "staged":
-        monkeypatch.setattr(mesh_module, "open_transport", lambda group, _: StagedTransport(group))
+    elif kind := {"gloo": GlooTransport, "staged": StagedTransport}.get(request.param):
+        open_transport = functools.cache(lambda group, _: kind(group))
+        monkeypatch.setattr(mesh_module, "open_transport", open_transport)
 
 
 def start(mesh, method, axes, *members):
@@ -180,6 +185,48 @@ def check_buckets():
 def test_buckets_in_flight_together(transport):
     torch.manual_seed(0)
     run_on_ranks(6, check_buckets)
+
+
+def test_shared_memory_takes_long_and_unequal_pieces_in_chunks():
+    def check():
+        rank, size = dist.get_rank(), dist.get_world_size()
+        with torch.inference_mode():
+            transport = open_transport(dist.group.WORLD, "cpu")
+        lengths = torch.tensor([[5, 0, 700_001], [300_000, 9, 0], [1, 131_072, 0]])[:size, :size]
+        pieces = [[torch.randint(99, (n,)).float() for n in row] for row in lengths.tolist()]
+        expected = torch.cat([row[rank] for row in pieces])
+        received, counts = torch.empty_like(expected), (lengths.T[rank], lengths[rank])
+        transport.all_to_all(received, torch.cat(pieces[rank]), *(x.tolist() for x in counts))()
+        assert torch.equal(received, expected)
+        terms = torch.randint(99, (size, 1_000_003)).float()
+        total = terms[rank].clone()
+        transport.all_reduce(total, total, "sum")()
+        assert torch.equal(total, terms.sum(0))
+
+    torch.manual_seed(0)
+    for size in 2, 3:
+        run_on_ranks(size, check)
+
+
+def test_shared_memory_notices_a_peer_that_is_elsewhere_or_gone(tmp_path, monkeypatch):
+    def check():
+        transport, x = open_transport(dist.group.WORLD, "cpu"), torch.ones(3 + dist.get_rank())
+        with pytest.raises(RuntimeError, match="the peer is in another collective"):
+            transport.all_reduce(x, x, "sum")()
+        if dist.get_rank() == 0:
+            with pytest.raises(RuntimeError, match="a collective lost rank 1"):
+                transport.all_reduce(x, x, "sum")()
+        open_transport.cache_clear()  # Its sockets close, as they do when a process dies.
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    run_on_ranks(2, check)
+    assert not list(tmp_path.iterdir())
+
+
+def test_ranks_that_cannot_reach_each_others_sockets_use_gloo(monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect_ex", lambda *_: errno.ENOENT)
+    kinds = run_on_ranks(2, lambda: type(open_transport(dist.group.WORLD, "cpu")))
+    assert kinds == [GlooTransport] * 2
 
 
 def test_shard_and_unshard_are_inverses(transport):
@@ -343,10 +390,12 @@ def emit(*edits):
     for old, new in edits:
         assert old in text
         text = text.replace(old, new)
-    for name in ("placement", "transport", "buffers", "mesh", "launch"):
+    for name in ("placement", "sizes", "mailboxes", "transport", "buffers", "mesh", "launch"):
         lines = Path(runtime.__file__).with_name(f"{name}.py").read_text().splitlines(keepends=True)
         text += "".join(line for line in lines if not line.startswith("from ."))
-    return text + 'if __name__ == "__main__":\n    main(MESH, ARGUMENTS, RESULTS, program)\n'
+    return (
+        text + 'if __name__ == "__main__":\n    main(MESH, ARGUMENTS, RESULTS, program, Sizes())\n'
+    )
 
 
 NO_REDUCTION = "[y] = mesh.unflatten", "# "

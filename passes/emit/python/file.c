@@ -7,8 +7,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-extern const char as_runtime_placement[], as_runtime_sizes[], as_runtime_transport[],
-    as_runtime_buffers[], as_runtime_mesh[], as_runtime_blocks[], as_runtime_launch[];
+extern const char as_runtime_placement[], as_runtime_sizes[], as_runtime_mailboxes[],
+    as_runtime_transport[], as_runtime_buffers[], as_runtime_mesh[], as_runtime_blocks[],
+    as_runtime_launch[];
 
 static void write_index(AsText *text, int64_t index) {
   if (index < 0)
@@ -127,8 +128,9 @@ bool as_emit_python(AsPass *pass, AsText *text) {
                   "before and after.\n%s",
                   source.constants.data);
   as_text_release(&source.constants);
-  const char *const parts[] = {as_runtime_placement, as_runtime_sizes, as_runtime_transport,
-                               as_runtime_buffers,   as_runtime_mesh,  as_runtime_blocks};
+  const char *const parts[] = {as_runtime_placement, as_runtime_sizes,   as_runtime_mailboxes,
+                               as_runtime_transport, as_runtime_buffers, as_runtime_mesh,
+                               as_runtime_blocks};
   for (int i = 0; i < AS_COUNT(parts); i++)
     write_runtime(text, parts[i]);
   for (int i = 0; as_kernel_files[i].name; i++)

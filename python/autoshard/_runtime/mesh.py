@@ -76,7 +76,8 @@ class Mesh:
         self._at = tuple(rank // s % n for s, n in zip(strides, self._sizes, strict=True))
         self._groups = {} if groups is None else groups
         self._group = functools.cache(self._find_group)
-        self._transports: dict[Any, Transport] = {}
+        # Each program has a copy of this function. Those of one process should share one.
+        self.open_transport = open_transport
         self._transport = functools.cache(self._find_transport)
         self._buffers = functools.cache(self._find_buffers)
         if device is None and find_backend(None, "cuda") == "nccl":
@@ -268,9 +269,7 @@ class Mesh:
         return Buffers(self._sizes, self._at, self._indices(members[0]), rows)
 
     def _find_transport(self, axes: str, device_type: str) -> Transport:
-        """Axes with the same group share a transport, and so its count of launches."""
-        group = self._group(axes)
-        return self._transports.setdefault((group, device_type), open_transport(group, device_type))
+        return self.open_transport(self._group(axes), device_type)
 
     def _find_group(self, axes: str) -> Any:
         """All ranks run one program, so they come here in the same order, as PyTorch requires."""

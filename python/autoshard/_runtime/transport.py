@@ -5,12 +5,15 @@ tensors must be left alone. `counts` gives the length of each rank's stretch of 
 order; they may differ, and may be 0. A reduction is "sum", "max" or "min".
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
+
+from .mailboxes import Mailboxes, connect_neighbours
 
 Wait = Callable[[], None]
 
@@ -33,10 +36,16 @@ def find_backend(group: Any, device_type: str) -> str | None:
     return next((name for kind, _, name in pairs if kind in (device_type, "")), None)
 
 
+@functools.cache
 def open_transport(group: Any, device_type: str) -> "Transport":
+    """Every rank of the group must make the first call."""
     if find_backend(group, device_type) != "gloo":
         return Transport(group)
-    return GlooTransport(group) if device_type == "cpu" else StagedTransport(group)
+    if device_type != "cpu":
+        return StagedTransport(group)
+    if peers := connect_neighbours(group):
+        return SharedMemoryTransport(group, Mailboxes(group.rank(), peers))
+    return GlooTransport(group)
 
 
 def _as_bytes(flat: torch.Tensor) -> torch.Tensor:
@@ -127,6 +136,58 @@ class Transport:
         return _REDUCE_OPS["max" if reduction == "sum" and x.dtype == torch.bool else reduction]
 
 
+class SharedMemoryTransport(Transport):
+    """For CPU ranks of one machine. They do the copying, so a collective ends as it is started."""
+
+    def __init__(self, group: Any, mailboxes: Mailboxes) -> None:
+        super().__init__(group)
+        self._mailboxes = mailboxes
+
+    def all_gather(self, received: torch.Tensor, sent: torch.Tensor, counts: list[int]) -> Wait:
+        return self._exchange(received, counts, [sent] * self.size)
+
+    def all_reduce(self, result: torch.Tensor, sent: torch.Tensor, reduction: str) -> Wait:
+        if self.size == 2:
+            return self._reduce(result, [sent, sent], reduction)
+        slots = result.tensor_split(self.size)
+        self._reduce(slots[self.rank], sent.tensor_split(self.size), reduction)
+        return self._exchange(result, [x.numel() for x in slots], [slots[self.rank]] * self.size)
+
+    def reduce_scatter(
+        self, result: torch.Tensor, sent: torch.Tensor, counts: list[int], reduction: str
+    ) -> Wait:
+        return self._reduce(result, sent.split_with_sizes(counts), reduction)
+
+    def all_to_all(
+        self, received: torch.Tensor, sent: torch.Tensor, incoming: list[int], outgoing: list[int]
+    ) -> Wait:
+        return self._exchange(received, incoming, sent.split_with_sizes(outgoing))
+
+    @torch.no_grad()
+    def _exchange(
+        self, received: torch.Tensor, counts: list[int], pieces: Sequence[torch.Tensor]
+    ) -> Wait:
+        slots = received.split_with_sizes(counts)
+        for window, chunks in self._mailboxes.swap(pieces, counts):
+            for slot, chunk in zip(slots, chunks, strict=True):
+                if chunk.numel():
+                    slot[window].copy_(chunk)
+        return _wait_for()
+
+    @torch.no_grad()
+    def _reduce(self, result: torch.Tensor, pieces: Sequence[torch.Tensor], reduction: str) -> Wait:
+        """This rank's own term, which may be the result, is one of the first two.
+
+        Of two ranks, both take the terms in one order, and so get the same bits.
+        """
+        combine, first = _COMBINERS[reduction], max(self.rank - 1, 0)
+        for window, chunks in self._mailboxes.swap(pieces, [result.numel()] * self.size):
+            total, *terms = chunks[first:] + chunks[:first]
+            for term in terms:
+                total = combine(total, term, out=result[window])
+        return _wait_for()
+
+
 class GlooTransport(Transport):
     """Sends and receives straight between the tensors, since gloo's collectives copy them first.
 
@@ -156,10 +217,6 @@ class GlooTransport(Transport):
         self, received: torch.Tensor, sent: torch.Tensor, incoming: list[int], outgoing: list[int]
     ) -> Wait:
         return self._exchange(received.split_with_sizes(incoming), sent.split_with_sizes(outgoing))
-
-    def skip_tags(self, count: int) -> None:
-        """Keeps this transport's messages apart from another's on the same group."""
-        self._launches = itertools.count(count)
 
     def _next_tag(self) -> int:
         return _TAGS[next(self._launches) % len(_TAGS)]

@@ -18,6 +18,7 @@ from .._runtime.launch import Archive, Argument, LaunchError, Result, run_progra
 from .._runtime.mesh import GroupCache
 from .._runtime.placement import merge_factors, parse_placement
 from .._runtime.sizes import Sizes, evaluate_shape
+from .._runtime.transport import open_transport
 from .ranks import DEFAULT_TIMEOUT_SECONDS, RankError, step_on_ranks
 from .reference import Reference, describe_difference, find_tolerance
 
@@ -101,7 +102,7 @@ class _Check:
     def run(self, groups: GroupCache) -> dict[str, str]:
         """Runs on a rank, and describes each result that is wrong there."""
         mesh = self._mesh_class(self.axes, groups)
-        mesh.sizes = self._sizes
+        mesh.sizes, mesh.open_transport = self._sizes, open_transport
         shards = run_program(mesh, self._arguments, self._program, self._archive)
         if len(shards) != len(self._results):
             return {"the program": f"returns {len(shards)} results, not {len(self._results)}"}
