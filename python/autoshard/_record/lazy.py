@@ -50,7 +50,7 @@ class Lazy(torch.Tensor):
             return derive(func, args, kwargs, None)
 
         def run() -> Any:
-            return func(*map(_fetch, args), **{k: _fetch(v) for k, v in kwargs.items()})
+            return func(*map(fetch_values, args), **{k: fetch_values(v) for k, v in kwargs.items()})
 
         if not func._schema.is_mutable:
             return run()
@@ -87,10 +87,10 @@ class Lazy(torch.Tensor):
         return self.detach().clone().__reduce_ex__(protocol)
 
 
-def _fetch(value: Any) -> Any:
+def fetch_values(value: Any) -> Any:
     if type(value) is Lazy:
         return value.source.fetch()
-    return list(map(_fetch, value)) if type(value) is list else value
+    return list(map(fetch_values, value)) if type(value) is list else value
 
 
 def _write_all(targets: list[Lazy], change: Callable[[], Any]) -> Any:
@@ -148,7 +148,7 @@ class Derived:
                 "the model gives a parameter another shape or dtype as it runs: do that before "
                 "parallelize, or compute with a copy"
             )
-        lazy.source = Held(_fetch(value.detach()))
+        lazy.source = Held(fetch_values(value.detach()))
 
 
 class Held(Derived):

@@ -17,7 +17,7 @@ from .._runtime.launch import Argument, Result
 from .._runtime.placement import merge_factors
 from .._runtime.sizes import evaluate_shape
 from .._shards import Layout, gather_whole, has_owner, holds_part
-from .streaming import HAND_OVER, hand_over_early
+from .streaming import HAND_OVER, fetch_before_kernels, hand_over_early
 
 Values = Mapping[int, torch.Tensor]  # By slot.
 
@@ -58,6 +58,8 @@ class Program:
         self._code: dict[str, Any] = {"__name__": "autoshard_program"}
         source = hand_over_early(compiled.text) if streams else compiled.text
         exec(compile(source, "<autoshard program>", "exec"), self._code)
+        if streams:
+            fetch_before_kernels(self._code)
         self.report, self.tangents = compiled.report, compiled.tangents
         self._grid = grid
         self._mesh = grid.make_mesh(self._code["Mesh"])

@@ -5,11 +5,13 @@ they are used, and its gradients are averaged and freed as it finishes them.
 """
 
 import ast
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import torch
 
-from .._record.lazy import Lazy
+from .._record.lazy import Lazy, fetch_values
 from .._record.tape import contiguous_type
 from .blocks import Block, Gradients, Transfers
 from .weights import Member
@@ -50,6 +52,23 @@ def hand_over_early(text: str) -> ast.Module:
             for x in (line, *ast.parse("\n".join(added)).body)
         ]
     return module
+
+
+def fetch_before_kernels(names: dict[str, Any]) -> None:
+    """Makes the kernels that a program calls gather their operands first.
+
+    A kernel may skip an operand where its shard is empty, but that rank's peers wait for it.
+    """
+
+    def wrap(kernel: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **kwargs: kernel(
+            *map(fetch_values, args), **{key: fetch_values(x) for key, x in kwargs.items()}
+        )
+
+    codes = {name: x.__code__ for name, x in names.items() if inspect.isfunction(x)}
+    own = {name for name, code in codes.items() if code.co_varnames[:1] == ("mesh",)}
+    called = {name for caller in own for name in codes[caller].co_names if name in codes}
+    names.update((name, wrap(names[name])) for name in called - own - {"take"})
 
 
 class Stream:
