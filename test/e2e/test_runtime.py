@@ -494,4 +494,6 @@ def test_launcher_explains_bad_input(counted, tmp_path, monkeypatch, ranks, name
     monkeypatch.setattr(sys, "argv", ["ranks.py", str(tmp_path / name)])
     names = load_program(emit())
     with pytest.raises(SystemExit, match=message):
-        names["main"](*(names[key] for key in ("MESH", "ARGUMENTS", "RESULTS", "program")))
+        names["main"](
+            *(names[key] for key in ("MESH", "ARGUMENTS", "RESULTS", "program")), names["Sizes"]()
+        )
