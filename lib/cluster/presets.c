@@ -101,12 +101,12 @@ static const AsPreset presets[] = {
      NVIDIA(86, 0x2204)},
     {{"mi300x", MI300, MEMORY(192, 5300)}, AMD(0x74a1, 0x74b5)},
     {{"mi325x", MI300, MEMORY(256, 6000)}, AMD(0x74a5, 0x74b9)},
-    // A rank is a process on one core, and gloo joins the ranks over the loopback interface.
+    // A rank is a process on one core, and the ranks copy through shared memory.
     {{"cpu", 16 * GB, .devices_per_node = AS_MAX_NODE_DEVICES, .linked_nodes = 1,
       .tflops = {[AS_F64] = 0.05, [AS_F32] = 0.1}, .compute_efficiency = 0.7,
       .attention_speed = 0.6, .convolution_speed = 0.7, .serial_share = 1, .update_speed = 1.5,
       .op_us = 10, .memory_gb_per_second = 12, .memory_efficiency = 0.85, .launch_us = 100,
-      .link = {2, 0.75, 150, 150, 1}, .pcie_gb_per_second = 15.75, .card = {1.25, 0.9, 200, 200, 1},
+      .link = {4, 0.75, 100, 100, 1}, .pcie_gb_per_second = 15.75, .card = {1.25, 0.9, 200, 200, 1},
       .cards_per_node = 1}},
 };
 
