@@ -271,7 +271,8 @@ static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
     return AS_CANNOT_RUN;
   }
   AsAtenOp described = {op, as_aten_find_row(name), rule};
-  return described.row && may_take_formulas(op) && apply_row(&described) ? AS_HAS_RULE : AS_HAS_NO_RULE;
+  return described.row && may_take_formulas(op) && apply_row(&described) ? AS_HAS_RULE
+                                                                         : AS_HAS_NO_RULE;
 }
 
 static void localize(AsLocal *local) {
@@ -300,5 +301,6 @@ static bool owns(MlirStringRef op_name) {
 const AsVocabulary as_aten_vocabulary = {.owns = owns,
                                          .describe = describe,
                                          .localize = localize,
+                                         .infer_sizes = as_aten_infer_sizes,
                                          .write_python = as_aten_write_python,
                                          .microbatches = &as_aten_microbatches};

@@ -84,6 +84,9 @@ unsigned as_aten_dims(MlirOperation op, const char *name, int rank);
 // The operand that the attribute `name` refers to, or -1.
 int as_aten_named(MlirOperation op, const char *name);
 
+// The vocabulary's callback.
+bool as_aten_infer_sizes(MlirOperation op, AsInference *in);
+
 // Reads notation into the op's rule.
 bool as_aten_read(AsAtenOp *op, const char *notation);
 // Gives each dimension of `shape` that is not in `whole_dims` a factor. Tensors of its rank have

@@ -53,6 +53,12 @@ bool as_dialect_load(MlirContext context) {
   return ok;
 }
 
+const char *as_function_slot_name(MlirOperation function, AsSide side, int index, AsArena *arena) {
+  const char *name =
+      as_attribute_string(as_function_get(function, side, index, AS_ATTR_NAME), arena);
+  return name ? name : as_arena_format(arena, "%s%d", side == AS_ARGUMENT ? "arg" : "out", index);
+}
+
 bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *layouts,
                             const char *subject, MlirLocation location, AsDiag *diag) {
   AsArena *arena = layouts->machine->arena;
@@ -99,8 +105,11 @@ bool as_dialect_read_member(AsHop *hop, AsLayouts **layouts, MlirOperation op, i
   int from, to;
   AsShape shape;
   const char *fault;
-  if (!as_type_coded_shape(mlirTypeAttrGetValue(as_op_get(op, "whole")), &machine->sizes, &shape, &fault))
-    return as_diag_error(diag, as_op_place(op, arena), "'whole' must be a tensor of known shape%s%s", fault ? ": " : "", fault ? fault : "");
+  if (!as_type_coded_shape(mlirTypeAttrGetValue(as_op_get(op, "whole")), &machine->sizes, &shape,
+                           &fault))
+    return as_diag_error(diag, as_op_place(op, arena),
+                         "'whole' must be a tensor of known shape%s%s", fault ? ": " : "",
+                         fault ? fault : "");
   *layouts = as_machine_layouts(machine, &shape);
   const char *names = as_attribute_string(axis, arena);
   AsAxes axes;
@@ -126,7 +135,9 @@ MlirValue as_dialect_add_hop(AsBuilder *builder, const AsHop *hop, AsLayouts *la
       as_named(context, "axis", as_string_attribute(context, axes)),
       as_named(context, "from", as_string_attribute(context, as_layouts_text(layouts, hop->from))),
       as_named(context, "to", as_string_attribute(context, as_layouts_text(layouts, hop->to))),
-      as_named(context, "whole", mlirTypeAttrGet(as_type_of_coded_shape(result, &layouts->machine->sizes, &layouts->shape))),
+      as_named(context, "whole",
+               mlirTypeAttrGet(
+                   as_type_of_coded_shape(result, &layouts->machine->sizes, &layouts->shape))),
   };
   const char *name = as_arena_format(builder->arena, AS_PREFIX "%s", as_hops[hop->kind].name);
   return mlirOperationGetResult(
@@ -137,7 +148,8 @@ bool as_dialect_read_extent(AsLayouts **layouts, int *layout, MlirOperation op, 
                             AsDiag *diag) {
   AsShape shape = {AS_U8, 1, {as_attribute_integer(as_op_get(op, "size"), -1)}};
   const char *formula = as_attribute_formula(as_op_get(op, "size"), machine->arena);
-  if ((formula && as_sizes_encode(&machine->sizes, as_formula_parse(formula, machine->arena), shape.sizes)) ||
+  if ((formula &&
+       as_sizes_encode(&machine->sizes, as_formula_parse(formula, machine->arena), shape.sizes)) ||
       shape.sizes[0] < 0 || shape.sizes[0] > AS_MAX_TENSOR_BYTES)
     return as_diag_error(diag, as_op_place(op, machine->arena), "'size' is out of range");
   *layouts = as_machine_layouts(machine, &shape);

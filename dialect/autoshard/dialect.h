@@ -60,6 +60,9 @@
 // vocabularies.
 bool as_dialect_load(MlirContext context);
 
+// What the user calls an argument or a result: its AS_ATTR_NAME, or else "arg0" or "out0".
+const char *as_function_slot_name(MlirOperation function, AsSide side, int index, AsArena *arena);
+
 // Reads a placement attribute. Errors name `subject`, at `location`.
 bool as_dialect_read_layout(int *layout, MlirAttribute attribute, AsLayouts *layouts,
                             const char *subject, MlirLocation location, AsDiag *diag);

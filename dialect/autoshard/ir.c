@@ -30,6 +30,15 @@ bool as_op_is(MlirOperation op, const char *name) {
   return as_ref_is(as_op_name(op), name);
 }
 
+bool as_op_is_registered(MlirOperation op) {
+  return mlirContextIsRegisteredOperation(mlirOperationGetContext(op), as_op_name(op));
+}
+
+int as_value_rank(MlirValue value) {
+  MlirType type = mlirValueGetType(value);
+  return mlirTypeIsARankedTensor(type) ? (int)mlirShapedTypeGetRank(type) : AS_NONE;
+}
+
 MlirOperation as_value_op(MlirValue value) {
   return mlirValueIsAOpResult(value) ? mlirOpResultGetOwner(value) : (MlirOperation){NULL};
 }
@@ -279,7 +288,8 @@ void as_function_set(MlirOperation function, AsSide side, const char *name,
   as_arena_release(&arena);
 }
 
-void as_function_replace_body(MlirOperation function, MlirBlock body) {
+void as_function_update_type(MlirOperation function) {
+  MlirBlock body = as_op_body(function);
   MlirOperation terminator = mlirBlockGetTerminator(body);
   intptr_t inputs = mlirBlockGetNumArguments(body),
            outputs = mlirOperationGetNumOperands(terminator);
@@ -292,11 +302,14 @@ void as_function_replace_body(MlirOperation function, MlirBlock body) {
             mlirTypeAttrGet(mlirFunctionTypeGet(mlirOperationGetContext(function), inputs, types,
                                                 outputs, types + inputs)));
   as_arena_release(&arena);
+}
 
+void as_function_replace_body(MlirOperation function, MlirBlock body) {
   MlirBlock old = as_op_body(function);
   mlirBlockDetach(old);
   mlirBlockDestroy(old);
   mlirRegionAppendOwnedBlock(mlirOperationGetRegion(function, 0), body);
+  as_function_update_type(function);
 }
 
 AsBuilder as_builder_before(MlirOperation op, AsArena *arena) {
@@ -327,6 +340,10 @@ MlirValue as_builder_value(AsBuilder *builder, const char *name, int operand_cou
                            const MlirValue *operands, MlirType type) {
   return mlirOperationGetResult(
       as_builder_add(builder, name, operand_count, operands, 1, &type, 0, NULL), 0);
+}
+
+MlirValue as_builder_cast(AsBuilder *builder, MlirValue tensor, MlirType type) {
+  return as_builder_value(builder, "tensor.cast", 1, &tensor, type);
 }
 
 void as_builder_call(AsBuilder *builder, const char *name, int count, const MlirValue *operands) {

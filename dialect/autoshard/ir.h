@@ -26,6 +26,8 @@ void as_ref_append(MlirStringRef ref, void *text);
 
 MlirStringRef as_op_name(MlirOperation op);
 bool as_op_is(MlirOperation op, const char *name);
+bool as_op_is_registered(MlirOperation op); // and so has been verified
+int as_value_rank(MlirValue value);         // AS_NONE unless it is a ranked tensor
 // The op that a value is a result of, or null.
 MlirOperation as_value_op(MlirValue value);
 int as_value_use_count(MlirValue value, int most); // stops counting at `most`
@@ -78,6 +80,8 @@ MlirAttribute as_function_get(MlirOperation function, AsSide side, int index, co
 // Sets `name` on every argument or result. A null attribute removes it from that one.
 void as_function_set(MlirOperation function, AsSide side, const char *name,
                      const MlirAttribute *attributes);
+// Gives a straight function the types of its body's arguments, and of what that returns.
+void as_function_update_type(MlirOperation function);
 // Makes `body`, which ends in a return, the function's only block, and updates its type.
 void as_function_replace_body(MlirOperation function, MlirBlock body);
 
@@ -100,5 +104,6 @@ MlirOperation as_builder_add(AsBuilder *builder, const char *name, int operand_c
 // Adds an op with no attributes, and returns its one result.
 MlirValue as_builder_value(AsBuilder *builder, const char *name, int operand_count,
                            const MlirValue *operands, MlirType type);
+MlirValue as_builder_cast(AsBuilder *builder, MlirValue tensor, MlirType type);
 // Adds a call to a function that has no results.
 void as_builder_call(AsBuilder *builder, const char *name, int count, const MlirValue *operands);

@@ -2,6 +2,8 @@
 
 #include "dialect/autoshard/dialect.h"
 
+#include <inttypes.h>
+
 static bool is_dictionary(MlirAttribute attribute) {
   return !mlirAttributeIsNull(attribute) && mlirAttributeIsADictionary(attribute);
 }
@@ -117,19 +119,27 @@ bool as_type_coded_shape(MlirType type, AsSizes *sizes, AsShape *shape, const ch
   return !*fault;
 }
 
-MlirType as_type_of_formulas(MlirType element, const AsFormula *const *formulas, int rank) {
-  MlirContext context = mlirTypeGetContext(element);
+MlirType as_type_with_formulas(MlirType bare, const AsFormula *const *formulas) {
+  MlirContext context = mlirTypeGetContext(bare);
   int64_t dims[AS_MAX_DIMS];
   MlirAttribute texts[AS_MAX_DIMS];
-  int count = 0;
+  int rank = (int)mlirShapedTypeGetRank(bare), count = 0;
   for (int dim = 0; dim < rank; dim++) {
-    bool varies = formulas[dim]->atom_count > 0;
-    dims[dim] = varies ? mlirShapedTypeGetDynamicSize() : formulas[dim]->coefficient;
-    if (varies)
+    dims[dim] = mlirShapedTypeGetDimSize(bare, dim);
+    if (mlirShapedTypeIsDynamicDim(bare, dim))
       texts[count++] = as_string_attribute(context, formulas[dim]->text);
   }
-  return mlirRankedTensorTypeGet(rank, dims, element,
+  return mlirRankedTensorTypeGet(rank, dims, mlirShapedTypeGetElementType(bare),
                                  count ? mlirArrayAttrGet(context, count, texts) : AS_NO_ATTRIBUTE);
+}
+
+MlirType as_type_of_formulas(MlirType element, const AsFormula *const *formulas, int rank) {
+  int64_t dims[AS_MAX_DIMS];
+  for (int dim = 0; dim < rank; dim++)
+    dims[dim] =
+        formulas[dim]->atom_count ? mlirShapedTypeGetDynamicSize() : formulas[dim]->coefficient;
+  return as_type_with_formulas(mlirRankedTensorTypeGet(rank, dims, element, AS_NO_ATTRIBUTE),
+                               formulas);
 }
 
 MlirType as_type_of_coded_shape(MlirType like, const AsSizes *sizes, const AsShape *shape) {
@@ -254,82 +264,17 @@ bool as_module_read_sizes(MlirOperation module, AsSizes *sizes, AsDiag *diag) {
   return !s.fault || as_diag_error(diag, as_op_place(s.faulty, sizes->arena), "%s", s.fault);
 }
 
-bool as_module_check_fixed(MlirOperation module, const char *subject, AsDiag *diag) {
-  if (!as_op_has(module, AS_ATTR_SIZES))
-    return true;
-  as_diag_error(diag, as_op_place(module, &diag->arena), "%s cannot take sizes that vary", subject);
-  as_diag_hint(diag, "plan with --sizes fixed, for a program of the example's sizes alone");
-  return false;
-}
-
-typedef struct {
-  AsSizes sizes;
-  MlirContext context;
-} Fixing;
-
-// Reading the module has shown that every formula has a value.
-static int64_t example_of(const Fixing *f, const AsFormula *formula) {
-  int64_t value = 0;
-  as_formula_evaluate(formula, f->sizes.example.items, f->sizes.example.count, &value);
-  return value;
-}
-
-static MlirAttribute fix_formula(void *fixing, const char *text) {
-  Fixing *f = fixing;
-  return as_integer_attribute(f->context, example_of(f, as_formula_parse(text, f->sizes.arena)));
-}
-
-static MlirType fix_type(Fixing *f, MlirType type) {
-  if (!as_type_has_formulas(type) || mlirShapedTypeGetRank(type) > AS_MAX_DIMS)
-    return type;
-  AsShape shape = {.rank = (int)mlirShapedTypeGetRank(type)};
-  for (int dim = 0; dim < shape.rank; dim++)
-    shape.sizes[dim] = example_of(f, as_type_formula(type, dim, f->sizes.arena));
-  return as_type_resized(type, &shape);
-}
-
-static void fix_signature(Fixing *f, MlirOperation function) {
-  MlirType type = as_function_type(function);
-  int inputs = as_function_count(function, AS_ARGUMENT),
-      outputs = as_function_count(function, AS_RESULT);
-  MlirType *types = AS_NEW(f->sizes.arena, MlirType, inputs + outputs);
-  for (int i = 0; i < inputs + outputs; i++)
-    types[i] = fix_type(f, i < inputs ? mlirFunctionTypeGetInput(type, i)
-                                      : mlirFunctionTypeGetResult(type, i - inputs));
-  for (int i = 0; i < inputs; i++)
-    mlirValueSetType(mlirBlockGetArgument(as_op_body(function), i), types[i]);
-  as_op_set(
-      function, "function_type",
-      mlirTypeAttrGet(mlirFunctionTypeGet(f->context, inputs, types, outputs, types + inputs)));
-}
-
-static MlirWalkResult fix_op(MlirOperation op, void *fixing) {
-  Fixing *f = fixing;
-  for (intptr_t i = 0; i < mlirOperationGetNumResults(op); i++) {
-    MlirValue result = mlirOperationGetResult(op, i);
-    mlirValueSetType(result, fix_type(f, mlirValueGetType(result)));
+AsConditions as_function_conditions(MlirOperation function, const AsSizes *sizes) {
+  AsArena *arena = sizes->arena;
+  AsConditions conditions = {0};
+  MlirAttribute listed = as_op_get(mlirOperationGetParentOperation(function), AS_ATTR_CONDITIONS);
+  for (int i = 0; sizes->example.count > 0 && i < as_attribute_count(listed); i++)
+    *AS_PUSH(arena, &conditions) = as_attribute_string(mlirArrayAttrGetElement(listed, i), arena);
+  for (int i = 0; i < sizes->example.count; i++) {
+    const char *name = sizes->example.items[i].name;
+    int64_t most = as_attribute_named_size(as_op_get(function, AS_ATTR_LARGEST_SIZES), name);
+    if (most > 0)
+      *AS_PUSH(arena, &conditions) = as_arena_format(arena, "%s <= %" PRId64, name, most);
   }
-  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++) {
-    MlirNamedAttribute each = mlirOperationGetAttribute(op, i);
-    if (as_attribute_has_formula(each.attribute))
-      mlirOperationSetAttributeByName(
-          op, mlirIdentifierStr(each.name),
-          as_attribute_replace_formulas(each.attribute, fix_formula, f, f->sizes.arena));
-  }
-  if (as_op_is_function(op))
-    fix_signature(f, op);
-  return MlirWalkResultAdvance;
-}
-
-bool as_module_fix_sizes(MlirOperation module, AsDiag *diag) {
-  AsArena arena = {0};
-  Fixing f = {{&arena}, mlirOperationGetContext(module)};
-  bool ok = as_module_read_sizes(module, &f.sizes, diag);
-  if (ok && as_op_has(module, AS_ATTR_SIZES)) {
-    mlirOperationWalk(module, fix_op, &f, MlirWalkPreOrder);
-    as_op_set(module, AS_ATTR_SIZES, AS_NO_ATTRIBUTE);
-    as_op_set(module, AS_ATTR_CONDITIONS, AS_NO_ATTRIBUTE);
-  }
-  as_arena_release(&arena);
-  return ok;
+  return conditions;
 }

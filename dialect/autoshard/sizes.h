@@ -14,6 +14,8 @@
 #define AS_ATTR_CONDITIONS "autoshard.conditions"
 // On a scheduled function, in the form of AS_ATTR_SIZES: it fits in memory up to these.
 #define AS_ATTR_LARGEST_SIZES "autoshard.largest_sizes"
+// After `autoshard-to-calls`, on the argument that gives the size of this name.
+#define AS_ATTR_SIZE "autoshard.size"
 // In the per-rank program: gives the formula in its attribute `value`.
 #define AS_OP_SIZE "autoshard.size"
 
@@ -23,11 +25,9 @@ MlirAttribute as_named_sizes_attribute(MlirContext context, const AsNamedSize *s
 // The size of that name in such an attribute, which may be null; else 0.
 int64_t as_attribute_named_size(MlirAttribute sizes, const char *name);
 
-// Fails if the module's sizes vary. `subject` is what cannot take them.
-bool as_module_check_fixed(MlirOperation module, const char *subject, AsDiag *diag);
-
-// Turns every size that varies into its example, in a module that is yet to be planned.
-bool as_module_fix_sizes(MlirOperation module, AsDiag *diag);
+// What the sizes of a run must meet: the module's conditions, and the function's largest sizes.
+typedef AS_LIST(const char *) AsConditions;
+AsConditions as_function_conditions(MlirOperation function, const AsSizes *sizes);
 
 // Whether the type says what each of its `?` stands for.
 bool as_type_has_formulas(MlirType type);
@@ -40,6 +40,8 @@ bool as_type_coded_shape(MlirType type, AsSizes *sizes, AsShape *shape, const ch
 MlirType as_type_of_coded_shape(MlirType like, const AsSizes *sizes, const AsShape *shape);
 // The same for formulas. One with no atom is a fixed size.
 MlirType as_type_of_formulas(MlirType element, const AsFormula *const *formulas, int rank);
+// The type of `bare`, with the formula of each `?` even where that is a constant.
+MlirType as_type_with_formulas(MlirType bare, const AsFormula *const *formulas);
 
 // An argument of an op: an integer if the formula is constant.
 MlirAttribute as_formula_attribute(MlirContext context, const AsFormula *formula);

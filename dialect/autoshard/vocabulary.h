@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "dialect/autoshard/inference.h"
 #include "dialect/autoshard/local.h"
 #include "dialect/autoshard/microbatch.h"
 
@@ -67,6 +68,12 @@ typedef struct {
   // Rewrites a module into the form that shards best. It changes no result, and a second run
   // changes nothing. May be NULL.
   bool (*prepare)(MlirOperation module, AsDiag *diag);
+  // Says what follows from the op for a function with bare `?`. Returns whether its types still
+  // agree once they all have their formulas. May be NULL.
+  bool (*infer_sizes)(MlirOperation op, AsInference *in);
+  // Rewrites an op that takes sizes as operands. Each `?` of its types is about to become a number,
+  // if its formula has a value in the example of `fixed`. May be NULL.
+  void (*fix_sizes)(MlirOperation op, const AsSizes *fixed);
   // How its ops run on microbatches. NULL if they cannot.
   const AsMicroVocabulary *microbatches;
   // Its ops may have scalars among their inputs and results, which a rule sees as 0-D tensors.

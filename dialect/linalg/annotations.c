@@ -13,6 +13,7 @@
 typedef struct {
   MlirOperation module, function;
   AsMesh mesh;
+  AsSizes *sizes;
   AsArena arena;
   AsDiag *diag;
 } Pinning;
@@ -83,8 +84,12 @@ static const char *read_pin(Pinning *p, MlirOperation op, MlirAttribute *pin) {
   AsShape shape;
   if (mlirOperationIsNull(sharding) || !as_op_is(sharding, "shard.sharding"))
     return "its sharding must come from a shard.sharding";
-  if (!as_type_shape(mlirValueGetType(mlirOperationGetResult(op, 0)), &shape))
-    return "its tensor must be of static shape";
+  const char *fault;
+  if (!as_type_coded_shape(mlirValueGetType(mlirOperationGetResult(op, 0)), p->sizes, &shape,
+                           &fault))
+    return fault
+               ? fault
+               : "its tensor must be of static shape, or of sizes that follow from the arguments'";
   if (!is_mesh(p, as_op_get(sharding, "grid")))
     return as_arena_format(&p->arena, "its grid has other sizes than the mesh %s",
                            as_mesh_format(&p->mesh, &p->arena));
@@ -104,9 +109,9 @@ static const char *read_pin(Pinning *p, MlirOperation op, MlirAttribute *pin) {
   if (!ok)
     return "its axes must be the grid's, and divide their dimension unless they are in order";
   as_placement_normalize(&placement, &p->mesh);
-  *pin = as_string_attribute(
-      mlirOperationGetContext(op),
-      as_placement_format(&placement, &p->mesh, &shape, &(AsSizes){&p->arena}, &p->arena));
+  *pin =
+      as_string_attribute(mlirOperationGetContext(op),
+                          as_placement_format(&placement, &p->mesh, &shape, p->sizes, &p->arena));
   return NULL;
 }
 
@@ -164,7 +169,8 @@ static bool erase_unused_sharding(MlirOperation op, void *context) {
   return true;
 }
 
-bool as_module_pin_annotations(MlirOperation module, const char *mesh, AsDiag *diag) {
+bool as_module_pin_annotations(MlirOperation module, const char *mesh, AsSizes *sizes,
+                               AsDiag *diag) {
   bool has_grid = false;
   AS_EACH_OP(op, as_op_body(module)) {
     has_grid |= as_op_is(op, "shard.grid");
@@ -173,7 +179,7 @@ bool as_module_pin_annotations(MlirOperation module, const char *mesh, AsDiag *d
   if (!has_grid ||
       !mlirContextIsRegisteredOperation(mlirOperationGetContext(module), as_ref("shard.shard")))
     return true;
-  Pinning p = {module, .diag = diag};
+  Pinning p = {module, .sizes = sizes, .diag = diag};
   bool ok = as_mesh_parse(&p.mesh, mesh, as_op_place(module, &p.arena), diag);
   AS_EACH_OP(function, as_op_body(module)) {
     p.function = function;

@@ -50,8 +50,16 @@ MlirValue as_linalg_index(AsBuilder *builder, AsExtent extent) {
                       mlirIntegerAttrGet(mlirIndexTypeGet(builder->context), extent.constant));
 }
 
-MlirValue as_linalg_empty(AsBuilder *builder, MlirType type) {
-  return as_builder_value(builder, "tensor.empty", 0, NULL, type);
+MlirValue as_linalg_empty(AsBuilder *builder, MlirValue like) {
+  MlirValue sizes[AS_MAX_DIMS];
+  int count = 0;
+  for (int dim = 0; dim < as_value_rank(like); dim++)
+    if (mlirShapedTypeIsDynamicDim(mlirValueGetType(like), dim)) {
+      MlirValue operands[] = {like, as_linalg_index(builder, (AsExtent){.constant = dim})};
+      sizes[count++] =
+          as_builder_value(builder, "tensor.dim", 2, operands, mlirValueGetType(operands[1]));
+    }
+  return as_builder_value(builder, "tensor.empty", count, sizes, mlirValueGetType(like));
 }
 
 static bool uniform(MlirOperation op, AsRule *rule) {
@@ -60,7 +68,7 @@ static bool uniform(MlirOperation op, AsRule *rule) {
 }
 
 static bool empty(MlirOperation op, AsRule *rule) {
-  rule->tensors[0].unread = true;
+  rule->tensors[rule->operand_count].unread = true;
   return uniform(op, rule);
 }
 

@@ -18,8 +18,9 @@ static bool is_made_by(MlirValue value, const char *name) {
 static bool is_blank(MlirValue value) {
   AsShape shape;
   double number;
-  if (!as_type_shape(mlirValueGetType(value), &shape) || !mlirValueIsAOpResult(value) ||
-      is_placed(as_value_op(value)))
+  MlirType type = mlirValueGetType(value);
+  if (!(as_type_shape(type, &shape) || as_type_has_formulas(type)) ||
+      !mlirValueIsAOpResult(value) || is_placed(as_value_op(value)))
     return false;
   if (is_made_by(value, "linalg.fill"))
     return is_made_by(mlirOperationGetOperand(as_value_op(value), 1), "tensor.empty");
@@ -46,7 +47,7 @@ static void drop_unread_initial_values(MlirOperation op) {
       continue;
     MlirValue old = mlirOperationGetOperand(op, operand);
     AsBuilder builder = as_builder_before(op, NULL);
-    mlirOperationSetOperand(op, operand, as_linalg_empty(&builder, mlirValueGetType(old)));
+    mlirOperationSetOperand(op, operand, as_linalg_empty(&builder, old));
     erase_if_unused(old);
   }
 }

@@ -72,8 +72,7 @@ static const AsLinalgRow *find_row(MlirOperation op) {
 // An op that no dialect defines has not been verified, whatever its name.
 static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
   (void)diag;
-  return mlirContextIsRegisteredOperation(mlirOperationGetContext(op), as_op_name(op)) &&
-                 rule->result_count > 0 && find_row(op)->describe(op, rule)
+  return as_op_is_registered(op) && rule->result_count > 0 && find_row(op)->describe(op, rule)
              ? AS_HAS_RULE
              : AS_HAS_NO_RULE;
 }
@@ -90,8 +89,11 @@ static bool prepare(MlirOperation module, AsDiag *diag) {
   if (!as_linalg_inline_calls(module, diag))
     return false;
   AS_EACH_OP(op, as_op_body(module)) {
-    if (as_op_is_function(op) && !as_op_has(op, AS_ATTR_PER_RANK))
-      as_linalg_separate_initial_values(op);
+    if (!as_op_is_function(op) || as_op_has(op, AS_ATTR_PER_RANK))
+      continue;
+    as_linalg_separate_initial_values(op);
+    if (!as_op_has(op, AS_ATTR_COST))
+      as_linalg_read_sizes_early(op);
   }
   return true;
 }
@@ -102,8 +104,14 @@ static bool owns(MlirStringRef op_name) {
   for (int i = 0; i < AS_COUNT(dialects); i++)
     if (as_ref_starts(op_name, dialects[i]))
       return true;
-  return false;
+  return as_ref_is(op_name, "shard.shard");
 }
 
-const AsVocabulary as_linalg_vocabulary = {
-    owns, describe, localize, .prepare = prepare, .takes_scalars = true, .looks_around = true};
+const AsVocabulary as_linalg_vocabulary = {owns,
+                                           describe,
+                                           localize,
+                                           .prepare = prepare,
+                                           .infer_sizes = as_linalg_infer_sizes,
+                                           .fix_sizes = as_linalg_fix_sizes,
+                                           .takes_scalars = true,
+                                           .looks_around = true};

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "dialect/autoshard/inference.h"
 #include "dialect/autoshard/local.h"
 
 typedef struct {
@@ -23,8 +24,14 @@ bool as_linalg_is_arithmetic(MlirOperation op);
 bool as_linalg_constant(MlirValue value, double *number);
 
 MlirValue as_linalg_index(AsBuilder *builder, AsExtent extent);
-// Makes a tensor.empty of a type with static shape.
-MlirValue as_linalg_empty(AsBuilder *builder, MlirType type);
+// Makes a tensor.empty with the type and the sizes of `like`.
+MlirValue as_linalg_empty(AsBuilder *builder, MlirValue like);
+
+// The vocabulary's callbacks for sizes that vary.
+bool as_linalg_infer_sizes(MlirOperation op, AsInference *in);
+void as_linalg_fix_sizes(MlirOperation op, const AsSizes *fixed);
+// The result of an arithmetic op on scalars, or NULL.
+const AsFormula *as_linalg_integer_formula(AsInference *in, MlirOperation op);
 
 // Whether a structured op writes all of a result, and never reads its initial value.
 bool as_linalg_overwrites(MlirOperation op, int result);
@@ -33,3 +40,10 @@ bool as_linalg_overwrites(MlirOperation op, int result);
 bool as_linalg_inline_calls(MlirOperation module, AsDiag *diag);
 // Gives each op initial values of its own.
 void as_linalg_separate_initial_values(MlirOperation function);
+// Makes each tensor.dim of a size that varies read the first value that has that size.
+void as_linalg_read_sizes_early(MlirOperation function);
+
+// MLIR cannot lower a tensor.expand_shape that makes two dynamic dimensions of one.
+bool as_linalg_is_hard_to_lower(MlirOperation op);
+// Replaces a tensor.expand_shape by a tensor.reshape, and returns that.
+MlirOperation as_linalg_expand_by_reshape(MlirOperation op, AsArena *arena);

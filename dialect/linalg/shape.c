@@ -44,26 +44,68 @@ static int write_indices(MlirOperation op, const char *name, const Indices *indi
   return operands->count - before;
 }
 
+// The second operand of a tensor.reshape.
+static MlirValue add_shape(AsBuilder *builder, const Indices *sizes) {
+  MlirValue values[AS_MAX_DIMS];
+  for (int dim = 0; dim < sizes->count; dim++)
+    values[dim] = as_linalg_index(builder, sizes->items[dim]);
+  MlirType type = mlirRankedTensorTypeGet(1, &(int64_t){sizes->count},
+                                          mlirIndexTypeGet(builder->context), AS_NO_ATTRIBUTE);
+  return as_builder_value(builder, "tensor.from_elements", sizes->count, values, type);
+}
+
+static void localize_reshape(AsLocal *local) {
+  Indices sizes = local_sizes(local, result_of(local->strategy.rule));
+  MlirValue shape = add_shape(&local->program->builder, &sizes);
+  mlirOperationSetOperand(as_local_clone(local), 1, shape);
+}
+
+bool as_linalg_is_hard_to_lower(MlirOperation op) {
+  if (!as_op_is(op, "tensor.expand_shape") ||
+      as_value_rank(mlirOperationGetResult(op, 0)) > AS_MAX_DIMS)
+    return false;
+  int dynamic = 0; // each dynamic dimension of the operand gives at least one
+  MlirValue operand = mlirOperationGetOperand(op, 0);
+  for (int dim = 0; dim < as_value_rank(operand); dim++)
+    dynamic += mlirShapedTypeIsDynamicDim(mlirValueGetType(operand), dim);
+  return mlirOperationGetNumOperands(op) - 1 > dynamic;
+}
+
+MlirOperation as_linalg_expand_by_reshape(MlirOperation op, AsArena *arena) {
+  AsBuilder builder = as_builder_before(op, arena);
+  MlirValue old = mlirOperationGetResult(op, 0);
+  Indices sizes = {as_value_rank(old)};
+  for (int dim = 0, next = 1; dim < sizes.count; dim++) {
+    int64_t size = mlirDenseI64ArrayGetElement(as_op_get(op, "static_output_shape"), dim);
+    sizes.items[dim] = mlirShapedTypeIsDynamicSize(size)
+                           ? (AsExtent){mlirOperationGetOperand(op, next++)}
+                           : (AsExtent){.constant = size};
+  }
+  MlirValue operands[] = {mlirOperationGetOperand(op, 0), add_shape(&builder, &sizes)};
+  MlirValue reshaped =
+      as_builder_value(&builder, "tensor.reshape", 2, operands, mlirValueGetType(old));
+  for (intptr_t i = 0; i < mlirOperationGetNumDiscardableAttributes(op); i++) {
+    MlirNamedAttribute each = mlirOperationGetDiscardableAttribute(op, i);
+    mlirOperationSetDiscardableAttributeByName(as_value_op(reshaped), mlirIdentifierStr(each.name),
+                                               each.attribute);
+  }
+  mlirValueReplaceAllUsesOfWith(old, reshaped);
+  mlirOperationDestroy(op);
+  return as_value_op(reshaped);
+}
+
 static void localize_expand(AsLocal *local) {
   AsArena *arena = local->program->builder.arena;
-  Indices sizes = local_sizes(local, result_of(local->strategy.rule));
+  const AsRule *rule = local->strategy.rule;
+  Indices sizes = local_sizes(local, result_of(rule));
   MlirOperation op = as_local_clone(local);
   AsValues operands = {0};
   *AS_PUSH(arena, &operands) = local->operands[0];
   write_indices(op, "static_output_shape", &sizes, &operands, arena);
   mlirOperationSetOperands(op, operands.count, operands.items);
-}
-
-static void localize_reshape(AsLocal *local) {
-  AsBuilder *builder = &local->program->builder;
-  Indices sizes = local_sizes(local, result_of(local->strategy.rule));
-  MlirValue values[AS_MAX_DIMS];
-  for (int dim = 0; dim < sizes.count; dim++)
-    values[dim] = as_linalg_index(builder, sizes.items[dim]);
-  MlirType type = mlirRankedTensorTypeGet(1, &(int64_t){sizes.count},
-                                          mlirIndexTypeGet(builder->context), AS_NO_ATTRIBUTE);
-  MlirValue shape = as_builder_value(builder, "tensor.from_elements", sizes.count, values, type);
-  mlirOperationSetOperand(as_local_clone(local), 1, shape);
+  if (as_rule_varies(rule, as_shape_elements(as_rule_shape(rule, 0))) &&
+      as_linalg_is_hard_to_lower(op))
+    local->results[0] = mlirOperationGetResult(as_linalg_expand_by_reshape(op, arena), 0);
 }
 
 enum { OFFSETS, SIZES, STRIDES, LIST_COUNT };
@@ -84,13 +126,19 @@ static int64_t slice_entry(MlirOperation op, int list, int dim) {
 static Slice read_slice(MlirOperation op, const AsRule *rule) {
   Slice slice =
       as_op_is(op, "tensor.insert_slice") ? (Slice){1, 0, 2} : (Slice){0, result_of(rule), 1};
-  const AsShape *part = as_rule_shape(rule, slice.part);
+  MlirType part =
+      mlirValueGetType(slice.part ? mlirOperationGetResult(op, 0) : mlirOperationGetOperand(op, 0));
   for (int dim = 0, next = 0; dim < as_rule_shape(rule, slice.whole)->rank; dim++) {
-    while (next < part->rank && part->sizes[next] == 1)
+    while (next < mlirShapedTypeGetRank(part) && mlirShapedTypeGetDimSize(part, next) == 1)
       next++;
     slice.part_dims[dim] = slice_entry(op, SIZES, dim) == 1 ? -1 : next++;
   }
   return slice;
+}
+
+static int64_t part_size(const Slice *slice, const AsRule *rule, int dim) {
+  int at = slice->part_dims[dim];
+  return at < 0 ? 1 : as_rule_shape(rule, slice->part)->sizes[at];
 }
 
 // A dimension can be split if the slice takes one of its equal pieces, as it would of a fused
@@ -107,9 +155,9 @@ static bool slice(MlirOperation op, AsRule *rule) {
   for (int i = 0; i < slice.tensor_operand_count; i++)
     rule->tensors[i].linear = true;
   for (int dim = 0; dim < whole->rank; dim++) {
-    int64_t offset = slice_entry(op, OFFSETS, dim), size = slice_entry(op, SIZES, dim);
-    if (size < 2 || offset < 0 || slice_entry(op, STRIDES, dim) != 1 || offset % size != 0 ||
-        whole->sizes[dim] % size != 0)
+    int64_t offset = slice_entry(op, OFFSETS, dim), size = part_size(&slice, rule, dim);
+    if (size < 2 || (offset > 0 && as_rule_varies(rule, size)) || offset < 0 ||
+        slice_entry(op, STRIDES, dim) != 1 || offset % size != 0 || whole->sizes[dim] % size != 0)
       continue;
     int factor = as_rule_add_factor(rule, size);
     as_rule_place(rule, factor, slice.part, slice.part_dims[dim], 1);
@@ -147,7 +195,7 @@ static void localize_slice(AsLocal *local) {
     if (!as_local_is_split(local, slice.whole, dim))
       continue;
     AsExtent *offset = &lists[OFFSETS].items[dim], *size = &lists[SIZES].items[dim];
-    int64_t piece = offset->constant / size->constant;
+    int64_t piece = offset->constant / part_size(&slice, rule, dim);
     *size = as_local_size(local, slice.part, slice.part_dims[dim]);
     *offset = multiply(builder, *size, piece);
     // MLIR takes even a static offset of 0 to be outside an empty dimension.
@@ -225,7 +273,8 @@ static void localize_size(AsLocal *local) {
   int dim = asked_dim(local->op, rule);
   assert(dim >= 0);
   int64_t size = as_rule_shape(rule, 0)->sizes[dim];
-  local->results[0] = as_linalg_index(&local->program->builder, (AsExtent){.constant = size});
+  local->results[0] =
+      as_linalg_index(&local->program->builder, as_program_builder_size(local->program, size));
 }
 
 const AsLinalgRow as_linalg_shape_rows[] = {

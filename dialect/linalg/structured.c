@@ -49,8 +49,16 @@ static Loops loops_lacked(const Structure *s, int operand) {
   return loops;
 }
 
-static bool read_structure(Structure *s, MlirOperation op) {
-  *s = (Structure){op, .maps = mlirLinalgGetIndexingMapsAttribute(op)};
+// Without a rule to tell it, a size that varies is just some size over 1.
+static int64_t size_of(const Structure *s, int operand, int dim) {
+  if (s->rule)
+    return as_rule_shape(s->rule, operand)->sizes[dim];
+  MlirType type = mlirValueGetType(mlirOperationGetOperand(s->op, operand));
+  return mlirShapedTypeIsDynamicDim(type, dim) ? 2 : mlirShapedTypeGetDimSize(type, dim);
+}
+
+static bool read_structure(Structure *s, MlirOperation op, AsRule *rule) {
+  *s = (Structure){op, rule, .maps = mlirLinalgGetIndexingMapsAttribute(op)};
   if (mlirAttributeIsNull(s->maps) || mlirOperationGetNumResults(op) == 0)
     return false;
   s->body = as_op_body(op);
@@ -62,12 +70,13 @@ static bool read_structure(Structure *s, MlirOperation op) {
   for (int operand = 0; operand < s->operand_count; operand++) {
     MlirAffineMap map = map_of(s->maps, operand);
     MlirType type = mlirValueGetType(mlirOperationGetOperand(op, operand));
-    if (mlirTypeIsAShaped(type) && !mlirShapedTypeHasStaticShape(type))
+    if (mlirTypeIsAShaped(type) && !mlirShapedTypeHasStaticShape(type) &&
+        !(as_type_has_formulas(type) && mlirShapedTypeGetRank(type) <= AS_MAX_DIMS))
       return false;
-    for (intptr_t dim = 0; dim < mlirAffineMapGetNumResults(map); dim++) {
+    for (int dim = 0; dim < mlirAffineMapGetNumResults(map); dim++) {
       MlirAffineExpr index = mlirAffineMapGetResult(map, dim);
       if (mlirAffineExprIsADim(index))
-        s->sizes[mlirAffineDimExprGetPosition(index)] = mlirShapedTypeGetDimSize(type, dim);
+        s->sizes[mlirAffineDimExprGetPosition(index)] = size_of(s, operand, dim);
     }
   }
   return true;
@@ -111,9 +120,17 @@ static int find_cutting_loop(const Structure *s, MlirAffineExpr index, int64_t s
     widest = sum.strides[loop] > sum.strides[widest] ? loop : widest;
   }
   double reach = sum.constant;
-  for (int loop = 0; loop < s->loop_count; loop++)
-    reach += loop == widest ? 0 : sum.strides[loop] * (double)(s->sizes[loop] - 1);
+  for (int loop = 0; loop < s->loop_count; loop++) {
+    if (loop == widest || sum.strides[loop] == 0)
+      continue;
+    if (as_rule_varies(s->rule, s->sizes[loop]))
+      return -1;
+    reach += sum.strides[loop] * (double)(s->sizes[loop] - 1);
+  }
   double stride = sum.strides[widest];
+  if (as_rule_varies(s->rule,
+                     (int64_t)fmin(stride, 0x1p62))) // it could pass for a size that varies
+    return -1;
   return stride > 0 && reach < stride && stride * (double)s->sizes[widest] == (double)size ? widest
                                                                                            : -1;
 }
@@ -234,7 +251,7 @@ static bool writes_once(const Structure *s, int init) {
 
 bool as_linalg_overwrites(MlirOperation op, int result) {
   Structure s;
-  return read_structure(&s, op) && !is_read(&s, s.first_init + result) &&
+  return read_structure(&s, op, NULL) && !is_read(&s, s.first_init + result) &&
          writes_once(&s, s.first_init + result);
 }
 
@@ -281,9 +298,8 @@ static void read_combiner(Structure *s) {
 
 static bool describe(MlirOperation op, AsRule *rule) {
   Structure s;
-  if (!read_structure(&s, op) || !as_body_is_pure(s.body))
+  if (!read_structure(&s, op, rule) || !as_body_is_pure(s.body))
     return false;
-  s.rule = rule;
   rule->flops = as_body_flops(s.body);
   for (int loop = 0; loop < s.loop_count; loop++) {
     as_rule_add_factor(rule, s.sizes[loop]);

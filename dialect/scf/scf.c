@@ -1,5 +1,7 @@
 #include "dialect/scf/scf.h"
 
+#include "dialect/autoshard/flow.h"
+
 static bool owns(MlirStringRef op_name) {
   return as_ref_is(op_name, "scf.for") || as_ref_is(op_name, "scf.while") ||
          as_ref_is(op_name, "scf.if") || as_ref_is(op_name, "scf.index_switch");
@@ -14,14 +16,21 @@ static bool read_constant(MlirValue value, int64_t *constant) {
   return true;
 }
 
-// The trips of a counter that goes from `start` to below `end`, if all three are constants.
-static int64_t count_trips(MlirValue start, MlirValue end, MlirValue step, bool is_unsigned) {
-  int64_t from, to, by, distance;
-  if (!read_constant(start, &from) || !read_constant(end, &to) || !read_constant(step, &by) ||
-      by <= 0 || (is_unsigned && (from < 0 || to < 0)) ||
+// The trips of a counter that goes from `from` to below `to`.
+static int64_t count_steps(int64_t from, int64_t to, int64_t by, bool is_unsigned) {
+  int64_t distance;
+  if (by <= 0 || (is_unsigned && (from < 0 || to < 0)) ||
       __builtin_sub_overflow(to, from, &distance))
     return AS_NONE;
   return distance <= 0 ? 0 : (distance - 1) / by + 1;
+}
+
+// The same, if all three are constants.
+static int64_t count_trips(MlirValue start, MlirValue end, MlirValue step, bool is_unsigned) {
+  int64_t from, to, by;
+  return read_constant(start, &from) && read_constant(end, &to) && read_constant(step, &by)
+             ? count_steps(from, to, by, is_unsigned)
+             : AS_NONE;
 }
 
 // The index of `value` among the arguments of `block`, or AS_NONE.
@@ -69,10 +78,26 @@ static bool describe_flow(MlirOperation op, AsFlow *flow) {
   return true;
 }
 
+// A loop whose bounds follow from the sizes is priced at its trips in the example.
+static bool infer_sizes(MlirOperation op, AsInference *in) {
+  AsFlow flow;
+  int64_t bounds[3];
+  bool counts = as_op_is(op, "scf.for") && !as_op_has(op, AS_ATTR_TRIPS) &&
+                as_op_read_flow(op, &flow) && flow.trips == AS_NONE;
+  for (int i = 0; counts && i < AS_COUNT(bounds); i++)
+    counts = as_equations_example(
+        &in->equations, as_inferred_integer(in, mlirOperationGetOperand(op, i)), &bounds[i]);
+  int64_t trips =
+      counts ? count_steps(bounds[0], bounds[1], bounds[2], as_op_has(op, "unsignedCmp")) : AS_NONE;
+  if (trips != AS_NONE)
+    as_op_set(op, AS_ATTR_TRIPS, as_integer_attribute(mlirOperationGetContext(op), trips));
+  return false;
+}
+
 static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
   (void)op, (void)rule, (void)diag;
   return AS_HAS_NO_RULE;
 }
 
 const AsVocabulary as_scf_vocabulary = {
-    .owns = owns, .describe = describe, .describe_flow = describe_flow};
+    .owns = owns, .describe = describe, .describe_flow = describe_flow, .infer_sizes = infer_sizes};

@@ -87,6 +87,12 @@ static void localize(AsLocal *local) {
   note_padding(local);
 }
 
+static bool infer_sizes(MlirOperation op, AsInference *in) {
+  (void)op;
+  in->refusal = "is StableHLO, which must have static shapes: export the function at fixed ones";
+  return false;
+}
+
 // Rules depend on constants among the operands, and on properties, which MLIR's C API does not list
 // for an unregistered op. So no two ops may be taken for alike by their attributes.
 const AsVocabulary as_stablehlo_vocabulary = {.owns = owns,
@@ -94,4 +100,5 @@ const AsVocabulary as_stablehlo_vocabulary = {.owns = owns,
                                               .localize = localize,
                                               .describe_flow = as_hlo_describe_flow,
                                               .prepare = as_hlo_prepare,
+                                              .infer_sizes = infer_sizes,
                                               .looks_around = true};

@@ -9,6 +9,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,13 +29,13 @@ static const struct {
   const char *text;
   int level;
 } operations[AS_FORMULA_OPERATION_COUNT] = {
-    [AS_FORMULA_ADD] = {"+", 4},      [AS_FORMULA_SUBTRACT] = {"-", 4},
-    [AS_FORMULA_MULTIPLY] = {"*", 5}, [AS_FORMULA_DIVIDE] = {"//", 5},
-    [AS_FORMULA_MODULO] = {"%", 5},   [AS_FORMULA_MIN] = {"min"},
-    [AS_FORMULA_MAX] = {"max"},       [AS_FORMULA_EQUAL] = {"==", 3},
-    [AS_FORMULA_UNEQUAL] = {"!=", 3}, [AS_FORMULA_AT_MOST] = {"<=", 3},
+    [AS_FORMULA_ADD] = {"+", 4},       [AS_FORMULA_SUBTRACT] = {"-", 4},
+    [AS_FORMULA_MULTIPLY] = {"*", 5},  [AS_FORMULA_DIVIDE] = {"//", 5},
+    [AS_FORMULA_MODULO] = {"%", 5},    [AS_FORMULA_MIN] = {"min"},
+    [AS_FORMULA_MAX] = {"max"},        [AS_FORMULA_EQUAL] = {"==", 3},
+    [AS_FORMULA_UNEQUAL] = {"!=", 3},  [AS_FORMULA_AT_MOST] = {"<=", 3},
     [AS_FORMULA_AT_LEAST] = {">=", 3}, [AS_FORMULA_LESS] = {"<", 3},
-    [AS_FORMULA_GREATER] = {">", 3},  [AS_FORMULA_AND] = {"and", 2},
+    [AS_FORMULA_GREATER] = {">", 3},   [AS_FORMULA_AND] = {"and", 2},
     [AS_FORMULA_OR] = {"or", 1},
 };
 enum { COMPARISON_LEVEL = 3, TOP_LEVEL = 5 };
@@ -183,7 +184,8 @@ static const AsFormula *take_out_common(Terms *terms, AsArena *arena) {
   for (int i = 0; i < terms->count; i++)
     divisor = as_gcd(llabs(terms->items[i]->coefficient), divisor);
   for (const AsFormula **term = terms->items; term < terms->items + terms->count; term++)
-    *term = make_product((*term)->coefficient / divisor, (*term)->atoms, (*term)->atom_count, arena);
+    *term =
+        make_product((*term)->coefficient / divisor, (*term)->atoms, (*term)->atom_count, arena);
   const AsFormula *first = terms->items[0], *common = as_formula_constant(divisor, arena);
   for (int i = 0; i < first->atom_count; i++) {
     bool shared = true;
@@ -223,14 +225,28 @@ static bool apply(AsOperation operation, int64_t a, int64_t b, int64_t *result) 
     *result = operation == AS_FORMULA_DIVIDE ? a / b - rounds_up : a % b + rounds_up * b;
     return true;
   }
-  const int64_t results[AS_FORMULA_OPERATION_COUNT] = {
-      [AS_FORMULA_MIN] = AS_MIN(a, b), [AS_FORMULA_MAX] = AS_MAX(a, b),
-      [AS_FORMULA_EQUAL] = a == b,     [AS_FORMULA_UNEQUAL] = a != b,
-      [AS_FORMULA_AT_MOST] = a <= b,   [AS_FORMULA_AT_LEAST] = a >= b,
-      [AS_FORMULA_LESS] = a < b,       [AS_FORMULA_GREATER] = a > b,
-      [AS_FORMULA_AND] = a ? b : a,    [AS_FORMULA_OR] = a ? a : b};
+  const int64_t results[AS_FORMULA_OPERATION_COUNT] = {[AS_FORMULA_MIN] = AS_MIN(a, b),
+                                                       [AS_FORMULA_MAX] = AS_MAX(a, b),
+                                                       [AS_FORMULA_EQUAL] = a == b,
+                                                       [AS_FORMULA_UNEQUAL] = a != b,
+                                                       [AS_FORMULA_AT_MOST] = a <= b,
+                                                       [AS_FORMULA_AT_LEAST] = a >= b,
+                                                       [AS_FORMULA_LESS] =
+                                                           a<b, [AS_FORMULA_GREATER] = a> b,
+                                                       [AS_FORMULA_AND] = a ? b : a,
+                                                       [AS_FORMULA_OR] = a ? a : b};
   *result = results[operation];
   return operation != AS_FORMULA_ADD || !__builtin_add_overflow(a, b, result);
+}
+
+// NULL unless every factor of `b` is one of `a`.
+static const AsFormula *divide_exactly(const AsFormula *a, const AsFormula *b, AsArena *arena) {
+  if (b->coefficient < 1 || a->coefficient % b->coefficient != 0)
+    return NULL;
+  a = make_product(a->coefficient / b->coefficient, a->atoms, a->atom_count, arena);
+  for (int i = 0; a && i < b->atom_count; i++)
+    a = without(a, b->atoms[i], arena);
+  return a;
 }
 
 // The formula as the operand of an operator.
@@ -251,18 +267,82 @@ const AsFormula *as_formula_combine(AsOperation operation, const AsFormula *left
   if (left->atom_count + right->atom_count == 0)
     return apply(operation, left->coefficient, divisor, &value) ? as_formula_constant(value, arena)
                                                                 : NULL;
-  if (operation == AS_FORMULA_DIVIDE && divisor > 0 && left->coefficient % divisor == 0)
-    return make_product(left->coefficient / divisor, left->atoms, left->atom_count, arena);
+  bool divides = operation == AS_FORMULA_DIVIDE || operation == AS_FORMULA_MODULO;
+  const AsFormula *quotient = divides ? divide_exactly(left, right, arena) : NULL;
+  if (quotient)
+    return operation == AS_FORMULA_DIVIDE ? quotient : as_formula_constant(0, arena);
+  if ((operation == AS_FORMULA_MIN || operation == AS_FORMULA_MAX) &&
+      strcmp(left->text, right->text) == 0)
+    return left;
   AsAtom atom = {operation};
   *AS_PUSH(arena, &atom.operands) = left;
   *AS_PUSH(arena, &atom.operands) = right;
   const char *sign = operations[operation].text;
-  atom.text =
-      operations[operation].level
-          ? as_arena_format(arena, "(%s %s %s)", enclosed(left, arena), sign,
-                            enclosed(right, arena))
-          : as_arena_format(arena, "%s(%s, %s)", sign, left->text, right->text);
+  atom.text = operations[operation].level
+                  ? as_arena_format(arena, "(%s %s %s)", enclosed(left, arena), sign,
+                                    enclosed(right, arena))
+                  : as_arena_format(arena, "%s(%s, %s)", sign, left->text, right->text);
   return of_atom(atom, arena);
+}
+
+const AsFormula *as_formula_replace(const AsFormula *formula, AsReplaceName *replace, void *context,
+                                    AsArena *arena) {
+  const AsFormula *product = formula ? as_formula_constant(formula->coefficient, arena) : NULL;
+  for (int i = 0; product && i < formula->atom_count; i++) {
+    const AsAtom *atom = formula->atoms[i];
+    const AsFormula *factor =
+        atom->operands.count ? NULL : replace(context, as_formula_atom(formula, i, arena));
+    for (int j = 0; j < atom->operands.count; j++) {
+      const AsFormula *next = as_formula_replace(atom->operands.items[j], replace, context, arena);
+      factor = j ? as_formula_combine(atom->operation, factor, next, arena) : next;
+    }
+    product = multiply(product, factor, arena);
+  }
+  return product;
+}
+
+// Every value fits in 64 bits, or it has none.
+static const AsBounds unbounded = {-0x1p63, 0x1p63};
+
+static AsBounds combine_bounds(AsOperation operation, AsBounds a, AsBounds b) {
+  switch (operation) {
+  case AS_FORMULA_ADD:
+    return (AsBounds){a.least + b.least, a.most + b.most};
+  case AS_FORMULA_MULTIPLY: {
+    double ends[] = {a.least * b.least, a.least * b.most, a.most * b.least, a.most * b.most};
+    return (AsBounds){fmax(fmin(fmin(ends[0], ends[1]), fmin(ends[2], ends[3])), unbounded.least),
+                      fmin(fmax(fmax(ends[0], ends[1]), fmax(ends[2], ends[3])), unbounded.most)};
+  }
+  case AS_FORMULA_DIVIDE:
+    return b.least < 1 ? unbounded
+                       : (AsBounds){floor(fmin(a.least / b.least, a.least / b.most)),
+                                    floor(fmax(a.most / b.least, a.most / b.most))};
+  case AS_FORMULA_MODULO:
+    return b.least < 1 ? unbounded : (AsBounds){0, b.most - 1};
+  case AS_FORMULA_MIN:
+    return (AsBounds){fmin(a.least, b.least), fmin(a.most, b.most)};
+  case AS_FORMULA_MAX:
+    return (AsBounds){fmax(a.least, b.least), fmax(a.most, b.most)};
+  case AS_FORMULA_AND:
+  case AS_FORMULA_OR:
+    return (AsBounds){fmin(a.least, b.least), fmax(a.most, b.most)};
+  default:
+    return (AsBounds){0, 1};
+  }
+}
+
+AsBounds as_formula_bounds(const AsFormula *formula) {
+  AsBounds product = {(double)formula->coefficient, (double)formula->coefficient};
+  for (int i = 0; i < formula->atom_count; i++) {
+    const AsAtom *atom = formula->atoms[i];
+    AsBounds factor = {1, (double)AS_MAX_TENSOR_BYTES};
+    for (int j = 0; j < atom->operands.count; j++) {
+      AsBounds next = as_formula_bounds(atom->operands.items[j]);
+      factor = j ? combine_bounds(atom->operation, factor, next) : next;
+    }
+    product = combine_bounds(AS_FORMULA_MULTIPLY, product, factor);
+  }
+  return product;
 }
 
 typedef struct {

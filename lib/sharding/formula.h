@@ -49,6 +49,17 @@ const AsFormula *as_formula_combine(AsOperation operation, const AsFormula *left
 // One atom of a formula, as a formula.
 const AsFormula *as_formula_atom(const AsFormula *formula, int index, AsArena *arena);
 
+// Returns the formula with each name in it replaced. NULL if `replace` gives that.
+typedef const AsFormula *AsReplaceName(void *context, const AsFormula *name);
+const AsFormula *as_formula_replace(const AsFormula *formula, AsReplaceName *replace, void *context,
+                                    AsArena *arena);
+
+// Where every name is a size from 1 up, a formula lies within these, though it may not reach them.
+typedef struct {
+  double least, most;
+} AsBounds;
+AsBounds as_formula_bounds(const AsFormula *formula);
+
 // Reads as much of `*cursor` as is a formula, and moves past it.
 const AsFormula *as_formula_read(const char **cursor, AsArena *arena);
 // Reads all of `text`.

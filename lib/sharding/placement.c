@@ -157,7 +157,7 @@ static AsRange chunk(AsRange range, int count, int index) {
 AsRange as_placement_range(const AsPlacement *placement, const AsMesh *mesh, int dim, int64_t size,
                            const int *coordinates) {
   AsRange result = {0, size};
-  for (AsAxes left = as_placement_dim_axes(placement, dim); left;) {
+  for (AsAxes left = as_placement_dim_axes(placement, dim); left && size > 0;) {
     int first = __builtin_ctz(left);
     AsSpan span = placement->axes[first].span;
     AsAxes nest = as_placement_nest(placement, first);

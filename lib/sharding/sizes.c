@@ -30,6 +30,16 @@ static bool is_free_prime(const AsSizes *sizes, int64_t number) {
   return true;
 }
 
+static const char *evaluate_atom(const AsSizes *sizes, const AsFormula *atom, int64_t *value) {
+  const char *where = sizes->is_run ? "these sizes" : "the sizes to plan at";
+  int least = !sizes->is_run;
+  if (!as_formula_evaluate(atom, sizes->example.items, sizes->example.count, value))
+    return as_arena_format(sizes->arena, "%s has no value at %s", atom->text, where);
+  return *value < least
+             ? as_arena_format(sizes->arena, "%s is under %d at %s", atom->text, least, where)
+             : NULL;
+}
+
 static const char *find_prime(AsSizes *sizes, const AsFormula *formula, int64_t *prime) {
   *prime = FIRST_PRIME - 1;
   for (int i = 0; i < sizes->atoms.count; i++) {
@@ -38,10 +48,9 @@ static const char *find_prime(AsSizes *sizes, const AsFormula *formula, int64_t 
       return NULL;
   }
   int64_t example;
-  if (!as_formula_evaluate(formula, sizes->example.items, sizes->example.count, &example))
-    return as_arena_format(sizes->arena, "%s has no value at the sizes to plan at", formula->text);
-  if (example < 1)
-    return as_arena_format(sizes->arena, "%s is under 1 at the sizes to plan at", formula->text);
+  const char *fault = evaluate_atom(sizes, formula, &example);
+  if (fault)
+    return fault;
   if (sizes->atoms.count == AS_MAX_SIZE_ATOMS)
     return as_arena_format(sizes->arena, "a program's sizes have at most %d distinct factors",
                            AS_MAX_SIZE_ATOMS);
@@ -79,6 +88,27 @@ const AsFormula *as_sizes_decode(const AsSizes *sizes, int64_t code) {
     for (; code != 0 && code % atom->prime == 0; code /= atom->prime)
       formula = as_formula_combine(AS_FORMULA_MULTIPLY, formula, atom->formula, arena);
   return as_formula_combine(AS_FORMULA_MULTIPLY, formula, as_formula_constant(code, arena), arena);
+}
+
+bool as_sizes_meet(const AsSizes *sizes, const char *condition) {
+  const AsFormula *formula = as_formula_parse(condition, sizes->arena);
+  int64_t holds;
+  return formula &&
+         as_formula_evaluate(formula, sizes->example.items, sizes->example.count, &holds) && holds;
+}
+
+const char *as_sizes_of_run(AsSizes *run, const AsSizes *sizes, const AsNamedSize *values,
+                            AsArena *arena) {
+  *run = (AsSizes){arena, .is_run = true};
+  for (int i = 0; i < sizes->example.count; i++)
+    *AS_PUSH(arena, &run->example) = values[i];
+  const char *fault = NULL;
+  for (int i = 0; !fault && i < sizes->atoms.count; i++) {
+    CodedAtom *atom = AS_PUSH(arena, &run->atoms);
+    *atom = sizes->atoms.items[i];
+    fault = evaluate_atom(run, atom->formula, &atom->example);
+  }
+  return fault;
 }
 
 bool as_sizes_vary(const AsSizes *sizes, int64_t code) {

@@ -22,6 +22,7 @@ typedef struct {
   AS_LIST(int64_t) fixed; // that no prime may divide
   AsMap known;            // of those
   AsMap remembered;       // for whoever reads formulas
+  bool is_run;            // the example is a run's own sizes, at which a dimension may be empty
 } AsSizes;
 
 // Says that the program has this fixed size or coefficient. Fails if it could be taken for a code,
@@ -31,6 +32,13 @@ bool as_sizes_note_fixed(AsSizes *sizes, int64_t size);
 // Returns what is wrong with the formula as a size, or NULL.
 const char *as_sizes_encode(AsSizes *sizes, const AsFormula *formula, int64_t *code);
 const AsFormula *as_sizes_decode(const AsSizes *sizes, int64_t code);
+
+// Whether a condition, such as "s0 <= 512", holds in the example.
+bool as_sizes_meet(const AsSizes *sizes, const char *condition);
+// Gives `run` the codes of `sizes`, with `values` for its example, one for each name. Returns what
+// is wrong with them, or NULL.
+const char *as_sizes_of_run(AsSizes *run, const AsSizes *sizes, const AsNamedSize *values,
+                            AsArena *arena);
 
 // Whether the code stands for more than one size.
 bool as_sizes_vary(const AsSizes *sizes, int64_t code);

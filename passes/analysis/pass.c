@@ -80,12 +80,13 @@ bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host) {
   if (pass->limit_bytes < 1)
     return as_diag_error(pass->diag, place, AS_SETTING_MEMORY_LIMIT " must be a count of bytes");
   if (!as_vocabularies_prepare(module, pass->diag) ||
-      !as_module_pin_annotations(module, text, pass->diag) ||
       !as_module_read_sizes(module, &pass->machine->sizes, pass->diag))
     return false;
   // An axis must not seem to divide a size that varies.
   for (int axis = 0; axis < mesh.axis_count; axis++)
     as_sizes_note_fixed(&pass->machine->sizes, mesh.sizes[axis]);
+  if (!as_module_pin_annotations(module, text, &pass->machine->sizes, pass->diag))
+    return false;
   AS_EACH_OP(op, as_op_body(module)) {
     if (as_op_is_function(op) && !as_op_has(op, AS_ATTR_PER_RANK))
       as_function_capture_invariants(op);

@@ -18,7 +18,10 @@ _Static_assert(AS_ARGUMENT_ROLES - AS_RESULT_ROLES >= 0, "role_names is wide eno
 static bool refuse_type(AsPass *pass, MlirType type, MlirLocation location) {
   as_diag_error(pass->diag, as_location_text(location, &pass->arena),
                 "cannot shard a value of type %s", as_type_text(type, &pass->arena));
-  as_diag_hint(pass->diag, "tensors must be of static shape, at most %d-D and 1 PiB", AS_MAX_DIMS);
+  as_diag_hint(pass->diag,
+               "tensors must be ranked, at most %d-D and 1 PiB, with a formula for each `?` if the "
+               "module names sizes",
+               AS_MAX_DIMS);
   return false;
 }
 
@@ -34,7 +37,8 @@ bool as_pass_read_type(AsPass *pass, MlirType type, MlirLocation location, AsLay
   *opaque = !as_type_coded_shape(type, &pass->machine->sizes, &shape, &fault);
   if (fault)
     return as_diag_error(pass->diag, as_location_text(location, &pass->arena),
-                         "cannot shard a value of type %s: %s", as_type_text(type, &pass->arena), fault);
+                         "cannot shard a value of type %s: %s", as_type_text(type, &pass->arena),
+                         fault);
   if (*opaque) {
     bool known =
         as_type_dtype(mlirTypeIsAShaped(type) ? mlirShapedTypeGetElementType(type) : type, &dtype);
@@ -56,12 +60,10 @@ bool as_pass_check_whole(AsPass *pass, int layout, MlirType type, MlirLocation l
 }
 
 static void read_names(AsSlot *slot, AsArena *arena, MlirOperation function, AsSide side, int i) {
-  const char *name = as_attribute_string(as_function_get(function, side, i, AS_ATTR_NAME), arena);
-  *AS_PUSH(arena, &slot->names) =
-      name ? name : as_arena_format(arena, "%s%d", side == AS_ARGUMENT ? "arg" : "out", i);
+  *AS_PUSH(arena, &slot->names) = as_function_slot_name(function, side, i, arena);
   MlirAttribute tied = as_function_get(function, side, i, AS_ATTR_TIED);
   for (int j = 0; j < as_attribute_count(tied); j++) {
-    name = as_attribute_string(mlirArrayAttrGetElement(tied, j), arena);
+    const char *name = as_attribute_string(mlirArrayAttrGetElement(tied, j), arena);
     if (name)
       *AS_PUSH(arena, &slot->names) = name;
   }
@@ -93,8 +95,9 @@ static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide
   bool is_local = !mlirAttributeIsNull(whole) && mlirAttributeIsAType(whole);
   MlirAttribute placement = as_function_get(function, side, i, AS_ATTR_PLACEMENT);
   bool per_rank = as_op_has(function, AS_ATTR_PER_RANK);
-  MlirType type = is_local ? mlirTypeAttrGetValue(whole) : mlirValueGetType(value);
-  if (side == AS_ARGUMENT && mlirTypeIsATensor(type) && !is_static_tensor(type) && !as_type_has_formulas(type))
+  MlirType type = slot->type = is_local ? mlirTypeAttrGetValue(whole) : mlirValueGetType(value);
+  if (side == AS_ARGUMENT && mlirTypeIsATensor(type) && !is_static_tensor(type) &&
+      !as_type_has_formulas(type))
     return refuse_type(pass, type, slot->location);
   if (!as_pass_read_type(pass, type, slot->location, &slot->layouts, &slot->opaque))
     return false;

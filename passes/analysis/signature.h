@@ -14,6 +14,7 @@
 typedef struct {
   AS_LIST(const char *) names; // a tied parameter has several
   MlirLocation location;
+  MlirType type; // of the whole value
   AsLayouts *layouts;
   bool opaque; // see `as_pass_read_type`
   int layout;  // AS_NONE if it has no placement yet

@@ -76,8 +76,8 @@ void as_function_warn_of_unknowns(AsPass *pass, const AsFunction *function) {
       "cannot size this value of type %s%s, so the predicted memory and time are too low",
       as_type_text(mlirValueGetType(unsized.items[0]), arena),
       unsized.count > 1 ? as_arena_format(arena, " and %d more", unsized.count - 1) : "");
-  as_diag_hint(pass->diag, "only builtin tensors of static shape count, outside the regions of ops "
-                           "that have no rule");
+  as_diag_hint(pass->diag, "only builtin tensors whose sizes are known count, outside the regions "
+                           "of ops that have no rule");
 }
 
 static void note_count(MlirOperation function, const char *name, int count) {

@@ -7,7 +7,12 @@
 bool as_emit_stablehlo(AsPass *pass, AsText *text) {
   MlirOperation function;
   AsRankProgram rank;
-  return as_module_check_fixed(pass->module, "--emit=stablehlo", pass->diag) &&
-         as_pass_find_main(pass, &function) && as_rank_program_read(&rank, pass, function) &&
+  if (pass->machine->sizes.example.count > 0) {
+    as_diag_error(pass->diag, as_op_place(pass->module, &pass->arena),
+                  "--emit=stablehlo cannot take sizes that vary");
+    as_diag_hint(pass->diag, "plan with --sizes fixed, for a program of the example's sizes alone");
+    return false;
+  }
+  return as_pass_find_main(pass, &function) && as_rank_program_read(&rank, pass, function) &&
          as_stablehlo_write(pass->module, function, pass->machine, text, pass->diag);
 }

@@ -5,6 +5,7 @@
 #include "lib/sharding/site.h"
 #include "passes/analysis/pass.h"
 
+// Its sizes are codes, as those of `layouts` are.
 AsSite as_hop_site(const AsHop *hop, const AsLayouts *layouts);
 
 bool as_pass_to_calls(AsPass *pass);

@@ -95,7 +95,8 @@ static void settle(Partition *p, int index) {
 }
 
 static void pass_formulas(AsLocal *local, MlirOperation before) {
-  for (MlirOperation op = mlirOperationGetNextInBlock(before), next; !mlirOperationIsNull(op); op = next) {
+  for (MlirOperation op = mlirOperationGetNextInBlock(before), next; !mlirOperationIsNull(op);
+       op = next) {
     next = mlirOperationGetNextInBlock(op);
     as_local_pass_formulas(local, op);
   }
@@ -139,7 +140,8 @@ static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
 // them: those of its block arguments, region by region, and then those of its results.
 static void note_received_bytes(Partition *p, int entry, MlirOperation op) {
   const AsGraph *graph = &p->function.graph;
-  AS_LIST(int64_t) bytes = {0};
+  const AsMachine *machine = p->pass->machine;
+  AS_LIST(const AsFormula *) bytes = {0};
   bool in_types = true;
   int end = graph->ops[entry].partner + 1 + (int)mlirOperationGetNumResults(op);
   for (int index = entry; index < end; index++) {
@@ -147,16 +149,18 @@ static void note_received_bytes(Partition *p, int entry, MlirOperation op) {
         p->function.ops[index].op.ptr != p->function.ops[entry].op.ptr)
       continue;
     int value = graph->ops[index].first_result, layout = graph->values[value].pin;
-    int64_t largest = as_layouts_get(graph->values[value].layouts, layout)->bytes;
+    const AsLayouts *layouts = graph->values[value].layouts;
+    const AsLayout *largest = as_layouts_get(layouts, layout);
     MlirType type = local_type(p, value, layout);
     AsShape shape;
     in_types &= !mlirTypeIsAShaped(type) ||
-                (as_type_shape(type, &shape) && as_shape_bytes(&shape) == largest);
-    *AS_PUSH(p->arena, &bytes) = largest;
+                (as_type_shape(type, &shape) && as_shape_bytes(&shape) == largest->bytes);
+    *AS_PUSH(p->arena, &bytes) =
+        as_sizes_local_bytes(&machine->sizes, &largest->placement, &machine->mesh, &layouts->shape);
   }
   if (!in_types)
     as_op_set(op, AS_ATTR_LARGEST,
-              mlirDenseI64ArrayGet(p->pass->context, bytes.count, bytes.items));
+              as_largest_attribute(p->pass->context, bytes.items, bytes.count, p->arena));
 }
 
 // A size that was found in a region is used only there.

@@ -2,8 +2,8 @@
 
 #include "dialect/linalg/annotations.h"
 #include "dialect/stablehlo/stablehlo.h"
-#include "passes/pipeline/given_sizes.h"
 #include "passes/pipeline/mesh_search.h"
+#include "passes/pipeline/sizes/given.h"
 #include "passes/plan_file/file.h"
 
 static bool take_plan(MlirOperation module, AsDiag *diag, bool *has_fixed_sizes) {

@@ -13,6 +13,17 @@ from manual import list_blocks
 ROOT = Path(__file__).resolve().parents[2]
 BLOCKS = [ROOT / f"examples/linalg/{name}.mlir" for name in ("mlp", "attention", "convolution")]
 OPS = sorted((Path(__file__).parent / "linalg").glob("*.mlir"))
+# For each model with `?`: the shapes to plan at, and those of each run.
+VARYING = {
+    "sequences": (
+        ["arg0=6x8x12", "arg5=4x12"],
+        ["arg0=6x8x12", "arg0=1x1x12,arg5=1x12", "arg0=5x7x12,arg5=2x12", "arg0=2x13x12"],
+    ),
+    "windows": (
+        ["arg0=6x8x10x2", "arg2=24"],
+        ["arg0=1x1x1x2,arg2=4", "arg0=5x7x3x2,arg2=20", "arg0=7x2x12x2,arg2=404"],
+    ),
+}
 MLP = BLOCKS[0]
 MLP_SHAPES = [(13, 10), (10, 30), (30,), (30, 7), (7,)]
 MESHES = {"x=3": 3, "x=4": 4, "x=2,y=2": 4}
@@ -44,11 +55,11 @@ def run(ranks, *arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
 
 
-def verify(model, mesh, plans, *options):
+def verify(model, mesh, plans, *options, runs=1):
     result = run(MESHES[mesh], model, "--mesh", mesh, "--verify", "--plans", plans, *options)
     assert result.returncode == 0, result.stderr
     counts = re.findall(r"(\d+) collectives?, .* agrees", result.stdout)
-    assert len(counts) == plans + 1 and any(map(int, counts))
+    assert len(counts) == (plans + 1) * runs and any(map(int, counts))
     return result
 
 
@@ -87,6 +98,60 @@ def test_blocks_agree_under_ten_random_plans(model, mesh):
 def test_every_kind_of_op_agrees(model, options):
     result = verify(model, options[0], PLANS, *options[1:])
     assert ("no sharding rule" in result.stderr) == (model.stem == "replicated")
+
+
+def repeated(option, values):
+    return [word for value in values for word in (option, value)]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("sequences", "x=3"), ("sequences", "x=2,y=2 --static-shapes"), ("windows", "x=2,y=2")],
+)
+def test_one_program_agrees_at_other_sizes(name, options):
+    model = Path(__file__).parent / f"linalg/varying/{name}.mlir"
+    planned, runs = VARYING[name]
+    mesh, *options = options.split()
+    options += [*repeated("--sizes", planned), *repeated("--run-sizes", runs), "--opt-level=0"]
+    result = verify(model, mesh, PLANS, *options, runs=len(runs))
+    assert ("warning" in result.stderr) == (name == "windows")
+
+
+ROWS = """!rows = tensor<?x?xf32>
+func.func @main(%x: !rows, %y: tensor<?xf32>) -> !rows {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %n = tensor.dim %x, %c0 : !rows
+  %m = tensor.dim %x, %c1 : !rows
+  %folded = tensor.expand_shape %y [[0, 1]] output_shape [%n, %m] : tensor<?xf32> into !rows
+  %z = arith.subf %x, %folded : !rows
+  return %z : !rows
+}"""
+
+
+def test_files_give_the_sizes_of_a_run(tmp_path):
+    generator = np.random.default_rng(0)
+    x, y = (generator.standard_normal(shape, dtype=np.float32) for shape in [(5, 2), 10])
+    options = [write(tmp_path, ROWS), "--mesh=x=3", "-o", tmp_path / "z.npy"]
+    options += repeated("--place", ["arg0=S(0)", "arg1=S(0)", "out0=S(1)"])
+    for sizes in ["arg0=6x9"], ["arg0=5x2", "fixed"]:
+        result = run(3, *options, *repeated("--sizes", sizes), *save(tmp_path, [x, y]))
+        assert result.returncode == 0, result.stderr
+        np.testing.assert_array_equal(np.load(tmp_path / "z.npy"), x - y.reshape(5, 2), strict=True)
+        (tmp_path / "z.npy").unlink()
+
+    result = run(3, *options, "--sizes=arg0=6x9", *save(tmp_path, [x, y[:9]]))
+    assert result.returncode == 1 and not (tmp_path / "z.npy").exists()
+    assert result.stderr.count("'arg1' is arg0_0*arg0_1, which comes to 10") == 1
+
+
+def test_a_run_past_the_memory_limit_is_refused(tmp_path):
+    options = ["--mesh=x=2", "--sizes=arg0=8x8", "--memory-limit=64KiB", "--run-sizes=arg0=999x8"]
+    result = run(2, write(tmp_path, ROWS), *options)
+    assert result.returncode == 1
+    assert (
+        result.stderr.count("--run-sizes: error: the program takes only sizes with arg0_0 <=") == 1
+    )
 
 
 def test_upstream_passes_and_optimised_code_keep_the_numbers():

@@ -1,5 +1,7 @@
 // The input is StableHLO in generic form. No dialect verifies its ops or parses their attributes,
 // so the vocabulary meets whatever the text says. If MLIR reads it, it goes through every pass.
+// Other IR is taken too, such as linalg with `?` or with formulas, and only the last step refuses
+// it.
 
 #include "passes/import/text_limits.h"
 #include "test/fuzz/compile.h"

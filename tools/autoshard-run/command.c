@@ -3,10 +3,12 @@
 
 #include "tools/autoshard-run/command.h"
 
+#include "passes/pipeline/sizes/fix.h"
 #include "tools/autoshard-run/compare.h"
 #include "tools/autoshard-run/lower.h"
 #include "tools/autoshard-run/npy.h"
 #include "tools/autoshard-run/outputs.h"
+#include "tools/autoshard-run/run_sizes.h"
 #include "tools/autoshard-run/runtime/collective.h"
 #include "tools/autoshard-run/runtime/element.h"
 #include "tools/autoshard-run/seeding.h"
@@ -16,13 +18,19 @@
 #include <math.h>
 #include <string.h>
 
+// What all plans share at one set of sizes.
+typedef struct {
+  AsSeeding seeding;
+  AsExpected *expected;
+} Case;
+
 typedef struct {
   const AsCommand *command;
   AsDiag *diag;
   AsArena arena;
   const char **paths[2]; // of each argument and result, by AsSide; NULL if it has no file
-  AsSeeding seeding;
-  AsExpected *expected;
+  AsRunSizesList sizes;
+  Case *cases, *current;       // one for each of those
   AS_LIST(AsOutputFile) files; // on rank 0
 } Run;
 
@@ -91,15 +99,18 @@ static bool check_outputs(const Run *r, const AsSignature *signature) {
   return true;
 }
 
-// Returns NULL after an error.
+// The sizes that vary come last. Returns NULL after an error.
 static char **make_arguments(const Run *r, const AsTrial *t, const AsPart *parts, AsArena *arena) {
-  char **arguments = AS_NEW(arena, char *, t->signature.counts[AS_ARGUMENT]);
-  for (int i = 0; i < t->signature.counts[AS_ARGUMENT]; i++) {
+  int count = t->signature.counts[AS_ARGUMENT];
+  char **arguments = AS_NEW(arena, char *, count + t->sizes.example.count);
+  for (int i = 0; i < t->sizes.example.count; i++)
+    arguments[count + i] = (char *)&t->sizes.example.items[i].value;
+  for (int i = 0; i < count; i++) {
     const char *path = r->paths[AS_ARGUMENT][i];
     const char *name = t->signature.slots[AS_ARGUMENT][i].names.items[0];
     arguments[i] = AS_NEW(arena, char, as_shape_bytes(&parts[i].shape));
     if (!path)
-      as_seeding_fill(&r->seeding, i, &parts[i], arguments[i]);
+      as_seeding_fill(&r->current->seeding, i, &parts[i], arguments[i]);
     else if (!as_npy_read(path, &parts[i], arguments[i], as_arena_format(arena, "'%s'", name),
                           r->diag))
       return NULL;
@@ -149,7 +160,7 @@ static bool find_reference(const Run *r, const AsTrial *t, MlirOperation module,
 static bool run_reference(Run *r, AsTrial *t, MlirOperation source, char **results) {
   AsPass pass = {mlirOperationClone(source), t->pass.context, r->command->host, r->diag,
                  .machine = t->pass.machine};
-  AsNativeProgram program = {&pass};
+  AsNativeProgram program = {&pass, {.varies = t->program.entry.varies}};
   AsPart *parts = AS_NEW(&pass.arena, AsPart, t->signature.counts[AS_ARGUMENT]);
   for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++) {
     int count = program.entry.counts[side] = t->signature.counts[side];
@@ -162,12 +173,13 @@ static bool run_reference(Run *r, AsTrial *t, MlirOperation source, char **resul
                             &pass.machine->mesh, NULL, &pass.arena);
 
   MlirOperation function = {NULL};
+  as_module_erase_formulas(pass.module);
   bool ok = find_reference(r, t, pass.module, &function) &&
             as_native_program_compile(&program, function, (int)r->command->opt_level);
   program.results = results;
   for (int attempt = 0; ok && attempt < 2 && (attempt == 0 || has_nan(&program)); attempt++) {
     AsArena arena = {0};
-    r->seeding.positive = attempt > 0;
+    r->current->seeding.positive = attempt > 0;
     char **arguments = make_arguments(r, t, parts, &arena);
     ok = arguments;
     if (ok)
@@ -181,8 +193,8 @@ static bool run_reference(Run *r, AsTrial *t, MlirOperation source, char **resul
 }
 
 // NaN agrees with NaN, whatever went wrong before it.
-static bool check_meaningful(const Run *r, const AsSlot *slot, const AsExpected *expected) {
-  const AsShape *shape = &slot->layouts->shape;
+static bool check_meaningful(const Run *r, const AsSlot *slot, const AsShape *shape,
+                             const AsExpected *expected) {
   const char *place = as_location_text(slot->location, &r->diag->arena);
   if (expected->nan_count == 0)
     return true;
@@ -204,41 +216,46 @@ static bool expect_results(Run *r, AsTrial *t, MlirOperation source) {
   if (!agree(r, !is_first || run_reference(r, t, source, results)))
     return false;
   double precision = as_world_max(is_first ? as_compare_precision(source) : 0);
-  r->expected = AS_NEW(&r->arena, AsExpected, count);
+  r->current->expected = AS_NEW(&r->arena, AsExpected, count);
   bool ok = true;
   for (int i = 0; i < count; i++) {
     const AsShape *shape = &t->parts[AS_RESULT][i].within;
     as_world_share(results[i], as_shape_bytes(shape));
-    r->expected[i] = as_compare_expect(shape, results[i], precision);
-    ok &= check_meaningful(r, &t->signature.slots[AS_RESULT][i], &r->expected[i]);
+    r->current->expected[i] = as_compare_expect(shape, results[i], precision);
+    ok &= check_meaningful(r, &t->signature.slots[AS_RESULT][i], shape, &r->current->expected[i]);
   }
   return agree(r, ok);
 }
 
-// Finds what all plans share.
 static bool set_up(Run *r, AsTrial *t) {
+  const AsCommand *command = r->command;
+  bool ok = assign_files(r, &t->signature, AS_ARGUMENT, command->inputs, command->input_count) &&
+            assign_files(r, &t->signature, AS_RESULT, command->outputs, command->output_count) &&
+            check_outputs(r, &t->signature) &&
+            as_run_sizes_list(&r->sizes, t, command, r->paths[AS_ARGUMENT], &r->arena);
+  r->cases = AS_NEW(&r->arena, Case, r->sizes.count);
+  return agree(r, ok);
+}
+
+static bool set_up_case(Run *r, AsTrial *t) {
   const AsCommand *command = r->command;
   MlirOperation source =
       mlirOperationIsNull(command->reference) ? command->model : command->reference;
-  r->seeding = (AsSeeding){(uint64_t)command->seed, as_seeding_index_bound(source)};
-  if (!agree(
-          r,
-          assign_files(r, &t->signature, AS_ARGUMENT, command->inputs, command->input_count) &&
-              assign_files(r, &t->signature, AS_RESULT, command->outputs, command->output_count) &&
-              check_outputs(r, &t->signature)) ||
-      (command->verify && !expect_results(r, t, source)))
+  AsSeeding *seeding = &r->current->seeding;
+  *seeding = (AsSeeding){(uint64_t)command->seed, as_seeding_index_bound(source, &t->sizes)};
+  if (command->verify && !expect_results(r, t, source))
     return false;
-  as_world_share(&r->seeding, sizeof r->seeding);
+  as_world_share(seeding, sizeof *seeding);
   return true;
 }
 
 // Takes this rank's part of a tensor to another layout. The result may be `data` itself.
-static const char *reshard(AsLayouts *layouts, int from, int to, int rank, const char *data,
-                           AsArena *arena) {
+static const char *reshard(AsTrial *t, AsLayouts *layouts, int from, int to, const char *data) {
+  AsArena *arena = &t->arena;
   const AsRoute *route = as_reshard_route(layouts, from, to);
   for (const AsHop *hop = route->hops; hop < route->hops + route->hop_count; hop++) {
-    AsSite site = as_hop_site(hop, layouts);
-    AsExchange exchange = as_exchange_plan(&site, rank, arena);
+    AsSite coded = as_hop_site(hop, layouts), site = as_example_site(&t->sizes, &coded);
+    AsExchange exchange = as_exchange_plan(&site, t->program.entry.rank, arena);
     char *result = AS_NEW(arena, char, as_shape_bytes(&exchange.to));
     as_exchange_run(&exchange, data, result);
     data = result;
@@ -248,14 +265,13 @@ static const char *reshard(AsLayouts *layouts, int from, int to, int rank, const
 
 // Gives the time of the fastest run.
 static bool execute(const Run *r, AsTrial *t, double *seconds) {
-  AsArena *arena = &t->pass.arena;
-  char **arguments = make_arguments(r, t, t->parts[AS_ARGUMENT], arena);
+  char **arguments = make_arguments(r, t, t->parts[AS_ARGUMENT], &t->arena);
   if (!agree(r, arguments) || !arguments)
     return false;
   for (int i = 0; i < t->signature.counts[AS_ARGUMENT]; i++) {
     const AsSlot *slot = &t->signature.slots[AS_ARGUMENT][i];
-    arguments[i] = (char *)reshard(slot->layouts, reduced_layout(slot), slot->layout,
-                                   r->command->world.rank, arguments[i], arena);
+    arguments[i] =
+        (char *)reshard(t, slot->layouts, reduced_layout(slot), slot->layout, arguments[i]);
   }
   *seconds = INFINITY;
   for (int64_t i = 0; i < r->command->repeats; i++) {
@@ -272,10 +288,10 @@ static bool check_results(const Run *r, AsTrial *t, const char *label, double *e
   bool ok = true;
   for (int i = 0; i < t->signature.counts[AS_RESULT]; i++) {
     const AsSlot *slot = &t->signature.slots[AS_RESULT][i];
-    const char *data = reshard(slot->layouts, slot->layout, reduced_layout(slot), rank,
-                               t->program.results[i], arena);
+    const char *data =
+        reshard(t, slot->layouts, slot->layout, reduced_layout(slot), t->program.results[i]);
     const char *fault =
-        as_compare_part(&r->expected[i], &t->parts[AS_RESULT][i], data, error, arena);
+        as_compare_part(&r->current->expected[i], &t->parts[AS_RESULT][i], data, error, arena);
     if (fault)
       ok = as_diag_error(r->diag, as_location_text(slot->location, arena),
                          "under %s, '%s' on rank %d %s", label, slot->names.items[0], rank, fault);
@@ -289,9 +305,8 @@ static void gather_outputs(Run *r, AsTrial *t) {
     const AsSlot *slot = &t->signature.slots[AS_RESULT][i];
     if (!r->paths[AS_RESULT][i])
       continue;
-    const AsShape *shape = &slot->layouts->shape;
-    const char *data = reshard(slot->layouts, slot->layout, 0, r->command->world.rank,
-                               t->program.results[i], &t->pass.arena);
+    const AsShape *shape = &t->parts[AS_RESULT][i].within;
+    const char *data = reshard(t, slot->layouts, slot->layout, 0, t->program.results[i]);
     if (r->command->world.rank == 0)
       *AS_PUSH(&r->arena, &r->files) =
           (AsOutputFile){r->paths[AS_RESULT][i], *shape,
@@ -322,18 +337,28 @@ static void drop_warnings(AsDiag *diag, int first) {
   diag->messages.count = AS_MIN(kept, diag->messages.count);
 }
 
-static bool try_plan(Run *r, int64_t plan) {
+static bool try_case(Run *r, AsTrial *t, int64_t plan, int number) {
+  const AsRunSizes *sizes = &r->sizes.items[number];
   const char *label = plan ? as_arena_format(&r->arena, "random plan %" PRId64, plan) : "the plan";
-  int message_count = r->diag->messages.count;
+  label = *sizes->label ? as_arena_format(&r->arena, "%s at %s", label, sizes->label) : label;
   double seconds = 0, error = 0;
+  r->current = &r->cases[number];
+  if (!as_trial_resize(t, r->command, sizes->values, sizes->origin) ||
+      (plan == 0 && !set_up_case(r, t)) || !execute(r, t, &seconds) ||
+      (r->command->verify && !check_results(r, t, label, &error)))
+    return false;
+  if (plan == 0 && number == 0)
+    gather_outputs(r, t);
+  log_trial(r, t, label, seconds, error);
+  return true;
+}
+
+static bool try_plan(Run *r, int64_t plan) {
+  int message_count = r->diag->messages.count;
   AsTrial t;
-  bool ok = as_trial_begin(&t, r->command, plan) && (plan > 0 || set_up(r, &t)) &&
-            execute(r, &t, &seconds) &&
-            (!r->command->verify || check_results(r, &t, label, &error));
-  if (ok && plan == 0)
-    gather_outputs(r, &t);
-  if (ok)
-    log_trial(r, &t, label, seconds, error);
+  bool ok = as_trial_begin(&t, r->command, plan) && (plan > 0 || set_up(r, &t));
+  for (int number = 0; ok && number < r->sizes.count; number++)
+    ok = try_case(r, &t, plan, number);
   if (plan > 0)
     drop_warnings(r->diag, message_count);
   as_trial_end(&t);

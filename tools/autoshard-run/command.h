@@ -21,6 +21,7 @@ typedef struct {
 
   const char *const *inputs, *const *outputs; // "FILE" in order, or "NAME=FILE"
   int input_count, output_count;
+  Strings run_sizes;         // for each run, "GLOB=8x512,..."
   const Strings *files_read; // besides `inputs`; no output may overwrite one
   bool verify, static_shapes;
   int64_t plans, repeats, seed;

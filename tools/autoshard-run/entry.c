@@ -40,7 +40,7 @@ static MlirValue from_buffer(AsBuilder *b, MlirValue buffer, const AsShape *shap
   MlirValue tensor =
       add_with(b, "bufferization.to_tensor", 1, &buffer, as_type_resized(type, shape), "restrict",
                mlirUnitAttrGet(b->context));
-  return as_builder_value(b, "tensor.cast", 1, &tensor, type);
+  return as_builder_cast(b, tensor, type);
 }
 
 static MlirValue to_buffer(AsBuilder *b, MlirValue value) {
@@ -97,13 +97,15 @@ static bool rewrite_signature(Rewriter *r) {
   int count = entry->counts[AS_ARGUMENT];
   MlirType *types = AS_NEW(b.arena, MlirType, count + 1);
   for (int i = 0; i < count; i++) {
-    const AsShape *shape = &entry->shapes[AS_ARGUMENT][i];
+    AsShape shape = entry->shapes[AS_ARGUMENT][i];
     MlirValue old = mlirBlockGetArgument(body, i);
-    if (!check_type(r, old, shape, r->function))
+    if (!check_type(r, old, &shape, r->function))
       return false;
-    types[i] = buffer_type(mlirValueGetType(old), shape);
+    for (int dim = 0; entry->varies && dim < shape.rank; dim++)
+      shape.sizes[dim] = mlirShapedTypeGetDimSize(mlirValueGetType(old), dim);
+    types[i] = buffer_type(mlirValueGetType(old), &shape);
     MlirValue buffer = mlirBlockInsertArgument(body, i, types[i], mlirValueGetLocation(old));
-    mlirValueReplaceAllUsesOfWith(old, from_buffer(&b, buffer, shape, mlirValueGetType(old)));
+    mlirValueReplaceAllUsesOfWith(old, from_buffer(&b, buffer, &shape, mlirValueGetType(old)));
     mlirBlockEraseArgument(body, i + 1);
   }
   types[count] = mlirValueGetType(r->host);

@@ -10,8 +10,9 @@
 typedef struct {
   // Given.
   int rank;
-  int counts[2];      // by AsSide
+  int counts[2];      // by AsSide; the sizes that vary count as the last arguments
   AsShape *shapes[2]; // local; a scalar is 0-D
+  bool varies;        // a `?` of an argument may have another size in each run
   // Found.
   int collective_count;
   // The names under which the host takes a result, as (i64 host, i64 number, memref<*> result).

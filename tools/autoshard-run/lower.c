@@ -1,5 +1,6 @@
 #include "tools/autoshard-run/lower.h"
 
+#include "dialect/linalg/op.h"
 #include "tools/autoshard-run/outline.h"
 
 #include <mlir-c/Dialect/Transform/Interpreter.h>
@@ -93,7 +94,7 @@ static bool run_script(MlirOperation module, const char *body, AsArena *arena) {
 }
 
 static MlirWalkResult find_unregistered(MlirOperation op, void *found) {
-  if (mlirContextIsRegisteredOperation(mlirOperationGetContext(op), as_op_name(op)))
+  if (as_op_is_registered(op))
     return MlirWalkResultAdvance;
   *(MlirOperation *)found = op;
   return MlirWalkResultInterrupt;
@@ -121,7 +122,10 @@ static MlirWalkResult find_large(MlirOperation op, void *found) {
   enum { LARGE_ELEMENTS = 1 << 16 };
   for (intptr_t i = 0; i < mlirOperationGetNumOperands(op); i++) {
     AsShape shape;
-    *(bool *)found |= as_type_shape(mlirValueGetType(mlirOperationGetOperand(op, i)), &shape) &&
+    MlirValue operand = mlirOperationGetOperand(op, i);
+    *(bool *)found |=
+        mlirValueIsABlockArgument(operand) && as_type_is_bare(mlirValueGetType(operand));
+    *(bool *)found |= as_type_shape(mlirValueGetType(operand), &shape) &&
                       as_shape_elements(&shape) > LARGE_ELEMENTS;
   }
   return MlirWalkResultAdvance;
@@ -133,10 +137,17 @@ int as_lower_choose_level(MlirOperation module) {
   return large ? 2 : 0;
 }
 
+static MlirWalkResult replace_expansion(MlirOperation op, void *arena) {
+  if (as_linalg_is_hard_to_lower(op))
+    as_linalg_expand_by_reshape(op, arena);
+  return MlirWalkResultAdvance;
+}
+
 bool as_lower_to_llvm(MlirOperation module, bool optimize, AsDiag *diag) {
   mlirRegisterAllPasses();
   mlirRegisterAllLLVMTranslations(mlirOperationGetContext(module));
   AsArena *arena = &diag->arena;
+  mlirOperationWalk(module, replace_expansion, arena, MlirWalkPostOrder);
   if (!run_passes(module, "symbol-dce") || !check(module, find_unregistered, diag) ||
       !run_script(module, decompose_script, arena) || !run_passes(module, to_buffers))
     return false;

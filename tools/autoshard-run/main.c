@@ -20,6 +20,7 @@ static const char usage[] =
     "  --reference FILE         the unsharded function, if MODEL is a per-rank program already\n"
     "  --input [NAME=]FILE.npy  repeatable; a whole argument, in order or by name (arg0, ...)\n"
     "  --output [NAME=]FILE.npy repeatable, or -o; a whole result (out0, ...)\n"
+    "  --run-sizes GLOB=5x9,... repeatable; shapes to run at, if sizes vary\n"
     "  --seed N                 of the arguments that have no file; the default is 0\n"
     "  --repeat N               run N times, and print the shortest time\n"
     "  --static-shapes          give each rank its own program, as --rank does\n"
@@ -58,6 +59,8 @@ static bool check_options(Tool *tool) {
   AsCommand *command = &tool->command;
   if (!command->verify && (tool->plans || tool->reference))
     return driver_fail_usage(&tool->driver, "--plans and --reference go with --verify");
+  if (command->run_sizes.count > 1 && tool->inputs.count + tool->outputs.count > 0)
+    return driver_fail_usage(&tool->driver, "files go with one run, so give --run-sizes once");
   return parse_count(tool, "--plans", tool->plans, 0, INT32_MAX, &command->plans) &&
          parse_count(tool, "--repeat", tool->repeats, 1, INT32_MAX, &command->repeats) &&
          parse_count(tool, "--seed", tool->seed, 0, INT64_MAX, &command->seed) &&
@@ -72,6 +75,7 @@ static bool parse(Tool *tool, int argc, char **argv) {
       {"--input", .values = &tool->inputs},
       {"--output", .values = &tool->outputs},
       {"-o", .values = &tool->outputs},
+      {"--run-sizes", .values = &tool->command.run_sizes},
       {"--seed", .value = &tool->seed},
       {"--repeat", .value = &tool->repeats},
       {"--static-shapes", .on = &tool->command.static_shapes},

@@ -41,6 +41,8 @@ typedef struct {
   bool column_major;
   const char *data;
   size_t data_bytes;
+  char *file; // mapped
+  size_t file_bytes;
 } Array;
 
 // What follows a key of the header, or an empty string.
@@ -88,9 +90,9 @@ static const char *parse(Array *array, const char *file, size_t bytes, AsArena *
   if (length > bytes - start)
     return "it ends within its header";
   const char *header = as_arena_string(arena, file + start, length);
-  *array = (Array){.column_major = find_value(header, "fortran_order")[0] == 'T',
-                   .data = file + start + length,
-                   .data_bytes = bytes - start - length};
+  array->column_major = find_value(header, "fortran_order")[0] == 'T';
+  array->data = file + start + length;
+  array->data_bytes = bytes - start - length;
   if (!read_dtype(&array->shape, find_value(header, "descr")))
     return "its elements are not little-endian numbers or booleans";
   return read_sizes(&array->shape, find_value(header, "shape")) ? NULL : "its shape is malformed";
@@ -127,12 +129,8 @@ static void load_run(void *context, int64_t index, int64_t packed, int64_t count
   }
 }
 
-static const char *load(const char *file, size_t bytes, const AsPart *part, char *packed,
-                        const char *subject, AsArena *arena) {
-  Array array = {0};
-  const char *fault = parse(&array, file, bytes, arena);
-  if (fault)
-    return fault;
+static const char *load(Array array, const AsPart *part, char *packed, const char *subject,
+                        AsArena *arena) {
   AsShape wanted = stored_shape(part->within);
   if (memcmp(&array.shape, &wanted, sizeof wanted) != 0)
     return as_arena_format(arena, "it holds %s of shape %s, and %s takes %s of shape %s",
@@ -144,24 +142,44 @@ static const char *load(const char *file, size_t bytes, const AsPart *part, char
   return NULL;
 }
 
-bool as_npy_read(const char *path, const AsPart *part, char *packed, const char *subject,
-                 AsDiag *diag) {
+// Returns what is wrong with the file, or NULL. Either way, call `close_array`.
+static const char *open_array(Array *array, const char *path, AsArena *arena) {
   int file = open(path, O_RDONLY | O_NONBLOCK);
   struct stat status;
   const char *fault = NULL;
+  *array = (Array){.file = MAP_FAILED};
   if (file < 0 || fstat(file, &status) != 0) {
-    fault = as_arena_format(&diag->arena, "cannot read it: %s", strerror(errno));
+    fault = as_arena_format(arena, "cannot read it: %s", strerror(errno));
   } else {
-    size_t bytes = (size_t)status.st_size;
-    char *data = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, file, 0);
-    fault = data == MAP_FAILED ? "it is not a .npy file"
-                               : load(data, bytes, part, packed, subject, &diag->arena);
-    if (data != MAP_FAILED)
-      munmap(data, bytes);
+    array->file_bytes = (size_t)status.st_size;
+    array->file = mmap(NULL, array->file_bytes, PROT_READ, MAP_PRIVATE, file, 0);
+    fault = array->file == MAP_FAILED ? "it is not a .npy file"
+                                      : parse(array, array->file, array->file_bytes, arena);
   }
   if (file >= 0)
     close(file);
+  return fault;
+}
+
+static bool close_array(const Array *array, const char *path, const char *fault, AsDiag *diag) {
+  if (array->file != MAP_FAILED)
+    munmap(array->file, array->file_bytes);
   return !fault || as_diag_error(diag, path, "%s", fault);
+}
+
+bool as_npy_read_shape(const char *path, AsShape *shape, AsDiag *diag) {
+  Array array;
+  const char *fault = open_array(&array, path, &diag->arena);
+  *shape = array.shape;
+  return close_array(&array, path, fault, diag);
+}
+
+bool as_npy_read(const char *path, const AsPart *part, char *packed, const char *subject,
+                 AsDiag *diag) {
+  Array array;
+  const char *fault = open_array(&array, path, &diag->arena);
+  return close_array(&array, path, fault ? fault : load(array, part, packed, subject, &diag->arena),
+                     diag);
 }
 
 void as_npy_write(FILE *stream, const AsShape *shape, const char *data) {

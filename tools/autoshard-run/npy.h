@@ -9,3 +9,4 @@
 bool as_npy_read(const char *path, const AsPart *part, char *packed, const char *subject,
                  AsDiag *diag);
 void as_npy_write(FILE *stream, const AsShape *shape, const char *data);
+bool as_npy_read_shape(const char *path, AsShape *shape, AsDiag *diag);

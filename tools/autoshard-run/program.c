@@ -23,8 +23,19 @@ static void link_host(const AsNativeProgram *program) {
                                        dtype < AS_DTYPE_COUNT ? as_dtypes[dtype].name : "index");
     mlirExecutionEngineRegisterSymbol(engine, as_ref(name), (void *)as_runtime_hop);
   }
-  mlirExecutionEngineRegisterSymbol(engine, as_ref(AS_CALL_SIZE), (void *)autoshard_local_size);
-  mlirExecutionEngineRegisterSymbol(engine, as_ref(AS_CALL_OFFSET), (void *)autoshard_local_offset);
+  const struct {
+    const char *name;
+    void *function;
+  } calls[] = {
+      {AS_CALL_SIZE, (void *)autoshard_local_size},
+      {AS_CALL_OFFSET, (void *)autoshard_local_offset},
+      {AS_CALL_SET_SIZE, (void *)autoshard_set_size},
+      {AS_CALL_EVALUATE, (void *)autoshard_evaluate},
+      {AS_CALL_CHECK, (void *)autoshard_check},
+      {AS_CALL_CHECK_SIZE, (void *)autoshard_check_size},
+  };
+  for (int i = 0; i < AS_COUNT(calls); i++)
+    mlirExecutionEngineRegisterSymbol(engine, as_ref(calls[i].name), calls[i].function);
 }
 
 bool as_native_program_compile(AsNativeProgram *program, MlirOperation function, int opt_level) {
@@ -45,13 +56,8 @@ bool as_native_program_compile(AsNativeProgram *program, MlirOperation function,
   link_host(program);
   program->function = (void (*)(void **))mlirExecutionEngineLookupPacked(
       program->engine, as_ref("_mlir_ciface_" AS_ENTRY_NAME));
-  if (!program->function)
-    return as_diag_error(pass->diag, place, "this function calls one that is defined nowhere");
-
-  program->results = AS_NEW(&pass->arena, char *, entry->counts[AS_RESULT]);
-  for (int i = 0; i < entry->counts[AS_RESULT]; i++)
-    program->results[i] = AS_NEW(&pass->arena, char, as_shape_bytes(&entry->shapes[AS_RESULT][i]));
-  return true;
+  return program->function ||
+         as_diag_error(pass->diag, place, "this function calls one that is defined nowhere");
 }
 
 void as_native_program_run(AsNativeProgram *program, char *const *arguments) {

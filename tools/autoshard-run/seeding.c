@@ -7,25 +7,32 @@
 
 enum { DEFAULT_INDEX_BOUND = 10 };
 
+typedef struct {
+  int64_t bound, least_size;
+} Lookups;
+
 static MlirWalkResult note_lookup(MlirOperation op, void *data) {
-  int64_t *bound = data;
+  Lookups *lookups = data;
   if (!as_op_is(op, "tensor.extract"))
     return MlirWalkResultAdvance;
   MlirType table = mlirValueGetType(mlirOperationGetOperand(op, 0));
   for (intptr_t dim = 0; dim + 1 < mlirOperationGetNumOperands(op); dim++) {
     MlirOperation index = as_value_op(mlirOperationGetOperand(op, dim + 1));
-    int64_t size = mlirShapedTypeGetDimSize(table, dim);
+    int64_t size = mlirShapedTypeIsDynamicDim(table, dim) ? lookups->least_size
+                                                          : mlirShapedTypeGetDimSize(table, dim);
     bool from_data = mlirOperationIsNull(index) || mlirOperationGetNumOperands(index) > 0;
-    if (from_data && size > 0 && size < *bound)
-      *bound = size;
+    if (from_data && size > 0 && size < lookups->bound)
+      lookups->bound = size;
   }
   return MlirWalkResultAdvance;
 }
 
-int64_t as_seeding_index_bound(MlirOperation module) {
-  int64_t bound = INT64_MAX;
-  mlirOperationWalk(module, note_lookup, &bound, MlirWalkPreOrder);
-  return bound == INT64_MAX ? DEFAULT_INDEX_BOUND : bound;
+int64_t as_seeding_index_bound(MlirOperation module, const AsSizes *sizes) {
+  Lookups lookups = {INT64_MAX, INT64_MAX};
+  for (int i = 0; i < sizes->example.count; i++)
+    lookups.least_size = AS_MIN(lookups.least_size, sizes->example.items[i].value);
+  mlirOperationWalk(module, note_lookup, &lookups, MlirWalkPreOrder);
+  return lookups.bound == INT64_MAX ? DEFAULT_INDEX_BOUND : lookups.bound;
 }
 
 typedef struct {

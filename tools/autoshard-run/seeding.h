@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dialect/autoshard/ir.h"
+#include "dialect/autoshard/sizes.h"
 #include "tools/autoshard-run/runtime/part.h"
 
 typedef struct {
@@ -11,6 +11,7 @@ typedef struct {
   bool positive;       // floats are, for a model that takes their roots or logarithms
 } AsSeeding;
 
-// The size of the smallest dimension that the module indexes by its data, if there is one.
-int64_t as_seeding_index_bound(MlirOperation module);
+// The size of the smallest dimension that the module indexes by its data, if there is one. A `?`
+// counts as the least of `sizes`.
+int64_t as_seeding_index_bound(MlirOperation module, const AsSizes *sizes);
 void as_seeding_fill(const AsSeeding *seeding, int argument, const AsPart *part, char *packed);

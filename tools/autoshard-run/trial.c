@@ -75,54 +75,48 @@ static bool share_plan(AsTrial *t, const AsCommand *command) {
   return command->run_passes(command->context, t->module, AS_COMMAND_FINISH);
 }
 
+static const AsPlacement *placement_of(const AsSlot *slot) {
+  return &as_layouts_get(slot->layouts, slot->layout)->placement;
+}
+
 static bool read_side(AsTrial *t, MlirOperation function, AsSide side) {
   AsArena *arena = &t->pass.arena;
+  const AsMachine *machine = t->pass.machine;
   AsEntryPoint *entry = &t->program.entry;
-  int count = entry->counts[side] = t->signature.counts[side];
-  t->parts[side] = AS_NEW(arena, AsPart, count);
-  entry->shapes[side] = AS_NEW(arena, AsShape, count);
+  int count = t->signature.counts[side];
+  entry->counts[side] = count + (side == AS_ARGUMENT ? machine->sizes.example.count : 0);
+  entry->shapes[side] = AS_NEW(arena, AsShape, entry->counts[side]);
+  for (int i = count; i < entry->counts[side]; i++)
+    entry->shapes[side][i].dtype = AS_I64;
   for (int i = 0; i < count; i++) {
     const AsSlot *slot = &t->signature.slots[side][i];
     MlirType type = (side == AS_ARGUMENT ? mlirFunctionTypeGetInput : mlirFunctionTypeGetResult)(
         as_function_type(function), i);
-    AsDtype dtype = slot->layouts->shape.dtype;
+    const AsShape *whole = &slot->layouts->shape;
+    AsDtype dtype = whole->dtype;
     if ((slot->opaque && !as_type_dtype(type, &dtype)) || !as_dtype_is_native(dtype))
       return as_diag_error(t->pass.diag, as_location_text(slot->location, arena),
                            "cannot pass '%s', of type %s, to or from native code",
                            slot->names.items[0], as_type_text(type, arena));
-    t->parts[side][i] =
-        as_part_held(&slot->layouts->shape, &as_layouts_get(slot->layouts, slot->layout)->placement,
-                     &t->pass.machine->mesh, t->coordinates, arena);
-    entry->shapes[side][i] = t->parts[side][i].shape;
+    entry->shapes[side][i] =
+        as_placement_local_shape(placement_of(slot), &machine->mesh, whole, t->coordinates);
   }
   return true;
-}
-
-// Arguments and results alone, so that a hopeless command is refused before it allocates anything.
-static bool check_memory(AsTrial *t, const AsCommand *command, MlirOperation function) {
-  int64_t bytes = 0, most = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  bool whole = command->verify && command->world.rank == 0;
-  for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++)
-    for (int i = 0; i < t->signature.counts[side] && bytes <= most; i++)
-      bytes += as_shape_bytes(whole ? &t->parts[side][i].within : &t->parts[side][i].shape);
-  return bytes <= most ||
-         as_diag_error(t->pass.diag, as_op_place(function, &t->pass.arena),
-                       "the arguments and results of rank %d do not fit in this machine's %s",
-                       command->world.rank, as_bytes_format(most, &t->pass.arena));
 }
 
 static bool compile(AsTrial *t, const AsCommand *command) {
   MlirOperation function;
   if (!as_pass_begin(&t->pass, t->module, command->host) ||
-      !as_module_check_fixed(t->module, "autoshard-run", t->pass.diag) ||
       !as_pass_find_main(&t->pass, &function) ||
       !as_signature_read(&t->signature, &t->pass, function))
     return false;
   t->name = as_attribute_string(as_op_get(function, "sym_name"), &t->pass.arena);
   as_mesh_coordinates(&t->pass.machine->mesh, command->world.rank, t->coordinates);
-  t->program = (AsNativeProgram){&t->pass, {command->world.rank}};
+  t->program = (AsNativeProgram){
+      &t->pass, {command->world.rank, .varies = t->pass.machine->sizes.example.count > 0}};
+  t->place = as_op_place(function, &t->pass.arena);
+  t->conditions = as_function_conditions(function, &t->pass.machine->sizes);
   return read_side(t, function, AS_ARGUMENT) && read_side(t, function, AS_RESULT) &&
-         check_memory(t, command, function) &&
          as_native_program_compile(&t->program, function, (int)command->opt_level);
 }
 
@@ -134,7 +128,69 @@ bool as_trial_begin(AsTrial *trial, const AsCommand *command, int64_t plan) {
          as_world_agree(world, share_plan(trial, command) && compile(trial, command), diag);
 }
 
+// Arguments and results alone, so that a hopeless command is refused before it allocates anything.
+static bool check_memory(AsTrial *t, const AsCommand *command) {
+  double bytes = 0;
+  int64_t most = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  bool whole = command->verify && command->world.rank == 0;
+  for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++)
+    for (const AsSlot *slot = t->signature.slots[side];
+         slot < t->signature.slots[side] + t->signature.counts[side]; slot++) {
+      AsPlacement placement =
+          as_example_placement(&t->sizes, whole ? &(AsPlacement){0} : placement_of(slot));
+      AsShape shape = as_example_shape(&t->sizes, &slot->layouts->shape);
+      shape = as_placement_local_shape(&placement, &t->pass.machine->mesh, &shape, t->coordinates);
+      double part = as_dtypes[shape.dtype].bytes;
+      for (int dim = 0; dim < shape.rank; dim++)
+        part *= (double)shape.sizes[dim];
+      bytes += part;
+    }
+  return bytes <= (double)most ||
+         as_diag_error(t->pass.diag, t->place,
+                       "the arguments and results of rank %d do not fit in this machine's %s",
+                       command->world.rank, as_bytes_format(most, &t->arena));
+}
+
+static bool take_sizes(AsTrial *t, const AsNamedSize *values, const char *origin) {
+  const char *fault = as_sizes_of_run(&t->sizes, &t->pass.machine->sizes, values, &t->arena);
+  for (int i = 0; !fault && i < t->conditions.count; i++)
+    if (!as_sizes_meet(&t->sizes, t->conditions.items[i])) {
+      as_diag_error(t->pass.diag, origin, "the program takes only sizes with %s",
+                    t->conditions.items[i]);
+      as_diag_hint(t->pass.diag, "plan it at these sizes, with --sizes");
+      return false;
+    }
+  return !fault || as_diag_error(t->pass.diag, origin, "%s", fault);
+}
+
+bool as_trial_resize(AsTrial *trial, const AsCommand *command, const AsNamedSize *values,
+                     const char *origin) {
+  AsArena *arena = &trial->arena;
+  as_arena_release(arena);
+  if (!as_world_agree(&command->world,
+                      take_sizes(trial, values, origin) && check_memory(trial, command),
+                      trial->pass.diag))
+    return false;
+  for (AsSide side = AS_ARGUMENT; side <= AS_RESULT; side++) {
+    trial->parts[side] = AS_NEW(arena, AsPart, trial->signature.counts[side]);
+    for (int i = 0; i < trial->signature.counts[side]; i++) {
+      const AsSlot *slot = &trial->signature.slots[side][i];
+      AsShape whole = as_example_shape(&trial->sizes, &slot->layouts->shape);
+      AsPlacement placement = as_example_placement(&trial->sizes, placement_of(slot));
+      trial->parts[side][i] =
+          as_part_held(&whole, &placement, &trial->pass.machine->mesh, trial->coordinates, arena);
+      trial->program.entry.shapes[side][i] = trial->parts[side][i].shape;
+    }
+  }
+  trial->program.results = AS_NEW(arena, char *, trial->signature.counts[AS_RESULT]);
+  for (int i = 0; i < trial->signature.counts[AS_RESULT]; i++)
+    trial->program.results[i] =
+        AS_NEW(arena, char, as_shape_bytes(&trial->parts[AS_RESULT][i].shape));
+  return true;
+}
+
 void as_trial_end(AsTrial *trial) {
+  as_arena_release(&trial->arena);
   as_native_program_release(&trial->program);
   as_pass_end(&trial->pass);
   if (!mlirOperationIsNull(trial->module))

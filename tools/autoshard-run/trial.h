@@ -10,14 +10,21 @@
 typedef struct {
   MlirOperation module;
   AsPass pass;
-  const char *name; // of the function
+  const char *name, *place; // of the function
   AsSignature signature;
   int coordinates[AS_MAX_AXES];
-  AsPart *parts[2]; // of each argument and result, by AsSide
+  AsConditions conditions;
   AsNativeProgram program;
+  // Of the next run.
+  AsArena arena;
+  AsSizes sizes;
+  AsPart *parts[2]; // of each argument and result, by AsSide
 } AsTrial;
 
 // Plan 0 is the one that the options ask for, and any other is that random plan. All ranks return
 // the same. Whether or not it succeeds, call `as_trial_end`.
 bool as_trial_begin(AsTrial *trial, const AsCommand *command, int64_t plan);
+// Makes ready for a run at these values of the sizes that vary, which `origin` gave.
+bool as_trial_resize(AsTrial *trial, const AsCommand *command, const AsNamedSize *values,
+                     const char *origin);
 void as_trial_end(AsTrial *trial);

@@ -4,6 +4,8 @@
 #include "tools/autoshard-run/runtime/collective.h"
 #include "tools/autoshard-run/runtime/world.h"
 
+#include <inttypes.h>
+
 #define EXPORTED __attribute__((visibility("default")))
 
 // A site as this rank runs it.
@@ -17,19 +19,25 @@ typedef struct {
 static struct {
   AsWorld world;
   AsDiag diag;
+  AS_LIST(AsNamedSize) sizes; // in the arena of `diag`
+  // These last until a size changes.
   AsArena arena;
-  AsMap sites; // by text
+  AsMap sites, formulas; // by text
 } state;
 
+static const char *text_of(const AsMemref *memref) {
+  return memref->data + memref->offset;
+}
+
 static Known *find_site(const AsMemref *memref) {
-  const char *text = memref->data + memref->offset;
+  const char *text = text_of(memref);
   AsMapEntry *entry = as_map_insert(&state.sites, &state.arena, text, strlen(text), NULL);
   if (entry->pointer)
     return entry->pointer;
   state.world = as_world_join();
   Known *known = entry->pointer = AS_NEW(&state.arena, Known, 1);
   const AsMesh *mesh = &known->site.mesh;
-  if (!as_site_parse(&known->site, text, &state.diag))
+  if (!as_site_parse(&known->site, text, state.sizes.items, state.sizes.count, &state.diag))
     as_world_abort(&state.diag);
   int ranks = as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
   if (ranks != state.world.size) {
@@ -99,4 +107,62 @@ EXPORTED int64_t autoshard_local_size(int64_t site_rank, const AsMemref *site, i
 EXPORTED int64_t autoshard_local_offset(int64_t site_rank, const AsMemref *site, int64_t dim) {
   (void)site_rank;
   return find_range(site, dim).offset;
+}
+
+static _Noreturn void stop(void) {
+  as_world_join();
+  as_world_abort(&state.diag);
+}
+
+EXPORTED void autoshard_set_size(int64_t name_rank, const AsMemref *name, int64_t value) {
+  (void)name_rank;
+  const char *text = text_of(name);
+  if (value < 1 || value > AS_MAX_TENSOR_BYTES) {
+    as_diag_error(&state.diag, NULL, "%s must be a size from 1 up, not %" PRId64, text, value);
+    stop();
+  }
+  int i = 0;
+  while (i < state.sizes.count && strcmp(state.sizes.items[i].name, text) != 0)
+    i++;
+  if (i == state.sizes.count)
+    AS_PUSH(&state.diag.arena, &state.sizes)->name =
+        as_arena_string(&state.diag.arena, text, strlen(text));
+  if (state.sizes.items[i].value == value)
+    return;
+  state.sizes.items[i].value = value;
+  as_arena_release(&state.arena);
+  state.sites = state.formulas = (AsMap){0};
+}
+
+EXPORTED int64_t autoshard_evaluate(int64_t formula_rank, const AsMemref *formula) {
+  (void)formula_rank;
+  const char *text = text_of(formula);
+  bool added;
+  AsMapEntry *entry = as_map_insert(&state.formulas, &state.arena, text, strlen(text), &added);
+  const AsFormula *parsed = added ? as_formula_parse(text, &state.arena) : NULL;
+  if (added && !(parsed && as_formula_evaluate(parsed, state.sizes.items, state.sizes.count,
+                                               &entry->integer))) {
+    as_diag_error(&state.diag, NULL, "%s has no value at these sizes", text);
+    stop();
+  }
+  return entry->integer;
+}
+
+EXPORTED void autoshard_check(int64_t formula_rank, const AsMemref *formula) {
+  if (autoshard_evaluate(formula_rank, formula))
+    return;
+  as_diag_error(&state.diag, NULL, "the program takes only sizes with %s", text_of(formula));
+  stop();
+}
+
+EXPORTED void autoshard_check_size(int64_t site_rank, const AsMemref *site, int64_t dim,
+                                   int64_t size) {
+  int64_t wanted = autoshard_local_size(site_rank, site, dim);
+  if (size == wanted)
+    return;
+  as_diag_error(&state.diag, NULL,
+                "on rank %d, dimension %" PRId64 " of an argument is %" PRId64
+                ", where the whole sizes make it %" PRId64,
+                state.world.rank, dim, size, wanted);
+  stop();
 }

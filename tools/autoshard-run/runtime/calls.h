@@ -19,3 +19,7 @@ void as_runtime_hop(int64_t site_rank, const AsMemref *site, int64_t operand_ran
                     const AsMemref *operand, int64_t result_rank, const AsMemref *result);
 int64_t autoshard_local_size(int64_t site_rank, const AsMemref *site, int64_t dim);
 int64_t autoshard_local_offset(int64_t site_rank, const AsMemref *site, int64_t dim);
+void autoshard_set_size(int64_t name_rank, const AsMemref *name, int64_t value);
+int64_t autoshard_evaluate(int64_t formula_rank, const AsMemref *formula);
+void autoshard_check(int64_t formula_rank, const AsMemref *formula);
+void autoshard_check_size(int64_t site_rank, const AsMemref *site, int64_t dim, int64_t size);
