@@ -19,6 +19,8 @@ from strategies import Trial
 ROOT = Path(__file__).resolve().parents[2]
 LINE = Mesh(np.array(jax.devices()), ("x",))
 SQUARE = Mesh(np.array(jax.devices()).reshape(2, 2), ("a", "b"))
+# JAX 0.10, the last for Python 3.11, does not have these ops yet.
+TOO_NEW = {"exp2", "fma", "log2", "scan"} if jax.__version_info__ < (0, 11) else set()
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +95,8 @@ def check_ops(ops, mesh, stride=1, **options):
 
 
 def list_texts():
-    return [parse_op(name, *rest) for names, *rest in samples.TEXTS for name in names.split()]
+    texts = [(name, *rest) for names, *rest in samples.TEXTS for name in names.split()]
+    return [parse_op(*text) for text in texts if text[0] not in TOO_NEW]
 
 
 def test_the_ops_that_jax_emits():
@@ -136,8 +139,10 @@ def expand_ragged_dots(text):
 
 
 def test_the_ops_that_jax_emits_for_gpus():
-    modules = [lower_call(*call, platform="cuda") for call in samples.GPU_CALLS]
-    assert check_ops(find_ops(modules), LINE, rewrite=expand_ragged_dots) > 15
+    calls = [call for call in samples.GPU_CALLS if call[0] not in TOO_NEW]
+    modules = [lower_call(*call, platform="cuda") for call in calls]
+    split = check_ops(find_ops(modules), LINE, rewrite=expand_ragged_dots)
+    assert split > (14 if "scan" in TOO_NEW else 15)
 
 
 def test_all_ranks_get_the_same_draw():
@@ -154,7 +159,7 @@ def test_every_row_has_a_sample():
     rows = set(re.findall(r'^    \{"(?:stablehlo|chlo)\.(\w+)",', sources, re.MULTILINE))
     calls = {call[0] for call in samples.CALLS + samples.GPU_CALLS}
     assert len(rows) > 100
-    assert rows == {"rng"} | calls | {name for name, _ in list_texts()}
+    assert rows == {"rng"} | TOO_NEW | calls | {name for name, _ in list_texts()}
 
 
 @pytest.mark.parametrize(
