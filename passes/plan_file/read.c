@@ -130,6 +130,16 @@ static bool read_module(Reader *r, xmlNode *module) {
   return true;
 }
 
+// Version 1 took a loop or a branch for one op, so it lists and numbers other ops than there are
+// now.
+static bool has_other_ops(const Reader *r) {
+  const AsGraph *graph = &r->function->graph;
+  bool has_regions = false;
+  for (int i = 0; i < graph->op_count; i++)
+    has_regions |= graph->ops[i].border != AS_NO_BORDER;
+  return has_regions && as_xml_attribute_is(r->xml->root, "version", "1");
+}
+
 // Arguments come first, since a difference in one is easier to see than in the ops that use it.
 static bool read_lines(Reader *r, xmlNode *section) {
   AS_EACH_ELEMENT(node, section) {
@@ -137,6 +147,8 @@ static bool read_lines(Reader *r, xmlNode *section) {
     if (as_xml_attribute(node, "name") && !as_xml_expand(r->xml, node, "name", read_slot, r))
       return false;
   }
+  if (has_other_ops(r))
+    return true;
   xmlNode *graph = as_xml_child(section, "graph");
   if (graph && !as_fingerprint_check(r->xml, graph, r->function, &r->names))
     return false;
@@ -279,7 +291,7 @@ bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *func
   pin_slots(&r, AS_ARGUMENT, NULL);
   pin_slots(&r, AS_RESULT, NULL);
   options.saved = &r.saved;
-  if (as_plan_replay(plan, graph, &options, arena)) {
+  if (!has_other_ops(&r) && as_plan_replay(plan, graph, &options, arena)) {
     take_figures(&r, as_xml_child(section, "figures"), &options, plan);
     if (!plan->fits && as_xml_attribute_is(xml->root, "version", "1") &&
         as_memory_fitted_before(&plan->memory, pass->limit_bytes))

@@ -1,10 +1,11 @@
 """What a released build stored still opens, with the same placements and numbers.
 
 test/released/version1 holds a file of each format, as release 94b1af6 wrote it for the model in
-test/released/model.py. Those files are never written again.
+test/released/model.py, and its plan for loop.mlir. Those files are never written again.
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -173,3 +174,10 @@ def test_a_plan_that_fitted_without_temporaries_still_runs(tmp_path):
     )
     with pytest.raises(CompilerError, match="no plan fits"):
         run_compiler(model, ["--plan", str(plan), "--memory-limit=3.9MiB"])
+
+
+def test_a_plan_from_before_loops_were_planned_keeps_its_ends():
+    plan = STORED / "loop-plan.xml"
+    report = report_of(STORED / "loop.mlir", "--plan", plan)
+    stated = re.findall(r'<(?:input|output) name="(\w+)" placement="(.*?)"', plan.read_text())
+    assert {**report["placements"], **report["outputs"]} == dict(stated)
