@@ -1,6 +1,7 @@
 // A per-rank program on its way to Python source, in four steps:
 //
-//   statements.c   writes each op as a statement, whose variables have no names yet
+//   statements.c   writes each op as a statement, whose variables have no names yet; reuse.c says
+//                  which ops work in place
 //   outline.c      moves runs of statements into functions, one for all the runs that are alike
 //   functions.c    prints the functions, with names from names.c, and deletes each variable in time
 //   file.c         puts the tables before them, and the runtime after
@@ -70,6 +71,9 @@ typedef struct {
 bool as_py_write_statements(AsPySource *source);
 void as_py_outline(AsPySource *source);
 void as_py_print_functions(const AsPySource *source, AsText *text);
+
+// For each op in the order of running, the operand that its result can overwrite, or AS_NONE.
+int *as_py_find_overwritten(const AsPySource *source, const AsProgramOp *const *order, int count);
 
 // Writes `shape, "from"` or `shape, "from", "to"`, with each factored dimension as a tuple.
 void as_py_write_layouts(const AsPySource *source, AsText *text, const AsLayouts *layouts, int from,

@@ -29,8 +29,9 @@ typedef struct {
   const AsProgram *program;
   AsText *text;
   AS_LIST(const AsProgramOp *) order;
-  int backward_start; // in that order
-  Uses *uses;         // by value
+  int backward_start;     // in that order
+  Uses *uses;             // by value
+  const int *overwritten; // by position
   AsMap constants_by_value;
 } Writer;
 
@@ -338,6 +339,18 @@ static void add_statement(Writer *w, const AsProgramOp *op, bool is_pure) {
   *AS_PUSH(w->arena, &source->statements) = statement;
 }
 
+// Turns `target = aten.op(...)` into `target = overwriting(operand, aten.op, ...)`.
+static void write_in_place(Writer *w, const char *target, int operand) {
+  const char *start = as_arena_format(w->arena, "%saten.", target);
+  if (strncmp(w->text->data, start, strlen(start)) != 0)
+    return;
+  const char *call = as_arena_format(w->arena, "%s", w->text->data + strlen(target));
+  int length = (int)strcspn(call, "(");
+  w->text->length = 0;
+  as_text_print(w->text, "%soverwriting(%d, %.*s, %s", target, operand, length, call,
+                call + length + 1);
+}
+
 static bool write_position(Writer *w, int position) {
   const AsProgramOp *op = w->order.items[position];
   w->text->length = 0;
@@ -351,6 +364,8 @@ static bool write_position(Writer *w, int position) {
     return false;
   is_pure &= !repeats;
   const char *target = as_arena_format(w->arena, "%s = ", define(w, op->first_result));
+  if (w->overwritten[position] != AS_NONE)
+    write_in_place(w, target, w->overwritten[position]);
   if (is_pure && strncmp(w->text->data, target, strlen(target)) == 0 &&
       can_nest(w, position, w->text->length - strlen(target)))
     w->uses[op->first_result].expression =
@@ -375,6 +390,7 @@ bool as_py_write_statements(AsPySource *source) {
   w.backward_start = w.order.count;
   order_pass(&w, true);
   find_uses(&w);
+  w.overwritten = as_py_find_overwritten(source, w.order.items, w.order.count);
   bool ok = true;
   for (int at = 0; ok && at < w.order.count; at += AS_MAX(w.order.items[at]->bucket_size, 1)) {
     ok = write_position(&w, at);

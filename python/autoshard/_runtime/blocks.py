@@ -5,6 +5,7 @@ draws no random numbers and reads no values, so it can be traced. Collectives st
 start and end where the schedule has them.
 """
 
+import functools
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -23,6 +24,30 @@ def take(inputs: list[Any]) -> list[Any]:
     taken = inputs.copy()
     inputs.clear()
     return taken
+
+
+def overwriting(index: int, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls an elementwise op, whose result may take the memory of the operand at `index`.
+
+    It does not if the operand is a view of a part of its memory, or if the op is being traced.
+    """
+    x = args[index]
+    if (
+        type(x) is not torch.Tensor
+        or torch.is_grad_enabled()
+        or not x.is_contiguous()
+        or x.nbytes != x.untyped_storage().nbytes()
+    ):
+        return op(*args, **kwargs)
+    writing, name = _find_writing_form(op)
+    return writing(*args, **kwargs, **{name: x})
+
+
+@functools.cache
+def _find_writing_form(op: Any) -> tuple[Any, str]:
+    """The overload has the name of the argument that it writes into."""
+    name = "out" if hasattr(op.overloadpacket, "out") else "grad_input"
+    return getattr(op.overloadpacket, name), name
 
 
 class CompiledBlock:
