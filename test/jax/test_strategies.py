@@ -19,8 +19,8 @@ from strategies import Trial
 ROOT = Path(__file__).resolve().parents[2]
 LINE = Mesh(np.array(jax.devices()), ("x",))
 SQUARE = Mesh(np.array(jax.devices()).reshape(2, 2), ("a", "b"))
-# JAX 0.10, the last for Python 3.11, does not have these ops yet.
-TOO_NEW = {"exp2", "fma", "log2", "scan"} if jax.__version_info__ < (0, 11) else set()
+# JAX 0.10, the last for Python 3.11, cannot run these ops yet.
+TOO_NEW = {"exp2", "fma", "log2", "chlo.mulhi", "scan"} if jax.__version_info__ < (0, 11) else set()
 
 
 @pytest.fixture(autouse=True)
@@ -158,8 +158,9 @@ def test_every_row_has_a_sample():
     sources = "".join(path.read_text() for path in (ROOT / "dialect/stablehlo/rules").glob("*.c"))
     rows = set(re.findall(r'^    \{"(?:stablehlo|chlo)\.(\w+)",', sources, re.MULTILINE))
     calls = {call[0] for call in samples.CALLS + samples.GPU_CALLS}
+    unsampled = {name.split(".")[-1] for name in TOO_NEW}
     assert len(rows) > 100
-    assert rows == {"rng"} | TOO_NEW | calls | {name for name, _ in list_texts()}
+    assert rows == {"rng"} | unsampled | calls | {name for name, _ in list_texts()}
 
 
 @pytest.mark.parametrize(
