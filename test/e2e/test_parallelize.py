@@ -221,6 +221,14 @@ def test_accumulation_reduces_once(mesh):
         assert all(p.grad.placements == p.placements for p in sharded.parameters())
         for m in sharded, model:
             m.zero_grad(set_to_none)
+    reductions.clear()
+    for i in range(2):
+        with sharded.no_sync() if i == 0 else contextlib.nullcontext():
+            sharded(x[i, rank], y[i, rank]).backward()
+    plan = sharded.plan["no_sync"]
+    listed = 2 * plan["collectives"] + plan["final_collectives"]
+    expected = [row["bytes"] for row in listed if row["kind"] == "all_reduce"]
+    assert [sent.nbytes for sent in reductions] == expected
 
 
 class Scaled(models.Mlp):

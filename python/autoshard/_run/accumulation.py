@@ -6,6 +6,7 @@ The sums wait in `.grad` as partial DTensors, so they have the right value at ev
 
 import collections
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -32,8 +33,10 @@ def make_pending(parameters: Iterable[torch.Tensor], grid: Grid) -> None:
             parameter.grad = grid.wrap(local, gradient.shape, placement)
 
 
-def reduce_pending(parameters: Iterable[torch.Tensor], grid: Grid, bucket_bytes: int) -> None:
-    """Reduces in buckets, each of one dtype and one set of axes."""
+def reduce_pending(
+    parameters: Iterable[torch.Tensor], grid: Grid, bucket_bytes: int
+) -> list[dict[str, Any]]:
+    """Reduces in buckets, each of one dtype and one set of axes. Returns a row for each launch."""
     buckets = collections.defaultdict(list)
     filled: collections.Counter[tuple[str, torch.dtype]] = collections.Counter()
     for parameter in parameters:
@@ -45,11 +48,10 @@ def reduce_pending(parameters: Iterable[torch.Tensor], grid: Grid, bucket_bytes:
             # Whole sizes give every rank the same buckets.
             filled[kind] += parameter.numel() * parameter.element_size()
             buckets[source, parameter.dtype, filled[kind] // max(bucket_bytes, 1)].append(parameter)
-    for (source, _, _), members in buckets.items():
-        _reduce_bucket(members, source, grid)
+    return [_reduce_bucket(members, source, grid) for (source, _, _), members in buckets.items()]
 
 
-def _reduce_bucket(parameters: list[torch.Tensor], source: str, grid: Grid) -> None:
+def _reduce_bucket(parameters: list[torch.Tensor], source: str, grid: Grid) -> dict[str, Any]:
     parts = [p.grad.to_local() for p in parameters if isinstance(p.grad, DTensor)]
     flat = torch.cat([part.flatten() for part in parts])
     axes = ",".join(
@@ -62,3 +64,4 @@ def _reduce_bucket(parameters: list[torch.Tensor], source: str, grid: Grid) -> N
         assert isinstance(parameter, DTensor)
         part.copy_(total.view_as(part))
         parameter.grad = DTensor(part, parameter._spec, requires_grad=False)
+    return {"kind": "all_reduce", "axis": axes, "bytes": flat.nbytes, "tensors": len(parts)}

@@ -214,20 +214,25 @@ class Execution:
             others = program.backward(self.values, saved, tangents, self.random, stream.take)
             return {**others, **stream.shards}
         parameters, grid = self.state.parameters, runner.grid
-        bucket_bytes = program.report["bucket_bytes"]
         if not self.deferred:
-            accumulation.reduce_pending(parameters, grid, bucket_bytes)
+            accumulation.reduce_pending(parameters, grid, program.report["bucket_bytes"])
         else:
             accumulation.make_pending([parameters[slot] for slot in sorted(self.deferred)], grid)
             if self.syncing:
-                engine = _torch.engine
-                engine.queue_callback(
-                    lambda: accumulation.reduce_pending(parameters, grid, bucket_bytes)
-                )
+                _torch.engine.queue_callback(self._end_accumulation)
         gradients = program.backward(self.values, saved, tangents, self.random)
         trained = {slot: x for slot, x in gradients.items() if slot in self.state.places}
         runner.alignment.align_gradients(program.original, trained)
         return gradients
+
+    def _end_accumulation(self) -> None:
+        """Its program is compiled only when it is needed, so the plan lists its launches late."""
+        runner, report = self.runner, self.program.report
+        last = accumulation.reduce_pending(
+            self.state.parameters, runner.grid, report["bucket_bytes"]
+        )
+        plan = vars(runner.model).get("plan", {})
+        plan["no_sync"] = {"collectives": report["collectives"], "final_collectives": last}
 
     def _differentiate_eagerly(self, call: RecordedCall, tangents: Gradients) -> Gradients:
         targets = call.list_targets()
