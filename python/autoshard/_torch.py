@@ -82,6 +82,10 @@ is_forward_grad_enabled = _find("_C._is_fwd_grad_enabled")
 replaying_views = _find("autograd.grad_mode._force_original_view_tracking")
 checkpoint_checks = _find("utils.checkpoint._allowed_determinism_checks_to_fns")
 
+# The profiler.
+is_profiling = _find("_C._autograd._profiler_enabled")
+show_ops_to_profiler = _find("_C._autograd._enable_record_function")
+
 # Functionalization.
 enable_functionalization = _find("_enable_functionalization")
 disable_functionalization = _find("_disable_functionalization")

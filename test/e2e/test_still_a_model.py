@@ -287,3 +287,23 @@ def test_a_higher_order_op_runs_eagerly(mesh):
     model, x = Attending(4, 4), torch.randn(1, 2, 5, 4)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         assert_close(shard(model, (x,), mesh, fallback=True)(x), model(x))
+
+
+@pytest.mark.filterwarnings("ignore:.*runs it eagerly")
+def test_a_profile_has_the_ops_that_ran_and_not_those_that_were_recorded(capfd):
+    @on_mesh(dp=1)
+    def check(mesh):
+        model, x = nn.Sequential(nn.Tanh(), nn.Linear(3, 4), nn.Sigmoid()), torch.ones(2, 3)
+        sharded = shard(model, (x,), mesh, fallback=True)
+        for count in 1, 2:  # Run eagerly, an op is seen both above and below the recorder.
+            with torch.profiler.profile(record_shapes=True) as profile:
+                sharded(x).sum().backward()
+            names = [event.name for event in profile.events()]
+            assert (names.count("aten::sigmoid"), names.count("aten::sigmoid_backward")) == (
+                count,
+                1,
+            )
+            sharded[1].register_forward_pre_hook(lambda _, args: args[0].data_ptr() and None)
+
+    check()
+    assert "Exception in RecordFunction" not in capfd.readouterr().err

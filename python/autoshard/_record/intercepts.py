@@ -140,6 +140,19 @@ def _without_outer_hooks() -> Iterator[None]:
             _torch.push_saved_tensor_hooks(*hooks)
 
 
+@contextlib.contextmanager
+def _unprofiled() -> Iterator[None]:
+    """Recorded ops take no time, and a profiler that notes shapes would read their memory."""
+    is_profiling = _torch.is_profiling()
+    if is_profiling:
+        _torch.show_ops_to_profiler(False)
+    try:
+        yield
+    finally:
+        if is_profiling:
+            _torch.show_ops_to_profiler(True)
+
+
 def _as_plain_python() -> Any:
     """Compiled parts of the model are recorded like the rest. Dynamo would refuse some."""
     return torch.compiler.set_stance("force_eager")
@@ -157,6 +170,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
             torch.set_autocast_cache_enabled(False)  # It would keep casts that have no values.
             # Autograd then differentiates a write into a view by the view's own op.
             with (
+                contextlib.nullcontext() if recorder.stopped else _unprofiled(),
                 _without_outer_hooks(),
                 _torch.replaying_views(True),
                 _as_plain_python(),

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .. import _torch
 from .lazy import Lazy
 from .recorder import Recorder
 from .tape import Op, Tape, Type, lacks_values, set_data
@@ -78,3 +79,5 @@ def fill_recorded(recorder: Recorder, inputs: dict[int, torch.Tensor]) -> None:
     for target, value in recorder.assigned.values():
         target.data = value
     recorder.assigned = {}
+    if _torch.is_profiling():  # The ops that follow are real.
+        _torch.show_ops_to_profiler(True)
