@@ -71,7 +71,7 @@ def _find_only_device(func: Any, given: dict[str, Any], kinds: list[Any]) -> tor
     if func.namespace != "aten" or not (is_plain or func.overloadpacket in _ALIKE_ON_ALL_DEVICES):
         return None
     types = [kind for kind in kinds if isinstance(kind, Type)]
-    devices = {kind.device for kind in types}
+    devices: set[torch.device] = {kind.device for kind in types}
     if len(devices) != 1 or given.get("device") or any(x.example is not None for x in types):
         return None
     return devices.pop()
