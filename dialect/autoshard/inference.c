@@ -25,9 +25,9 @@ const AsFormula *as_inferred_size(const AsInference *in, MlirValue tensor, int d
   MlirType type = mlirValueGetType(tensor);
   if (dim < 0 || dim >= AS_MIN(as_value_rank(tensor), AS_MAX_DIMS))
     return NULL;
-  return mlirShapedTypeIsDynamicDim(type, dim)
+  return mlirShapedTypeIsDynamicDim(type, dim) && !as_type_has_formulas(type)
              ? find(in, tensor, dim)
-             : as_formula_constant(mlirShapedTypeGetDimSize(type, dim), in->arena);
+             : as_type_formula(type, dim, in->arena);
 }
 
 const AsFormula *as_inferred_elements(const AsInference *in, MlirValue tensor, int first, int end) {

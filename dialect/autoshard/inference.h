@@ -15,7 +15,8 @@ typedef struct {
   // Of the op that is being visited.
   bool unsolved;                 // it needs two sizes equal whose formulas stay unlike
   const AsFormula *different[2]; // if not NULL, two of those that differ even in the example
-  const char *refusal;           // why it can take no size that varies, or NULL
+  const char *refusal;           // why it cannot run, or NULL
+  bool is_needless;              // it has no result, and the conditions say all that it does
 } AsInference;
 
 // Whether it is a tensor type with a `?`, and could take formulas but has none.

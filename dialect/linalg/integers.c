@@ -59,6 +59,12 @@ static const Binary comparisons[] = {
     {"uge", AS_FORMULA_AT_LEAST, NOT_NEGATIVE},
 };
 
+static const Binary connectives[] = {
+    {"arith.andi", AS_FORMULA_MIN},
+    {"arith.ori", AS_FORMULA_MAX},
+    {"arith.xori", AS_FORMULA_UNEQUAL},
+};
+
 static bool is_wide(MlirValue value) {
   MlirType type = mlirValueGetType(value);
   return mlirTypeIsAIndex(type) ||
@@ -133,10 +139,29 @@ static const AsFormula *read_map(AsInference *in, MlirOperation op) {
   return formula;
 }
 
-const AsFormula *as_linalg_integer_formula(AsInference *in, MlirOperation op) {
+static bool is_truth(MlirValue value) {
+  MlirType type = mlirValueGetType(value);
+  return mlirTypeIsAInteger(type) && mlirIntegerTypeGetWidth(type) == 1;
+}
+
+// A truth value is 0 or 1.
+static const AsFormula *truth_formula(AsInference *in, MlirOperation op) {
   if (as_op_is(op, "arith.cmpi"))
     return apply(in, op, &comparisons[as_attribute_integer(as_op_get(op, "predicate"), 0)]);
-  if (mlirOperationGetNumResults(op) != 1 || !is_wide(mlirOperationGetResult(op, 0)))
+  if (as_op_is(op, "arith.constant"))
+    return as_infer_constant(in, as_attribute_integer(as_op_get(op, "value"), 0) != 0);
+  for (int i = 0; i < AS_COUNT(connectives); i++)
+    if (as_op_is(op, connectives[i].name))
+      return as_infer_combine(in, connectives[i].operation,
+                              as_inferred_integer(in, mlirOperationGetOperand(op, 0)),
+                              as_inferred_integer(in, mlirOperationGetOperand(op, 1)));
+  return NULL;
+}
+
+const AsFormula *as_linalg_integer_formula(AsInference *in, MlirOperation op) {
+  if (is_truth(mlirOperationGetResult(op, 0)))
+    return truth_formula(in, op);
+  if (!is_wide(mlirOperationGetResult(op, 0)))
     return NULL;
   for (int i = 0; i < AS_COUNT(binaries); i++)
     if (as_op_is(op, binaries[i].name))
@@ -146,6 +171,8 @@ const AsFormula *as_linalg_integer_formula(AsInference *in, MlirOperation op) {
   if (as_op_is(op, "arith.index_cast") || as_op_is(op, "arith.extsi") ||
       as_op_is(op, "index.casts"))
     return wide_operand(in, op, 0);
+  if (as_op_is(op, "arith.extui") && is_truth(mlirOperationGetOperand(op, 0)))
+    return as_inferred_integer(in, mlirOperationGetOperand(op, 0));
   if (as_op_is(op, "arith.select"))
     return pick(in, op);
   bool has_map =

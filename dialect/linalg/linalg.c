@@ -104,7 +104,7 @@ static bool owns(MlirStringRef op_name) {
   for (int i = 0; i < AS_COUNT(dialects); i++)
     if (as_ref_starts(op_name, dialects[i]))
       return true;
-  return as_ref_is(op_name, "shard.shard");
+  return as_ref_is(op_name, "shard.shard") || as_ref_is(op_name, "cf.assert"); // for their sizes
 }
 
 const AsVocabulary as_linalg_vocabulary = {owns,

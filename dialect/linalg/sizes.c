@@ -267,7 +267,21 @@ static const Row *find_row(MlirOperation op) {
   return NULL;
 }
 
+// An assertion about sizes that always runs becomes a condition of the program.
+static void infer_assertion(MlirOperation op, AsInference *in) {
+  const AsFormula *condition = as_inferred_integer(in, operand(op, 0));
+  bool always = as_op_is(mlirOperationGetParentOperation(op), "func.func");
+  if (!condition || (!always && condition->atom_count > 0))
+    return;
+  in->is_needless = as_infer_assume(in, condition);
+  if (always && !in->is_needless)
+    in->refusal = as_arena_format(in->arena, "fails at the sizes to plan at: %s",
+                                  as_attribute_string(as_op_get(op, "msg"), in->arena));
+}
+
 bool as_linalg_infer_sizes(MlirOperation op, AsInference *in) {
+  if (as_op_is(op, "cf.assert") && as_op_is_registered(op))
+    infer_assertion(op, in);
   if (!as_op_is_registered(op) || mlirOperationGetNumResults(op) == 0)
     return false;
   const Row *row = find_row(op);

@@ -8,10 +8,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+// The result is kept, so that a long chain of bindings is followed once.
 static const AsFormula *resolve_name(void *equations, const AsFormula *name) {
   const AsEquations *e = equations;
-  const AsMapEntry *entry = as_map_find(&e->bound, name->text, strlen(name->text));
-  return entry ? as_equations_resolve(e, entry->pointer) : name;
+  AsMapEntry *entry = as_map_find(&e->bound, name->text, strlen(name->text));
+  if (entry)
+    entry->pointer = (void *)as_equations_resolve(e, entry->pointer);
+  return entry ? entry->pointer : name;
 }
 
 const AsFormula *as_equations_resolve(const AsEquations *equations, const AsFormula *formula) {

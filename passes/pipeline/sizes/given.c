@@ -5,6 +5,7 @@
 
 #include "dialect/linalg/op.h"
 #include "lib/support/glob.h"
+#include "passes/pipeline/sizes/check.h"
 #include "passes/pipeline/sizes/fix.h"
 #include "passes/pipeline/sizes/infer.h"
 
@@ -224,7 +225,8 @@ static bool take_sizes(Giving *g, bool fixes) {
         g->diag, "--microbatches",
         "a batch that is cut cannot vary, so the program is only for the example's sizes");
   fixes = may_fix && (fixes || cuts);
-  return (!is_bare || infer(g, fixes)) && (g->entries.count == 0 || set_example(g)) &&
+  return (!is_named || as_module_check_formulas(module, g->diag)) &&
+         (!is_bare || infer(g, fixes)) && (g->entries.count == 0 || set_example(g)) &&
          (!(is_bare || fixes) || as_module_fix_sizes(module, fixes, g->diag));
 }
 

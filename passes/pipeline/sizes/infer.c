@@ -28,7 +28,8 @@ typedef struct {
   AsValues recast;         // results that take them through a cast
   AS_LIST(Use) bare_uses;  // that lose them through a cast
   AS_LIST(Channel) broken; // whose sizes change
-  MlirOperation faulty;    // the first op that cannot run
+  AS_LIST(MlirOperation) needless;
+  MlirOperation faulty; // the first op that cannot run
   const char *fault;
 } Findings;
 
@@ -100,7 +101,7 @@ static void note_fault(Walk *w, MlirOperation op) {
 }
 
 static void begin_op(AsInference *in) {
-  in->unsolved = false;
+  in->unsolved = in->is_needless = false;
   in->different[0] = NULL;
   in->refusal = NULL;
 }
@@ -114,6 +115,8 @@ static bool ask_vocabulary(Walk *w, MlirOperation op) {
     known = true;
   }
   note_fault(w, op);
+  if (w->in.is_needless)
+    *AS_PUSH(&w->arena, &w->found.needless) = op;
   return known && !w->in.unsolved;
 }
 
@@ -373,6 +376,8 @@ static void write_types(Walk *w) {
   }
   for (int i = 0; i < found->typed.count; i++)
     mlirValueSetType(found->typed.items[i], type_with_formulas(w, found->typed.items[i]));
+  for (int i = 0; i < found->needless.count; i++)
+    mlirOperationDestroy(found->needless.items[i]);
   as_function_update_type(w->function);
 }
 
