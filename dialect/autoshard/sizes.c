@@ -119,18 +119,24 @@ bool as_type_coded_shape(MlirType type, AsSizes *sizes, AsShape *shape, const ch
   return !*fault;
 }
 
-MlirType as_type_with_formulas(MlirType bare, const AsFormula *const *formulas) {
-  MlirContext context = mlirTypeGetContext(bare);
-  int64_t dims[AS_MAX_DIMS];
+static MlirType make_type(MlirType element, const int64_t *dims, const AsFormula *const *formulas,
+                          int rank) {
+  MlirContext context = mlirTypeGetContext(element);
   MlirAttribute texts[AS_MAX_DIMS];
-  int rank = (int)mlirShapedTypeGetRank(bare), count = 0;
-  for (int dim = 0; dim < rank; dim++) {
-    dims[dim] = mlirShapedTypeGetDimSize(bare, dim);
-    if (mlirShapedTypeIsDynamicDim(bare, dim))
+  int count = 0;
+  for (int dim = 0; dim < rank; dim++)
+    if (mlirShapedTypeIsDynamicSize(dims[dim]))
       texts[count++] = as_string_attribute(context, formulas[dim]->text);
-  }
-  return mlirRankedTensorTypeGet(rank, dims, mlirShapedTypeGetElementType(bare),
+  return mlirRankedTensorTypeGet(rank, dims, element,
                                  count ? mlirArrayAttrGet(context, count, texts) : AS_NO_ATTRIBUTE);
+}
+
+MlirType as_type_with_formulas(MlirType bare, const AsFormula *const *formulas) {
+  int64_t dims[AS_MAX_DIMS];
+  int rank = (int)mlirShapedTypeGetRank(bare);
+  for (int dim = 0; dim < rank; dim++)
+    dims[dim] = mlirShapedTypeGetDimSize(bare, dim);
+  return make_type(mlirShapedTypeGetElementType(bare), dims, formulas, rank);
 }
 
 MlirType as_type_of_formulas(MlirType element, const AsFormula *const *formulas, int rank) {
@@ -138,8 +144,7 @@ MlirType as_type_of_formulas(MlirType element, const AsFormula *const *formulas,
   for (int dim = 0; dim < rank; dim++)
     dims[dim] =
         formulas[dim]->atom_count ? mlirShapedTypeGetDynamicSize() : formulas[dim]->coefficient;
-  return as_type_with_formulas(mlirRankedTensorTypeGet(rank, dims, element, AS_NO_ATTRIBUTE),
-                               formulas);
+  return make_type(element, dims, formulas, rank);
 }
 
 MlirType as_type_of_coded_shape(MlirType like, const AsSizes *sizes, const AsShape *shape) {

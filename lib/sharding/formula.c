@@ -6,6 +6,7 @@
 #include "lib/sharding/rule.h"
 #include "lib/support/text.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -183,6 +184,7 @@ static const AsFormula *take_out_common(Terms *terms, AsArena *arena) {
   int64_t divisor = 0;
   for (int i = 0; i < terms->count; i++)
     divisor = as_gcd(llabs(terms->items[i]->coefficient), divisor);
+  assert(divisor > 0); // no term is zero
   for (const AsFormula **term = terms->items; term < terms->items + terms->count; term++)
     *term =
         make_product((*term)->coefficient / divisor, (*term)->atoms, (*term)->atom_count, arena);

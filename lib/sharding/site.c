@@ -28,7 +28,7 @@ static bool parse_shape(AsSite *site, const char *dtype, const char *text, AsSiz
   AsShape *shape = &site->shape;
   while (shape->dtype < AS_DTYPE_COUNT && strcmp(dtype, as_dtypes[shape->dtype].mlir_name) != 0)
     shape->dtype++;
-  const AsFormula *formulas[AS_MAX_DIMS];
+  const AsFormula *formulas[AS_MAX_DIMS] = {0};
   for (; *text && shape->rank < AS_MAX_DIMS; shape->rank++) {
     formulas[shape->rank] = as_formula_read(&text, sizes->arena);
     if (!formulas[shape->rank])
