@@ -1,5 +1,6 @@
 // MLIR parses, verifies and prints by recursion, so deep input overflows the stack. It also prints
-// each use of an alias in full, so aliases of aliases can stand for terabytes. One scan finds both.
+// each use of an alias in full, so aliases of aliases can stand for terabytes. And for a use of
+// `%x#N` it makes room for N results. One scan finds all three.
 // It knows just enough syntax: brackets, strings, comments, aliases and affine operators.
 
 #include "passes/import/text_limits.h"
@@ -31,6 +32,7 @@ typedef struct {
   Alias *defining;   // NULL outside a definition
   bool expects_term; // so the next word outside brackets goes on with the definition
   int64_t aliased_bytes;
+  int64_t result_number; // the last, and no more of its digits than pass the limit
 } Scan;
 
 static bool is_in_word(char c) {
@@ -83,6 +85,13 @@ static void scan_word(Scan *s, const char *start) {
     s->defining->is_location = true;
 }
 
+static void read_result_number(Scan *s, const char *digit) {
+  s->result_number = 0;
+  for (; digit < s->at && *digit >= '0' && *digit <= '9' && s->result_number <= AS_MAX_OP_TENSORS;
+       digit++)
+    s->result_number = s->result_number * 10 + (*digit - '0');
+}
+
 // Returns the alias if this is a use of one.
 static const Alias *scan_alias(Scan *s, const char *start) {
   while (s->at < s->end && (is_in_word(*s->at) || *s->at == '-'))
@@ -97,6 +106,8 @@ static const Alias *scan_alias(Scan *s, const char *start) {
   if (s->open_count == 1 && is_next(s, '='))
     as_map_insert(&s->aliases, &s->arena, start, length, NULL)->pointer = s->defining =
         AS_NEW(&s->arena, Alias, 1);
+  else
+    read_result_number(s, start + 1);
   return NULL;
 }
 
@@ -181,6 +192,9 @@ static const char *scan_next(Scan *s) {
   if (s->aliased_bytes > AS_MAX_ALIASED_BYTES)
     return as_arena_format(&s->arena, "its aliases stand for more than %d GiB of text",
                            AS_MAX_ALIASED_BYTES >> 30);
+  if (s->result_number > AS_MAX_OP_TENSORS)
+    return as_arena_format(&s->arena, "an op has at most %d operands and results",
+                           AS_MAX_OP_TENSORS);
   return NULL;
 }
 
