@@ -69,7 +69,7 @@ def launch(run: Callable[[], Any]) -> Any:
     """Starts new processes, as torchrun does. Forked ones would pay for each page they touch."""
     results = multiprocessing.get_context("spawn").SimpleQueue()
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(serve, (run, folder, results), 2)  # type: ignore[attr-defined, no-untyped-call]
+        torch.multiprocessing.spawn(serve, (run, folder, results), 2)  # type: ignore[attr-defined]
     return results.get()
 
 

@@ -29,18 +29,19 @@ def save(model, args, path):
     return path
 
 
-def count_launches(report, kind):
-    return sum(row["kind"] == kind and row["axis"] == "dp" for row in report["collectives"])
-
-
 @pytest.mark.parametrize("mesh", ["dp=3", "dp=2,tp=2"])
 @pytest.mark.parametrize("name", BLOCKS)
 def test_two_blocks_are_two_gathers_a_pass(archive, name, mesh):
     options = ["--mesh", mesh, "--tag", f"fully_shard=class:{BLOCKS[name]}"]
-    # Elsewhere the search may shard a weight just to share the optimizer's work.
-    options += ["--optimizer", "none"]
-    assert count_launches(plan(archive(name), *options), "all_gather") == 2
-    assert count_launches(plan(archive(f"{name}.train"), *options), "all_gather") == 4
+    for model, passes in (name, 1), (f"{name}.train", 2):
+        report = plan(archive(model), *options, "--optimizer", "none")
+        # The search may shard a weight outside the blocks too, and gather that by itself.
+        members = [
+            row["tensors"]
+            for row in report["collectives"]
+            if (row["kind"], row["axis"]) == ("all_gather", "dp") and row["tensors"] > 1
+        ]
+        assert len(members) == 2 * passes
 
 
 class Stack(nn.Module):
