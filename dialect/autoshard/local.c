@@ -68,7 +68,9 @@ static MlirValue find_size(AsProgramBuilder *program, const char *formula) {
       as_map_insert(&program->extents, builder->arena, formula, strlen(formula), NULL);
   if (!entry->pointer) {
     MlirType index = mlirIndexTypeGet(builder->context);
-    MlirNamedAttribute value = as_named(builder->context, "value", as_formula_attribute(builder->context, as_formula_parse(formula, builder->arena)));
+    MlirNamedAttribute value =
+        as_named(builder->context, "value",
+                 as_formula_attribute(builder->context, as_formula_parse(formula, builder->arena)));
     entry->pointer = as_builder_add(builder, AS_OP_SIZE, 0, NULL, 1, &index, 1, &value).ptr;
   }
   return mlirOperationGetResult((MlirOperation){entry->pointer}, 0);
@@ -98,7 +100,8 @@ static AsExtent find_extent(AsProgramBuilder *program, bool is_offset, const AsP
     MlirNamedAttribute attributes[] = {
         as_named(context, "placement",
                  as_string_attribute(context, as_layouts_text(layouts, layout))),
-        as_named(context, "size", as_formula_attribute(context, as_sizes_decode(&program->machine->sizes, size))),
+        as_named(context, "size",
+                 as_formula_attribute(context, as_sizes_decode(&program->machine->sizes, size))),
     };
     entry->pointer = as_builder_add(builder, is_offset ? AS_OP_LOCAL_OFFSET : AS_OP_LOCAL_SIZE, 0,
                                     NULL, 1, &index, AS_COUNT(attributes), attributes)
@@ -199,7 +202,8 @@ void as_local_describe(const AsLocal *local, MlirOperation op, int first) {
   const AsFormula **bytes = AS_NEW(builder->arena, const AsFormula *, count);
   for (int i = 0; i < count; i++)
     bytes[i] = as_local_bytes(local, first + i);
-  as_op_set(op, AS_ATTR_LARGEST, as_largest_attribute(builder->context, bytes, count, builder->arena));
+  as_op_set(op, AS_ATTR_LARGEST,
+            as_largest_attribute(builder->context, bytes, count, builder->arena));
 }
 
 const AsFormula *as_local_bytes(const AsLocal *local, int tensor) {
@@ -243,10 +247,11 @@ MlirAttribute as_local_scratch_attribute(const AsLocal *local, int64_t example_b
   if (largest != AS_NONE) {
     enum { PARTS = 64 };
     int64_t parts = (int64_t)ceil((double)example_bytes / (double)most * PARTS);
-    grown = as_formula_combine(AS_FORMULA_DIVIDE,
-                               as_formula_combine(AS_FORMULA_MULTIPLY, as_local_bytes(local, largest),
-                                                  as_formula_constant(parts, arena), arena),
-                               as_formula_constant(PARTS, arena), arena);
+    grown =
+        as_formula_combine(AS_FORMULA_DIVIDE,
+                           as_formula_combine(AS_FORMULA_MULTIPLY, as_local_bytes(local, largest),
+                                              as_formula_constant(parts, arena), arena),
+                           as_formula_constant(PARTS, arena), arena);
   }
   return as_formula_attribute(local->program->builder.context, grown ? grown : bytes);
 }

@@ -108,7 +108,8 @@ int as_layouts_number(AsLayouts *layouts, const AsPlacement *placement) {
 const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, AsArena *arena) {
   const AsMesh *mesh = &layouts->machine->mesh;
   AsPlacement placement;
-  const char *fault = as_placement_parse(&placement, text, mesh, &layouts->shape, &layouts->machine->sizes, arena);
+  const char *fault =
+      as_placement_parse(&placement, text, mesh, &layouts->shape, &layouts->machine->sizes, arena);
   if (fault)
     return fault;
   *number = as_layouts_number(layouts, &placement);
@@ -124,7 +125,8 @@ const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, 
 const char *as_layouts_text(AsLayouts *layouts, int number) {
   AsLayout *layout = layouts->list.items[number];
   if (!layout->text)
-    layout->text = as_placement_format(&layout->placement, &layouts->machine->mesh, &layouts->shape, &layouts->machine->sizes, layouts->machine->arena);
+    layout->text = as_placement_format(&layout->placement, &layouts->machine->mesh, &layouts->shape,
+                                       &layouts->machine->sizes, layouts->machine->arena);
   return layout->text;
 }
 

@@ -216,7 +216,8 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
     if (!axes)
       continue;
     AsPlacement split = as_placement_of_dim(&strategy->splits, f);
-    AsShape part = as_example_local_shape(sizes, &split, mesh, &(AsShape){AS_U8, 1, {factor->size}});
+    AsShape part =
+        as_example_local_shape(sizes, &split, mesh, &(AsShape){AS_U8, 1, {factor->size}});
     double share = (double)part.sizes[0] / (double)as_example_size(sizes, factor->size);
     // The last rank has the base of a triangle: 1 - (1 - share)^2 of it.
     flops *= factor->triangular ? share * (2 - share) : share;

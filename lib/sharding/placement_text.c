@@ -47,10 +47,10 @@ static bool parse_span(const char **cursor, const Subject *s, int64_t size, AsSp
   do {
     bool cut = accept(cursor, "[");
     int64_t factor;
-    bool ok = cut                   ? !span->size && accept_formula(cursor, s, "]", &factor)
-              : accept(cursor, "(") ? accept_formula(cursor, s, ")", &factor)
-                                    : accept_number(cursor, &factor) &&
-                                          !as_sizes_vary(s->sizes, factor);
+    bool ok = cut ? !span->size && accept_formula(cursor, s, "]", &factor)
+              : accept(cursor, "(")
+                  ? accept_formula(cursor, s, ")", &factor)
+                  : accept_number(cursor, &factor) && !as_sizes_vary(s->sizes, factor);
     if (!ok || factor < 1 || factor > size / product)
       return false;
     if (cut)
@@ -96,8 +96,7 @@ static const char *parse_shard(const char **cursor, const Subject *s, AsEntry *e
     return report_no_dim(shape, dim, arena);
   *entry = as_entry_plain(shape, (int)dim);
   if (accept(cursor, ":") && !parse_span(cursor, s, shape->sizes[dim], &entry->span))
-    return as_arena_format(arena,
-                           "expected factors of %s with one in brackets, as in 2x[3]x4",
+    return as_arena_format(arena, "expected factors of %s with one in brackets, as in 2x[3]x4",
                            as_sizes_decode(s->sizes, shape->sizes[dim])->text);
   return accept(cursor, ")") ? NULL : expected_entry;
 }

@@ -36,7 +36,7 @@ enum { AS_IR_VERSION = 1, AS_IR_VERSION_OF_LOOPS = 2 };
 #define AS_SETTING_EXPLAIN "autoshard.explain"           // ["GLOB", ...]; the answers are notes
 // The pipeline acts on these before the first pass.
 #define AS_SETTING_DEVICES "autoshard.devices"     // a count, in place of the mesh
-#define AS_SETTING_SIZES "autoshard.given_sizes" // ["fixed" or "GLOB=8x512", ...]
+#define AS_SETTING_SIZES "autoshard.given_sizes"   // ["fixed" or "GLOB=8x512", ...]
 #define AS_SETTING_SAVE_PLAN "autoshard.save_plan" // unit, and then the text of the plan file
 
 // A user's file that travels in a setting, as {file = "NAME", text = "BYTES"}.

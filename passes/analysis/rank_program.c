@@ -68,7 +68,8 @@ static bool read_bytes(Reader *r, MlirOperation op, MlirValue value, intptr_t in
       index < mlirDenseArrayGetNumElements(largest))
     *bytes = mlirDenseI64ArrayGetElement(largest, index);
   else if (index < as_attribute_count(largest))
-    *bytes = as_attribute_example(mlirArrayAttrGetElement(largest, index), &r->pass->machine->sizes, -1);
+    *bytes =
+        as_attribute_example(mlirArrayAttrGetElement(largest, index), &r->pass->machine->sizes, -1);
   else if (as_type_shape(type, &shape))
     *bytes = as_shape_bytes(&shape);
   else
@@ -92,7 +93,8 @@ static bool read_local_op(Reader *r, MlirOperation source) {
   const int *operands = read_operands(r, source);
   AsProgramOp *op = as_program_add_op(r->program, operands, r->operands.count);
   op->is_wait = as_op_is(source, AS_OP_WAIT);
-  op->is_size = as_op_is(source, AS_OP_LOCAL_SIZE) || as_op_is(source, AS_OP_LOCAL_OFFSET) || as_op_is(source, AS_OP_SIZE);
+  op->is_size = as_op_is(source, AS_OP_LOCAL_SIZE) || as_op_is(source, AS_OP_LOCAL_OFFSET) ||
+                as_op_is(source, AS_OP_SIZE);
   op->no_rule = as_op_has(source, AS_ATTR_NO_RULE);
   op->recomputes = as_op_has(source, AS_ATTR_RECOMPUTED);
   op->carried = as_op_has(source, AS_ATTR_CARRIED);
@@ -100,7 +102,8 @@ static bool read_local_op(Reader *r, MlirOperation source) {
   int64_t overwritten = as_attribute_integer(as_op_get(source, AS_ATTR_OVERWRITES), AS_NONE);
   op->overwritten = overwritten >= 0 && overwritten < op->operand_count ? 1 + (int)overwritten : 0;
   op->seconds = as_attribute_real(as_op_get(source, AS_ATTR_SECONDS), 0);
-  op->scratch_bytes = as_attribute_example(as_op_get(source, AS_ATTR_SCRATCH), &r->pass->machine->sizes, 0);
+  op->scratch_bytes =
+      as_attribute_example(as_op_get(source, AS_ATTR_SCRATCH), &r->pass->machine->sizes, 0);
   if (!isfinite(op->seconds) || op->seconds < 0 || op->scratch_bytes < 0 ||
       op->scratch_bytes > AS_MAX_TENSOR_BYTES)
     return as_diag_error(r->pass->diag, as_op_place(source, r->arena),

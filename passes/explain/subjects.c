@@ -66,11 +66,10 @@ static const char *describe(const Subjects *s, bool is_op, int index) {
   AsQuery *q = s->q;
   const AsOp *op = is_op ? &s->graph->ops[index] : NULL;
   int first = op ? op->first_result : index;
-  const char *text =
-      as_arena_format(q->arena, "\n  type       %s\n  placement  %s",
-                      as_shape_text(s->graph->values[first].layouts, q->arena),
-                      as_query_placement(q, first, chosen_layouts(s, is_op, index),
-                                         op ? op->rule->result_count : 1));
+  const char *text = as_arena_format(q->arena, "\n  type       %s\n  placement  %s",
+                                     as_shape_text(s->graph->values[first].layouts, q->arena),
+                                     as_query_placement(q, first, chosen_layouts(s, is_op, index),
+                                                        op ? op->rule->result_count : 1));
   for (int i = 0; op && i < op->rule->operand_count; i++) {
     AsCopy copy =
         q->plan->copies.items[q->plan->operands.items[s->instructions[index]->first_operand + i]];

@@ -64,8 +64,8 @@ AsPt2Arg *as_pt2_node_arg(const AsPt2Node *node, const char *name) {
 
 AsPt2Tensor *as_pt2_tensor_like(AsPt2Program *p, const AsPt2Tensor *like) {
   AsPt2Tensor *tensor = AS_NEW(&p->arena, AsPt2Tensor, 1);
-  *tensor = (AsPt2Tensor){
-      like->dtype, like->rank, like->sizes, like->formulas, .dynamic = like->dynamic};
+  *tensor =
+      (AsPt2Tensor){like->dtype, like->rank, like->sizes, like->formulas, .dynamic = like->dynamic};
   return tensor;
 }
 

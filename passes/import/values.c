@@ -1,6 +1,6 @@
 // Turns the archive's tagged values into arguments, and its tensor descriptions into tensors. A
-// symbolic scalar or size has a formula, and a hint, the value it had for the example inputs, so the
-// nodes that compute it need not run. One that depends on data has no hint: see dynamic.c.
+// symbolic scalar or size has a formula, and a hint, the value it had for the example inputs, so
+// the nodes that compute it need not run. One that depends on data has no hint: see dynamic.c.
 
 #include "passes/import/values.h"
 

@@ -47,7 +47,7 @@ void as_plan_file_begin(AsPass *pass) {
   AsText text = {0};
   as_text_print(&text, "%s<plan version=\"%d\" mesh=\"%s\"%s>\n", heading, AS_PLAN_VERSION,
                 as_mesh_format(&pass->machine->mesh, &pass->arena),
- as_op_has(pass->module, AS_ATTR_SIZES) ? " sizes=\"vary\"" : "");
+                as_op_has(pass->module, AS_ATTR_SIZES) ? " sizes=\"vary\"" : "");
   if (as_op_has(pass->module, AS_SETTING_CLUSTER) || pass->machine->cluster.is_fused)
     as_text_print(&text, "  %s\n", as_cluster_format(&pass->machine->cluster, &pass->arena));
   for (const Stored *size = sizes; size < sizes + AS_COUNT(sizes); size++) {

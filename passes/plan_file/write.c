@@ -63,10 +63,10 @@ static const char *slot_attributes(const Writer *w, AsSide side, int index) {
           ? as_attribute_string(as_function_get(w->function->op, side, index, AS_ATTR_PLACEMENT),
                                 w->arena)
           : layout_text(w, value, layout);
-  return as_arena_format(
-      w->arena, " placement=\"%s\"%s%s type=\"%s\"", placement,
-      slot->layout == AS_NONE ? "" : " pinned=\"true\"", output ? "" : copy_attributes(w, value, 1),
-      as_markup_escape(as_shape_text(slot->layouts, w->arena), w->arena));
+  return as_arena_format(w->arena, " placement=\"%s\"%s%s type=\"%s\"", placement,
+                         slot->layout == AS_NONE ? "" : " pinned=\"true\"",
+                         output ? "" : copy_attributes(w, value, 1),
+                         as_markup_escape(as_shape_text(slot->layouts, w->arena), w->arena));
 }
 
 static void write_slots(Writer *w, AsSide side) {

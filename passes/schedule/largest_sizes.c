@@ -1,6 +1,6 @@
-// All sizes grow by one factor, which is found by bisection. Each trial reads the program again with
-// another example, and asks the simulator. No tensor shrinks as a size grows, so the program fits at
-// all sizes up to those.
+// All sizes grow by one factor, which is found by bisection. Each trial reads the program again
+// with another example, and asks the simulator. No tensor shrinks as a size grows, so the program
+// fits at all sizes up to those.
 
 #include "passes/schedule/largest_sizes.h"
 
@@ -21,7 +21,8 @@ static void grow(AsNamedSize *sizes, int count, int steps) {
 // Sizes at which the program cannot even be read do not fit.
 static bool fits(const AsPass *pass, MlirOperation function, int steps) {
   AsDiag unheard = {0};
-  AsPass trial = {pass->module, pass->context, pass->host, &unheard, .limit_bytes = pass->limit_bytes};
+  AsPass trial = {pass->module, pass->context, pass->host, &unheard,
+                  .limit_bytes = pass->limit_bytes};
   const AsSizes *given = &pass->machine->sizes;
   trial.machine = as_machine_create(&pass->machine->mesh, &pass->machine->cluster, &trial.arena);
   AsSizes *sizes = &trial.machine->sizes;

@@ -4,13 +4,13 @@
 
 #include "passes/schedule/schedule.h"
 
-#include "passes/schedule/largest_sizes.h"
 #include "dialect/autoshard/flow.h"
 #include "lib/cost/simulate.h"
 #include "lib/schedule/overlap.h"
 #include "lib/support/units.h"
 #include "passes/analysis/no_fit.h"
 #include "passes/analysis/rank_program.h"
+#include "passes/schedule/largest_sizes.h"
 
 typedef struct {
   const AsOrder *order;

@@ -76,14 +76,17 @@ static void check_tiling(const AsPlacement *placement, const AsMesh *mesh, int d
 
 static bool read_placement(Fuzz *fuzz, AsPlacement *placement, const AsMesh *mesh,
                            const AsShape *shape) {
-  const char *fault = as_placement_parse(placement, fuzz_line(fuzz), mesh, shape, &(AsSizes){&fuzz->arena}, &fuzz->arena);
+  const char *fault = as_placement_parse(placement, fuzz_line(fuzz), mesh, shape,
+                                         &(AsSizes){&fuzz->arena}, &fuzz->arena);
   if (fault) {
     FUZZ_CHECK(*fault);
     return false;
   }
   AsPlacement again;
-  const char *text = as_placement_format(placement, mesh, shape, &(AsSizes){&fuzz->arena}, &fuzz->arena);
-  FUZZ_CHECK(!as_placement_parse(&again, text, mesh, shape, &(AsSizes){&fuzz->arena}, &fuzz->arena));
+  const char *text =
+      as_placement_format(placement, mesh, shape, &(AsSizes){&fuzz->arena}, &fuzz->arena);
+  FUZZ_CHECK(
+      !as_placement_parse(&again, text, mesh, shape, &(AsSizes){&fuzz->arena}, &fuzz->arena));
   FUZZ_CHECK(as_placement_equal(placement, &again));
   for (int dim = 0; dim < shape->rank; dim++)
     check_tiling(placement, mesh, dim, shape->sizes[dim]);

@@ -81,11 +81,13 @@ static void text_has_one_normal_form(void) {
   for (int i = 0; i < AS_COUNT(rows); i++) {
     AsMesh mesh = mesh_of(rows[i].mesh);
     AsPlacement placement;
-    const char *fault = as_placement_parse(&placement, rows[i].text, &mesh, &shape, &(AsSizes){&arena}, &arena);
+    const char *fault =
+        as_placement_parse(&placement, rows[i].text, &mesh, &shape, &(AsSizes){&arena}, &arena);
     CU_ASSERT_EQUAL(fault == NULL, rows[i].normal != NULL);
     if (!fault && rows[i].normal)
-      CU_ASSERT_STRING_EQUAL(as_placement_format(&placement, &mesh, &shape, &(AsSizes){&arena}, &arena),
-                             rows[i].normal);
+      CU_ASSERT_STRING_EQUAL(
+          as_placement_format(&placement, &mesh, &shape, &(AsSizes){&arena}, &arena),
+          rows[i].normal);
   }
   as_arena_release(&arena);
 }
@@ -111,7 +113,8 @@ static void parts_are_those_of_torch_chunk(void) {
     AsMesh mesh = mesh_of(rows[i].mesh);
     AsPlacement placement;
     CU_ASSERT_PTR_NULL_FATAL(as_placement_parse(&placement, rows[i].text, &mesh,
-                                                &(AsShape){AS_F32, 1, {rows[i].size}}, &(AsSizes){&arena}, &arena));
+                                                &(AsShape){AS_F32, 1, {rows[i].size}},
+                                                &(AsSizes){&arena}, &arena));
     int64_t least = rows[i].size;
     for (int rank = 0; rank < as_mesh_group_size(&mesh, as_mesh_all_axes(&mesh)); rank++) {
       int coordinates[AS_MAX_AXES];

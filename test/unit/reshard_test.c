@@ -13,7 +13,8 @@ static AsLayouts *layouts_on(const char *mesh_text, AsShape shape, AsDiag *diag)
 
 static int layout_of(AsLayouts *layouts, const char *text) {
   AsPlacement placement;
-  CU_ASSERT_PTR_NULL(as_placement_parse(&placement, text, &layouts->machine->mesh, &layouts->shape, &(AsSizes){layouts->machine->arena},
+  CU_ASSERT_PTR_NULL(as_placement_parse(&placement, text, &layouts->machine->mesh, &layouts->shape,
+                                        &(AsSizes){layouts->machine->arena},
                                         layouts->machine->arena));
   return as_layouts_number(layouts, &placement);
 }

@@ -15,7 +15,8 @@ static bool reshape(AsAtenOp *op) {
   if (!has_one_operand(op) || as_rule_reshape(rule))
     return has_one_operand(op);
   const AsShape *from = as_aten_shape(op, 0), *to = as_aten_result_shape(op);
-  for (int dim = 0; dim < AS_MIN(from->rank, to->rank) && from->sizes[dim] == to->sizes[dim]; dim++) {
+  for (int dim = 0; dim < AS_MIN(from->rank, to->rank) && from->sizes[dim] == to->sizes[dim];
+       dim++) {
     int factor = as_rule_add_factor(rule, to->sizes[dim]);
     as_rule_place(rule, factor, 0, dim, 1);
     as_rule_place(rule, factor, 1, dim, 1);

@@ -48,8 +48,9 @@ static MlirAttribute find_pin(Pinning *p, const AsAnnotation *annotation, MlirTy
   if (annotation->is_open && !as_placement_axes(&placement, AS_SHARD))
     return AS_NO_ATTRIBUTE;
   as_placement_normalize(&placement, &p->mesh);
-  return as_string_attribute(mlirTypeGetContext(type),
-                             as_placement_format(&placement, &p->mesh, &shape, &(AsSizes){p->arena}, p->arena));
+  return as_string_attribute(
+      mlirTypeGetContext(type),
+      as_placement_format(&placement, &p->mesh, &shape, &(AsSizes){p->arena}, p->arena));
 }
 
 // JAX keeps the data of a random key whole by an annotation on a mesh with no axes.

@@ -209,8 +209,9 @@ static void count_op(Stats *stats, const AsOp *op, const AsPlacement *placements
   if (weight != AS_NONE)
     class = stats->origins[op->operands[weight]].parameter_rank > 1 ? MATRIX : VECTOR;
   Tally *tally = &stats->tallies[class];
-  double seconds = as_cost_compute(&machine->cluster, rule->kernel, dtype, rule->flops,
-                                   (double)as_shape_bytes(&stats->graph->values[op->first_result].layouts->example));
+  double seconds = as_cost_compute(
+      &machine->cluster, rule->kernel, dtype, rule->flops,
+      (double)as_shape_bytes(&stats->graph->values[op->first_result].layouts->example));
   seconds *= as_loop_is_region(op->loop) ? op->loop.trips : 1;
   tally->total_seconds += seconds;
   for (int axis = 0; axis < machine->mesh.axis_count; axis++)

@@ -104,7 +104,8 @@ static const char *find_place(AsPass *pass, const AsSignature *signature, const 
     const AsSlot *slot = &signature->slots[AS_ARGUMENT][i];
     for (int dim = 0; dim < slot->layouts->shape.rank; dim++)
       if (as_sizes_vary(&pass->machine->sizes, slot->layouts->shape.sizes[dim]) &&
-          strcmp(as_sizes_decode(&pass->machine->sizes, slot->layouts->shape.sizes[dim])->text, name) == 0)
+          strcmp(as_sizes_decode(&pass->machine->sizes, slot->layouts->shape.sizes[dim])->text,
+                 name) == 0)
         return as_arena_format(&pass->arena, "%s[%d]", slot->names.items[0], dim);
   }
   return name;
