@@ -109,6 +109,7 @@ static const AsFormula *read_text(AsPt2Program *p, const AsJson *expression, boo
 const AsFormula *as_pt2_read_formula(AsPt2Program *p, const AsJson *expression, int64_t example) {
   bool is_new;
   const AsFormula *formula = read_text(p, expression, &is_new);
+  formula = formula ? formula : as_formula_constant(example, &p->arena);
   if (formula && is_new)
     *AS_PUSH(&p->arena, &p->examples) = (AsPt2Example){formula, example};
   return formula && formula->atom_count ? formula : NULL;

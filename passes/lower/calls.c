@@ -34,6 +34,7 @@ typedef struct {
   AS_LIST(Replacement) replacements;
   AS_LIST(Opening) openings;
   AS_LIST(MlirOperation) varying; // functions
+  AS_LIST(MlirOperation) slices;  // to copy
   int collective_count;
 } Converter;
 
@@ -210,8 +211,35 @@ static bool convert_hop(Converter *c, MlirOperation op) {
   return true;
 }
 
+// Bufferization takes a view for contiguous if the strides of a contiguous one would be dynamic
+// too.
+static bool may_pass_for_contiguous(MlirOperation op) {
+  if (!as_op_is(op, "tensor.extract_slice"))
+    return false;
+  MlirType type = mlirValueGetType(mlirOperationGetResult(op, 0));
+  bool has_dynamic_stride = false;
+  for (intptr_t dim = 1; dim < mlirShapedTypeGetRank(type); dim++)
+    has_dynamic_stride |= mlirShapedTypeIsDynamicDim(type, dim);
+  return has_dynamic_stride;
+}
+
+static void copy_slice(Converter *c, MlirOperation slice) {
+  MlirValue view = mlirOperationGetResult(slice, 0);
+  AsBuilder builder = as_builder_before(mlirOperationGetNextInBlock(slice), c->arena);
+  mlirContextGetOrLoadDialect(builder.context, as_ref("bufferization"));
+  MlirType type = mlirValueGetType(view);
+  MlirNamedAttribute segments =
+      as_named(builder.context, "operandSegmentSizes",
+               mlirDenseI32ArrayGet(builder.context, 3, (int32_t[]){0, 1, 0}));
+  MlirOperation copy =
+      as_builder_add(&builder, "bufferization.alloc_tensor", 1, &view, 1, &type, 1, &segments);
+  mlirValueReplaceAllUsesExcept(view, mlirOperationGetResult(copy, 0), 1, &copy);
+}
+
 static bool convert_op(MlirOperation op, void *converter) {
   Converter *c = converter;
+  if (may_pass_for_contiguous(op))
+    *AS_PUSH(c->arena, &c->slices) = op;
   if (as_op_has(op, AS_ATTR_LOOP))
     return as_diag_error(c->pass->diag, as_op_place(op, c->arena),
                          "native code cannot run a loop over microbatches");
@@ -353,6 +381,8 @@ static bool finish(Converter *c, bool ok) {
     add_opening(c, c->openings.items[i]);
   for (int i = 0; ok && i < c->replacements.count; i++)
     replace(c, c->replacements.items[i]);
+  for (int i = 0; ok && i < c->slices.count; i++)
+    copy_slice(c, c->slices.items[i]);
   as_text_release(&c->helpers);
   return ok;
 }

@@ -146,7 +146,7 @@ def _find_trusted_sizes(call, other_size):
     """Kernels do not check these, and crash or give noise if they change alone."""
     if re.search("pool.*backward|unpool|bag|grouped", call.name):
         indices = [x for x in call.operands if not x.is_floating_point()]
-        rows = [x.shape[0] for x in call.operands if indices and x.dim() > 0]
+        rows = [x.shape[0] for x in (*call.operands, *call.results) if indices and x.dim() > 0]
         return {size for x in indices for size in x.shape} | set(rows)
     if re.search("lstm|gru|rnn", call.name):
         return {size for x in call.operands if x.dim() < 3 for size in x.shape}

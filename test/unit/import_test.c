@@ -265,7 +265,7 @@ static void graphs_become_ir(void) {
        " =%x; user_output y",
        "%0 = 'aten.sin'(%arg0)...return %0"},
       {"input x:2; y:2 = view self=%x size={'as_sym_ints':[{'as_name':'n'}]}; user_output y",
-       "note: the model has dynamic sizes...{size = [2]}", "'sym_int_values':{",
+       "only for the sizes of its example...{size = [2]}", "'sym_int_values':{",
        "'sym_int_values':{'n':{'as_expr':{'expr_str':'s0','hint':{'as_int':2}}}"},
   };
   check_cases(cases, AS_COUNT(cases));

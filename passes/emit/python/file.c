@@ -140,10 +140,9 @@ bool as_emit_python(AsPass *pass, AsText *text) {
   write_sizes(&source, text);
   // A program for one rank has that rank's sizes built in, so it cannot be launched on them all.
   int64_t rank = as_attribute_integer(as_op_get(pass->module, AS_SETTING_RANK), AS_NONE);
-  as_text_put(
-      text, "\n\nif __name__ == \"__main__\":\n    main(MESH, ARGUMENTS, RESULTS, program, SIZES");
+  as_text_put(text, "\n\nif __name__ == \"__main__\":\n    main(MESH, ARGUMENTS, RESULTS, program");
   if (rank != AS_NONE)
     as_text_print(text, ", only_rank=%" PRId64, rank);
-  as_text_put(text, ")\n");
+  as_text_put(text, ", sizes=SIZES)\n");
   return true;
 }

@@ -168,8 +168,8 @@ def main(
     arguments: Sequence[tuple[Any, ...]],
     results: Sequence[tuple[Any, ...]],
     program: Callable[..., Any],
-    sizes: Sizes,
     only_rank: int | None = None,
+    sizes: Sizes | None = None,
 ) -> None:
     """The command line of an emitted file, which `--rank` may have specialised to one rank."""
     ranks = math.prod(axes.values())
@@ -193,7 +193,7 @@ def main(
             raise LaunchError(f"this program is for rank {only_rank} only: compile without --rank")
         import_ops(options.ops)
         archive = Archive(options.archive)
-        found = archive.find_sizes(inputs, sizes)
+        found = archive.find_sizes(inputs, sizes or Sizes())
         join_ranks()
         try:
             mesh = Mesh(axes).at_sizes(found)

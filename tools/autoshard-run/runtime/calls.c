@@ -50,11 +50,24 @@ static Known *find_site(const AsMemref *memref) {
   return known;
 }
 
+static bool is_contiguous(const AsMemref *memref, const AsShape *shape) {
+  int64_t stride = 1;
+  for (int dim = shape->rank - 1; dim >= 0; stride *= shape->sizes[dim--])
+    if (shape->sizes[dim] > 1 && memref->extents[shape->rank + dim] != stride)
+      return as_shape_elements(shape) == 0;
+  return true;
+}
+
 char *as_memref_contents(int64_t rank, const AsMemref *memref, const AsShape *shape) {
   if (rank != shape->rank ||
       memcmp(memref->extents, shape->sizes, shape->rank * sizeof *shape->sizes) != 0) {
     as_diag_error(&state.diag, NULL,
                   "on rank %d, a tensor has other sizes than its placement gives it",
+                  as_world_join().rank);
+    as_world_abort(&state.diag);
+  }
+  if (!is_contiguous(memref, shape)) {
+    as_diag_error(&state.diag, NULL, "on rank %d, a tensor is not contiguous",
                   as_world_join().rank);
     as_world_abort(&state.diag);
   }

@@ -12,7 +12,7 @@ typedef struct {
   int64_t extents[2 * AS_MAX_DIMS]; // the sizes, then the strides
 } AsMemref;
 
-// The elements of a contiguous memref. Ends the job if it has another shape.
+// The elements of a memref. Ends the job if it has another shape, or is not contiguous.
 char *as_memref_contents(int64_t rank, const AsMemref *memref, const AsShape *shape);
 
 void as_runtime_hop(int64_t site_rank, const AsMemref *site, int64_t operand_rank,
