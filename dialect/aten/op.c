@@ -254,7 +254,7 @@ static bool apply_row(AsAtenOp *op) {
   return true;
 }
 
-static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
+static AsRuleStatus describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
   MlirStringRef name = as_op_name(op);
   int least, most;
   reference_range(op, &least, &most);

@@ -55,7 +55,7 @@ const char *as_loop_find_fault(MlirOperation op, int trips) {
 }
 
 // `as_loop_find_fault` has checked the shapes.
-static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
+static AsRuleStatus describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
   (void)diag;
   bool takes = as_op_is(op, AS_OP_TAKE), sums = as_op_is(op, AS_OP_ACCUMULATE);
   int plain = takes, stacked = !takes;

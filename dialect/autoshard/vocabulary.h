@@ -24,7 +24,7 @@ typedef enum {
   AS_HAS_RULE,
   AS_HAS_NO_RULE, // it runs replicated
   AS_CANNOT_RUN,  // not even replicated; the vocabulary has reported why
-} AsVerdict;
+} AsRuleStatus;
 
 // How values pass through the regions of a loop or a branch. Each region has at most one block, and
 // *yields* the operands of its terminator. Any value not named here is a *control*, such as a
@@ -51,7 +51,7 @@ typedef struct {
 typedef struct {
   bool (*owns)(MlirStringRef op_name);
   // Adds to a rule that holds only the op's shapes.
-  AsVerdict (*describe)(MlirOperation op, AsRule *rule, AsDiag *diag);
+  AsRuleStatus (*describe)(MlirOperation op, AsRule *rule, AsDiag *diag);
   // Appends the ops that a rank runs, for an op that has a rule. Programs for single ranks must
   // differ only in numbers, or they would be scheduled to start collectives in different orders.
   void (*localize)(AsLocal *local);

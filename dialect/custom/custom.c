@@ -86,8 +86,8 @@ static const char *format_sizes(const AsRule *rule) {
   return sizes;
 }
 
-AsVerdict as_custom_describe(const AsUserRules *rules, MlirOperation op, AsRule *rule,
-                             AsDiag *diag) {
+AsRuleStatus as_custom_describe(const AsUserRules *rules, MlirOperation op, AsRule *rule,
+                                AsDiag *diag) {
   const char *name = as_ref_copy(as_op_name(op), rule->arena);
   const AsUserRule *first = as_user_rules_find(rules, name, rule->arena);
   if (!first || as_ref_starts(as_op_name(op), AS_ATEN_DYNAMIC))

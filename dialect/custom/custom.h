@@ -6,8 +6,8 @@
 #include "lib/sharding/rule_file.h"
 
 // Like a vocabulary's `describe`. If the user has no rule for the op, `rule` is left untouched.
-AsVerdict as_custom_describe(const AsUserRules *rules, MlirOperation op, AsRule *rule,
-                             AsDiag *diag);
+AsRuleStatus as_custom_describe(const AsUserRules *rules, MlirOperation op, AsRule *rule,
+                                AsDiag *diag);
 
 // Gives the ops that were described their local form. It owns no op.
 extern const AsVocabulary as_custom_vocabulary;

@@ -70,7 +70,7 @@ static const AsLinalgRow *find_row(MlirOperation op) {
 }
 
 // An op that no dialect defines has not been verified, whatever its name.
-static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
+static AsRuleStatus describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
   (void)diag;
   return as_op_is_registered(op) && rule->result_count > 0 && find_row(op)->describe(op, rule)
              ? AS_HAS_RULE

@@ -94,7 +94,7 @@ static bool infer_sizes(MlirOperation op, AsInference *in) {
   return false;
 }
 
-static AsVerdict describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
+static AsRuleStatus describe(MlirOperation op, AsRule *rule, AsDiag *diag) {
   (void)op, (void)rule, (void)diag;
   return AS_HAS_NO_RULE;
 }

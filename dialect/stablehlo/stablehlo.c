@@ -35,7 +35,7 @@ static void mark_linear(AsHloOp *op, const AsHloRow *row) {
         (row->linear >> i & 1) && as_dtypes[as_rule_shape(op->rule, i)->dtype].is_float;
 }
 
-static AsVerdict describe(MlirOperation source, AsRule *rule, AsDiag *diag) {
+static AsRuleStatus describe(MlirOperation source, AsRule *rule, AsDiag *diag) {
   for (int tensor = 0; rule->sizes && tensor < as_rule_tensor_count(rule); tensor++)
     if (as_sizes_vary_in(rule->sizes, as_rule_shape(rule, tensor))) {
       as_diag_error(diag, as_op_place(source, rule->arena),

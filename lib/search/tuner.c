@@ -301,6 +301,7 @@ static void vary_shares(Tuner *t) {
       {STATE, NEAR | DELAYS, 0.2},
       {STATE, FAR, 0.5},
       {STATE, FAR, 2},
+      {STATE, NEAR, 3},
       {LOOSE, NEAR | FAR | DELAYS, 0.4},
       {STATE, NEAR | FAR | DELAYS, 10},
       {STATE, DELAYS, 4},
@@ -308,7 +309,6 @@ static void vary_shares(Tuner *t) {
       {SUMS, NEAR | FAR | DELAYS, 3},
       {GATHERS, NEAR | FAR | DELAYS, 0.3},
       {SUMS, NEAR | FAR | DELAYS, 0.3},
-      {STATE, NEAR, 3},
   };
   for (int i = 0, failures = 0; failures < AS_COUNT(moves); i = (i + 1) % AS_COUNT(moves))
     failures = try_shares(t, moves[i].kinds, moves[i].parts, moves[i].factor) ? 0 : failures + 1;

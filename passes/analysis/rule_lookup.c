@@ -88,7 +88,7 @@ static bool describe(AsRuleLookup *lookup, const Subject *s, AsFoundRule *found)
     return possible || as_diag_error(diag, as_op_place(s->source, rule->arena),
                                      "only a tensor of static shape can be resharded");
   }
-  AsVerdict verdict =
+  AsRuleStatus verdict =
       possible ? as_custom_describe(&lookup->user_rules, s->source, rule, diag) : AS_HAS_NO_RULE;
   if (verdict == AS_HAS_RULE)
     found->vocabulary = &as_custom_vocabulary;

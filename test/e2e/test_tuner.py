@@ -108,7 +108,9 @@ def test_a_batch_is_cut_only_where_that_pays(large):
 @pytest.mark.parametrize("options", [WHOLE, ["--mesh=dp=4"], ["--mesh=dp=2,tp=2"]], ids=" ".join)
 def test_the_smallest_peak_fits(large, options):
     peak = smallest_peak(large, *options)
-    assert figures(large, *options, "--memory-limit", peak)["peak_bytes"] <= peak
+    plan = figures(large, *options, "--memory-limit", peak)
+    assert plan["peak_bytes"] <= peak
+    assert 0 < plan["step_bound_seconds"] <= plan["step_seconds"]
 
 
 @pytest.mark.parametrize("mesh", ["dp=16", "dp=4,tp=8"])
