@@ -58,10 +58,7 @@ static bool read_shapes(Trial *t) {
 static const AsRule *find_rule(const Trial *t, AsArena *arena) {
   AsRule *rule = as_rule_create(t->operand_count, t->tensor_count - t->operand_count, arena);
   for (int tensor = 0; tensor < t->tensor_count; tensor++) {
-    double bytes = as_dtypes[t->shapes[tensor].dtype].bytes;
-    for (int dim = 0; dim < t->shapes[tensor].rank; dim++)
-      bytes *= (double)AS_MAX(t->shapes[tensor].sizes[dim], 1);
-    if (bytes > (double)AS_MAX_TENSOR_BYTES)
+    if (!as_shape_is_valid(&t->shapes[tensor]))
       return NULL;
     rule->tensors[tensor].shape = t->shapes[tensor];
   }

@@ -196,14 +196,9 @@ bool as_type_shape(MlirType type, AsShape *shape) {
       !as_type_dtype(mlirShapedTypeGetElementType(type), &shape->dtype))
     return false;
   shape->rank = (int)mlirShapedTypeGetRank(type);
-  int64_t bytes = as_dtypes[shape->dtype].bytes;
-  for (int dim = 0; dim < shape->rank; dim++) {
-    int64_t size = shape->sizes[dim] = mlirShapedTypeGetDimSize(type, dim);
-    if (size < 0 || size > AS_MAX_TENSOR_BYTES / bytes)
-      return false;
-    bytes *= AS_MAX(size, 1);
-  }
-  return true;
+  for (int dim = 0; dim < shape->rank; dim++)
+    shape->sizes[dim] = mlirShapedTypeGetDimSize(type, dim);
+  return as_shape_is_valid(shape);
 }
 
 MlirType as_type_resized(MlirType like, const AsShape *shape) {

@@ -101,11 +101,12 @@ const AsSpans ***as_graph_spread_spans(const AsGraph *graph, AsArena *arena) {
   }
   int *first_factors = AS_NEW(&s.arena, int, graph->op_count + 1);
   for (int i = 0; i < graph->op_count; i++) {
+    int own_factor_count = graph->ops[i].rule->factor_count;
     first_factors[i] = s.parents.count;
     for (const AsRule *rule = graph->ops[i].rule; rule; rule = rule->next)
       relate(&s, &graph->ops[i], rule, first_dims);
     first_factors[i + 1] = s.parents.count;
-    for (int f = 0; as_op_follows(graph, i) && f < graph->ops[i].rule->factor_count; f++) {
+    for (int f = 0; as_op_follows(graph, i) && f < own_factor_count; f++) {
       int root = find_root(&s, first_factors[graph->ops[i].partner] + f);
       s.parents.items[find_root(&s, first_factors[i] + f)] = root;
     }

@@ -39,7 +39,12 @@ static bool parse_shape(AsSite *site, const char *dtype, const char *text, AsSiz
     as_sizes_note_fixed(sizes, site->mesh.sizes[axis]);
   for (int dim = 0; !*fault && dim < shape->rank; dim++)
     *fault = as_sizes_encode(sizes, formulas[dim], &shape->sizes[dim]);
-  return shape->dtype < AS_DTYPE_COUNT && !*text && !*fault;
+  if (shape->dtype == AS_DTYPE_COUNT || *text || *fault)
+    return false;
+  AsShape example = as_example_shape(sizes, shape);
+  if (!as_shape_is_valid(&example))
+    *fault = "a tensor is over the limit of 1 PiB";
+  return !*fault;
 }
 
 AsSite as_example_site(const AsSizes *sizes, const AsSite *site) {

@@ -64,19 +64,19 @@ static MlirAttribute attribute_of(const Subjects *s, bool is_op, int index, cons
 // The lines under a subject's name that need no search. Members of a subject have the same.
 static const char *describe(const Subjects *s, bool is_op, int index) {
   AsQuery *q = s->q;
-  const AsOp *op = is_op ? &s->graph->ops[index] : NULL;
-  int first = op ? op->first_result : index;
+  const AsOp *op = &s->graph->ops[is_op ? index : 0];
+  int first = is_op ? op->first_result : index;
   const char *text = as_arena_format(q->arena, "\n  type       %s\n  placement  %s",
                                      as_shape_text(s->graph->values[first].layouts, q->arena),
                                      as_query_placement(q, first, chosen_layouts(s, is_op, index),
-                                                        op ? op->rule->result_count : 1));
-  for (int i = 0; op && i < op->rule->operand_count; i++) {
+                                                        is_op ? op->rule->result_count : 1));
+  for (int i = 0; is_op && i < op->rule->operand_count; i++) {
     AsCopy copy =
         q->plan->copies.items[q->plan->operands.items[s->instructions[index]->first_operand + i]];
     text = as_arena_format(q->arena, "%s%s%s", text, i ? "; " : "\n  operands   ",
                            as_query_placement(q, copy.value, &copy.layout, 1));
   }
-  const char *source = op ? as_query_source(q, index) : NULL;
+  const char *source = is_op ? as_query_source(q, index) : NULL;
   return source ? as_arena_format(q->arena, "%s\n  source     %s", text,
                                   as_name_escape(source, "\\{", q->arena))
                 : text;

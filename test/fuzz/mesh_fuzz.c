@@ -1,4 +1,5 @@
-// The input is four lines: a mesh, a set of its axes, a tag on it, and a size such as 40GiB.
+// The input is five lines: a mesh, a set of its axes, a tag on it, a size such as 40GiB, and a
+// time such as 10s.
 
 #include "lib/sharding/mesh.h"
 #include "lib/sharding/tag.h"
@@ -6,6 +7,7 @@
 #include "test/fuzz/fuzz.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 static void check_mesh(Fuzz *fuzz, const AsMesh *mesh) {
@@ -56,6 +58,14 @@ static void check_size(Fuzz *fuzz, const char *text) {
     FUZZ_CHECK(imaxabs(again - bytes) <= bytes / 19);
 }
 
+static void check_time(Fuzz *fuzz, const char *text) {
+  double seconds, again;
+  if (!as_seconds_parse(text, &seconds))
+    return;
+  FUZZ_CHECK(seconds > 0 && isfinite(seconds));
+  FUZZ_CHECK(as_seconds_parse(as_number_format(seconds, &fuzz->arena), &again) && again == seconds);
+}
+
 void fuzz_run(Fuzz *fuzz) {
   AsMesh mesh;
   if (!fuzz_accepted(fuzz, as_mesh_parse(&mesh, fuzz_line(fuzz), "--mesh", &fuzz->diag)))
@@ -64,4 +74,5 @@ void fuzz_run(Fuzz *fuzz) {
   check_axes(fuzz, &mesh, fuzz_line(fuzz));
   check_tag(fuzz, &mesh, fuzz_line(fuzz));
   check_size(fuzz, fuzz_line(fuzz));
+  check_time(fuzz, fuzz_line(fuzz));
 }

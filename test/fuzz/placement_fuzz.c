@@ -1,8 +1,10 @@
 // The input is four lines: a mesh, a shape, and two placements of it. Each placement must print and
 // parse back, and its shards must tile the tensor. A route must lead from the one to the other.
+// The first line may be the site of a hop instead, which has all four.
 
 #include "lib/cost/reshard.h"
 #include "lib/sharding/placement_text.h"
+#include "lib/sharding/site.h"
 #include "test/fuzz/fuzz.h"
 #include "test/fuzz/shapes.h"
 
@@ -112,9 +114,24 @@ static void check_route(Fuzz *fuzz, const AsPlacement *from, const AsPlacement *
   FUZZ_CHECK(at == goal);
 }
 
+static void check_site(Fuzz *fuzz, const char *text) {
+  static const AsNamedSize values[] = {{"m", 6}, {"n", 1}};
+  AsSite site;
+  if (!fuzz_accepted(fuzz, as_site_parse(&site, text, values, AS_COUNT(values), &fuzz->diag)))
+    return;
+  FUZZ_CHECK(as_shape_is_valid(&site.shape));
+  for (int dim = 0; dim < site.shape.rank; dim++) {
+    check_tiling(&site.from, &site.mesh, dim, site.shape.sizes[dim]);
+    check_tiling(&site.to, &site.mesh, dim, site.shape.sizes[dim]);
+  }
+}
+
 void fuzz_run(Fuzz *fuzz) {
   AsMesh mesh;
-  if (!as_mesh_parse(&mesh, fuzz_line(fuzz), NULL, &fuzz->diag))
+  const char *first = fuzz_line(fuzz);
+  if (strchr(first, ';'))
+    check_site(fuzz, first);
+  if (!as_mesh_parse(&mesh, first, NULL, &fuzz->diag))
     return;
   AsShape shape = fuzz_shape(fuzz_line(fuzz));
   AsPlacement from, to;

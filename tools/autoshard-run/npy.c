@@ -95,7 +95,9 @@ static const char *parse(Array *array, const char *file, size_t bytes, AsArena *
   array->data_bytes = bytes - start - length;
   if (!read_dtype(&array->shape, find_value(header, "descr")))
     return "its elements are not little-endian numbers or booleans";
-  return read_sizes(&array->shape, find_value(header, "shape")) ? NULL : "its shape is malformed";
+  if (!read_sizes(&array->shape, find_value(header, "shape")))
+    return "its shape is malformed";
+  return as_shape_is_valid(&array->shape) ? NULL : "its tensor is over the limit of 1 PiB";
 }
 
 typedef struct {
