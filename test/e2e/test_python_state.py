@@ -1,7 +1,9 @@
 """Python's state changes between calls and within them, and the sharded model keeps up."""
 
+import collections
 import copy
 import random
+import types
 import warnings
 
 import numpy
@@ -166,6 +168,21 @@ def read_values(self, h):
     return h * 2 if h.sum() > 0 else h - max(h[0].tolist())
 
 
+def read_after_writes(self, h):
+    h = h.clone()
+    h[1:].add_(100).relu_()
+    self.memory.copy_(h.detach().mean(0))
+    self.log += [round(h.sum().item(), 1), bool(self.memory.min() > 50), round(h.tolist()[1][0])]
+    return h / 100
+
+
+def catch_failed_factorization(self, h):
+    try:
+        return h + torch.linalg.cholesky(h.T @ h + 100 * (3 - 2 * self.strength) * torch.eye(4))[0]
+    except torch.linalg.LinAlgError:
+        return h * 2
+
+
 def overwrite_array(self, h):
     array = numpy.ones(4, numpy.float32)
     h = h * torch.from_numpy(array)
@@ -196,6 +213,13 @@ def checkpoint_reentrantly(self, h):
     return torch.utils.checkpoint.checkpoint(lambda y: y @ self.b.weight, h, use_reentrant=True)
 
 
+def freeze_for_a_while(self, h):
+    self.b.requires_grad_(False)
+    h = h + h @ self.b.weight
+    self.b.weight.requires_grad = True
+    return h
+
+
 PLANNED = [
     assign_activation,
     assign_weight,
@@ -205,11 +229,19 @@ PLANNED = [
     hook_on_node,
     count_gradients,
     read_values,
+    read_after_writes,
+    catch_failed_factorization,
     overwrite_array,
     differentiate,
     lambda self, h: Scale.apply(h, self),
 ]
-UNPLANNED = [keep_gradient, read_gradient, accumulate_with_gradient, checkpoint_reentrantly]
+UNPLANNED = [
+    keep_gradient,
+    read_gradient,
+    accumulate_with_gradient,
+    checkpoint_reentrantly,
+    freeze_for_a_while,
+]
 
 
 def compare_acts(acts, mesh, **options):
@@ -245,6 +277,31 @@ def test_habits_when_the_call_runs_eagerly(mesh):
 
     compare_acts([*UNPLANNED, *map(then_leave, PLANNED)], mesh, fallback=True)
     compare_acts(PLANNED + UNPLANNED, mesh, fallback=True, outputs="local")
+
+
+@on_mesh(dp=2)
+def test_the_example_call_leaves_no_trace_in_the_models_objects(mesh):
+    def use_state(self, h):
+        state = self.state
+        state.step += 1
+        state.counts[0] += 1
+        draws = state.numpy.random() + state.python.random() + torch.rand((), generator=state.torch)
+        h = h * (state.step + state.counts[0] + draws) + sum(state.recent)
+        state.recent.append(h.detach())
+        return h
+
+    model, x = Acting(use_state), torch.randn(6, 4)
+    model.state = types.SimpleNamespace(
+        step=0,
+        counts=numpy.zeros(2),
+        recent=collections.deque(maxlen=2),
+        numpy=numpy.random.default_rng(1),
+        python=random.Random(2),
+        torch=torch.Generator().manual_seed(3),
+    )
+    sharded = shard(model, (x,), mesh, place=SPLIT)
+    for _ in range(3):
+        assert_close(sharded(x), model(x))
 
 
 @on_mesh(dp=2)

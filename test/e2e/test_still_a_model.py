@@ -14,6 +14,7 @@ from sharding import assert_same_gradients, assert_same_step, count_calls, on_me
 from test_local_outputs import measure_peak
 from test_parallelize_options import shared_folder
 from torch import nn
+from torch.autograd import forward_ad
 from torch.distributed.tensor import DTensor
 from torch.nn.attention.flex_attention import flex_attention
 from torch.optim.swa_utils import AveragedModel
@@ -37,10 +38,10 @@ def test_parameters_keep_attributes_hooks_ties_and_optimizers(mesh):
     (model, args), (other, _) = models.build("mlp.train"), models.build("mlp.train")
     plain, seen = copy.deepcopy(model), []
     weight = other.layers[0].weight = model.layers[0].weight
-    weight.skip_decay = True
+    weight.skip_decay, mask = True, torch.rand(weight.shape)
     weight.register_post_accumulate_grad_hook(seen.append)
     for each in model, plain:
-        each.layers[0].weight.register_hook(lambda gradient: gradient * 3)
+        each.layers[0].weight.register_hook(lambda gradient: gradient * mask)
     optimizers = [torch.optim.SGD(each.parameters(), lr=0.5) for each in (model, plain)]
     model, other = (autoshard.parallelize(each, args, mesh, place=SPLIT) for each in (model, other))
     assert model.layers[0].weight.skip_decay
@@ -50,6 +51,33 @@ def test_parameters_keep_attributes_hooks_ties_and_optimizers(mesh):
         optimizer.step()
     assert_same_weights(model, plain)
     assert len(seen) == 1
+
+
+@on_mesh(dp=2)
+def test_data_can_be_assigned_between_calls(mesh):
+    model, x = nn.Sequential(nn.Linear(4, 5), nn.Linear(5, 3), nn.Linear(3, 2)), torch.randn(6, 4)
+    sharded = shard(model, (x,), mesh, place={"0.*": "S(0)", "1.*": "R", "2.*": "O(1)"})
+    for each in sharded, model:
+        each(x).square().sum().backward()
+        for parameter in each.parameters():
+            parameter.grad.data = parameter.grad.data.clamp(-0.5, 0.5)
+            parameter.data = parameter.data - parameter.grad
+        each[0].bias.data = torch.arange(5.0)
+        each[2].bias.data = torch.ones(2)
+    assert_same_weights(sharded, model)
+    assert_close(whole(sharded(x)), model(x))
+    with pytest.raises(ValueError, match="change shapes before parallelize"):
+        sharded[0].bias.data = torch.ones(6)
+
+
+@on_mesh(dp=2)
+def test_transforms_around_the_model_are_refused(mesh):
+    x = torch.randn(6, 4)
+    sharded = shard(nn.Linear(4, 2), (x,), mesh, place={"weight": "S(0)"})
+    with pytest.raises(NotImplementedError, match="inside the model's forward"):
+        torch.func.grad(lambda x: sharded(x).sum())(x)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        sharded(forward_ad.make_dual(x, x))
 
 
 @on_mesh(dp=2)

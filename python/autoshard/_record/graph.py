@@ -209,7 +209,9 @@ class _Builder:
 
     @contextlib.contextmanager
     def _functionalizing(self) -> Iterator[None]:
-        with torch.inference_mode(False), torch.no_grad(), self.pure:
+        # A model's read of a value comes here from within an op, where PyTorch excludes the key.
+        allowed = _torch.setting_key_excluded(_torch.DispatchKey.Functionalize, False)
+        with torch.inference_mode(False), torch.no_grad(), allowed, self.pure:
             _torch.enable_functionalization(reapply_views=True)
             try:
                 yield

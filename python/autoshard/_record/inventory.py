@@ -1,13 +1,10 @@
 """What a model holds at one moment: modules, parameters and buffers, each under all its names."""
 
 import contextlib
-import copy
 import itertools
-import random
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy
 import torch
 from torch import nn
 
@@ -116,44 +113,3 @@ class Inventory:
             for table, key, _ in self.places:
                 if id(table.get(key)) in originals:
                     table[key] = originals[id(table[key])]
-
-    @contextlib.contextmanager
-    def undoing_changes(self) -> Iterator[None]:
-        """Puts back the modules' attributes, their containers' items and the global generators."""
-        saved: dict[int, tuple[Any, Any]] = {}
-
-        def save(value: Any, depth: int) -> None:
-            if isinstance(value, list | dict | set) and id(value) not in saved and depth < 4:
-                saved[id(value)] = value, copy.copy(value)
-                for item in value.values() if isinstance(value, dict) else value:
-                    save(item, depth + 1)
-
-        for module in self.modules.values():
-            save(vars(module), 0)
-        states = get_generator_states()
-        try:
-            yield
-        finally:
-            set_generator_states(states)
-            for value, old in saved.values():
-                if not _holds_same(value, old):
-                    value.clear()
-                    value.extend(old) if isinstance(value, list) else value.update(old)
-
-
-def _holds_same(a: Any, b: Any) -> bool:
-    items = [[*x, *x.values()] if isinstance(x, dict) else list(x) for x in (a, b)]
-    return list(map(id, items[0])) == list(map(id, items[1]))
-
-
-def get_generator_states() -> tuple[Any, ...]:
-    cuda = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-    return torch.get_rng_state(), cuda, numpy.random.get_state(legacy=False), random.getstate()
-
-
-def set_generator_states(states: tuple[Any, ...]) -> None:
-    torch.set_rng_state(states[0])
-    if states[1] is not None:
-        torch.cuda.set_rng_state(states[1])
-    numpy.random.set_state(states[2])
-    random.setstate(states[3])

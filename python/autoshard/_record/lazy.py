@@ -71,6 +71,16 @@ class Lazy(torch.Tensor):
     def data(self, value: torch.Tensor) -> None:
         self.source.assign(self, value)  # type: ignore[attr-defined]
 
+    def requires_grad_(self, requires_grad: bool = True) -> "Lazy":  # type: ignore[override]
+        if hasattr(self.source, "set_trained"):
+            self.source.set_trained(self, requires_grad)
+        else:
+            super().requires_grad_(requires_grad)
+        return self
+
+    # The getter is PyTorch's own, since every recorded op calls it.
+    requires_grad = property(_torch.TensorBase.requires_grad.__get__, requires_grad_)  # type: ignore[assignment, arg-type]
+
     def __repr__(self, **options: Any) -> str:  # type: ignore[override]
         return f"<a sharded parameter of shape {list(self.shape)}, or a view of one>"
 

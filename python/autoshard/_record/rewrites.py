@@ -116,9 +116,7 @@ def _read_data(recorder: "Recorder", func: Any, args: Any, kwargs: dict[str, Any
                 raise Unrecordable("indexes a tensor by a mask of another shape")
             indices += [recorder.add_selection(x.clone()) for x in found[id(index)].nonzero().T]
         return recorder.record(func, (args[0], indices), kwargs)
-    if torch.Tag.data_dependent_output not in func.tags and (
-        torch.Tag.dynamic_output_shape not in func.tags or kwargs.get("output_size") is not None
-    ):
+    if not _needs_values(func, kwargs):
         return NotImplemented
     if func._schema.is_mutable:
         raise Unrecordable(f"calls {func}, which writes a result whose size depends on data")
@@ -126,6 +124,14 @@ def _read_data(recorder: "Recorder", func: Any, args: Any, kwargs: dict[str, Any
     values = iter(recorder.values_of(tensors))
     args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(values), (args, kwargs))
     return pytree.tree_map_only(torch.Tensor, recorder.add_selection, func(*args, **kwargs))
+
+
+def _needs_values(func: Any, kwargs: dict[str, Any]) -> bool:
+    return (
+        torch.Tag.data_dependent_output in func.tags
+        or (torch.Tag.dynamic_output_shape in func.tags and kwargs.get("output_size") is None)
+        or func is aten._linalg_check_errors.default  # The model may catch what it raises.
+    )
 
 
 def _draw(recorder: "Recorder", func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

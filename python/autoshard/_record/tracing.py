@@ -27,6 +27,7 @@ from .posing import posing_as_cuda
 from .recorder import Recorder, find_line
 from .replay import run_ops
 from .tape import Unrecordable, contiguous_type
+from .undoing import undoing_changes
 
 _CPU = torch.device("cpu")
 
@@ -136,7 +137,7 @@ class _Tracer:
 
     def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
         try:
-            with self.inventory.undoing_changes():
+            with undoing_changes(self.inventory.modules.values()):
                 return self._trace(args, kwargs)
         finally:
             self.recorder.abandon()

@@ -302,6 +302,12 @@ class _Node(torch.autograd.Function):
             ctx.execution = None
         return None, *map(gradients.get, execution.slots)
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        raise NotImplementedError(
+            "a sharded model has no forward-mode derivative: take it inside the model's forward"
+        )
+
 
 def run_recorded(call: RecordedCall, program: Program, returned: Any) -> Any:
     """Runs the program of a call whose Python has finished, and returns what the model did."""

@@ -14,6 +14,7 @@ from .._record.recorder import find_line
 from .._record.replay import conform, run_ops
 from .._record.signatures import describe
 from .._record.tape import Origin, Unrecordable
+from .._record.undoing import undoing_changes
 from .._shards import gather_whole
 from .lookup import end_forward, guess_tangents, join_family
 from .recorded import RecordedCall
@@ -35,7 +36,7 @@ class ExampleCall(RecordedCall):
         self, function: Any, named: Mapping[str, Any], positional: int, keywords: Sequence[str]
     ) -> None:
         self.recorder.notes_sources, self.line = True, find_line()
-        with self.inventory.undoing_changes(), contextlib.suppress(_Stop):
+        with undoing_changes(self.inventory.modules.values()), contextlib.suppress(_Stop):
             try:
                 box = [self.record(function, named, positional, keywords)]
                 end_forward(self, box)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._grid import Grid
-from .._record.inventory import get_generator_states, set_generator_states
+from .._record.undoing import get_generator_states, set_generator_states
 
 
 class Generators:

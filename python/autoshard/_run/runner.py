@@ -169,6 +169,7 @@ class Runner:
         """`function` is the model's own forward, or its `_call_impl` if that was replaced."""
         if _active:
             return self.call_part("is called inside another call", function, args, kwargs)
+        _refuse_transforms()
         state = self.find_state()
         if not self.needs_programs and not self.compiles:
             with self.active(None):
@@ -187,6 +188,7 @@ class Runner:
         recorder = _active[-1].recorder if _active else None
         if recorder is not None and not recorder.stopped:
             recorder.host.give_up("calls a module of another sharded model")
+        _refuse_transforms()
         if _torch.current_graph_task() < 0:
             self.announce(reason)
         with _torch.without_modes() if recorder else contextlib.nullcontext(), self.active(None):
@@ -297,6 +299,14 @@ class Runner:
             yield
         finally:
             self.syncing = before
+
+
+def _refuse_transforms() -> None:
+    if _torch.is_under_transform():
+        raise NotImplementedError(
+            "a sharded model cannot be called under a transform of torch.func, such as grad or "
+            "vmap: apply that inside the model's forward, or use torch.autograd.grad"
+        )
 
 
 def _can_defer(x: torch.Tensor) -> bool:

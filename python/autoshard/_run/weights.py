@@ -85,6 +85,19 @@ class Member(Derived):
         self.transfers.write(self.block, self.index, whole)
         return result
 
+    def set_trained(self, stand_in: Lazy, is_trained: bool) -> None:
+        """Freezes or unfreezes the parameter, for the rest of the call and after it."""
+        parameter = self.block.parameters[self.index]
+        if parameter.requires_grad == is_trained:
+            return
+        if recorder := find_recorder():
+            recorder.host.give_up("freezes or unfreezes a parameter as it runs")
+        parameter.requires_grad_(is_trained)
+        stand_in.detach_()
+        if is_trained:
+            with torch.set_grad_enabled(not torch.is_inference_mode_enabled()):
+                _Gather.apply(self.transfers, self.block, [stand_in], parameter)
+
 
 class Weights:
     """One call's stand-ins, by the id of their parameters."""

@@ -23,6 +23,7 @@ from .._shards import (
     list_names,
     parse_stored,
 )
+from .assigning import allow_assignment
 from .checkpoint_files import is_float8, match_keys, open_checkpoint
 from .initializers import run_initializers
 from .keywords import also_named
@@ -70,6 +71,7 @@ def materialize(
         stored.install(_finish(stored))
     take_replacements(model)
     repoint_optimizers()
+    allow_assignment()
     watch_optimizers()
     watch_scalers()
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import nn
+from torch.distributed.tensor.experimental import implicit_replication
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import _torch
@@ -21,7 +22,9 @@ def inherit(new: torch.Tensor, old: torch.Tensor) -> None:
     if type(old) is nn.Parameter or not _torch.dispatch_keys(old).has(_torch.DispatchKey.Python):
         vars(new).update(vars(old))
     if old._backward_hooks:
-        new._backward_hooks = old._backward_hooks
+        new._backward_hooks = hooks = old._backward_hooks
+        # They were written for a plain gradient, and may combine it with a plain mask.
+        hooks.update({key: implicit_replication()(hook) for key, hook in hooks.items()})
     if old._post_accumulate_grad_hooks:
         new._post_accumulate_grad_hooks = old._post_accumulate_grad_hooks
     _REPLACEMENTS[old] = new
