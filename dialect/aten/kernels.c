@@ -10,7 +10,7 @@ enum { BASE = 1 << 0, NORMS = 1 << 1, SCORES = 1 << 5, FUSED = 1 << 6 };
 
 const AsKernelFile as_kernel_files[] = {
     {"kernels", as_runtime_kernels,
-     "unless_empty seeded tensors number_op wide_dtype view_as_complex "
+     "unless_empty seeded tensors number_op wide_dtype view_as_complex view_as_real "
      "log_sigmoid_forward log_sigmoid_backward convolution_backward collect repeatable "
      "draw_seed",
      0},

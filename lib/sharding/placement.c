@@ -191,7 +191,7 @@ static int64_t least_chunk(int64_t size, const AsMesh *mesh, AsAxes nest) {
 
 int64_t as_placement_least_size(const AsPlacement *placement, const AsMesh *mesh, int dim,
                                 int64_t size) {
-  for (AsAxes left = as_placement_dim_axes(placement, dim); left;) {
+  for (AsAxes left = as_placement_dim_axes(placement, dim); left && size > 0;) {
     int first = __builtin_ctz(left);
     AsAxes nest = as_placement_nest(placement, first);
     int64_t span_size = placement->axes[first].span.size;

@@ -192,3 +192,7 @@ def test_grouped_products_of_a_shard(dtype, groups, run):
     assert_close(multiply(x[run], w[groups]), rows[run])
     assert_close(multiply(w[groups].mT, x[run].T), rows[run].T)
     assert_close(multiply(x[run].T, y[run]), torch.stack([x[i].T @ y[i] for i in held]))
+
+
+def test_the_real_view_of_a_lazy_conjugate():
+    assert kernels.view_as_real(torch.tensor([1 + 2j]).conj()).tolist() == [[1, -2]]

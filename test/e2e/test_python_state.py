@@ -176,6 +176,12 @@ def read_after_writes(self, h):
     return h / 100
 
 
+def read_beside_a_changing_number(self, h):
+    scaled = h * self.strength
+    self.log.append(round(h.sum().item(), 2))
+    return scaled
+
+
 def catch_failed_factorization(self, h):
     try:
         return h + torch.linalg.cholesky(h.T @ h + 100 * (3 - 2 * self.strength) * torch.eye(4))[0]
@@ -230,6 +236,7 @@ PLANNED = [
     count_gradients,
     read_values,
     read_after_writes,
+    read_beside_a_changing_number,
     catch_failed_factorization,
     overwrite_array,
     differentiate,

@@ -164,7 +164,7 @@ const AsAtenRow as_aten_shape_rows[] = {
     {"view_as reshape_as", .describe = reshape_as, .linear = "0", .unread = "1",
      .localize = localize_reshape_as},
     {"view.dtype", .describe = reinterpret, .effect = AS_ALIASES},
-    {"view_as_real", "... -> ... _", .effect = AS_ALIASES},
+    {"view_as_real", "... -> ... _", .effect = AS_ALIASES, .kernel = "view_as_real"},
     {"view_as_complex", "... _ -> ...", .kernel = "view_as_complex"},
     {"expand broadcast_to expand_copy", .describe = expand, .effect = AS_ALIASES, .linear = "0",
      .localize = localize_size},

@@ -154,6 +154,11 @@ class _Builder:
         tape.types, tape.numbers = list(self._tape.types), dict(self._tape.numbers)
         tape.roots, tape.inputs = list(range(len(tape.types))), dict(self._tape.inputs)
         self._functional: dict[int, torch.Tensor] = {}
+        # The numbers that are arguments become tensors, even if their ops are left out.
+        self._lifted = self._tape.numbers.keys() & given
+        for op in self._tape.ops if self._lifted else ():
+            if len(op[1]) > 1 and op[1][1] in self._lifted:
+                tape.types[op[1][1]] = number_type(self._tape, op)
 
     def give_up(self, reason: str) -> None:
         raise Unrecordable(reason)
@@ -193,14 +198,9 @@ class _Builder:
 
     def _lift_number(self, op: Op) -> Op:
         signature, operands, first, origin = op
-        if (
-            len(operands) < 2
-            or operands[1] not in self._tape.numbers
-            or operands[1] not in self._given
-        ):
+        if len(operands) < 2 or operands[1] not in self._lifted:
             return op
-        kinds: list[Any] = [self._tape.types[operands[0]], number_type(self._tape, op)]
-        self.pure.tape.types[operands[1]] = kinds[1]
+        kinds: list[Any] = [self._tape.types[operands[0]], self.pure.tape.types[operands[1]]]
         args, kwargs = signature.bind(kind.template for kind in kinds)
         if signature.func._overloadname == "Scalar" and len(args) > 2:
             args, kwargs = args[:2], {"alpha": args[2]}

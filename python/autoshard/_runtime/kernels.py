@@ -134,6 +134,11 @@ def view_as_complex(self: torch.Tensor) -> torch.Tensor:
     return torch.view_as_complex(self.clone(memory_format=torch.contiguous_format))
 
 
+def view_as_real(self: torch.Tensor) -> torch.Tensor:
+    """A reshard resolves a lazy conjugate, so one that was to cancel it may be left over."""
+    return torch.view_as_real(self.resolve_conj())
+
+
 def log_sigmoid_forward(x: torch.Tensor, *, buffer_shape: Sequence[int]) -> Tensors:
     """Devices differ in the buffer that they keep for the backward op, so it goes unused."""
     return aten.log_sigmoid(x), x.new_zeros(buffer_shape)
