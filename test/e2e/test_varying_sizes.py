@@ -1,6 +1,7 @@
 """One program serves calls of many shapes, and gives the numbers of one process at each.
 
-Set AUTOSHARD_TEST_ALL=1 for every model on both meshes, with both kinds of outputs.
+Set AUTOSHARD_TEST_ALL=1 for fifty shapes of every model, on both meshes and with both kinds of
+outputs.
 """
 
 import copy
@@ -24,6 +25,7 @@ from autoshard._run.recorded import RecordedCall
 from autoshard._shards import Layout
 from autoshard._verify.ranks import run_on_ranks
 
+TESTS_ALL = bool(os.environ.get("AUTOSHARD_TEST_ALL"))
 WORDS = 50
 SIZES = {"vocab_size": WORDS, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 4}
 
@@ -81,7 +83,7 @@ def draw_shapes(count):
 
 def check_many_shapes(name, axes, outputs, seed):
     torch.manual_seed(0)
-    model, shapes, compiles = build(name), draw_shapes(50), count_compiles()
+    model, shapes, compiles = build(name), draw_shapes(50 if TESTS_ALL else 16), count_compiles()
     mesh = init_device_mesh("cpu", tuple(axes.values()), mesh_dim_names=tuple(axes))
     axis = next(iter(axes))
     parts, part = (axes[axis], mesh.get_local_rank(axis)) if outputs == "local" else (1, 0)
@@ -107,13 +109,13 @@ def check_many_shapes(name, axes, outputs, seed):
 NAMES = "llama", "gpt2", "bert", "t5", "convnet"
 MESHES = {"x": 3}, {"dp": 2, "tp": 2}
 CASES = list(itertools.product(NAMES, MESHES, ("whole", "local")))
-if not os.environ.get("AUTOSHARD_TEST_ALL"):
+if not TESTS_ALL:
     CASES = [CASES[i] for i in (2, 4, 11, 12, 18)]
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("name", "axes", "outputs"), CASES, ids=str)
-def test_fifty_shapes_take_three_compiles(name, axes, outputs):
+def test_many_shapes_take_three_compiles(name, axes, outputs):
     import_tracer()
     build(name)
     seed = 1 + CASES.index((name, axes, outputs))
