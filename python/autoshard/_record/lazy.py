@@ -71,7 +71,7 @@ class Lazy(torch.Tensor):
     def data(self, value: torch.Tensor) -> None:
         self.source.assign(self, value)  # type: ignore[attr-defined]
 
-    def requires_grad_(self, requires_grad: bool = True) -> "Lazy":  # type: ignore[override]
+    def requires_grad_(self, requires_grad: bool = True) -> "Lazy":
         if hasattr(self.source, "set_trained"):
             self.source.set_trained(self, requires_grad)
         else:
@@ -79,7 +79,7 @@ class Lazy(torch.Tensor):
         return self
 
     # The getter is PyTorch's own, since every recorded op calls it.
-    requires_grad = property(_torch.TensorBase.requires_grad.__get__, requires_grad_)  # type: ignore[assignment, arg-type]
+    requires_grad = property(_torch.TensorBase.requires_grad.__get__, requires_grad_)  # type: ignore[arg-type]
 
     def __repr__(self, **options: Any) -> str:  # type: ignore[override]
         return f"<a sharded parameter of shape {list(self.shape)}, or a view of one>"

@@ -48,7 +48,7 @@ def _save(value: Any, stack: contextlib.ExitStack) -> Iterable[Any]:
         with contextlib.suppress(NotImplementedError):  # The system's has no state.
             stack.callback(value.setstate, value.getstate())
     elif isinstance(value, torch.Generator | numpy.random.RandomState):
-        stack.callback(value.set_state, value.get_state())
+        stack.callback(value.set_state, value.get_state())  # type: ignore[arg-type]
     elif isinstance(value, numpy.random.Generator):
         stack.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
     elif isinstance(value, numpy.ndarray):
