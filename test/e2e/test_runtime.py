@@ -393,9 +393,7 @@ def emit(*edits):
     for name in ("placement", "sizes", "mailboxes", "transport", "buffers", "mesh", "launch"):
         lines = Path(runtime.__file__).with_name(f"{name}.py").read_text().splitlines(keepends=True)
         text += "".join(line for line in lines if not line.startswith("from ."))
-    return (
-        text + 'if __name__ == "__main__":\n    main(MESH, ARGUMENTS, RESULTS, program, Sizes())\n'
-    )
+    return text + 'if __name__ == "__main__":\n    main(MESH, ARGUMENTS, RESULTS, program)\n'
 
 
 NO_REDUCTION = "[y] = mesh.unflatten", "# "
@@ -494,6 +492,4 @@ def test_launcher_explains_bad_input(counted, tmp_path, monkeypatch, ranks, name
     monkeypatch.setattr(sys, "argv", ["ranks.py", str(tmp_path / name)])
     names = load_program(emit())
     with pytest.raises(SystemExit, match=message):
-        names["main"](
-            *(names[key] for key in ("MESH", "ARGUMENTS", "RESULTS", "program")), names["Sizes"]()
-        )
+        names["main"](*(names[key] for key in ("MESH", "ARGUMENTS", "RESULTS", "program")))
