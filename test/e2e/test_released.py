@@ -132,6 +132,8 @@ def resume(mesh, load, **options):
 
 
 def load_checkpoint(model, optimizer):
+    # PyTorch pickled a path under Python 3.13, whose module for paths the others do not have.
+    sys.modules.setdefault("pathlib._local", sys.modules["pathlib"])
     state = dict(zip(["model", "optimizer"], get_state_dict(model, optimizer), strict=True))
     dcp.load(state, checkpoint_id=STORED / "checkpoint")
     set_state_dict(

@@ -125,5 +125,6 @@ class Mailboxes:
                     box = pair.collect(self._launch, counts[i] * dtype.itemsize)
                     chunks[i] = box.view(dtype)[: max(counts[i] - start, 0)]
             except OSError as error:
-                raise RuntimeError(f"a collective lost rank {i} of its group: {error}") from error
+                message = f"a collective lost rank {i} of its group: {error}"
+                raise dist.DistNetworkError(message) from error
             yield window, chunks
