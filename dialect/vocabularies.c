@@ -2,13 +2,14 @@
 
 #include "dialect/aten/aten.h"
 #include "dialect/autoshard/loop.h"
+#include "dialect/autoshard/send.h"
 #include "dialect/linalg/linalg.h"
 #include "dialect/scf/scf.h"
 #include "dialect/stablehlo/stablehlo.h"
 
 static const AsVocabulary *const vocabularies[] = {&as_aten_vocabulary, &as_linalg_vocabulary,
-                                                   &as_scf_vocabulary, &as_stablehlo_vocabulary,
-                                                   &as_loop_vocabulary};
+                                                   &as_scf_vocabulary,  &as_stablehlo_vocabulary,
+                                                   &as_loop_vocabulary, &as_send_vocabulary};
 
 const AsVocabulary *as_vocabulary_find(MlirOperation op) {
   for (int i = 0; i < AS_COUNT(vocabularies); i++)

@@ -17,8 +17,9 @@ LAYERS = [
     "dialect/vocabularies.c",
     *(
         f"passes/{name}"
-        for name in ["analysis", "import", "tag", "microbatch", "propagate", "partition"]
+        for name in ["analysis", "import", "tag", "microbatch", "stage", "propagate"]
     ),
+    "passes/partition",
     *(f"passes/{name}" for name in ["schedule", "lower", "emit", "plan_file", "explain"]),
     "passes/pipeline",
     "tools/common",

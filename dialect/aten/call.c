@@ -14,7 +14,8 @@ AsAtenCall as_aten_call_of(AsLocal *local, const AsAtenRow *row) {
   AsArena *arena = local->program->builder.arena;
   const AsRule *rule = local->strategy.rule;
   AsAtenCall call = {local, row, as_ref_copy(as_op_name(local->op), arena),
-                     .guarded = !row->takes_empty, .result_count = rule->result_count};
+                     .guarded = !row->takes_empty && !as_op_has(local->op, AS_ATTR_ROUTED),
+                     .result_count = rule->result_count};
   for (int i = 0; i < rule->operand_count; i++)
     *AS_PUSH(arena, &call.operands) = local->operands[i];
   for (intptr_t i = 0; i < mlirOperationGetNumAttributes(local->op); i++) {
@@ -186,6 +187,16 @@ void as_aten_call_finish(AsAtenCall *call) {
   as_local_describe(local, op, rule->operand_count + call->first_result);
   for (int i = 0; i < call->result_count; i++)
     local->results[call->first_result + i] = mlirOperationGetResult(op, i);
+}
+
+MlirValue as_aten_call_add(AsAtenCall *call, MlirType type, const AsFormula *bytes) {
+  AsBuilder *builder = builder_of(call);
+  MlirOperation op = as_builder_add(builder, call->name, call->operands.count, call->operands.items,
+                                    1, &type, call->attributes.count, call->attributes.items);
+  if (bytes)
+    as_op_set(op, AS_ATTR_LARGEST,
+              as_largest_attribute(builder->context, &bytes, 1, builder->arena));
+  return mlirOperationGetResult(op, 0);
 }
 
 void as_aten_call_divide(const AsAtenCall *call, int64_t divisor) {

@@ -4,9 +4,10 @@
 
 extern const char as_runtime_kernels[], as_runtime_kernels_norms[], as_runtime_kernels_indexing[],
     as_runtime_kernels_losses[], as_runtime_kernels_bags[], as_runtime_kernels_scores[],
-    as_runtime_kernels_fused[], as_runtime_kernels_attention[], as_runtime_kernels_grouped[];
+    as_runtime_kernels_fused[], as_runtime_kernels_attention[], as_runtime_kernels_grouped[],
+    as_runtime_kernels_routed[];
 
-enum { BASE = 1 << 0, NORMS = 1 << 1, SCORES = 1 << 5, FUSED = 1 << 6 };
+enum { BASE = 1 << 0, NORMS = 1 << 1, SCORES = 1 << 5, FUSED = 1 << 6, GROUPED = 1 << 8 };
 
 const AsKernelFile as_kernel_files[] = {
     {"kernels", as_runtime_kernels,
@@ -39,6 +40,10 @@ const AsKernelFile as_kernel_files[] = {
      "attention attention_as_traced attention_backward scaled_dot_product_attention",
      BASE | SCORES | FUSED},
     {"kernels_grouped", as_runtime_kernels_grouped, "grouped_mm", BASE},
+    {"kernels_routed", as_runtime_kernels_routed,
+     "count_tokens route_tokens sort_tokens send_tokens group_tokens return_tokens unsort_tokens "
+     "routed_mm routed_outer repeat_tokens fold_tokens",
+     BASE | GROUPED},
     {0},
 };
 
@@ -50,8 +55,10 @@ unsigned as_kernel_find(const char *name) {
   return 0;
 }
 
-// The sizes within a bag's kernels depend on its indices. PyTorch cannot trace its own grouped
-// product in float32.
+// The sizes within a bag's kernels depend on its indices, and routed tokens come with their counts.
+// PyTorch cannot trace its own grouped product in float32.
 bool as_kernel_is_traceable(const char *name) {
-  return strncmp(name, "bags", strlen("bags")) != 0 && strcmp(name, "grouped_mm") != 0;
+  bool has_counts = (as_kernel_find(name) & GROUPED) && strcmp(name, "repeat_tokens") != 0 &&
+                    strcmp(name, "fold_tokens") != 0;
+  return strncmp(name, "bags", strlen("bags")) != 0 && !has_counts;
 }

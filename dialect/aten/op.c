@@ -43,7 +43,9 @@ const AsAtenRow *as_aten_find_row(MlirStringRef op_name) {
   size_t prefix = strlen("aten.");
   if (!as_ref_starts(op_name, "aten.") || op_name.length == prefix)
     return NULL;
-  for (const AsAtenTable *table = as_aten_tables; table->rows; table++)
+  static const AsAtenTable routed[] = {{.rows = as_aten_routed_rows}, {0}};
+  for (const AsAtenTable *table = as_ref_starts(op_name, AS_ATEN_ROUTED) ? routed : as_aten_tables;
+       table->rows; table++)
     for (const AsAtenRow *row = table->rows; row->names; row++)
       if (as_aten_lists_name(row->names, op_name.data + prefix, op_name.length - prefix))
         return row;

@@ -57,6 +57,11 @@ extern const AsAtenRow as_aten_pointwise_rows[], as_aten_shape_rows[], as_aten_m
     as_aten_grouped_rows[], as_aten_tiling_rows[], as_aten_piece_rows[], as_aten_algebra_rows[],
     as_aten_recurrent_rows[];
 
+// The compiler's own ops on tokens that are sorted by expert. No model has them, so no table lists
+// them.
+#define AS_ATEN_ROUTED "aten.routed."
+extern const AsAtenRow as_aten_routed_rows[];
+
 typedef struct {
   const char *title;
   const AsAtenRow *rows;
@@ -139,6 +144,9 @@ MlirAttribute as_aten_call_extent(AsAtenCall *call, AsExtent extent);
 MlirAttribute as_aten_call_sizes(AsAtenCall *call, int tensor);
 // Appends the call, and makes its results the op's.
 void as_aten_call_finish(AsAtenCall *call);
+// Appends the call as a step of the local form, with one result of its own. `bytes` is its size on
+// the fullest rank, or NULL if the type tells that.
+MlirValue as_aten_call_add(AsAtenCall *call, MlirType type, const AsFormula *bytes);
 // Divides the op's first result by a product of whole sizes, once the call is finished.
 void as_aten_call_divide(const AsAtenCall *call, int64_t divisor);
 // If the op's `dim` is split in operand 0, calls a kernel that takes the part's `offset` instead.

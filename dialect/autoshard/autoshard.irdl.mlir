@@ -34,6 +34,16 @@ irdl.dialect @autoshard {
     irdl.attributes {"dim" = %dim}
   }
 
+  // In a pipeline: the same tensor in the stage `to`, or with -1 on all ranks.
+  irdl.operation @send {
+    %here = irdl.base "!builtin.tensor"
+    %there = irdl.base "!builtin.tensor"
+    %to = irdl.base "#builtin.integer"
+    irdl.operands(here: %here)
+    irdl.results(there: %there)
+    irdl.attributes {"to" = %to}
+  }
+
   // HOPS: dialect.c puts an op here for each row of lib/sharding/collective.c.
 
   // A collective with `autoshard.bucket` only starts, and so does a launch. This gives its result

@@ -34,6 +34,12 @@
 #define AS_ATTR_RECOMPUTED "autoshard.recomputed"
 #define AS_ATTR_LOOP "autoshard.loop" // array<i64: NUMBER, TRIPS>
 #define AS_ATTR_CARRIED "autoshard.carried"
+// On an op, array<i64: STAGE, ACTION>. On an argument or a result, the rank of the pipeline that
+// has it, or -1 for all.
+#define AS_ATTR_STAGE "autoshard.stage"
+// On an op whose results are tokens sorted by expert, or say how, and on a function with such ops.
+// On an all_to_all, its operand says at run time how many of its rows each rank gets.
+#define AS_ATTR_ROUTED "autoshard.routed"
 // On a function.
 #define AS_ATTR_COST "autoshard.cost_seconds"
 #define AS_ATTR_BOUND "autoshard.bound_seconds"
@@ -44,6 +50,9 @@
 #define AS_ATTR_FSDP "autoshard.fsdp"
 #define AS_ATTR_ACCUMULATES "autoshard.accumulates"
 #define AS_ATTR_STABLEHLO "autoshard.stablehlo" // prepared; its arguments and results stay even
+#define AS_ATTR_STAGES "autoshard.stages"
+#define AS_ATTR_SCHEDULE "autoshard.schedule"
+#define AS_ATTR_CUTS "autoshard.cuts"
 #define AS_ATTR_PER_RANK "autoshard.per_rank"
 #define AS_ATTR_SCHEDULED "autoshard.scheduled"
 // In the per-rank program.

@@ -165,6 +165,30 @@ MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, AsAxe
                                     as_layouts_number(layouts, &local->placements[tensor]));
 }
 
+MlirValue as_local_exchange(AsLocal *local, MlirValue value, MlirType type, AsAxes axes,
+                            int64_t elements, bool routed) {
+  AsMachine *machine = local->program->machine;
+  int ranks = as_mesh_group_size(&machine->mesh, axes);
+  AsShape shape = {.rank = 3, {ranks, ranks, AS_MAX((elements + ranks - 1) / ranks, 1)}};
+  as_type_dtype(mlirShapedTypeGetElementType(type), &shape.dtype);
+  as_sizes_note_fixed(&machine->sizes, shape.sizes[2]);
+  AsLayouts *layouts = as_machine_layouts(machine, &shape);
+  int ends[2];
+  for (int dim = 0; dim < 2; dim++) {
+    AsPlacement placement = {0};
+    for (AsAxes left = axes; left; left &= left - 1)
+      placement.axes[__builtin_ctz(left)] = as_entry_plain(&shape, dim);
+    as_placement_normalize(&placement, &machine->mesh);
+    ends[dim] = as_layouts_number(layouts, &placement);
+  }
+  AsHop hop = {AS_ALL_TO_ALL, axes, ends[0], ends[1]};
+  MlirValue result = as_dialect_add_hop(&local->program->builder, &hop, layouts, value, type);
+  if (routed)
+    as_op_set(as_value_op(result), AS_ATTR_ROUTED,
+              mlirUnitAttrGet(local->program->builder.context));
+  return result;
+}
+
 MlirOperation as_local_clone(AsLocal *local) {
   MlirOperation op = as_builder_clone(&local->program->builder, local->op, local->operands);
   as_op_set(op, AS_ATTR_PLACEMENT, AS_NO_ATTRIBUTE);
@@ -208,8 +232,18 @@ void as_local_describe(const AsLocal *local, MlirOperation op, int first) {
 
 const AsFormula *as_local_bytes(const AsLocal *local, int tensor) {
   const AsMachine *machine = local->program->machine;
-  return as_sizes_local_bytes(&machine->sizes, &local->placements[tensor], &machine->mesh,
-                              as_rule_shape(local->strategy.rule, tensor));
+  const AsRule *rule = local->strategy.rule;
+  const AsFormula *bytes = as_sizes_local_bytes(&machine->sizes, &local->placements[tensor],
+                                                &machine->mesh, as_rule_shape(rule, tensor));
+  if (!local->is_routed || tensor < rule->operand_count)
+    return bytes;
+  AsArena *arena = local->program->builder.arena;
+  const AsFormula *grown =
+      as_formula_combine(AS_FORMULA_DIVIDE,
+                         as_formula_combine(AS_FORMULA_MULTIPLY, bytes,
+                                            as_formula_constant(AS_ROUTED_PERCENT, arena), arena),
+                         as_formula_constant(100, arena), arena);
+  return grown ? grown : bytes;
 }
 
 MlirAttribute as_largest_attribute(MlirContext context, const AsFormula *const *bytes, int count,

@@ -38,6 +38,7 @@ typedef struct {
   const MlirValue *operands;     // local: every input, captured ones too
   const MlirType *result_types;  // local
   MlirValue *results;            // for the vocabulary to fill in
+  bool is_routed;                // so that its results have as many rows as this rank is sent
 } AsLocal;
 
 bool as_local_is_split(const AsLocal *local, int tensor, int dim);
@@ -51,6 +52,10 @@ AsExtent as_local_factor_offset(AsLocal *local, int factor);
 AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims);
 // Sums a local `value` of `tensor` over `axes`.
 MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, AsAxes axes);
+// Appends an all-to-all of about so many elements a rank, with a result of this `type`. Unless it
+// is `routed`, the operand has an equal part for each rank of the group, as [1, ranks, part].
+MlirValue as_local_exchange(AsLocal *local, MlirValue value, MlirType type, AsAxes axes,
+                            int64_t elements, bool routed);
 // Appends a copy of the op on local inputs and types, and makes its results the op's.
 MlirOperation as_local_clone(AsLocal *local);
 // Notes on an op of the local form that its results have the sizes of the rule's, from `first` on.

@@ -22,6 +22,8 @@ AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsAre
     for (int kind = 0; kind < AS_COLLECTIVE_COUNT; kind++)
       machine->rates[axes][kind] = as_cost_collective(cluster, mesh, axes, kind);
   }
+  if (mesh->pipeline)
+    machine->send_rate = as_cost_send(cluster, mesh, mesh->pipeline);
   memset(machine->hop_kinds, AS_NONE, sizeof machine->hop_kinds);
   for (int kind = 0; kind < AS_HOP_KIND_COUNT; kind++)
     machine->hop_kinds[as_hops[kind].from][as_hops[kind].to] = (int8_t)kind;
@@ -112,6 +114,12 @@ const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, 
       as_placement_parse(&placement, text, mesh, &layouts->shape, &layouts->machine->sizes, arena);
   if (fault)
     return fault;
+  if (mesh->pipeline) {
+    AsEntry *entry = &placement.axes[__builtin_ctz(mesh->pipeline)];
+    if (entry->kind != AS_REPLICATE && !entry->owner)
+      return "the pipeline's axis takes only R or O(k)";
+    *entry = (AsEntry){0};
+  }
   *number = as_layouts_number(layouts, &placement);
   // A shape's table of reshards grows with the square of its layouts.
   for (int axis = 0; axis < mesh->axis_count; axis++)
@@ -128,6 +136,32 @@ const char *as_layouts_text(AsLayouts *layouts, int number) {
     layout->text = as_placement_format(&layout->placement, &layouts->machine->mesh, &layouts->shape,
                                        &layouts->machine->sizes, layouts->machine->arena);
   return layout->text;
+}
+
+AsPlacement as_layouts_in_stage(const AsLayouts *layouts, int number, int stage) {
+  AsPlacement placement = as_layouts_get(layouts, number)->placement;
+  if (stage)
+    placement.axes[__builtin_ctz(layouts->machine->mesh.pipeline)] =
+        as_entry_owned(layouts->shape.rank - 1, stage - 1);
+  return placement;
+}
+
+const char *as_layouts_text_in_stage(AsLayouts *layouts, int number, int stage) {
+  if (!stage)
+    return as_layouts_text(layouts, number);
+  AsMachine *machine = layouts->machine;
+  AsPlacement placement = as_layouts_in_stage(layouts, number, stage);
+  return as_placement_format(&placement, &machine->mesh, &layouts->shape, &machine->sizes,
+                             machine->arena);
+}
+
+int as_layouts_parse_stage(AsLayouts *layouts, const char *text, AsArena *arena) {
+  const AsMesh *mesh = &layouts->machine->mesh;
+  AsPlacement placement;
+  if (!mesh->pipeline || !text ||
+      as_placement_parse(&placement, text, mesh, &layouts->shape, &layouts->machine->sizes, arena))
+    return 0;
+  return placement.axes[__builtin_ctz(mesh->pipeline)].owner;
 }
 
 const AsPlacement *as_layouts_owners(const AsLayouts *layouts, int number) {

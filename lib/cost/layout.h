@@ -49,6 +49,7 @@ typedef struct AsMachine {
   bool crosses_network[1 << AS_MAX_AXES]; // whether a group over these axes leaves its node
   // The hop that takes one kind of entry to another, or AS_NONE.
   int8_t hop_kinds[AS_MIXED + 1][AS_MIXED + 1];
+  AsCollectiveRate send_rate; // from one stage of the pipeline to another
   double copy_seconds_per_byte;
   // By `crosses_network`: the share of a launch's `bytes * seconds_per_byte` that the compute
   // stream loses, even if it never waits for the launch.
@@ -64,10 +65,16 @@ double as_machine_kernel_seconds(const AsMachine *machine, AsKernel kernel, AsDt
 AsLayouts *as_machine_layouts(AsMachine *machine, const AsShape *shape);
 
 int as_layouts_number(AsLayouts *layouts, const AsPlacement *placement);
-// Reads a user's placement. Returns what is wrong with it, or NULL.
+// Reads a user's placement. Returns what is wrong with it, or NULL. A layout leaves out the owner
+// on a pipeline's axis, since each stage sees its tensors as if it were alone.
 const char *as_layouts_parse(AsLayouts *layouts, const char *text, int *number, AsArena *arena);
 int as_layouts_number_of_key(AsLayouts *layouts, AsLayoutKey key);
 const char *as_layouts_text(AsLayouts *layouts, int number);
+// The layout's placement, with the owner on the pipeline's axis if `stage` is not 0.
+AsPlacement as_layouts_in_stage(const AsLayouts *layouts, int number, int stage);
+const char *as_layouts_text_in_stage(AsLayouts *layouts, int number, int stage);
+// The stage that a placement's text names on the pipeline's axis, or 0.
+int as_layouts_parse_stage(AsLayouts *layouts, const char *text, AsArena *arena);
 
 // The placement of a layout that has owners; else NULL.
 const AsPlacement *as_layouts_owners(const AsLayouts *layouts, int number);

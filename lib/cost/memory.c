@@ -4,6 +4,7 @@
 
 #include "lib/cost/memory.h"
 
+#include "lib/cost/stage_memory.h"
 #include "lib/sharding/owners.h"
 
 const char *const as_memory_kind_names[AS_MEMORY_KIND_COUNT] = {
@@ -78,8 +79,9 @@ static void hold_launch(AsMemory *memory, int leader) {
 }
 
 static int first_point(const AsSchedule *schedule, int op) {
-  return schedule->program->ops[op].carried ? as_op_section(schedule, op)->first_gap
-                                            : schedule->points[op];
+  return schedule->program->ops[op].carried
+             ? schedule->sections[as_op_section(schedule, op)->nest->first_section].first_gap
+             : schedule->points[op];
 }
 
 static void hold_results(AsMemory *memory, int index) {
@@ -111,49 +113,58 @@ static void find_kinds(AsMemory *memory) {
   }
 }
 
-static void find_fixed_bytes(AsMemory *memory) {
+static bool is_on(const AsProgram *program, int rank, int value) {
+  return as_rank_has(program->pipeline, rank, as_program_stage(program, value));
+}
+
+static void find_fixed_bytes(AsMemory *memory, int rank) {
   const AsProgram *program = memory->schedule->program;
+  int64_t *fixed = memory->fixed[rank].bytes;
   AS_LIST(AsHolding) holdings = {0};
   for (int value = 0; value < program->value_count; value++) {
     int64_t state = value < program->argument_count ? program->arguments[value].optimizer_bytes : 0;
+    if ((!state && !program->values[value].owners) || !is_on(program, rank, value))
+      continue;
     if (program->values[value].owners)
       *AS_PUSH(memory->arena, &holdings) =
           (AsHolding){program->values[value].owners, program->values[value].bytes + state};
     else
-      memory->fixed_bytes[AS_MEMORY_OPTIMIZER] += state;
+      fixed[AS_MEMORY_OPTIMIZER] += state;
   }
   for (int i = 0; i < program->argument_count; i++)
-    memory->fixed_bytes[AS_MEMORY_ACTIVATIONS] += program->arguments[i].caller_bytes;
+    fixed[AS_MEMORY_ACTIVATIONS] += program->arguments[i].caller_bytes;
   if (holdings.count == 0)
     return;
   as_holdings_find_fullest(holdings.items, holdings.count);
   for (int value = 0, next = 0; next < holdings.count; value++) {
-    if (!program->values[value].owners || !holdings.items[next++].on_fullest)
+    if (!program->values[value].owners || !is_on(program, rank, value) ||
+        !holdings.items[next++].on_fullest)
       continue;
-    memory->fixed_bytes[memory->kinds[value]] += program->values[value].bytes;
-    memory->fixed_bytes[AS_MEMORY_OPTIMIZER] +=
-        holdings.items[next - 1].bytes - program->values[value].bytes;
+    fixed[memory->kinds[value]] += program->values[value].bytes;
+    fixed[AS_MEMORY_OPTIMIZER] += holdings.items[next - 1].bytes - program->values[value].bytes;
   }
 }
 
 // The gradients of an earlier run are gone by the optimizer's step, so its temporaries take their
 // place. A loop over parameters makes two for one while it still holds one for the last.
-static void find_training_bytes(AsMemory *memory) {
+static void find_training_bytes(AsMemory *memory, int rank) {
   const AsProgram *program = memory->schedule->program;
+  AsFixedMemory *fixed = &memory->fixed[rank];
   int64_t all_at_once = 0, largest = 0, second = 0;
   for (int i = 0; i < program->argument_count; i++) {
-    int64_t bytes = program->arguments[i].temporary_bytes;
+    int64_t bytes = is_on(program, rank, i) ? program->arguments[i].temporary_bytes : 0;
     all_at_once += program->values[i].owners ? 0 : bytes;
     second = AS_MAX(second, AS_MIN(largest, bytes));
     largest = AS_MAX(largest, bytes);
   }
   for (int i = 0; program->accumulates && i < program->result_count; i++) {
     const AsProgramResult *result = &program->results[i];
-    if (result->role == AS_GRADIENT && program->arguments[result->argument].role == AS_PARAMETER)
-      memory->earlier_gradient_bytes += program->values[result->argument].bytes;
+    if (result->role == AS_GRADIENT && program->arguments[result->argument].role == AS_PARAMETER &&
+        is_on(program, rank, result->argument))
+      fixed->earlier_gradient_bytes += program->values[result->argument].bytes;
   }
-  memory->fixed_bytes[AS_MEMORY_BUFFERS] += memory->earlier_gradient_bytes;
-  memory->step_bytes = AS_MAX(all_at_once, 2 * largest + second);
+  fixed->bytes[AS_MEMORY_BUFFERS] += fixed->earlier_gradient_bytes;
+  fixed->step_bytes = AS_MAX(all_at_once, 2 * largest + second);
 }
 
 static void find_last_uses(AsMemory *memory) {
@@ -174,16 +185,20 @@ static void find_last_uses(AsMemory *memory) {
 
 AsMemory as_memory_count(const AsSchedule *schedule, AsArena *arena) {
   const AsProgram *program = schedule->program;
+  int rank_count = program->pipeline ? program->pipeline->rank_count : 1;
   AsMemory memory = {schedule,
                      arena,
                      schedule->end_gap + 2,
+                     AS_NEW(arena, AsFixedMemory, rank_count),
                      .kinds = AS_NEW(arena, uint8_t, program->value_count),
                      .last_uses = AS_NEW(arena, int, program->value_count),
                      .lifetimes =
                          AS_NEW(arena, AsLifetime, program->value_count + program->op_count)};
   find_kinds(&memory);
-  find_fixed_bytes(&memory);
-  find_training_bytes(&memory);
+  for (int rank = 0; rank < rank_count; rank++) {
+    find_fixed_bytes(&memory, rank);
+    find_training_bytes(&memory, rank);
+  }
   find_last_uses(&memory);
   for (int i = 0; i < program->argument_count; i++)
     hold_value(&memory, i, 0, memory.last_uses[i]);
@@ -203,24 +218,50 @@ static AsMemoryKind kind_of(const AsMemory *memory, int lifetime) {
                                                            : AS_MEMORY_ACTIVATIONS;
 }
 
-static int64_t added_by_step(const AsMemory *memory) {
-  return AS_MAX(memory->step_bytes - memory->earlier_gradient_bytes, 0);
+static int64_t added_by_step(const AsFixedMemory *fixed) {
+  return AS_MAX(fixed->step_bytes - fixed->earlier_gradient_bytes, 0);
+}
+
+static AsRankBytes sum_fixed(const AsFixedMemory *fixed, int kind) {
+  AsRankBytes sum = {.at_step =
+                         kind == AS_NONE || kind == AS_MEMORY_BUFFERS ? added_by_step(fixed) : 0};
+  for (int each = 0; each < AS_MEMORY_KIND_COUNT; each++)
+    sum.always += kind == AS_NONE || kind == each ? fixed->bytes[each] : 0;
+  return sum;
+}
+
+static bool counts_as(const AsMemory *memory, int lifetime, int kind) {
+  return memory->lifetimes[lifetime].bytes &&
+         (kind == AS_NONE || (int)kind_of(memory, lifetime) == kind);
+}
+
+static AsStageProfile find_stage_profile(const AsMemory *memory, int kind) {
+  const AsProgram *program = memory->schedule->program;
+  int count = program->value_count + program->op_count;
+  bool *counted = AS_NEW(memory->arena, bool, count);
+  for (int i = 0; i < count; i++)
+    counted[i] = counts_as(memory, i, kind);
+  AsRankBytes *fixed = AS_NEW(memory->arena, AsRankBytes, program->pipeline->rank_count);
+  for (int rank = 0; rank < program->pipeline->rank_count; rank++)
+    fixed[rank] = sum_fixed(&memory->fixed[rank], kind);
+  return as_stage_profile(memory, counted, fixed, kind == AS_NONE || kind == AS_MEMORY_BUFFERS);
 }
 
 int64_t *as_memory_profile(const AsMemory *memory, int kind) {
   const AsProgram *program = memory->schedule->program;
+  if (program->pipeline)
+    return find_stage_profile(memory, kind).bytes;
   int64_t *bytes = AS_NEW(memory->arena, int64_t, memory->point_count + 1);
-  for (int each = 0; each < AS_MEMORY_KIND_COUNT; each++)
-    bytes[0] += kind == AS_NONE || kind == each ? memory->fixed_bytes[each] : 0;
+  AsRankBytes fixed = sum_fixed(memory->fixed, kind);
+  bytes[0] = fixed.always;
   for (int i = 0; i < program->value_count + program->op_count; i++) {
     const AsLifetime *lifetime = &memory->lifetimes[i];
-    if (lifetime->bytes && (kind == AS_NONE || (int)kind_of(memory, i) == kind)) {
+    if (counts_as(memory, i, kind)) {
       bytes[lifetime->first] += lifetime->bytes;
       bytes[lifetime->last + 1] -= lifetime->bytes;
     }
   }
-  if (kind == AS_NONE || kind == AS_MEMORY_BUFFERS)
-    bytes[memory->point_count - 1] += added_by_step(memory);
+  bytes[memory->point_count - 1] += fixed.at_step;
   for (int point = 1; point < memory->point_count; point++)
     bytes[point] += bytes[point - 1];
   return bytes;
@@ -228,21 +269,26 @@ int64_t *as_memory_profile(const AsMemory *memory, int kind) {
 
 AsMemoryUse as_memory_use(const AsMemory *memory) {
   const AsProgram *program = memory->schedule->program;
-  const int64_t *profile = as_memory_profile(memory, AS_NONE);
+  AsStageProfile staged = program->pipeline ? find_stage_profile(memory, AS_NONE)
+                                            : (AsStageProfile){as_memory_profile(memory, AS_NONE)};
+  const int64_t *profile = staged.bytes;
   int peak = 0;
   for (int point = 1; point < memory->point_count; point++)
     peak = profile[point] > profile[peak] ? point : peak;
 
-  AsMemoryUse use = {.peak_bytes = profile[peak]};
-  memcpy(use.bytes, memory->fixed_bytes, sizeof use.bytes);
+  AsMemoryUse use = {.peak_bytes = profile[peak], .rank = staged.ranks ? staged.ranks[peak] : 0};
+  const AsFixedMemory *fixed = &memory->fixed[use.rank];
+  memcpy(use.bytes, fixed->bytes, sizeof use.bytes);
   for (int i = 0; i < program->value_count + program->op_count; i++) {
     const AsLifetime *lifetime = &memory->lifetimes[i];
     AsMemoryKind kind = kind_of(memory, i);
-    if (kind < AS_MEMORY_ACTIVATIONS || (lifetime->first <= peak && peak <= lifetime->last))
+    if ((kind < AS_MEMORY_ACTIVATIONS || (lifetime->first <= peak && peak <= lifetime->last)) &&
+        (!program->pipeline ||
+         as_rank_has(program->pipeline, use.rank, as_lifetime_stage(program, i))))
       use.bytes[kind] += lifetime->bytes;
   }
   if (peak == memory->point_count - 1)
-    use.bytes[AS_MEMORY_BUFFERS] += added_by_step(memory);
+    use.bytes[AS_MEMORY_BUFFERS] += added_by_step(fixed);
   int64_t rest = use.peak_bytes - use.bytes[AS_MEMORY_PARAMETERS] - use.bytes[AS_MEMORY_GRADIENTS] -
                  use.bytes[AS_MEMORY_OPTIMIZER];
   use.bytes[AS_MEMORY_BUFFERS] = AS_MIN(use.bytes[AS_MEMORY_BUFFERS], rest);
@@ -257,8 +303,11 @@ AsMemoryUse as_memory_use(const AsMemory *memory) {
   use.transient_bytes = use.peak_bytes - lasting + scratch;
   // Without the earlier gradients, the optimizer's step might be the peak.
   int64_t at_step = profile[memory->point_count - 1] -
-                    AS_MAX(memory->earlier_gradient_bytes - memory->step_bytes, 0);
-  use.caller_bytes += AS_MIN(memory->earlier_gradient_bytes, use.peak_bytes - at_step);
+                    AS_MAX(fixed->earlier_gradient_bytes - fixed->step_bytes, 0);
+  int64_t earlier_bytes = fixed->earlier_gradient_bytes; // that every rank could do without
+  for (int rank = 0; program->pipeline && rank < program->pipeline->rank_count; rank++)
+    earlier_bytes = AS_MIN(earlier_bytes, memory->fixed[rank].earlier_gradient_bytes);
+  use.caller_bytes += AS_MIN(earlier_bytes, use.peak_bytes - at_step);
   return use;
 }
 

@@ -6,7 +6,7 @@
 // outside, and what it carries from trip to trip, lives through all of it. An op that writes in
 // place needs no memory for its result, unless the old value lives on. Tasks at one point count
 // as simultaneous. Tensors with owners count all the time, but only those of the rank that has
-// most.
+// most. In a pipeline, a point counts the rank that runs it, on its fullest turn.
 
 #pragma once
 
@@ -37,6 +37,7 @@ typedef struct {
   int64_t bytes[AS_MEMORY_KIND_COUNT];
   int64_t caller_bytes;    // the part of the peak that only the caller could free
   int64_t transient_bytes; // at most this much of the peak is kernels' and optimizers' temporaries
+  int rank;                // of the pipeline, on which the peak is
 } AsMemoryUse;
 
 static inline bool as_memory_fits(const AsMemoryUse *use, int64_t limit_bytes) {
@@ -58,15 +59,19 @@ typedef struct {
 } AsLifetime;
 
 typedef struct {
+  int64_t bytes[AS_MEMORY_KIND_COUNT]; // held at every point
+  int64_t earlier_gradient_bytes;      // among those
+  int64_t step_bytes;                  // the optimizer's temporaries, at the last point
+} AsFixedMemory;
+
+typedef struct {
   const AsSchedule *schedule;
   AsArena *arena;
   int point_count;
-  int64_t fixed_bytes[AS_MEMORY_KIND_COUNT]; // held at every point
-  int64_t earlier_gradient_bytes;            // among those
-  int64_t step_bytes;                        // the optimizer's temporaries, at the last point
-  uint8_t *kinds;                            // by value
-  int *last_uses;                            // by value
-  AsLifetime *lifetimes;                     // by value, and then the scratch of each op
+  AsFixedMemory *fixed;  // by rank of the pipeline, or just one
+  uint8_t *kinds;        // by value
+  int *last_uses;        // by value
+  AsLifetime *lifetimes; // by value, and then the scratch of each op
 
   // Once it follows the schedule's changes.
   AsPeakTree peaks;

@@ -3,9 +3,9 @@
 
 #pragma once
 
-#include "lib/cost/loop.h"
 #include "lib/cost/optimizer.h"
 #include "lib/cost/reshard.h"
+#include "lib/cost/timetable.h"
 #include "lib/sharding/roles.h"
 
 // Values are numbered in order, the arguments first.
@@ -38,6 +38,8 @@ typedef struct {
   bool backward;   // the other ops all run before these
   bool recomputes; // it repeats an op of the forward pass
   bool carried;    // its result passes from one trip of its loop to the next
+  bool sends;      // its one operand to `to_stage`, where its result is
+  int to_stage;
   AsBorder border;
   int overwritten; // 1 + the operand whose memory its result takes if nothing else needs it, or 0
   AsLoop loop;
@@ -59,6 +61,7 @@ typedef struct {
   double optimizer_seconds;
   int64_t temporary_bytes; // of the optimizer's step
   const void *unit;        // parameters with the same one are gathered together; may be NULL
+  int stage;               // that holds it, as in AsLoop
 } AsProgramArgument;
 
 typedef struct {
@@ -73,7 +76,8 @@ typedef struct {
   AsProgramOp *ops;
   AsProgramValue *values;
   AsProgramResult *results;
-  bool accumulates; // the caller holds the gradients of an earlier run, and adds these to them
+  bool accumulates;     // the caller holds the gradients of an earlier run, and adds these to them
+  AsPipeline *pipeline; // NULL if it has no stages
 } AsProgram;
 
 // An empty program with room for so many of each.
@@ -100,8 +104,17 @@ static inline bool as_is_collective(const AsProgramOp *op) {
   return op->hop && op->hop->kind < AS_COLLECTIVE_COUNT;
 }
 
+// The stage that a value is in, as in AsLoop.
+static inline int as_program_stage(const AsProgram *program, int value) {
+  int producer = program->values[value].producer;
+  if (producer == AS_NONE)
+    return program->arguments[value].stage;
+  const AsProgramOp *op = &program->ops[producer];
+  return op->sends ? op->to_stage : op->loop.stage;
+}
+
 static inline bool as_only_moves_data(const AsProgramOp *op) {
-  return (op->hop || op->is_wait || op->aliases) && op->result_count > 0;
+  return (op->hop || op->is_wait || op->aliases || op->sends) && op->result_count > 0;
 }
 
 // For each value, the ops in `users` from `starts[value]` up to `starts[value + 1]`.

@@ -103,6 +103,14 @@ AsCollectiveRate as_cost_collective(const AsCluster *cluster, const AsMesh *mesh
   return rate;
 }
 
+AsCollectiveRate as_cost_send(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes) {
+  Group group = describe_group(cluster, mesh, axes);
+  bool far = group.node_count > 1;
+  return (AsCollectiveRate){
+      (cluster->launch_us + (far ? cluster->card : cluster->link).latency_us) * 1e-6,
+      1 / (far ? group.device_network_speed * scattered_send_share : group.link_speed)};
+}
+
 double as_cost_peak_flops_per_second(const AsCluster *cluster, AsDtype dtype) {
   if (cluster->tflops[dtype] > 0)
     return cluster->tflops[dtype] * 1e12;

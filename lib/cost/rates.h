@@ -28,6 +28,9 @@ static inline double as_rate_seconds(AsCollectiveRate rate, int64_t bytes) {
 AsCollectiveRate as_cost_collective(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes,
                                     AsHopKind kind);
 
+// The rate when each rank sends one tensor to another of its group.
+AsCollectiveRate as_cost_send(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes);
+
 double as_cost_peak_flops_per_second(const AsCluster *cluster, AsDtype dtype);
 
 // The time of a kernel on one device, once it has started.

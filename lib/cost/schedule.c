@@ -44,9 +44,9 @@ static void place_ops(AsSchedule *schedule, AsArena *arena) {
       const AsProgramOp *op = &program->ops[index];
       if (op->backward != backward)
         continue;
-      if (!last || last->loop.number != op->loop.number || (is_cut && last->backward != backward)) {
+      if (!last || !as_loop_same(last->loop, op->loop) || (is_cut && last->backward != backward)) {
         AsNest *nest = find_nest(&nests, &op->loop, sections.count, arena);
-        *AS_PUSH(arena, &sections) = (AsSection){point + 1, .nest = nest};
+        *AS_PUSH(arena, &sections) = (AsSection){point + 1, .nest = nest, op->loop};
       }
       schedule->points[index] = point += 2;
       schedule->op_sections[index] = sections.count - 1;
@@ -61,12 +61,46 @@ static void place_ops(AsSchedule *schedule, AsArena *arena) {
   schedule->end_gap = point + 1;
 }
 
+static void list_sends(AsSchedule *schedule, AsArena *arena) {
+  const AsProgram *program = schedule->program;
+  int *first_users = AS_NEW(arena, int, program->value_count); // their sections, from 1
+  for (int index = program->op_count - 1; index >= 0; index--) {
+    const AsProgramOp *op = &program->ops[index];
+    for (int i = 0; i < op->operand_count; i++)
+      first_users[op->operands[i]] = 1 + schedule->op_sections[index];
+  }
+  for (int index = 0; index < program->op_count; index++) {
+    const AsProgramOp *op = &program->ops[index];
+    if (op->sends)
+      *AS_PUSH(arena, &schedule->sections[schedule->op_sections[index]].sends) =
+          (AsSend){as_program_stage(program, op->operands[0]), op->to_stage,
+                   op->loop.number ? first_users[op->first_result] - 1 : AS_NONE,
+                   program->values[op->first_result].bytes};
+  }
+}
+
+const int *as_schedule_find_actions(const AsSchedule *schedule, int first, int *end,
+                                    AsArena *arena) {
+  const AsPipeline *pipeline = schedule->program->pipeline;
+  const AsSection *sections = schedule->sections;
+  int count = as_action_count(pipeline);
+  int *actions = memset(AS_NEW(arena, int, count), AS_NONE, count * sizeof(int));
+  for (*end = first;
+       *end < schedule->section_count && sections[*end].loop.number == sections[first].loop.number;
+       ++*end)
+    actions[as_action_number(pipeline, sections[*end].loop.stage, sections[*end].loop.action)] =
+        *end;
+  return actions;
+}
+
 AsSchedule as_schedule_create(const AsProgram *program, AsArena *arena) {
   int count = program->op_count;
   AsSchedule schedule = {
       program, .op_sections = AS_NEW(arena, int, count), .points = AS_NEW(arena, int, 2 * count),
       .leaders = AS_NEW(arena, int, count), .launches = AS_NEW(arena, AsLaunch *, count)};
   place_ops(&schedule, arena);
+  if (program->pipeline)
+    list_sends(&schedule, arena);
   for (int index = 0; index < count; index++) {
     const AsProgramOp *op = &program->ops[index];
     if (as_is_collective(op) && (!op->bucket_size || op->first_member == index))

@@ -17,11 +17,19 @@ typedef struct AsNest {
 } AsNest;
 
 // Ops that no task may leave: those in a row of one loop or of none, on one side of a program's
-// cut.
+// cut, and in one action of a pipeline.
 typedef struct {
   int first_gap, last_gap;
   AsNest *nest; // the innermost that it is in, or NULL
+  AsLoop loop;
+  AS_LIST(struct AsSend) sends;
 } AsSection;
+
+typedef struct AsSend {
+  int from_stage, to_stage;
+  int to_section; // that first uses it, if it is sent within a loop; else AS_NONE
+  int64_t bytes;
+} AsSend;
 
 typedef struct {
   const AsProgram *program;
@@ -39,6 +47,11 @@ AsSchedule as_schedule_create(const AsProgram *program, AsArena *arena);
 
 // Makes the collectives in `members` one launch. The array must outlive the schedule.
 void as_schedule_join(AsSchedule *schedule, const int *members, int count, AsArena *arena);
+
+// For a pipeline's loop that begins at section `first`: the section of each action, or AS_NONE.
+// `end` receives the section after the loop.
+const int *as_schedule_find_actions(const AsSchedule *schedule, int first, int *end,
+                                    AsArena *arena);
 
 static inline int as_wait_task(const AsSchedule *schedule, int launch) {
   return schedule->program->op_count + launch;

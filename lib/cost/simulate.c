@@ -24,6 +24,10 @@ typedef struct {
   double free_seconds[2]; // of each queue
   AsLoop loop;            // of the last task
   AS_LIST(OpenLoop) open; // that loop, after those around it
+  // Of a pipeline.
+  int section;          // of the last task
+  Seconds before, mean; // at its start, and of all the sections before it
+  double *spent;        // by section
 } Simulator;
 
 static Seconds get_seconds(const AsSimulation *run) {
@@ -72,6 +76,33 @@ static void enter_loop(Simulator *s, const AsLoop *loop) {
   s->loop = *loop;
 }
 
+static double share_of_ranks(const AsProgram *program, AsLoop loop) {
+  return loop.stage ? 1.0 / program->pipeline->rank_count : 1;
+}
+
+static void close_section(Simulator *s) {
+  Seconds now = get_seconds(&s->result);
+  double runs = as_loop_trips(s->loop) * share_of_ranks(s->schedule.program, s->loop);
+  s->spent[s->section] += now.step - s->before.step;
+  s->mean.step += (now.step - s->before.step) * runs;
+  s->mean.compute += (now.compute - s->before.compute) * runs;
+  s->mean.exposed += (now.exposed - s->before.exposed) * runs;
+  s->mean.recomputed += (now.recomputed - s->before.recomputed) * runs;
+  s->before = now;
+}
+
+static void reach_op(Simulator *s, int index) {
+  const AsProgram *program = s->schedule.program;
+  if (!program->pipeline) {
+    enter_loop(s, &program->ops[index].loop);
+    return;
+  }
+  if (s->schedule.op_sections[index] != s->section)
+    close_section(s);
+  s->section = s->schedule.op_sections[index];
+  s->loop = program->ops[index].loop;
+}
+
 static void start_launch(Simulator *s, int first) {
   const AsLaunch *launch = s->schedule.launches[first];
   bool far = s->schedule.program->ops[first].layouts->machine->crosses_network[launch->axes];
@@ -80,8 +111,12 @@ static void start_launch(Simulator *s, int first) {
   s->free_seconds[far] = start_seconds + launch->seconds;
   s->numbers[first] = s->result.launches.count;
   *AS_PUSH(s->arena, &s->result.launches) =
-      (AsLaunchInterval){launch, start_seconds, s->free_seconds[far],
-                         .trips = as_loop_trips(s->loop), .crosses_network = far};
+      (AsLaunchInterval){launch,
+                         start_seconds,
+                         s->free_seconds[far],
+                         .trips = as_loop_trips(s->loop),
+                         .crosses_network = far,
+                         .share = share_of_ranks(s->schedule.program, s->loop)};
   s->result.step_seconds += launch->lost_seconds;
 }
 
@@ -111,11 +146,12 @@ static void run_op(Simulator *s, int index) {
 }
 
 // Owners update their parameters side by side, so only the one with the most counts.
-static double sum_optimizer_seconds(const AsProgram *program) {
+static double sum_optimizer_seconds(const AsProgram *program, int rank) {
   AsArena scratch = {0};
   AS_LIST(AsHolding) holdings = {0};
   for (int i = 0; i < program->argument_count; i++)
-    if (program->values[i].owners)
+    if (program->values[i].owners &&
+        as_rank_has(program->pipeline, rank, program->arguments[i].stage))
       *AS_PUSH(&scratch, &holdings) =
           (AsHolding){program->values[i].owners,
                       program->arguments[i].optimizer_seconds > 0 ? program->values[i].bytes : 0};
@@ -123,16 +159,28 @@ static double sum_optimizer_seconds(const AsProgram *program) {
     as_holdings_find_fullest(holdings.items, holdings.count);
   double seconds = 0;
   for (int i = 0, owned = 0; i < program->argument_count; i++)
-    if (!program->values[i].owners || holdings.items[owned++].on_fullest)
+    if (as_rank_has(program->pipeline, rank, program->arguments[i].stage) &&
+        (!program->values[i].owners || holdings.items[owned++].on_fullest))
       seconds += program->arguments[i].optimizer_seconds;
   as_arena_release(&scratch);
   return seconds;
 }
 
-static void finish(Simulator *s) {
-  enter_loop(s, &(AsLoop){0});
-  s->result.optimizer_seconds = sum_optimizer_seconds(s->schedule.program);
-  s->result.step_seconds += s->result.optimizer_seconds;
+static void finish(Simulator *s, bool with_turns) {
+  const AsProgram *program = s->schedule.program;
+  AsSimulation *run = &s->result;
+  if (program->pipeline) {
+    close_section(s);
+    set_seconds(run, s->mean);
+    run->step_seconds =
+        as_stages_finish(&s->schedule, s->spent, with_turns ? &run->turns : NULL, s->arena);
+    run->bubble_seconds = fmax(0, run->step_seconds - s->mean.step);
+  } else {
+    enter_loop(s, &(AsLoop){0});
+  }
+  for (int rank = 0; rank < (program->pipeline ? program->pipeline->rank_count : 1); rank++)
+    run->optimizer_seconds = fmax(run->optimizer_seconds, sum_optimizer_seconds(program, rank));
+  run->step_seconds += run->optimizer_seconds;
 }
 
 static void note_live_bytes(AsOpInterval *timeline, const AsMemory *memory) {
@@ -147,20 +195,21 @@ AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *
   AsArena scratch = {0};
   Simulator s = {as_schedule_create(program, arena), .arena = arena,
                  .numbers = AS_NEW(&scratch, int, program->op_count)};
+  s.spent = AS_NEW(&scratch, double, s.schedule.section_count + 1);
   AsOpInterval *timeline = with_timeline ? AS_NEW(arena, AsOpInterval, program->op_count) : NULL;
   double reached_seconds = 0; // which the next region of a branch goes back from
   for (int backward = 0, count = 0; backward < 2; backward++)
     for (int index = 0; index < program->op_count; index++) {
       if (program->ops[index].backward != backward)
         continue;
-      enter_loop(&s, &program->ops[index].loop);
+      reach_op(&s, index);
       double start_seconds = fmax(reached_seconds, s.result.step_seconds);
       run_op(&s, index);
       reached_seconds = fmax(reached_seconds, s.result.step_seconds);
       if (timeline)
         timeline[count++] = (AsOpInterval){index, start_seconds, reached_seconds};
     }
-  finish(&s);
+  finish(&s, with_timeline);
   AsMemory memory = as_memory_count(&s.schedule, &scratch);
   s.result.memory = as_memory_use(&memory);
   s.result.timeline = timeline;
@@ -173,10 +222,11 @@ AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *
 AsSimulation as_simulate_tasks(const AsSchedule *schedule, const int *tasks, int count,
                                AsArena *arena) {
   const AsProgram *program = schedule->program;
-  Simulator s = {*schedule, .arena = arena, .numbers = AS_NEW(arena, int, program->op_count)};
+  Simulator s = {*schedule, .arena = arena, .numbers = AS_NEW(arena, int, program->op_count),
+                 .spent = AS_NEW(arena, double, schedule->section_count + 1)};
   for (const int *task = tasks; task < tasks + count; task++) {
     int index = as_task_op(schedule, *task);
-    enter_loop(&s, &program->ops[index].loop);
+    reach_op(&s, index);
     if (*task != index)
       wait_for_launch(&s, index);
     else if (as_is_collective(&program->ops[index]))
@@ -184,6 +234,6 @@ AsSimulation as_simulate_tasks(const AsSchedule *schedule, const int *tasks, int
     else
       run_op(&s, index);
   }
-  finish(&s);
+  finish(&s, false);
   return s.result;
 }

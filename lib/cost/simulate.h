@@ -7,10 +7,14 @@
 // network. Nothing is in flight at either end of a loop, so its trips all take the same time, and
 // intervals show only the first. A branch takes as long as its slowest region. The optimizer's step
 // comes last.
+//
+// In a pipeline, intervals follow the first microbatch through all the stages. The step comes from
+// the timetable, and its parts are means over the pipeline's ranks.
 
 #pragma once
 
 #include "lib/cost/memory.h"
+#include "lib/cost/stage_times.h"
 
 // When an op holds the compute stream. The start of a launch packs, and its wait stands still and
 // then unpacks; that time goes to the first op of a bucket, and the others take none.
@@ -27,6 +31,7 @@ typedef struct {
   double exposed_seconds; // that compute loses to it, at its start and at its wait
   int trips;
   bool crosses_network; // launches overlap only if they differ in this
+  double share;         // of a pipeline's ranks that run it
 } AsLaunchInterval;
 
 typedef struct {
@@ -35,9 +40,11 @@ typedef struct {
   double exposed_seconds;    // that compute loses to collectives
   double recomputed_seconds; // the part of compute that repeats the forward pass
   double optimizer_seconds;
+  double bubble_seconds; // that a rank of a pipeline waits for the others
   AsMemoryUse memory;
   AS_LIST(AsLaunchInterval) launches; // in the order that they start
   AsOpInterval *timeline;             // each op in the order that they run; NULL unless asked for
+  AsTurnIntervals turns;              // of a pipeline, if the timeline is asked for
 } AsSimulation;
 
 AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *arena);

@@ -37,13 +37,18 @@ static bool can_own(const AsRule *rule, int factor) {
   return rule->factors[factor].size > 1;
 }
 
+// They are split only by routing.
+static bool is_experts(const AsRule *rule, int factor) {
+  return rule->may_route && factor == AS_EXPERT_FACTOR;
+}
+
 // The reverse. Fails if the shard lies within no factor.
 static bool to_factor(const AsRule *rule, int tensor, const AsEntry *shard, AsEntry *split) {
   for (int i = 0; i < rule->occurrences.count; i++) {
     const AsOccurrence *at = &rule->occurrences.items[i];
     AsSpan span = {at->outer, rule->factors[at->factor].size};
     if (at->tensor == tensor && at->dim == shard->dim && as_span_contains(span, shard->span) &&
-        (!shard->owner || can_own(rule, at->factor))) {
+        !is_experts(rule, at->factor) && (!shard->owner || can_own(rule, at->factor))) {
       *split = *shard;
       split->dim = (int16_t)at->factor;
       split->span.outer /= at->outer;
@@ -69,12 +74,21 @@ AsPlacement as_strategy_placement(const AsStrategy *strategy, const AsMesh *mesh
       const AsOccurrence *occurrence = find_factor(rule, tensor, split->dim);
       if (occurrence)
         placement.axes[axis] = to_tensor(occurrence, split);
-      else if (is_result && !is_complete(rule, tensor, split->dim))
+      else if ((is_result && !is_complete(rule, tensor, split->dim)) ||
+               (rule->tensors[tensor].tally && split->dim == AS_TOKEN_FACTOR))
         placement.axes[axis] = as_entry_partial(rule->factors[split->dim].reduction);
     } else if (split->kind == AS_PARTIAL) {
       if (is_result || tensor == split->dim || (rule->additive && rule->tensors[tensor].linear))
         placement.axes[axis] = as_entry_partial(split->reduction);
     }
+  }
+  const AsOccurrence *experts =
+      strategy->routed ? find_factor(rule, tensor, AS_EXPERT_FACTOR) : NULL;
+  if (experts) {
+    for (AsAxes axes = strategy->routed; axes; axes &= axes - 1)
+      placement.axes[__builtin_ctz(axes)] =
+          as_entry_plain(as_rule_shape(rule, tensor), experts->dim);
+    as_placement_normalize(&placement, mesh);
   }
   return placement;
 }
@@ -108,6 +122,9 @@ static bool can_be_partial(const AsRule *rule, int operand) {
 static bool expand(const AsStrategy *strategy, const AsMesh *mesh, AsPlacement *placements) {
   const AsRule *rule = strategy->rule;
   const AsPlacement *splits = &strategy->splits;
+  if (strategy->routed &&
+      rule->factors[AS_EXPERT_FACTOR].size % as_mesh_group_size(mesh, strategy->routed) != 0)
+    return false;
   for (int axis = 0; axis < mesh->axis_count; axis++) {
     const AsEntry *split = &splits->axes[axis];
     // Rules do not say which tensors have a factor of size 1, and which broadcast it.
@@ -141,7 +158,7 @@ static AsEntry guess_split(const AsRule *rule, const AsPlacement *placements, in
     const AsEntry *entry = &placements[tensor].axes[axis];
     if (entry->kind == AS_SHARD && to_factor(rule, tensor, entry, &split))
       break;
-    if (entry->kind == AS_PARTIAL && tensor < rule->operand_count) {
+    if (entry->kind == AS_PARTIAL && tensor < rule->operand_count && !rule->tensors[tensor].tally) {
       split = *entry;
       split.dim = (int16_t)tensor;
       break;
@@ -160,6 +177,10 @@ bool as_strategy_find(AsStrategy *strategy, const AsRule *rule, const AsMesh *me
     *strategy = (AsStrategy){.rule = rule};
     for (int axis = 0; axis < mesh->axis_count; axis++)
       strategy->splits.axes[axis] = guess_split(rule, placements, axis);
+    for (int tensor = 0; tensor < count; tensor++)
+      if (rule->tensors[tensor].tally)
+        strategy->routed = as_placement_axes(&placements[tensor], AS_SHARD) &
+                           as_placement_dim_axes(&strategy->splits, AS_TOKEN_FACTOR);
     found = expand(strategy, mesh, expanded);
     for (int tensor = 0; found && tensor < count; tensor++)
       found = as_placement_equal(&expanded[tensor], &placements[tensor]);
@@ -194,13 +215,20 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   AsWork work = {0};
   if (rule->effect != AS_COMPUTES || rule->result_count == 0)
     return work;
+  if (rule->sends) {
+    AsPlacement placement = as_strategy_placement(strategy, mesh, 0);
+    AsShape local = as_example_local_shape(sizes, &placement, mesh, as_rule_shape(rule, 0));
+    return (AsWork){.collective_seconds =
+                        as_rate_seconds(machine->send_rate, as_shape_bytes(&local))};
+  }
 
-  int64_t traffic_bytes = 0, copied_bytes = 0, once_bytes = 0;
+  int64_t traffic_bytes = 0, copied_bytes = 0, once_bytes = 0, first_bytes = 0;
   bool partial = false;
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
     AsPlacement placement = as_strategy_placement(strategy, mesh, tensor);
     AsShape local = as_example_local_shape(sizes, &placement, mesh, as_rule_shape(rule, tensor));
     int64_t bytes = as_shape_bytes(&local);
+    first_bytes = tensor ? first_bytes : bytes;
     traffic_bytes += rule->tensors[tensor].unread ? 0 : bytes;
     copied_bytes += tensor >= rule->operand_count || rule->tensors[tensor].copied ? bytes : 0;
     once_bytes += rule->tensors[tensor].once ? bytes : 0;
@@ -230,6 +258,12 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
     work.collective_seconds +=
         each->count * as_rate_seconds(machine->rates[axes][each->kind], each->bytes);
   }
+  // What is exchanged is copied into the order of its ranks, and then out of the one it comes in.
+  int64_t exchanged_bytes = rule->exchanges && strategy->routed ? first_bytes : 0;
+  if (exchanged_bytes)
+    work.collective_seconds +=
+        as_rate_seconds(machine->rates[strategy->routed][AS_ALL_TO_ALL], exchanged_bytes);
+  traffic_bytes += 2 * exchanged_bytes;
   work.form_bytes = scratch * copied_bytes + statistic_bytes;
   work.scratch_bytes = work.form_bytes + (partial ? once_bytes : 0);
   work.kernel_seconds =
@@ -237,6 +271,7 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
                                 (double)(traffic_bytes + 2 * work.scratch_bytes));
   if (machine->cluster.is_fused)
     work.kernel_seconds *= fused_share(rule, sizes);
+  work.scratch_bytes += 2 * as_routed_bytes(exchanged_bytes);
   // Libraries copy a convolution's tensors into blocked layouts. Its speed allows for that.
   if (rule->kernel == AS_KERNEL_CONVOLUTION) {
     work.form_bytes += traffic_bytes;
@@ -283,20 +318,9 @@ typedef struct {
   AS_LIST(Found) found;
 } Enumeration;
 
-static void consider(void *context, AsPlacement splits) {
-  Enumeration *e = context;
-  const AsMesh *mesh = &e->machine->mesh;
-  for (int axis = 0; axis < mesh->axis_count; axis++)
-    if (e->owners.axes[axis].owner)
-      splits.axes[axis] = e->owners.axes[axis];
-  as_placement_normalize(&splits, mesh);
-  for (int axis = 0; axis < mesh->axis_count; axis++)
-    if (splits.axes[axis].span.size == 1 && !splits.axes[axis].owner)
-      return; // outer axes have left nothing to split
-  AsStrategy strategy = {e->rule, splits};
-  if (!expand(&strategy, mesh, e->placements))
+static void add_if_new(Enumeration *e, AsStrategy strategy) {
+  if (!expand(&strategy, &e->machine->mesh, e->placements))
     return;
-
   int count = as_rule_tensor_count(e->rule);
   for (int tensor = 0; tensor < count; tensor++)
     e->numbers[tensor] = as_layouts_number(e->layouts[tensor], &e->placements[tensor]);
@@ -307,13 +331,29 @@ static void consider(void *context, AsPlacement splits) {
     *AS_PUSH(&e->arena, &e->found) = (Found){entry->key, as_strategy_work(&strategy, e->machine)};
 }
 
+static void consider(void *context, AsPlacement splits) {
+  Enumeration *e = context;
+  const AsMesh *mesh = &e->machine->mesh;
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    if (e->owners.axes[axis].owner)
+      splits.axes[axis] = e->owners.axes[axis];
+  as_placement_normalize(&splits, mesh);
+  for (int axis = 0; axis < mesh->axis_count; axis++)
+    if (splits.axes[axis].span.size == 1 && !splits.axes[axis].owner)
+      return; // outer axes have left nothing to split
+  AsAxes tokens = e->rule->may_route ? as_placement_dim_axes(&splits, AS_TOKEN_FACTOR) : 0;
+  for (AsAxes routed = 0; routed <= tokens; routed++)
+    if (!(routed & ~tokens))
+      add_if_new(e, (AsStrategy){e->rule, splits, routed});
+}
+
 static void list_rule(Enumeration *e, const AsRule *rule, const AsSpans *const *spans) {
   AS_LIST(AsEntry) choices = {0};
   *AS_PUSH(&e->arena, &choices) = (AsEntry){0};
   for (int f = 0; f < rule->factor_count; f++) {
     bool occurs = false;
     for (int i = 0; i < rule->occurrences.count; i++)
-      occurs |= rule->occurrences.items[i].factor == f;
+      occurs |= rule->occurrences.items[i].factor == f && !is_experts(rule, f);
     AsSpans whole = {1, {{1, rule->factors[f].size}}};
     const AsSpans *offered = spans ? spans[f] : &whole;
     for (int i = 0; occurs && i < offered->count; i++)

@@ -11,6 +11,7 @@ typedef struct {
   // A placement of the factors: a shard's `dim` is a factor, and a partial entry's `dim` is the
   // operand that is partial, or the first of them.
   AsPlacement splits;
+  AsAxes routed; // among those that split the tokens
 } AsStrategy;
 
 // The spans of a factor or dimension that are worth splitting.

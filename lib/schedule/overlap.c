@@ -373,8 +373,9 @@ static bool find_crowded(const AsOverlap *overlap, bool crowded[2]) {
     const AsTraits *traits = &overlap->order.traits[interval->launch->members[0]];
     if (traits->state == AS_NONE && traits->gradient == AS_NONE)
       continue;
-    idle_seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * interval->trips;
-    busy_seconds[interval->crosses_network] += interval->launch->seconds * interval->trips;
+    double runs = interval->trips * interval->share;
+    idle_seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * runs;
+    busy_seconds[interval->crosses_network] += interval->launch->seconds * runs;
   }
   for (int far = 0; far < 2; far++)
     crowded[far] =

@@ -83,7 +83,8 @@ static double bound_mean(AsSpace *space, int64_t limit_bytes, int lane, float la
 double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best) {
   double bound = as_graph_ideal_seconds(space->graph);
   // With ties, the space leaves plans out. With a branch, its sum counts regions that do not run.
-  if (as_graph_tie_axes(space->graph) || has_branch(space->graph))
+  // With stages, it holds for one cut alone.
+  if (as_graph_tie_axes(space->graph) || has_branch(space->graph) || space->graph->pipeline)
     return bound;
   int lane = best->lane_seconds[true] > best->lane_seconds[false];
   double last = 0;

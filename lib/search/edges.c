@@ -12,6 +12,7 @@ enum { BUCKET_BYTES = 25 << 20 };
 typedef struct {
   AsLayouts *layouts;
   AsAxes manual; // on which collectives are forbidden
+  bool is_rigid; // every reshard is
   AS_LIST(int) numbers;
   AsMap rows;         // by layout
   AsMap ports;        // rows of each strategy, by array of layouts
@@ -41,12 +42,12 @@ typedef struct AsPricing {
   AsMap priced_tables, priced_ops, priced_nodes;
 } Pricing;
 
-static Table *find_table(Pricing *p, AsLayouts *layouts, bool of_state, AsAxes manual) {
-  intptr_t key[] = {(intptr_t)layouts, of_state, manual};
+static Table *find_table(Pricing *p, const AsValue *root, bool of_state, AsAxes manual) {
+  intptr_t key[] = {(intptr_t)root->layouts, of_state, manual, root->tally != 0};
   AsMapEntry *entry = as_map_insert(&p->by_shape, p->arena, key, sizeof key, NULL);
   if (!entry->pointer) {
     Table *table = entry->pointer = AS_NEW(p->arena, Table, 1);
-    *table = (Table){layouts, manual};
+    *table = (Table){root->layouts, manual, root->tally != 0};
     *AS_PUSH(p->arena, &p->tables) = table;
   }
   return entry->pointer;
@@ -97,7 +98,7 @@ static void add_edge(Pricing *p, int shared_copy, AsPort to, AsEdgeKind kind, As
                      AsLoop loop) {
   AsSpace *space = p->space;
   const AsSharedCopy *from = &space->shared_copies.items[shared_copy];
-  Table *table = find_table(p, space->graph->values[from->root].layouts, kind >= AS_EDGE_PARAMETER,
+  Table *table = find_table(p, &space->graph->values[from->root], kind >= AS_EDGE_PARAMETER,
                             manual | ungathered_axes(space, from->root));
   Edge edge = {from->port, to, number_sort(p, (Sort){table, kind, as_loop_trips(loop)})};
   if (from->port.node != to.node) {
@@ -120,6 +121,10 @@ static void fill_table(Table *table, AsArena *arena) {
   const int *numbers = table->numbers.items;
   size_t cells = (size_t)count * count;
   table->times = AS_NEW(arena, AsRouteTime, cells);
+  for (size_t i = 0; table->is_rigid && i < cells; i++)
+    table->times[i].copies = i / count == i % count ? 0 : INFINITY;
+  if (table->is_rigid)
+    return;
   as_reshard_table(table->layouts, numbers, count, table->times);
   for (size_t i = 0; table->manual && i < cells; i++)
     if (breaks_manual(table, numbers[i / count], numbers[i % count]))

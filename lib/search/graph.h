@@ -11,6 +11,9 @@ typedef struct {
   AsLayouts *layouts; // and so its shape
   int op;             // that defines it; AS_NONE for an argument
   int pin;            // the layout that it must be stored in, or AS_NONE
+  // If its rows are tokens sorted by expert, or it says how: 1 + the value that counts those; else
+  // 0. Its ranks' rows then mean something only as they lie, so it cannot be resharded.
+  int tally;
 } AsValue;
 
 typedef struct {
@@ -24,6 +27,7 @@ typedef struct {
   // last yield.
   int partner;
   AsLoop loop;
+  int to_stage; // if its rule sends
   AsTag tag;
   int scope; // a number for the module that the tag is on
 } AsOp;
@@ -35,6 +39,7 @@ typedef struct {
   const void *unit;        // see AsProgramArgument
   AsTag tag;
   int scope;
+  int stage; // as in AsLoop
 } AsArgument;
 
 typedef struct {
@@ -52,10 +57,19 @@ typedef struct {
   AsValue *values;
   AsOp *ops;
   AsOutput *outputs;
-  bool accumulates;  // see AsProgram
-  bool even_ends;    // unless pinned, arguments and outputs are cut evenly
-  AsAxes local_axes; // each rank on these runs the whole graph, on a batch of its own
+  bool accumulates;     // see AsProgram
+  bool even_ends;       // unless pinned, arguments and outputs are cut evenly
+  AsAxes local_axes;    // each rank on these runs the whole graph, on a batch of its own
+  AsPipeline *pipeline; // NULL unless it has been cut into stages
 } AsGraph;
+
+// The stage that a value is in, as in AsLoop.
+static inline int as_graph_stage(const AsGraph *graph, int value) {
+  if (graph->values[value].op == AS_NONE)
+    return graph->arguments[value].stage;
+  const AsOp *op = &graph->ops[graph->values[value].op];
+  return op->rule->sends ? op->to_stage : op->loop.stage;
+}
 
 // The time at which the forward pass ends: the count of the ops before the first backward one.
 static inline int as_graph_turn(const AsGraph *graph) {

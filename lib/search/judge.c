@@ -13,6 +13,7 @@ typedef struct {
   AsProgram program;
   int *values;       // by copy
   int *operands;     // the next free one
+  bool *routes;      // by value of the graph: it counts tokens that travel to their experts
   AS_LIST(int) sent; // the values that wait for their entry or yield
   bool backward;     // from the first backward op on
 } Maker;
@@ -71,12 +72,19 @@ static void add_op(Maker *m, const AsInstruction *instruction) {
   op->no_rule = source->no_rule;
   op->carried = source->carried;
   op->recomputes = source->recomputes || instruction->recomputes;
-  op->seconds = instruction->seconds;
+  op->sends = rule->sends;
+  op->to_stage = source->to_stage;
+  op->seconds = rule->sends ? 0 : instruction->seconds;
   op->scratch_bytes = instruction->scratch_bytes;
   for (int copy = instruction->first_result; copy < instruction->first_result + rule->result_count;
        copy++) {
     AsCopy result = m->plan->copies.items[copy];
     int64_t bytes = as_layouts_get(m->graph->values[result.value].layouts, result.layout)->bytes;
+    int tally = m->graph->values[result.value].tally - 1;
+    if (tally == result.value)
+      m->routes[tally] = as_layouts_get(m->graph->values[tally].layouts, result.layout)->sharded;
+    else if (tally != AS_NONE && m->routes[tally])
+      bytes = as_routed_bytes(bytes);
     describe_value(m, as_program_add_value(&m->program, bytes), copy);
   }
 }
@@ -100,17 +108,20 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
   for (int i = 0; i < plan->instructions.count; i++)
     extra +=
         instructions[i].op == AS_NONE ? route_of(plan, graph, &instructions[i])->hop_count - 1 : 0;
-  Maker m = {plan, graph,
+  Maker m = {plan,
+             graph,
              as_program_create(graph->argument_count, plan->instructions.count + extra,
                                plan->copies.count + extra, graph->output_count, arena),
              AS_NEW(arena, int, plan->copies.count),
-             AS_NEW(arena, int, plan->operands.count + extra)};
+             AS_NEW(arena, int, plan->operands.count + extra),
+             AS_NEW(arena, bool, graph->value_count)};
   for (int i = 0; i < graph->argument_count; i++) {
     const AsArgument *argument = &graph->arguments[i];
     as_program_add_argument(&m.program, argument->role, graph->values[i].layouts,
                             plan->copies.items[i].layout, &argument->optimizers,
                             argument->held_whole);
     m.program.arguments[i].unit = argument->unit;
+    m.program.arguments[i].stage = argument->stage;
     describe_value(&m, i, i);
   }
   int forward_count = count_forward_ops(graph, &m.program);
@@ -130,6 +141,7 @@ static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena 
                           copy.layout);
   }
   m.program.accumulates = graph->accumulates;
+  m.program.pipeline = graph->pipeline;
   return m.program;
 }
 
@@ -179,7 +191,8 @@ AsVerdict as_space_judge(const AsSpace *space, const int32_t *choice, const bool
                        .work = (400 + 800 * overlap->attempts) * (int64_t)plan.instructions.count};
   for (int i = 0; i < run.launches.count; i++) {
     const AsLaunchInterval *interval = &run.launches.items[i];
-    verdict.lane_seconds[interval->crosses_network] += interval->launch->seconds * interval->trips;
+    verdict.lane_seconds[interval->crosses_network] +=
+        interval->launch->seconds * interval->trips * interval->share;
   }
   as_arena_release(&arena);
   return verdict;

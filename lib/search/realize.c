@@ -34,11 +34,22 @@ static int add_copy(Writer *w, int value, int layout) {
   return w->plan.copies.count - 1;
 }
 
+// Outside a loop, a view or a reshard runs in the stage of its root.
+static AsLoop find_loop(const Writer *w, int op, const int *operands) {
+  if (!w->graph->pipeline || w->loop.number)
+    return w->loop;
+  if (op != AS_NONE && w->space->strategies[op])
+    return w->graph->ops[op].loop;
+  int root = w->space->roots[w->plan.copies.items[*operands].value];
+  int stage = as_graph_stage(w->graph, root);
+  return (AsLoop){.stage = stage ? 1 + as_stage_rank(w->graph->pipeline, stage) : 0};
+}
+
 static AsInstruction *add_instruction(Writer *w, int op, const int *operands, int count) {
   AsPlan *plan = &w->plan;
   AsInstruction *instruction = AS_PUSH(w->arena, &plan->instructions);
-  *instruction = (AsInstruction){op,      plan->operands.count, plan->copies.count, w->time,
-                                 w->loop, w->recomputing};
+  *instruction = (AsInstruction){op,      plan->operands.count,       plan->copies.count,
+                                 w->time, find_loop(w, op, operands), w->recomputing};
   for (int i = 0; i < count; i++)
     *AS_PUSH(w->arena, &plan->operands) = operands[i];
   return instruction;
@@ -50,7 +61,7 @@ static int reshard(Writer *w, int copy, int layout) {
   AsCopy source = w->plan.copies.items[copy];
   if (source.layout == layout)
     return copy;
-  int key[] = {copy, layout, w->loop.number};
+  int key[] = {copy, layout, w->loop.number, w->loop.number ? w->loop.stage : 0};
   const AsMapEntry *known =
       w->backward && w->resharded.count ? as_map_find(&w->resharded, key, sizeof key) : NULL;
   if (known)

@@ -14,7 +14,8 @@ enum { MOST_STRETCH_OPS = 512 };
 // A random op would draw other numbers, so its results are kept.
 static bool can_run_again(const AsSpace *space, int index) {
   const AsOp *op = &space->graph->ops[index];
-  if (!space->strategies[index] || op->backward || op->no_rule || op->carried || op->rule->random)
+  if (!space->strategies[index] || op->backward || op->no_rule || op->carried || op->rule->random ||
+      op->rule->sends)
     return false;
   for (int i = 0; i < op->rule->result_count; i++)
     for (const AsUse *use = as_space_first_use(space, op->first_result + i); use;
@@ -49,7 +50,7 @@ static int find_end(const AsSpace *space, int start, double total_bytes) {
   for (int index = start, count = 0; index < last && made / total_bytes < least; index++) {
     const AsOp *op = &graph->ops[index];
     count += space->strategies[index] != NULL;
-    if (op->backward || op->loop.number != graph->ops[start].loop.number)
+    if (op->backward || !as_loop_same(op->loop, graph->ops[start].loop))
       return isinf(least) ? AS_MAX(index, start + 1) : end;
     if (count > MOST_STRETCH_OPS)
       break;

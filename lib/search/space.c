@@ -195,7 +195,8 @@ static int add_resharded_copy(Builder *b, int root, int source, AsArena *scratch
 }
 
 static bool in_one_phase(const AsUse *a, const AsUse *b) {
-  return a->backward == b->backward && a->loop.number == b->loop.number;
+  return a->backward == b->backward && a->loop.number == b->loop.number &&
+         (!a->loop.number || a->loop.stage == b->loop.stage);
 }
 
 // Gives the uses in the phase of `first` a copy to share, if there are several. The forward copies
@@ -222,7 +223,7 @@ static void add_shared_copies(Builder *b, int root) {
   AsSpace *space = b->space;
   const AsValue *value = &b->graph->values[root];
   AsUse *first = as_space_first_use(space, root);
-  bool manual = false; // a shared reshard would hide a collective from the tag
+  bool manual = value->tally; // or a shared reshard would hide a collective from the tag
   bool outlasts_phase = false;
   for (AsUse *use = first; use; use = as_space_next_use(space, use)) {
     manual |= use->manual != 0;
@@ -233,7 +234,7 @@ static void add_shared_copies(Builder *b, int root) {
   AsArena scratch = {0};
   AsPort ports[2] = {0};
   int *kept = &space->kept[root];
-  if (b->stored_apart[root])
+  if (b->stored_apart[root] && !value->tally)
     *kept = add_shared_copy(b, add_free_node(b, find_plain_domain(b, value->layouts, value->pin)),
                             root, *kept);
   else if (outlasts_phase && !manual && *kept == space->made[root])

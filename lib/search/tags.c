@@ -35,7 +35,7 @@ static bool runs_collective(const Tagging *t, const Filter *filter, int s) {
   for (int i = 0; i < strategy.rule->collective_count; i++)
     if (as_strategy_collective_axes(&strategy, &strategy.rule->collectives[i]) & filter->axes)
       return true;
-  return false;
+  return strategy.rule->exchanges && (strategy.routed & filter->axes);
 }
 
 static bool allows(const Tagging *t, const Filter *filter, int s) {

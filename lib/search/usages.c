@@ -2,6 +2,9 @@
 // nodes at once, which the solver's format cannot say. So at any time only one copy of a root
 // counts: the one that the running op wants, or else the newest. The sum is a floor on the real
 // use, which keeps the solver's bound valid; the simulator gives each candidate's real use.
+//
+// A pipeline's stages are pooled: each value counts with the share of it that a rank would hold if
+// all stages were alike. That is an estimate, and no floor.
 
 #include "lib/search/space.h"
 
@@ -197,6 +200,40 @@ static void hold_owned(Usages *l) {
   as_arena_release(&scratch);
 }
 
+// Scales the usages from `first` on, which are those of one root.
+static void pool(Usages *l, int first, int root) {
+  const AsGraph *graph = l->graph;
+  if (!graph->pipeline || !as_graph_stage(graph, root))
+    return;
+  AsLoop home = as_space_home(l->space, root);
+  const AsUse *last = NULL;
+  for (const AsUse *use = as_space_first_use(l->space, root); use;
+       use = as_space_next_use(l->space, use))
+    last = use;
+  bool is_saved = last && last->loop.action != AS_DO_FORWARD && home.action == AS_DO_FORWARD;
+  double share = 1.0 / graph->pipeline->rank_count;
+  if (home.number)
+    share = is_saved ? (double)as_pipeline_in_flight(graph->pipeline, home.trips) /
+                           graph->pipeline->stage_count
+                     : 1;
+  for (AsProblemUsage *usage = l->usages.items + first; usage < l->usages.items + l->usages.count;
+       usage++) {
+    struct {
+      const int64_t *bytes;
+      double share;
+    } key = {usage->bytes, share};
+    AsMapEntry *entry = as_map_insert(&l->cache, l->space->arena, &key, sizeof key, NULL);
+    if (!entry->pointer) {
+      int count = l->space->nodes.items[usage->node].strategy_count;
+      int64_t *bytes = AS_NEW(l->space->arena, int64_t, count);
+      for (int s = 0; s < count; s++)
+        bytes[s] = (int64_t)((double)usage->bytes[s] * share);
+      entry->pointer = (void *)as_space_share(l->space, bytes, count, sizeof *bytes);
+    }
+    usage->bytes = entry->pointer;
+  }
+}
+
 void as_space_list_usages(AsSpace *space, const bool *recomputed, AsProblem *problem) {
   const AsGraph *graph = space->graph;
   Usages l = {space,
@@ -213,11 +250,16 @@ void as_space_list_usages(AsSpace *space, const bool *recomputed, AsProblem *pro
   find_second_times(&l);
   for (int value = 0; value < graph->value_count; value++) {
     l.owns[value] = space->roots[value] == value && owns_memory(&l, value);
+    int first = l.usages.count;
     if (l.owns[value])
       hold_root(&l, value);
+    pool(&l, first, value);
   }
-  for (int i = 0; i < graph->argument_count; i++)
+  for (int i = 0; i < graph->argument_count; i++) {
+    int first = l.usages.count;
     hold_optimizer_state(&l, i);
+    pool(&l, first, i);
+  }
   hold_owned(&l);
   for (int i = 0; i < graph->op_count; i++)
     if (space->strategies[i])

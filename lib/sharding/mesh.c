@@ -83,7 +83,7 @@ AsAxes as_mesh_wide_axes(const AsMesh *mesh) {
   for (int axis = 0; axis < mesh->axis_count; axis++)
     if (mesh->sizes[axis] > 1)
       axes |= 1u << axis;
-  return axes;
+  return axes & ~mesh->pipeline;
 }
 
 int as_mesh_group_size(const AsMesh *mesh, AsAxes axes) {

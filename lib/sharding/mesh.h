@@ -8,21 +8,22 @@
 
 enum { AS_MAX_AXIS_NAME = 31 };
 
+// A set of mesh axes: bit i is axis i.
+typedef unsigned AsAxes;
+
 typedef struct {
   int axis_count;
   int sizes[AS_MAX_AXES];
   char names[AS_MAX_AXES][AS_MAX_AXIS_NAME + 1];
+  AsAxes pipeline; // the axis that holds stages, if any. No tensor is split on it
 } AsMesh;
-
-// A set of mesh axes: bit i is axis i.
-typedef unsigned AsAxes;
 
 // Reads "dp=2,tp=4". `place` is named in errors.
 bool as_mesh_parse(AsMesh *mesh, const char *text, const char *place, AsDiag *diag);
 const char *as_mesh_format(const AsMesh *mesh, AsArena *arena);
 
 AsAxes as_mesh_all_axes(const AsMesh *mesh);
-// The axes with more than one rank.
+// The axes that can split a tensor: those with more than one rank, but for a pipeline's.
 AsAxes as_mesh_wide_axes(const AsMesh *mesh);
 // The number of ranks in a group that spans `axes`.
 int as_mesh_group_size(const AsMesh *mesh, AsAxes axes);

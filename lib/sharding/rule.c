@@ -53,7 +53,8 @@ void as_rule_add_collective(AsRule *rule, AsRuleCollective collective) {
 }
 
 bool as_rule_may_communicate(const AsRule *rule) {
-  return rule && (rule->collective_count > 0 || as_rule_may_communicate(rule->next));
+  return rule &&
+         (rule->collective_count > 0 || rule->exchanges || as_rule_may_communicate(rule->next));
 }
 
 void as_rule_keep_whole(AsRule *rule, int factor) {

@@ -3,6 +3,10 @@
 // the tensors that have it, replicates the operands that lack it, and leaves partial the results
 // that lack it. Whatever no factor covers stays whole.
 //
+// An op on tokens that are sorted by expert has a factor for each. An axis that splits the tokens
+// may also *route* them: it then splits the experts too, and each token goes to the rank of its
+// own.
+//
 // The tensors of an op are numbered together: operands first, then results.
 
 #pragma once
@@ -34,6 +38,7 @@ typedef struct {
   bool unread;   // an operand that costs no memory traffic, or no more than the result does
   bool copied;   // an operand that counts among the results in a factor's `scratch`
   bool complete; // a result that the local form never leaves partial
+  bool tally; // counts the tokens of each expert, so it is partial where they stay on their ranks
 } AsRuleTensor;
 
 // Collectives that an op's local form runs, over all the axes that split any of some factors.
@@ -53,6 +58,14 @@ typedef enum {
 // The kinds of kernel that reach different shares of a device's peak FLOP/s.
 typedef enum { AS_KERNEL_PLAIN, AS_KERNEL_ATTENTION, AS_KERNEL_CONVOLUTION } AsKernel;
 
+enum { AS_TOKEN_FACTOR, AS_EXPERT_FACTOR };
+// The memory plan allows a rank to receive this many hundredths of its even share of routed tokens.
+enum { AS_ROUTED_PERCENT = 125 };
+
+static inline int64_t as_routed_bytes(int64_t even_bytes) {
+  return even_bytes * AS_ROUTED_PERCENT / 100;
+}
+
 typedef struct AsRule {
   int operand_count, result_count;
   AsRuleTensor *tensors;
@@ -65,11 +78,14 @@ typedef struct AsRule {
   bool additive;
   AsEffect effect;
   bool random;  // running it again gives other results
+  bool sends;   // its one operand to another stage of a pipeline, and does nothing else
   double flops; // of the whole op, spread evenly over its factors
   AsKernel kernel;
   int collective_count;
   AsRuleCollective collectives[AS_MAX_RULE_COLLECTIVES];
   int64_t statistic_bytes; // scratch for the values that those take and give
+  bool may_route;          // then factor 0 is the tokens, and factor 1 the experts
+  bool exchanges;          // on the axes that route, its local form sends all of operand 0
 
   const struct AsRule *next; // another way to split the same op
   AsArena *arena;
@@ -103,7 +119,7 @@ void as_rule_place(AsRule *rule, int factor, int tensor, int dim, int64_t outer)
 bool as_rule_bind(AsRule *rule, int factor, int tensor, int dim);
 
 void as_rule_add_collective(AsRule *rule, AsRuleCollective collective);
-// Whether the rule or one of its alternatives lists a collective.
+// Whether the rule or one of its alternatives lists a collective, or exchanges tokens.
 bool as_rule_may_communicate(const AsRule *rule);
 
 // Takes a factor out of every tensor, so that it is never split.

@@ -16,7 +16,8 @@ const char *as_tag_parse(AsTag *tag, const char *text, const AsMesh *mesh, AsAre
   if (!set)
     return as_arena_format(arena, "expected fully_shard, replicate, manual or recompute, not '%s'",
                            kind);
-  AsAxes axes = set == &tag->fully_sharded ? 1 : as_mesh_all_axes(mesh);
+  AsAxes outermost = mesh->pipeline == 1 && mesh->axis_count > 1 ? 2 : 1;
+  AsAxes axes = set == &tag->fully_sharded ? outermost : as_mesh_all_axes(mesh);
   if (text[length] && !as_axes_parse(mesh, text + length + 1, &axes))
     return as_arena_format(arena, "'%s' does not name axes of the mesh %s", text + length + 1,
                            as_mesh_format(mesh, arena));

@@ -7,6 +7,8 @@
 enum {
   AS_MAX_AXES = 8,                // mesh axes
   AS_MAX_RANKS = 1 << 20,         // ranks in a mesh
+  AS_MAX_STAGES = 1024,           // of a pipeline
+  AS_MAX_STAGE_TRIPS = 1 << 18,   // its stages times its microbatches
   AS_MAX_DIMS = 12,               // dimensions of a tensor
   AS_MAX_OPS = 1 << 21,           // ops in a graph
   AS_MAX_OP_TENSORS = 1 << 14,    // operands and results of one op

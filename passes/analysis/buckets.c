@@ -69,7 +69,7 @@ static bool link_wait(Reader *r, int index) {
 }
 
 static bool check_loop(const Reader *r, const AsProgramOp *op) {
-  return !op->bucket_size || op->loop.number == r->program->ops[op->first_member].loop.number ||
+  return !op->bucket_size || as_loop_same(op->loop, r->program->ops[op->first_member].loop) ||
          as_reject_scheduled(r->pass, as_source_op(op),
                              "a collective cannot be in flight into a loop or out of one");
 }

@@ -1,8 +1,10 @@
 #include "passes/analysis/function.h"
 
+#include "dialect/autoshard/send.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/regions.h"
 #include "passes/analysis/rule_lookup.h"
+#include "passes/analysis/stages.h"
 
 typedef struct {
   AsLayouts *layouts;
@@ -118,8 +120,18 @@ static AsOp *add_op(Reader *r, MlirOperation source) {
                .backward = r->region ? r->backward : as_op_has(source, AS_ATTR_BACKWARD),
                .recomputes = as_op_has(source, AS_ATTR_RECOMPUTED),
                .loop = r->region ? *r->region : as_op_loop(source),
+               .to_stage = AS_NONE,
                .scope = number_scope(r, as_op_get(source, AS_ATTR_SCOPE))};
   return op;
+}
+
+// The op that sorts the tokens takes none that are sorted, and counts them in its last result.
+static void note_tally(AsGraph *graph, const AsOp *op, int operand_count) {
+  int tally = graph->value_count;
+  for (int i = 0; i < operand_count; i++)
+    tally = graph->values[op->operands[i]].tally ? graph->values[op->operands[i]].tally : tally;
+  for (int value = op->first_result; value < graph->value_count; value++)
+    graph->values[value].tally = tally;
 }
 
 static bool read_op(Reader *r, MlirOperation source) {
@@ -147,10 +159,14 @@ static bool read_op(Reader *r, MlirOperation source) {
   for (intptr_t i = 0; i < mlirOperationGetNumResults(source); i++)
     if (!add_value(r, mlirOperationGetResult(source, i), index))
       return false;
+  if (as_op_has(source, AS_ATTR_ROUTED))
+    note_tally(graph, op, inputs.count);
   const AsFoundRule *found = as_rule_lookup_find(&r->lookup, source, op, inputs.count);
   if (!found)
     return false;
   op->rule = found->rule;
+  if (op->rule->sends)
+    op->to_stage = as_send_stage(source);
   op->no_rule = !found->vocabulary && !as_op_is(source, AS_OP_RESHARD);
   r->function->ops[index] =
       (AsSourceOp){source, found->vocabulary, as_op_is(source, AS_OP_RESHARD)};
@@ -329,12 +345,36 @@ static bool check_total_bytes(Reader *r) {
                        "the tensors of a function come to at most 64 PiB in all");
 }
 
+static bool check_stages(AsPass *pass, const AsFunction *function) {
+  const AsGraph *graph = &function->graph;
+  AsStageChecker checker = {pass, graph->pipeline};
+  for (int index = 0; index < graph->op_count; index++) {
+    const AsOp *op = &graph->ops[index];
+    if (!as_stages_check_op(&checker, function->ops[index].op, op->loop, op->to_stage))
+      return false;
+    for (int i = 0; graph->pipeline && i < op->rule->operand_count; i++) {
+      int maker = graph->values[op->operands[i]].op;
+      if (!as_stages_check_use(&checker, function->ops[index].op, op->loop, op->rule->sends,
+                               as_graph_stage(graph, op->operands[i]),
+                               maker != AS_NONE && graph->ops[maker].loop.number &&
+                                   !graph->ops[maker].carried))
+        return false;
+    }
+  }
+  for (int i = 0; i < graph->output_count; i++)
+    if (!as_stages_check_result(&checker, &function->signature.slots[AS_RESULT][i],
+                                as_graph_stage(graph, graph->outputs[i].value)))
+      return false;
+  return true;
+}
+
 bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
   *function = (AsFunction){op};
   Reader r = {pass, &pass->arena, function};
   MlirBlock body = as_op_body(op);
   if (!as_rule_lookup_begin(&r.lookup, pass, function) || !as_function_check_loops(pass, op) ||
-      !as_signature_read(&function->signature, pass, op) || !allocate_graph(&r, body))
+      !as_signature_read(&function->signature, pass, op) || !allocate_graph(&r, body) ||
+      !as_function_read_pipeline(&function->graph.pipeline, pass, op))
     return false;
 
   AsGraph *graph = &function->graph;
@@ -348,9 +388,12 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
       return false;
     graph->values[i].pin = slot->opaque ? 0 : slot->layout;
     graph->arguments[i] =
-        (AsArgument){slot->role, slot->optimizers, slot->held_whole,
+        (AsArgument){slot->role,
+                     slot->optimizers,
+                     slot->held_whole,
                      .unit = as_function_get(op, AS_ARGUMENT, i, AS_ATTR_UNIT).ptr,
-                     .scope = number_scope(&r, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_SCOPE))};
+                     .scope = number_scope(&r, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_SCOPE)),
+                     .stage = slot->stage};
     if (!as_pass_read_tag(pass, as_function_get(op, AS_ARGUMENT, i, AS_ATTR_TAG), slot->location,
                           &graph->arguments[i].tag))
       return false;
@@ -363,7 +406,7 @@ bool as_function_read(AsFunction *function, AsPass *pass, MlirOperation op) {
     graph->outputs[i] = (AsOutput){number_of(&r, mlirOperationGetOperand(terminator, i)),
                                    slot->role, slot->of, slot->opaque ? 0 : slot->layout};
   }
-  return check_total_bytes(&r);
+  return check_total_bytes(&r) && check_stages(pass, function);
 }
 
 AsBuilder as_function_begin_body(const AsFunction *function, AsPass *pass, const MlirType *types) {

@@ -3,8 +3,19 @@
 #include "dialect/autoshard/flow.h"
 #include "dialect/autoshard/loop.h"
 
+static bool is_pair(MlirAttribute attribute) {
+  return !mlirAttributeIsNull(attribute) && mlirAttributeIsADenseI64Array(attribute) &&
+         mlirDenseArrayGetNumElements(attribute) == 2;
+}
+
+static bool is_stage(MlirAttribute attribute) {
+  return is_pair(attribute) &&
+         (uint64_t)mlirDenseI64ArrayGetElement(attribute, 0) < AS_MAX_STAGES &&
+         (uint64_t)mlirDenseI64ArrayGetElement(attribute, 1) < AS_ACTION_KINDS;
+}
+
 static bool is_loop(MlirAttribute attribute) {
-  if (!mlirAttributeIsADenseI64Array(attribute) || mlirDenseArrayGetNumElements(attribute) != 2)
+  if (!is_pair(attribute))
     return false;
   int64_t number = mlirDenseI64ArrayGetElement(attribute, 0);
   int64_t trips = mlirDenseI64ArrayGetElement(attribute, 1);
@@ -51,6 +62,8 @@ bool as_function_check_loops(AsPass *pass, MlirOperation function) {
       else
         last_number = as_op_loop(op).number;
     }
+    if (as_op_has(op, AS_ATTR_STAGE) && !is_stage(as_op_get(op, AS_ATTR_STAGE)))
+      fault = "expected array<i64: STAGE, ACTION> in " AS_ATTR_STAGE ", both from 0 up";
     if (!fault)
       fault = as_loop_find_fault(op, as_op_loop(op).trips);
     if (fault)
@@ -69,6 +82,8 @@ bool as_module_has_loops(MlirOperation module) {
   AS_EACH_OP(function, as_op_body(module)) {
     if (!as_op_is_function(function))
       continue;
+    if (as_op_has(function, AS_ATTR_STAGES) || as_op_has(function, AS_ATTR_ROUTED))
+      return true;
     AS_EACH_OP(op, as_op_body(function)) {
       AsFlow flow;
       if (as_op_has(op, AS_ATTR_LOOP) || as_op_read_flow(op, &flow))
@@ -79,15 +94,24 @@ bool as_module_has_loops(MlirOperation module) {
 }
 
 AsLoop as_op_loop(MlirOperation op) {
-  MlirAttribute loop = as_op_get(op, AS_ATTR_LOOP);
-  return mlirAttributeIsNull(loop) ? (AsLoop){0}
-                                   : (AsLoop){(int)mlirDenseI64ArrayGetElement(loop, 0),
-                                              (int)mlirDenseI64ArrayGetElement(loop, 1)};
+  MlirAttribute mark = as_op_get(op, AS_ATTR_LOOP), stage = as_op_get(op, AS_ATTR_STAGE);
+  AsLoop loop = {0};
+  if (!mlirAttributeIsNull(mark))
+    loop = (AsLoop){(int)mlirDenseI64ArrayGetElement(mark, 0),
+                    (int)mlirDenseI64ArrayGetElement(mark, 1)};
+  if (is_stage(stage)) {
+    loop.stage = (int)mlirDenseI64ArrayGetElement(stage, 0) + 1;
+    loop.action = (AsActionKind)mlirDenseI64ArrayGetElement(stage, 1);
+  }
+  return loop;
 }
 
 void as_op_set_loop(MlirOperation op, AsLoop loop) {
+  MlirContext context = mlirOperationGetContext(op);
   as_op_set(op, AS_ATTR_LOOP,
-            loop.number > 0 ? mlirDenseI64ArrayGet(mlirOperationGetContext(op), 2,
-                                                   (int64_t[]){loop.number, loop.trips})
+            loop.number > 0 ? mlirDenseI64ArrayGet(context, 2, (int64_t[]){loop.number, loop.trips})
                             : AS_NO_ATTRIBUTE);
+  as_op_set(op, AS_ATTR_STAGE,
+            loop.stage ? mlirDenseI64ArrayGet(context, 2, (int64_t[]){loop.stage - 1, loop.action})
+                       : AS_NO_ATTRIBUTE);
 }

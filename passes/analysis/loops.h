@@ -10,10 +10,10 @@ enum { AS_MAX_TRIPS = 1 << 20 };
 // carried value is read after it, and the ops that lead in and out of it fit its trips.
 bool as_function_check_loops(AsPass *pass, MlirOperation function);
 
-// Of either kind: over microbatches, or with regions, as a branch has too.
+// Of any kind: over microbatches, through stages, or with regions, as a branch has too.
 bool as_module_has_loops(MlirOperation module);
 
-// Of an op whose function has been checked.
+// Of an op whose function has been checked. It includes the op's stage.
 AsLoop as_op_loop(MlirOperation op);
 // An op in a region needs no mark.
 void as_op_set_loop(MlirOperation op, AsLoop loop);

@@ -39,6 +39,20 @@ static bool read_cluster(AsPass *pass, AsCluster *cluster, const char *place) {
   return as_cluster_load(cluster, text ? text : "h100", pass->diag);
 }
 
+static bool read_pipeline(const AsPass *pass, AsMesh *mesh, const char *name) {
+  if (!name || strcmp(name, "auto") == 0)
+    return true;
+  AsAxes axes;
+  if (as_axes_parse(mesh, name, &axes) && __builtin_popcount(axes) == 1) {
+    mesh->pipeline = axes & as_mesh_wide_axes(mesh);
+    return true;
+  }
+  as_diag_error(pass->diag, "--pipeline", "expected auto, or one axis of the mesh %s, not '%s'",
+                as_mesh_format(mesh, &pass->diag->arena), name);
+  pass->diag->status = AS_BAD_USAGE;
+  return false;
+}
+
 static bool check_version(const AsPass *pass, const char *place) {
   MlirAttribute version = as_op_get(pass->module, AS_ATTR_VERSION);
   int64_t number = mlirAttributeIsNull(version) ? AS_IR_VERSION : as_attribute_integer(version, 0);
@@ -69,7 +83,9 @@ bool as_pass_begin(AsPass *pass, MlirOperation module, const AsHost *host) {
   AsMesh mesh;
   AsCluster cluster;
   if (!as_mesh_parse(&mesh, text, place, pass->diag) || !read_cluster(pass, &cluster, place) ||
-      !as_cluster_check_mesh(&cluster, &mesh, pass->diag))
+      !as_cluster_check_mesh(&cluster, &mesh, pass->diag) ||
+      !read_pipeline(pass, &mesh,
+                     as_attribute_string(as_op_get(module, AS_SETTING_PIPELINE), &pass->arena)))
     return false;
   cluster.is_fused |= as_op_has(module, AS_SETTING_FUSED);
   pass->machine = as_machine_create(&mesh, &cluster, &pass->arena);

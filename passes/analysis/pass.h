@@ -10,7 +10,7 @@
 
 // The version of the dialect and its attributes. Passes write it, and IR without it is version 1.
 #define AS_ATTR_VERSION "autoshard.version"
-// Only IR that holds a loop or a branch, or whose sizes vary, is version 2.
+// Only IR that holds a loop, a branch or stages, or whose sizes vary, is version 2.
 enum { AS_IR_VERSION = 1, AS_IR_VERSION_OF_LOOPS = 2 };
 
 #define AS_SETTING_MESH "autoshard.mesh"                 // "dp=2,tp=4"
@@ -18,7 +18,8 @@ enum { AS_IR_VERSION = 1, AS_IR_VERSION_OF_LOOPS = 2 };
 #define AS_SETTING_MEMORY_LIMIT "autoshard.memory_limit" // bytes
 #define AS_SETTING_RANK "autoshard.rank"
 #define AS_SETTING_BUCKET_BYTES "autoshard.bucket_bytes"
-#define AS_SETTING_RULES "autoshard.rules" // [document, ...]
+#define AS_SETTING_PIPELINE "autoshard.pipeline" // an axis, or "auto" until one is chosen
+#define AS_SETTING_RULES "autoshard.rules"       // [document, ...]
 // The tag pass uses this up, and removes it.
 #define AS_SETTING_TAGS "autoshard.tags" // ["KIND=class:NAME", ...]
 // Propagation uses these up, and removes them.
@@ -27,6 +28,9 @@ enum { AS_IR_VERSION = 1, AS_IR_VERSION_OF_LOOPS = 2 };
 #define AS_SETTING_RANDOM_PLAN "autoshard.random_plan"
 #define AS_SETTING_RECOMPUTE "autoshard.recompute"       // "auto" or "never"
 #define AS_SETTING_MICROBATCHES "autoshard.microbatches" // "auto" or a count
+#define AS_SETTING_STAGES "autoshard.stages"             // "auto" or a count
+#define AS_SETTING_SCHEDULE "autoshard.schedule"         // "auto" or its name
+#define AS_SETTING_EVERY_STAGE "autoshard.every_stage"   // ["GLOB", ...]
 #define AS_SETTING_LOCAL_AXES "autoshard.local_axes"     // "dp" or "dp,ep"
 #define AS_SETTING_FUSED "autoshard.fused"               // unit
 #define AS_SETTING_KEEP_RESERVE "autoshard.keep_reserve" // unit

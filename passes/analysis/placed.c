@@ -109,6 +109,18 @@ static void choose_for_borders(Reader *r, const AsOpStrategy **strategies) {
       strategies[i] = strategies[graph->ops[i].partner];
 }
 
+static bool check_routed(const Reader *r, const AsOpStrategy **strategies) {
+  const AsGraph *graph = &r->function->graph;
+  for (int i = 0; i < graph->op_count; i++)
+    for (int tensor = 0; tensor < as_rule_tensor_count(graph->ops[i].rule); tensor++) {
+      const AsValue *value = &graph->values[as_op_value(&graph->ops[i], tensor)];
+      if (value->tally && (!strategies[i] || strategies[i]->layouts[tensor] != value->pin))
+        return as_diag_error(r->pass->diag, as_op_place(r->function->ops[i].op, r->arena),
+                             "tokens that are sorted by expert cannot be resharded");
+    }
+  return true;
+}
+
 bool as_placed_function_read(AsPlacedFunction *placed, AsPass *pass, MlirOperation op) {
   Reader r = {pass, &pass->arena, &placed->function};
   if (!as_function_read(&placed->function, pass, op) || !check_placed(&r))
@@ -119,5 +131,5 @@ bool as_placed_function_read(AsPlacedFunction *placed, AsPass *pass, MlirOperati
     if (!placed->function.ops[i].is_reshard && !graph->ops[i].border)
       placed->strategies[i] = choose(&r, &graph->ops[i]);
   choose_for_borders(&r, placed->strategies);
-  return true;
+  return check_routed(&r, placed->strategies);
 }

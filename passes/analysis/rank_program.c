@@ -2,11 +2,13 @@
 
 #include "passes/analysis/rank_program.h"
 
+#include "dialect/autoshard/send.h"
 #include "passes/analysis/buckets.h"
 #include "passes/analysis/cut.h"
 #include "passes/analysis/launches.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/regions.h"
+#include "passes/analysis/stages.h"
 
 #include <math.h>
 
@@ -98,7 +100,9 @@ static bool read_local_op(Reader *r, MlirOperation source) {
   op->no_rule = as_op_has(source, AS_ATTR_NO_RULE);
   op->recomputes = as_op_has(source, AS_ATTR_RECOMPUTED);
   op->carried = as_op_has(source, AS_ATTR_CARRIED);
-  op->aliases = op->operand_count > 0 && as_op_has(source, AS_ATTR_ALIASES);
+  op->sends = as_op_is(source, AS_OP_SEND);
+  op->to_stage = op->sends ? as_send_stage(source) : 0;
+  op->aliases = !op->sends && op->operand_count > 0 && as_op_has(source, AS_ATTR_ALIASES);
   int64_t overwritten = as_attribute_integer(as_op_get(source, AS_ATTR_OVERWRITES), AS_NONE);
   op->overwritten = overwritten >= 0 && overwritten < op->operand_count ? 1 + (int)overwritten : 0;
   op->seconds = as_attribute_real(as_op_get(source, AS_ATTR_SECONDS), 0);
@@ -272,6 +276,29 @@ static bool check_total_bytes(const AsRankProgram *rank, AsPass *pass) {
                        "the values of this function add up to more than 1 EiB");
 }
 
+static bool check_stages(const AsRankProgram *rank, AsPass *pass) {
+  const AsProgram *program = &rank->program;
+  AsStageChecker checker = {pass, program->pipeline};
+  for (const AsProgramOp *op = program->ops; op < program->ops + program->op_count; op++) {
+    if (!as_stages_check_op(&checker, as_source_op(op), op->loop,
+                            op->sends ? op->to_stage : AS_NONE))
+      return false;
+    for (int i = 0; program->pipeline && i < op->operand_count; i++) {
+      int maker = program->values[op->operands[i]].producer;
+      if (!as_stages_check_use(&checker, as_source_op(op), op->loop, op->sends,
+                               as_program_stage(program, op->operands[i]),
+                               maker != AS_NONE && program->ops[maker].loop.number &&
+                                   !program->ops[maker].carried))
+        return false;
+    }
+  }
+  for (int i = 0; i < program->result_count; i++)
+    if (!as_stages_check_result(&checker, &rank->signature.slots[AS_RESULT][i],
+                                as_program_stage(program, program->results[i].value)))
+      return false;
+  return true;
+}
+
 bool as_rank_program_read(AsRankProgram *rank, AsPass *pass, MlirOperation function) {
   *rank = (AsRankProgram){function, .scheduled = as_op_has(function, AS_ATTR_SCHEDULED)};
   if (!as_op_has(function, AS_ATTR_PER_RANK)) {
@@ -297,8 +324,10 @@ bool as_rank_program_read(AsRankProgram *rank, AsPass *pass, MlirOperation funct
     as_program_add_argument(r.program, slot->role, slot->layouts, slot->layout, &slot->optimizers,
                             slot->held_whole);
     r.program->arguments[i].unit = as_function_get(function, AS_ARGUMENT, i, AS_ATTR_UNIT).ptr;
+    r.program->arguments[i].stage = slot->stage;
     name_value(&r, i, mlirBlockGetArgument(body, i));
   }
-  return read_body(&r, body) && check_total_bytes(rank, pass) &&
+  return as_function_read_pipeline(&rank->program.pipeline, pass, function) &&
+         read_body(&r, body) && check_total_bytes(rank, pass) && check_stages(rank, pass) &&
          as_buckets_link(rank, r.buckets, pass) && as_cut_find(rank, pass);
 }

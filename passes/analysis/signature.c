@@ -69,6 +69,23 @@ static void read_names(AsSlot *slot, AsArena *arena, MlirOperation function, AsS
   }
 }
 
+// Until the function has its stages, a pin may name one.
+static bool read_stage(AsSlot *slot, AsPass *pass, MlirAttribute stage, MlirAttribute pin) {
+  const AsMesh *mesh = &pass->machine->mesh;
+  if (!mesh->pipeline)
+    return true;
+  int pinned =
+      as_layouts_parse_stage(slot->layouts, as_attribute_string(pin, &pass->arena), &pass->arena);
+  int64_t rank = mlirAttributeIsNull(stage) ? pinned - 1 : as_attribute_integer(stage, INT64_MAX);
+  bool may_own = !slot->opaque && slot->layouts->shape.rank > 0;
+  if (rank < AS_NONE || rank >= (may_own ? as_mesh_group_size(mesh, mesh->pipeline) : 0))
+    return as_diag_error(pass->diag, as_location_text(slot->location, &pass->arena),
+                         "'%s' cannot be in that stage", slot->names.items[0]);
+  slot->stage = (int)rank + 1;
+  slot->has_stage = pinned || !may_own || !mlirAttributeIsNull(stage);
+  return true;
+}
+
 static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide side, int i) {
   AsArena *arena = &pass->arena;
   MlirBlock body = as_op_body(function);
@@ -99,7 +116,8 @@ static bool read_slot(AsSlot *slot, AsPass *pass, MlirOperation function, AsSide
   if (side == AS_ARGUMENT && mlirTypeIsATensor(type) && !is_static_tensor(type) &&
       !as_type_has_formulas(type))
     return refuse_type(pass, type, slot->location);
-  if (!as_pass_read_type(pass, type, slot->location, &slot->layouts, &slot->opaque))
+  if (!as_pass_read_type(pass, type, slot->location, &slot->layouts, &slot->opaque) ||
+      !read_stage(slot, pass, as_function_get(function, side, i, AS_ATTR_STAGE), placement))
     return false;
   if (mlirAttributeIsNull(placement) && (!per_rank || slot->opaque)) {
     slot->layout = per_rank ? 0 : AS_NONE;

@@ -16,9 +16,11 @@ typedef struct {
   MlirLocation location;
   MlirType type; // of the whole value
   AsLayouts *layouts;
-  bool opaque; // see `as_pass_read_type`
-  int layout;  // AS_NONE if it has no placement yet
-  int role;    // an AsArgumentRole or an AsResultRole
+  bool opaque;    // see `as_pass_read_type`
+  int layout;     // AS_NONE if it has no placement yet
+  int stage;      // that holds it, as in AsLoop
+  bool has_stage; // so that 0 means all ranks, and not that it is yet to be chosen
+  int role;       // an AsArgumentRole or an AsResultRole
   const char *role_name;
   int of;                  // a result's argument: its tangent, or whose gradient or update it is
   bool trained;            // an argument that has a gradient

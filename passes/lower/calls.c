@@ -240,6 +240,9 @@ static bool convert_op(MlirOperation op, void *converter) {
   Converter *c = converter;
   if (may_pass_for_contiguous(op))
     *AS_PUSH(c->arena, &c->slices) = op;
+  if (as_op_has(op, AS_ATTR_STAGE))
+    return as_diag_error(c->pass->diag, as_op_place(op, c->arena),
+                         "native code cannot run a pipeline");
   if (as_op_has(op, AS_ATTR_LOOP))
     return as_diag_error(c->pass->diag, as_op_place(op, c->arena),
                          "native code cannot run a loop over microbatches");

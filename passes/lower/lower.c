@@ -48,7 +48,7 @@ static MlirType buffer_type(const Lowering *l, bool of_results) {
 }
 
 static MlirValue in_loop(const Lowering *l, MlirValue value) {
-  if (l->loop.number)
+  if (l->loop.number || l->loop.stage)
     as_op_set_loop(as_value_op(value), l->loop);
   return value;
 }
@@ -64,10 +64,11 @@ static MlirValue add_member(Lowering *l, int member, MlirValue buffer, MlirType 
   MlirValue operands[] = {buffer, mlirOperationGetOperand(op, 0)};
   bool packs = l->launch->staging.packs;
   l->builder.location = mlirOperationGetLocation(op);
-  return mlirOperationGetResult(as_builder_add(&l->builder, packs ? AS_OP_PACK : AS_OP_FLATTEN,
-                                               1 + packs, operands + !packs, 1, &type,
-                                               3 + l->marks_backward, attributes),
-                                0);
+  MlirOperation added =
+      as_builder_add(&l->builder, packs ? AS_OP_PACK : AS_OP_FLATTEN, 1 + packs, operands + !packs,
+                     1, &type, 3 + l->marks_backward, attributes);
+  as_op_set(added, AS_ATTR_ROUTED, as_op_get(op, AS_ATTR_ROUTED));
+  return mlirOperationGetResult(added, 0);
 }
 
 static MlirValue add_start(Lowering *l) {

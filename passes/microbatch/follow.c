@@ -174,8 +174,13 @@ static bool follow_rows(Follower *f, int index, int operand) {
                     : "relates each row of the batch to the others");
 }
 
+static bool is_in_stage_of(const Follower *f, int value, const AsOp *op) {
+  int maker = f->graph->values[value].op;
+  return maker == AS_NONE || f->graph->ops[maker].loop.stage == op->loop.stage;
+}
+
 // Views, widening casts and sums of terms stay in the loop, so that the uses of one weight share
-// one accumulator. Views of a private value stay too.
+// one accumulator, unless they are in different stages. Views of a private value stay too.
 static bool stays_in_loop(const Follower *f, int index, AsMicroKind kind) {
   const AsOp *op = &f->graph->ops[index];
   const AsRule *rule = op->rule;
@@ -187,7 +192,7 @@ static bool stays_in_loop(const Follower *f, int index, AsMicroKind kind) {
     const AsShape *shape = shape_of(f, value);
     bool widens = as_rule_is_cast(rule) && result->dtype == as_micro_sum_dtype(shape->dtype);
     bool adds = rule->additive && rule->tensors[i].linear && shape->dtype == result->dtype &&
-                as_shape_same_sizes(shape, result);
+                as_shape_same_sizes(shape, result) && is_in_stage_of(f, value, op);
     if (when_for(f, index, value) != AS_WITHIN || f->batch->values[value].form.kind != kind ||
         (kind == AS_MICRO_TERM && f->batch->ops[f->graph->values[value].op].micro->widens) ||
         !(rule->effect == AS_REARRANGES || (kind == AS_MICRO_TERM && (widens || adds))))

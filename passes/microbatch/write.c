@@ -53,7 +53,7 @@ static bool is_backward(const Writer *w, int index, Place place) {
 }
 
 // The ops that are added next stand for op `index`. With `as_itself` they take all its marks, and
-// else only its module.
+// else only its module and its stage.
 static void speak_for(Writer *w, int index, Place place, bool as_itself) {
   MlirOperation source = w->batch->function->ops[index].op;
   w->builder.builder.location = mlirOperationGetLocation(source);
@@ -68,7 +68,8 @@ static void speak_for(Writer *w, int index, Place place, bool as_itself) {
       again |= backward;
     else if (as_itself ? as_ref_starts(name, AS_PREFIX) && !as_ref_is(name, AS_ATTR_PLACEMENT) &&
                              !as_ref_is(name, AS_ATTR_BACKWARD)
-                       : as_ref_is(name, AS_ATTR_MODULE) || as_ref_is(name, AS_ATTR_CLASS))
+                       : as_ref_is(name, AS_ATTR_MODULE) || as_ref_is(name, AS_ATTR_CLASS) ||
+                             as_ref_is(name, AS_ATTR_STAGE))
       *AS_PUSH(w->arena, &w->builder.marks) = attribute;
   }
   if (backward)

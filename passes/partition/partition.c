@@ -31,7 +31,7 @@ static MlirValue value_in(Partition *p, int index, int layout, bool backward) {
   const AsValue *value = &p->function.graph.values[index];
   if (value->pin == layout)
     return p->values[index];
-  int key[] = {index, layout, backward, p->loop.number};
+  int key[] = {index, layout, backward, p->loop.number, p->loop.stage};
   AsMapEntry *entry = as_map_insert(&p->resharded, p->arena, key, sizeof key, NULL);
   if (!entry->pointer)
     entry->pointer = (void *)as_program_builder_reshard(&p->program, p->values[index],
@@ -80,6 +80,21 @@ static void note_overwritten(Partition *p, const AsRule *rule, const MlirValue *
     as_op_set(op, AS_ATTR_OVERWRITES, as_integer_attribute(p->pass->context, operand));
 }
 
+// Whether a rank has as many rows of the value as other ranks send it.
+static bool is_routed(const Partition *p, int value) {
+  const AsValue *values = p->function.graph.values;
+  int tally = values[value].tally - 1;
+  return tally != AS_NONE && values[value].op != values[tally].op &&
+         as_layouts_get(values[tally].layouts, values[tally].pin)->sharded;
+}
+
+static MlirType with_any_rows(MlirType type) {
+  AsShape shape = {.rank = (int)mlirShapedTypeGetRank(type), {-1}};
+  for (int dim = 1; dim < shape.rank; dim++)
+    shape.sizes[dim] = mlirShapedTypeGetDimSize(type, dim);
+  return as_type_resized(type, &shape);
+}
+
 static MlirType local_type(const Partition *p, int value, int layout) {
   MlirType whole = mlirValueGetType(p->function.values[value]);
   return p->function.opaque[value]
@@ -113,12 +128,15 @@ static void partition_op(Partition *p, const AsOp *op, const AsSourceOp *source,
       operands[i] = add_once(p, op, choice, i, operands[i]);
   const int *result_layouts = choice->layouts + rule->operand_count;
   MlirType *types = AS_NEW(p->arena, MlirType, rule->result_count);
-  for (int i = 0, value = op->first_result; i < rule->result_count; i++, value++)
+  bool routed = rule->result_count > 0 && is_routed(p, op->first_result);
+  for (int i = 0, value = op->first_result; i < rule->result_count; i++, value++) {
     types[i] = local_type(p, value, result_layouts[i]);
+    types[i] = routed ? with_any_rows(types[i]) : types[i];
+  }
 
   MlirValue *results = &p->values[op->first_result];
   AsLocal local = {&p->program, source->op, choice->strategy, choice->placements,
-                   operands,    types,      results};
+                   operands,    types,      results,          routed};
   MlirOperation marker = as_builder_add(&p->program.builder, AS_OP_WAIT, 0, NULL, 0, NULL, 0, NULL);
   if (source->vocabulary)
     source->vocabulary->localize(&local);
@@ -188,24 +206,29 @@ static void partition_border(Partition *p, int index, int layout) {
   }
 }
 
-// Marks the ops of the loop that ends here, if any, and begins `next`, whose first value is given.
-// No size that was found in a loop is used after it.
+static bool is_marked(AsLoop loop) {
+  return loop.number > 0 || loop.stage;
+}
+
+// Marks the ops of the loop or the action that ends here, if any, and begins `next`, whose first
+// value is given. No size that was found in one is used after it.
 static void change_loop(Partition *p, AsLoop next, int first_value) {
-  if (p->loop.number > 0) {
+  if (is_marked(p->loop)) {
     for (MlirOperation op = mlirOperationGetNextInBlock(p->loop_start); !mlirOperationIsNull(op);
          op = mlirOperationGetNextInBlock(op))
-      if (!as_op_has(op, AS_ATTR_LOOP))
-        as_op_set_loop(op, p->loop);
+      as_op_set_loop(op, p->loop);
     mlirOperationDestroy(p->loop_start);
     p->program.extents = (AsMap){0};
-    const AsGraph *graph = &p->function.graph;
-    for (int value = p->first_in_loop; value < first_value; value++)
-      if (graph->ops[graph->values[value].op].carried)
-        settle(p, value);
   }
+  const AsGraph *graph = &p->function.graph;
+  bool ends_loop = next.number != p->loop.number;
+  for (int value = p->first_in_loop; ends_loop && p->loop.number > 0 && value < first_value;
+       value++)
+    if (graph->ops[graph->values[value].op].carried)
+      settle(p, value);
   p->loop = next;
-  p->first_in_loop = first_value;
-  if (next.number > 0)
+  p->first_in_loop = ends_loop ? first_value : p->first_in_loop;
+  if (is_marked(next))
     p->loop_start = as_builder_add(&p->program.builder, AS_OP_WAIT, 0, NULL, 0, NULL, 0, NULL);
 }
 
@@ -267,7 +290,7 @@ bool as_function_partition(AsPass *pass, const AsPlacedFunction *placed) {
   for (int i = 0; i < graph->op_count; i++) {
     const AsOp *op = &graph->ops[i];
     const AsValue *result = &graph->values[op->first_result];
-    if (op->loop.number != p.loop.number)
+    if (!as_loop_same(op->loop, p.loop))
       change_loop(&p, op->loop, op->first_result);
     p.program.builder.location = mlirOperationGetLocation(p.function.ops[i].op);
     if (p.function.ops[i].is_reshard) {

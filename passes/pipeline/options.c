@@ -21,7 +21,7 @@ typedef struct {
   bool repeats;       // the setting is an array of every value given
   int least;          // of a count
   // All that a WORD may be, and what a COUNT may be instead.
-  const char *words[2];
+  const char *words[4];
 } Option;
 
 static const Option table[] = {
@@ -38,6 +38,11 @@ static const Option table[] = {
     {"recompute", AS_SETTING_RECOMPUTE, WORD, AS_STAGE_PROPAGATE, .words = {"auto", "never"}},
     {"microbatches", AS_SETTING_MICROBATCHES, COUNT, AS_STAGE_PROPAGATE, .least = 1,
      .words = {"auto"}},
+    {"pipeline", AS_SETTING_PIPELINE, TEXT, AS_STAGE_PROPAGATE, .words = {"auto"}},
+    {"stages", AS_SETTING_STAGES, COUNT, AS_STAGE_PROPAGATE, .least = 1, .words = {"auto"}},
+    {"schedule", AS_SETTING_SCHEDULE, WORD, AS_STAGE_PROPAGATE,
+     .words = {"auto", "1f1b", "interleaved", "zero-bubble"}},
+    {"every-stage", AS_SETTING_EVERY_STAGE, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
     {"sizes", AS_SETTING_SIZES, TEXT, AS_STAGE_PROPAGATE, .repeats = true},
     {"time-limit", AS_SETTING_TIME_LIMIT, SECONDS, AS_STAGE_PROPAGATE},
     {"keep-reserve", AS_SETTING_KEEP_RESERVE, SWITCH, AS_STAGE_PROPAGATE},
@@ -118,6 +123,15 @@ static bool parse_size(int64_t *bytes, const char *text, const char *flag, AsDia
   return true;
 }
 
+static const char *list_words(const Option *option, AsArena *arena) {
+  const char *list = option->words[0];
+  for (int i = 1; i < AS_COUNT(option->words) && option->words[i]; i++) {
+    bool is_last = i + 1 == AS_COUNT(option->words) || !option->words[i + 1];
+    list = as_arena_format(arena, "%s%s%s", list, is_last ? " or " : ", ", option->words[i]);
+  }
+  return list;
+}
+
 static bool parse_value(Value *value, const char *text, AsArena *arena, AsDiag *diag) {
   const char *flag = as_arena_format(arena, "--%s", value->option->name);
   const char *const *words = value->option->words;
@@ -128,7 +142,8 @@ static bool parse_value(Value *value, const char *text, AsArena *arena, AsDiag *
     return true;
   switch (value->option->kind) {
   case WORD:
-    return as_diag_error(diag, flag, "expected %s or %s, not '%s'", words[0], words[1], text);
+    return as_diag_error(diag, flag, "expected %s, not '%s'", list_words(value->option, arena),
+                         text);
   case TEXT:
     value->text = as_arena_string(arena, text, strlen(text));
     return true;

@@ -1,10 +1,12 @@
 #include "passes/pipeline/planning.h"
 
+#include "dialect/aten/experts.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/unknowns.h"
 #include "passes/explain/explain.h"
 #include "passes/microbatch/microbatch.h"
 #include "passes/pipeline/microbatch_search.h"
+#include "passes/pipeline/stage_search.h"
 #include "passes/plan_file/file.h"
 #include "passes/propagate/pins.h"
 #include "passes/propagate/propagate.h"
@@ -32,6 +34,20 @@ static bool read_microbatches(AsPass *pass, const AsFunction *function, int *cou
   return true;
 }
 
+// A function that has been planned before keeps its ops.
+static bool route_tokens(AsPass *pass, AsFunction *function) {
+  MlirOperation *ops = AS_NEW(&pass->arena, MlirOperation, function->graph.op_count);
+  for (int i = 0; i < function->graph.op_count; i++)
+    ops[i] = function->ops[i].op;
+  return as_op_has(function->op, AS_ATTR_COST) ||
+         !as_aten_route_tokens(function->op, &function->graph, ops, function->values) ||
+         as_function_read(function, pass, function->op);
+}
+
+static bool needs_stages(const AsPass *pass, const AsFunction *function) {
+  return pass->machine->mesh.pipeline && !function->graph.pipeline;
+}
+
 static bool cut(AsPass *pass, AsFunction *function, int count) {
   return count <= 1 ||
          (as_function_cut(pass, function, count) && as_function_read(function, pass, function->op));
@@ -42,6 +58,8 @@ static bool search(AsPlan *plan, AsPass *pass, AsFunction *function, AsPlanOptio
   if (!read_microbatches(pass, function, &count))
     return false;
   options->may_recompute &= !as_op_has(function->op, AS_ATTR_COST);
+  if (needs_stages(pass, function))
+    return as_function_search_stages(plan, pass, function, count, options);
   if (count == 0 && !options->random)
     return as_function_search_microbatches(plan, pass, function, options);
   if (!cut(pass, function, count))
@@ -58,7 +76,9 @@ static bool follow_file(AsPlan *plan, Planning *p, AsFunction *function,
   if (given && given != stored && as_op_has(p->pass->module, AS_SETTING_MICROBATCHES))
     return as_diag_error(p->pass->diag, p->file.place, "the plan has %d microbatch%s, not %d",
                          stored, stored == 1 ? "" : "es", given);
-  return cut(p->pass, function, stored) &&
+  return (needs_stages(p->pass, function)
+              ? as_plan_file_cut_stages(&p->file, p->pass, function, stored)
+              : cut(p->pass, function, stored)) &&
          as_plan_file_apply(plan, &p->file, p->pass, function, *options);
 }
 
@@ -69,11 +89,13 @@ static bool plan_function(Planning *p, MlirOperation op) {
     return false;
   if (!as_function_needs_plan(pass, &function))
     return true;
+  bool saved = p->file.root != NULL;
+  if ((!saved || as_plan_file_routes_tokens(&p->file, &function)) && !route_tokens(pass, &function))
+    return false;
   as_function_warn_of_missing_rules(pass, &function, &p->warned);
   as_function_warn_of_unknowns(pass, &function);
   AsPlanOptions options = as_propagate_options(pass);
   AsPlan plan;
-  bool saved = p->file.root != NULL;
   if (!(saved ? follow_file(&plan, p, &function, &options)
               : search(&plan, pass, &function, &options)))
     return false;
@@ -135,7 +157,8 @@ bool as_pass_try_plan(AsPass *pass, bool insists, AsBaseline *figures) {
     options.wants_baselines = options.wants_bound = options.wants_saved = false;
     AsFunction function;
     AsPlan plan;
-    if (!as_function_read(&function, pass, op) || !search(&plan, pass, &function, &options) ||
+    if (!as_function_read(&function, pass, op) || !route_tokens(pass, &function) ||
+        !search(&plan, pass, &function, &options) ||
         !as_function_check_plan(pass, &function, &plan, "the smallest plan found"))
       return false;
     figures->step_seconds += plan.step_seconds;
@@ -152,7 +175,7 @@ bool as_pass_state_problem(AsPass *pass, AsProblem *problem) {
   if (as_op_has(op, AS_ATTR_PER_RANK))
     return as_diag_error(pass->diag, as_op_place(op, &pass->arena),
                          "a per-rank program has no search problem");
-  if (!as_function_read(&function, pass, op))
+  if (!as_function_read(&function, pass, op) || !route_tokens(pass, &function))
     return false;
   *problem = as_plan_problem(&function.graph, pass->limit_bytes, &pass->arena);
   return true;

@@ -52,7 +52,6 @@ bool as_module_prepare(MlirOperation module, const AsHost *host) {
   bool fixes_sizes = false;
   return (!has_new_plan || take_plan(module, host->diag, &fixes_sizes)) &&
          as_module_take_sizes(module, fixes_sizes, host->diag) &&
-         take_annotated_mesh(module, host->diag) &&
-         (!as_op_has(module, AS_SETTING_DEVICES) || as_module_choose_mesh(module, host)) &&
+         take_annotated_mesh(module, host->diag) && as_module_choose_mesh(module, host) &&
          (!starts_saving || begin_plan(module, host));
 }

@@ -29,7 +29,7 @@ static void lower_words(AsXml *xml) {
     for (xmlAttr *a = node->properties; a; a = a->next)
       if (!a->ns)
         xmlNodeSetName((xmlNode *)a, lower_case(a->name, &xml->arena));
-    const char *const keywords[] = {"pass", "pinned", "recompute"};
+    const char *const keywords[] = {"pass", "pinned", "recompute", "schedule", "routed"};
     for (int i = 0; i < AS_COUNT(keywords); i++) {
       const char *value = as_xml_attribute(node, keywords[i]);
       if (value)

@@ -23,6 +23,10 @@ void as_plan_file_begin(AsPass *pass);
 
 // How many the function is cut into before its lines apply. 0, with an error, if it has no lines.
 int as_plan_file_microbatches(AsXml *xml, const AsFunction *function);
+// Whether its lines are for the function with its experts written as routed ops.
+bool as_plan_file_routes_tokens(AsXml *xml, const AsFunction *function);
+// Cuts it into those microbatches and into the file's stages, and reads it again.
+bool as_plan_file_cut_stages(AsXml *xml, AsPass *pass, AsFunction *function, int microbatches);
 // Plans a function as the file says. The file's pins become the function's.
 bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *function,
                         AsPlanOptions options);
@@ -32,6 +36,9 @@ void as_plan_file_add(AsPass *pass, const AsFunction *function, const AsPlan *pl
 bool as_emit_plan(AsPass *pass, AsText *text);
 
 // The rest is shared within this folder.
+
+// NULL, with an error, if the file has no lines for the function.
+xmlNode *as_plan_file_section(AsXml *xml, const AsFunction *function);
 
 extern const char *const as_copy_attributes[AS_COPY_KIND_COUNT];
 extern const char *const as_baseline_attributes[AS_BASELINE_COUNT][2]; // of seconds, and of bytes

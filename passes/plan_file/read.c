@@ -252,26 +252,42 @@ static AsPlan complete(Reader *r, AsPlanOptions options) {
   return plan;
 }
 
+static const char *name_function(AsXml *xml, const AsFunction *function) {
+  return as_name_escape(as_attribute_string(as_op_get(function->op, "sym_name"), &xml->arena), "",
+                        &xml->arena);
+}
+
 static xmlNode *find_section(AsXml *xml, const AsFunction *function) {
-  const char *name = as_name_escape(
-      as_attribute_string(as_op_get(function->op, "sym_name"), &xml->arena), "", &xml->arena);
+  const char *name = name_function(xml, function);
   AS_EACH_ELEMENT(node, xml->root) {
     if (as_xml_is(node, "function") && as_xml_attribute_is(node, "name", name))
       return node;
   }
-  as_xml_error(xml, xml->root, "the plan is for another graph: it has no function '%s'", name);
   return NULL;
 }
 
-int as_plan_file_microbatches(AsXml *xml, const AsFunction *function) {
+xmlNode *as_plan_file_section(AsXml *xml, const AsFunction *function) {
   xmlNode *section = find_section(xml, function);
+  if (!section)
+    as_xml_error(xml, xml->root, "the plan is for another graph: it has no function '%s'",
+                 name_function(xml, function));
+  return section;
+}
+
+bool as_plan_file_routes_tokens(AsXml *xml, const AsFunction *function) {
+  xmlNode *section = find_section(xml, function);
+  return section && as_xml_attribute_is(section, "routed", "true");
+}
+
+int as_plan_file_microbatches(AsXml *xml, const AsFunction *function) {
+  xmlNode *section = as_plan_file_section(xml, function);
   const char *count = section ? as_xml_attribute(section, "microbatches") : NULL;
   return count ? (int)strtol(count, NULL, 10) : section != NULL;
 }
 
 bool as_plan_file_apply(AsPlan *plan, AsXml *xml, AsPass *pass, AsFunction *function,
                         AsPlanOptions options) {
-  xmlNode *section = find_section(xml, function);
+  xmlNode *section = as_plan_file_section(xml, function);
   if (!section)
     return false;
   AsArena *arena = &pass->arena;

@@ -45,9 +45,12 @@ static void write_list(AsText *text, AsPass *pass, const Stored *list) {
 
 void as_plan_file_begin(AsPass *pass) {
   AsText text = {0};
-  as_text_print(&text, "%s<plan version=\"%d\" mesh=\"%s\"%s>\n", heading, AS_PLAN_VERSION,
-                as_mesh_format(&pass->machine->mesh, &pass->arena),
-                as_op_has(pass->module, AS_ATTR_SIZES) ? " sizes=\"vary\"" : "");
+  const AsMesh *mesh = &pass->machine->mesh;
+  as_text_print(&text, "%s<plan version=\"%d\" mesh=\"%s\"", heading, AS_PLAN_VERSION,
+                as_mesh_format(mesh, &pass->arena));
+  if (mesh->pipeline)
+    as_text_print(&text, " pipeline=\"%s\"", as_axes_format(mesh, mesh->pipeline, &pass->arena));
+  as_text_put(&text, as_op_has(pass->module, AS_ATTR_SIZES) ? " sizes=\"vary\">\n" : ">\n");
   if (as_op_has(pass->module, AS_SETTING_CLUSTER) || pass->machine->cluster.is_fused)
     as_text_print(&text, "  %s\n", as_cluster_format(&pass->machine->cluster, &pass->arena));
   for (const Stored *size = sizes; size < sizes + AS_COUNT(sizes); size++) {
@@ -181,8 +184,20 @@ static void take_list(AsXml *xml, MlirOperation module, const Stored *list) {
     as_op_set(module, list->setting, mlirArrayAttrGet(context, items.count, items.items));
 }
 
+static bool take_pipeline(AsXml *xml, MlirOperation module) {
+  const char *stored = as_xml_attribute(xml->root, "pipeline");
+  const char *given = as_attribute_string(as_op_get(module, AS_SETTING_PIPELINE), &xml->arena);
+  if (given && strcmp(given, "auto") != 0 && (!stored || strcmp(given, stored) != 0))
+    return as_xml_error(xml, xml->root, "the plan has no pipeline on the axis '%.80s'", given);
+  as_op_set(module, AS_SETTING_PIPELINE,
+            stored ? as_string_attribute(mlirOperationGetContext(module), stored)
+                   : AS_NO_ATTRIBUTE);
+  return true;
+}
+
 bool as_plan_file_take_settings(AsXml *xml, MlirOperation module) {
-  if (!as_plan_file_take_mesh(xml, module) || !take_cluster(xml, module))
+  if (!as_plan_file_take_mesh(xml, module) || !take_pipeline(xml, module) ||
+      !take_cluster(xml, module))
     return false;
   for (const Stored *size = sizes; size < sizes + AS_COUNT(sizes); size++)
     if (!take_size(xml, module, size))

@@ -59,10 +59,11 @@ static const char *slot_attributes(const Writer *w, AsSide side, int index) {
     return NULL;
   const AsMesh *mesh = &w->graph->machine->mesh;
   const char *placement =
-      slot->layout != AS_NONE && as_mesh_wide_axes(mesh) != as_mesh_all_axes(mesh)
+      slot->layout != AS_NONE && !mesh->pipeline &&
+              as_mesh_wide_axes(mesh) != as_mesh_all_axes(mesh)
           ? as_attribute_string(as_function_get(w->function->op, side, index, AS_ATTR_PLACEMENT),
                                 w->arena)
-          : layout_text(w, value, layout);
+          : as_layouts_text_in_stage(slot->layouts, layout, slot->stage);
   return as_arena_format(w->arena, " placement=\"%s\"%s%s type=\"%s\"", placement,
                          slot->layout == AS_NONE ? "" : " pinned=\"true\"",
                          output ? "" : copy_attributes(w, value, 1),
@@ -155,6 +156,17 @@ static void write_figures(Writer *w, const AsPlan *plan, int64_t limit_bytes) {
   as_text_put(&w->text, "/>\n");
 }
 
+static void write_stages(Writer *w) {
+  MlirAttribute cuts = as_op_get(w->function->op, AS_ATTR_CUTS);
+  if (!w->graph->pipeline || mlirAttributeIsNull(cuts) || !mlirAttributeIsADenseI64Array(cuts))
+    return;
+  as_text_print(&w->text, " schedule=\"%s\" cuts=\"",
+                as_schedule_names[w->graph->pipeline->schedule]);
+  for (intptr_t i = 0; i < mlirDenseArrayGetNumElements(cuts); i++)
+    as_text_print(&w->text, "%s%" PRId64, i ? " " : "", mlirDenseI64ArrayGetElement(cuts, i));
+  as_text_put(&w->text, "\"");
+}
+
 static const char *saved_so_far(AsPass *pass) {
   const char *text =
       as_attribute_string(as_op_get(pass->module, AS_SETTING_SAVE_PLAN), &pass->arena);
@@ -171,6 +183,9 @@ void as_plan_file_add(AsPass *pass, const AsFunction *function, const AsPlan *pl
   int64_t microbatches = as_attribute_integer(as_op_get(function->op, AS_SETTING_MICROBATCHES), 1);
   if (microbatches > 1)
     as_text_print(&w.text, " microbatches=\"%" PRId64 "\"", microbatches);
+  if (as_op_has(function->op, AS_ATTR_ROUTED))
+    as_text_put(&w.text, " routed=\"true\"");
+  write_stages(&w);
   as_text_put(&w.text, ">\n");
   write_slots(&w, AS_ARGUMENT);
   write_slots(&w, AS_RESULT);

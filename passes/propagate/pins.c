@@ -14,7 +14,8 @@ typedef struct {
   const char *option; // for messages
   const char *attribute;
   int role;     // of the arguments that it is for; AS_NONE if it is for all, and for results
-  bool is_mark; // it has globs alone, and sets a unit attribute
+  bool is_mark; // it has globs alone, and sets `mark`
+  MlirAttribute mark;
   int count;
   Choice *choices;
 } Setting;
@@ -122,10 +123,9 @@ static bool choose_for_side(Pinning *p, Setting *setting, MlirOperation function
     const AsSlot *slot = &signature->slots[side][i];
     attributes[i] = as_function_get(function, side, i, setting->attribute);
     const char *value = is_pin || slot->role == setting->role ? choose(p, setting, slot) : NULL;
-    if (!value || (setting->role == AS_PARAMETER && !slot->trained))
+    if (!value || (setting->role == AS_PARAMETER && !setting->is_mark && !slot->trained))
       continue;
-    attributes[i] = setting->is_mark ? mlirUnitAttrGet(pass->context)
-                                     : as_string_attribute(pass->context, value);
+    attributes[i] = setting->is_mark ? setting->mark : as_string_attribute(pass->context, value);
     int layout;
     if (is_pin &&
         !as_dialect_read_layout(&layout, attributes[i], slot->layouts,
@@ -158,10 +158,14 @@ bool as_pass_apply_pins(AsPass *pass) {
   Pinning p = {pass};
   Setting pins = {"--place", AS_ATTR_PLACEMENT, AS_NONE},
           optimizers = {"--optimizer", AS_ATTR_OPTIMIZER, AS_PARAMETER};
-  Setting inputs = {"--whole-input", AS_ATTR_WHOLE_INPUT, AS_INPUT, .is_mark = true};
+  Setting inputs = {"--whole-input", AS_ATTR_WHOLE_INPUT, AS_INPUT, .is_mark = true,
+                    mlirUnitAttrGet(pass->context)};
+  Setting shared = {"--every-stage", AS_ATTR_STAGE, AS_PARAMETER, .is_mark = true,
+                    as_integer_attribute(pass->context, AS_NONE)};
   if (!read_setting(pass, &pins, AS_SETTING_PINS, NULL) ||
       !read_setting(pass, &optimizers, AS_SETTING_OPTIMIZERS, "*") ||
-      !read_setting(pass, &inputs, AS_SETTING_WHOLE_INPUTS, NULL))
+      !read_setting(pass, &inputs, AS_SETTING_WHOLE_INPUTS, NULL) ||
+      !read_setting(pass, &shared, AS_SETTING_EVERY_STAGE, NULL))
     return false;
   for (int i = 0; i < optimizers.count; i++)
     if (!as_optimizers_parse(&(AsOptimizers){0}, optimizers.choices[i].value, optimizers.option,
@@ -169,7 +173,8 @@ bool as_pass_apply_pins(AsPass *pass) {
       return false;
   if (!choose_all(&p, &pins, AS_RESULT, "parameter, input or output") ||
       !choose_all(&p, &optimizers, AS_ARGUMENT, "parameter") ||
-      !choose_all(&p, &inputs, AS_ARGUMENT, "input"))
+      !choose_all(&p, &inputs, AS_ARGUMENT, "input") ||
+      !choose_all(&p, &shared, AS_ARGUMENT, "parameter"))
     return false;
   for (const Change *c = p.changes.items; c && c < p.changes.items + p.changes.count; c++)
     as_function_set(c->function, c->side, c->name, c->attributes);

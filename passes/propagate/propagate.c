@@ -67,11 +67,15 @@ typedef struct {
   AS_LIST(MlirAttribute) received; // the placements of the results of a loop or a branch
 } Writer;
 
-static MlirAttribute placement_of(const Writer *w, int index) {
+static MlirAttribute placement_in_stage(const Writer *w, int index, int stage) {
   AsCopy copy = w->plan->copies.items[index];
   return as_string_attribute(
       w->builder.context,
-      as_layouts_text(w->function->graph.values[copy.value].layouts, copy.layout));
+      as_layouts_text_in_stage(w->function->graph.values[copy.value].layouts, copy.layout, stage));
+}
+
+static MlirAttribute placement_of(const Writer *w, int index) {
+  return placement_in_stage(w, index, 0);
 }
 
 static void write_reshard(Writer *w, const AsInstruction *instruction, MlirValue operand) {
@@ -163,10 +167,11 @@ static void write_slots(const Writer *w, AsSide side, const int *copies) {
   int count = function->signature.counts[side];
   MlirAttribute *placements = AS_NEW(w->builder.arena, MlirAttribute, count);
   for (int i = 0; i < count; i++) {
-    bool keep = function->signature.slots[side][i].layout != AS_NONE &&
+    const AsSlot *slot = &function->signature.slots[side][i];
+    bool keep = slot->layout != AS_NONE && !mesh->pipeline &&
                 as_mesh_wide_axes(mesh) != as_mesh_all_axes(mesh);
     placements[i] = keep ? as_function_get(function->op, side, i, AS_ATTR_PLACEMENT)
-                         : placement_of(w, copies ? copies[i] : i);
+                         : placement_in_stage(w, copies ? copies[i] : i, slot->stage);
   }
   as_function_set(function->op, side, AS_ATTR_PLACEMENT, placements);
 }
@@ -210,6 +215,8 @@ void as_function_write_plan(AsPass *pass, const AsFunction *function, const AsPl
   as_op_set(function->op, AS_ATTR_BOUND, as_real_attribute(pass->context, plan->bound_seconds));
   as_op_set(function->op, AS_ATTR_STEP_BOUND,
             plan->is_old ? AS_NO_ATTRIBUTE : as_real_attribute(pass->context, plan->bound_seconds));
+  if (graph->pipeline) // its baselines have stages too, so they are not the plain ones
+    return;
   write_baseline(pass, function->op, AS_ATTR_DATA_PARALLEL, plan->baselines[AS_DATA_PARALLEL]);
   write_baseline(pass, function->op, AS_ATTR_FSDP, plan->baselines[AS_FSDP]);
 }
@@ -271,7 +278,8 @@ bool as_propagate_begin(AsPass *pass) {
 void as_propagate_end(AsPass *pass) {
   const char *used_up[] = {AS_SETTING_PINS,       AS_SETTING_OPTIMIZERS,   AS_SETTING_RANDOM_PLAN,
                            AS_SETTING_TIME_LIMIT, AS_SETTING_KEEP_RESERVE, AS_SETTING_WHOLE_INPUTS,
-                           AS_SETTING_RECOMPUTE,  AS_SETTING_MICROBATCHES, AS_SETTING_LOCAL_AXES};
+                           AS_SETTING_RECOMPUTE,  AS_SETTING_MICROBATCHES, AS_SETTING_LOCAL_AXES,
+                           AS_SETTING_STAGES,     AS_SETTING_SCHEDULE,     AS_SETTING_EVERY_STAGE};
   for (int i = 0; i < AS_COUNT(used_up); i++)
     as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
 }

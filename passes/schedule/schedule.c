@@ -8,6 +8,7 @@
 #include "lib/cost/simulate.h"
 #include "lib/schedule/overlap.h"
 #include "lib/support/units.h"
+#include "passes/analysis/loops.h"
 #include "passes/analysis/no_fit.h"
 #include "passes/analysis/rank_program.h"
 #include "passes/schedule/largest_sizes.h"
@@ -45,7 +46,7 @@ static void write_waits(Writer *w, const AsLaunch *bucket) {
     w->builder.location = mlirOperationGetLocation(as_source_op(member));
     MlirOperation wait = as_builder_add(&w->builder, AS_OP_WAIT, 1, &pending, 1, &type, 0, NULL);
     mlirValueReplaceAllUsesExcept(pending, mlirOperationGetResult(wait, 0), 1, &wait);
-    as_op_set(wait, AS_ATTR_LOOP, as_op_get(as_source_op(member), AS_ATTR_LOOP));
+    as_op_set_loop(wait, member->loop);
     place(w, wait, member->backward);
   }
 }

@@ -19,7 +19,7 @@ SEQUENCE_TO_SEQUENCE = {
 TOKEN_IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 
 
-def _transformers(name, **sizes):
+def make(name, **sizes):
     model_class = getattr(transformers, name)
     config = model_class.config_class(**sizes)
     for part in config, *(getattr(config, key) for key in config.sub_configs):
@@ -56,46 +56,46 @@ def _labelled_images(size):
 
 def mamba():
     sizes = {"vocab_size": 53, "hidden_size": 12, "state_size": 4, "num_hidden_layers": 1}
-    return _transformers("MambaForCausalLM", **sizes), _text(4, use_cache=False)
+    return make("MambaForCausalLM", **sizes), _text(4, use_cache=False)
 
 
 def rwkv():
     sizes = {"vocab_size": 53, "hidden_size": 12, "num_hidden_layers": 2, "context_length": 8}
-    return _transformers("RwkvForCausalLM", **sizes), _text(3, use_cache=False)
+    return make("RwkvForCausalLM", **sizes), _text(3, use_cache=False)
 
 
 def deberta():
     relative = {"relative_attention": True, "position_buckets": 4, "pos_att_type": ["p2c", "c2p"]}
-    return _transformers("DebertaV2ForMaskedLM", **TEXT, **relative, intermediate_size=20), _text()
+    return make("DebertaV2ForMaskedLM", **TEXT, **relative, intermediate_size=20), _text()
 
 
 def longformer():
-    model = _transformers("LongformerForMaskedLM", **TEXT, intermediate_size=20, attention_window=4)
+    model = make("LongformerForMaskedLM", **TEXT, intermediate_size=20, attention_window=4)
     return model, _text()
 
 
 def fnet():
     sizes = {"vocab_size": 53, "hidden_size": 12, "num_hidden_layers": 1, "intermediate_size": 20}
-    return _transformers("FNetForMaskedLM", **sizes), _text()
+    return make("FNetForMaskedLM", **sizes), _text()
 
 
 def xlnet():
     sizes = {"vocab_size": 53, "d_model": 24, "n_layer": 1, "n_head": 3, "d_inner": 20}
-    return _transformers("XLNetLMHeadModel", **sizes), _text(use_mems=False)
+    return make("XLNetLMHeadModel", **sizes), _text(use_mems=False)
 
 
 def bloom():
-    return _transformers("BloomForCausalLM", **TEXT), _text(use_cache=False)
+    return make("BloomForCausalLM", **TEXT), _text(use_cache=False)
 
 
 def mixtral():
     sizes = {"intermediate_size": 20, "num_local_experts": 4, "num_key_value_heads": 3}
-    return _transformers("MixtralForCausalLM", **TEXT, **sizes), _text()
+    return make("MixtralForCausalLM", **TEXT, **sizes), _text()
 
 
 def whisper():
     sizes = {"vocab_size": 53, "num_mel_bins": 5, "max_source_positions": 6}
-    model = _transformers(
+    model = make(
         "WhisperForConditionalGeneration",
         **SEQUENCE_TO_SEQUENCE,
         **TOKEN_IDS,
@@ -108,7 +108,7 @@ def whisper():
 def wav2vec2():
     front = {"conv_dim": (6, 6), "conv_stride": (3, 2), "conv_kernel": (4, 3)}
     positions = {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2}
-    model = _transformers(
+    model = make(
         "Wav2Vec2ForSequenceClassification", **TEXT, **front, **positions, intermediate_size=20
     )
     return model, {"input_values": torch.randn(3, 60), "labels": torch.tensor([0, 1, 1])}
@@ -116,7 +116,7 @@ def wav2vec2():
 
 def clip():
     tower = {**TEXT, "intermediate_size": 20}
-    model = _transformers(
+    model = make(
         "CLIPModel",
         text_config={**tower, **TOKEN_IDS},
         vision_config={**tower, "image_size": 8, "patch_size": 4},
@@ -127,18 +127,18 @@ def clip():
 
 def swin():
     sizes = {"image_size": 16, "patch_size": 2, "embed_dim": 6, "window_size": 2}
-    model = _transformers("SwinForImageClassification", **sizes, depths=[2, 1], num_heads=[3, 3])
+    model = make("SwinForImageClassification", **sizes, depths=[2, 1], num_heads=[3, 3])
     return model, _labelled_images(16)
 
 
 def convnext():
     sizes = {"num_stages": 2, "hidden_sizes": [6, 10], "depths": [1, 1]}
-    return _transformers("ConvNextV2ForImageClassification", **sizes), _labelled_images(16)
+    return make("ConvNextV2ForImageClassification", **sizes), _labelled_images(16)
 
 
 def segformer():
     stages = {"depths": [1, 1], "sr_ratios": [2, 1], "hidden_sizes": [6, 12]}
-    model = _transformers(
+    model = make(
         "SegformerForSemanticSegmentation",
         **stages,
         num_encoder_blocks=2,
@@ -165,5 +165,5 @@ def squeezenet():
 BUILDERS = {
     name: function
     for name, function in list(globals().items())
-    if getattr(function, "__module__", None) == __name__ and name[0] != "_"
+    if getattr(function, "__module__", None) == __name__ and name[0] != "_" and function is not make
 }

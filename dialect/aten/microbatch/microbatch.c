@@ -51,7 +51,20 @@ static void write_group_norm(const AsMicroCall *call) {
   as_aten_micro_copy(call, 1, &samples);
 }
 
+// Each trip sorts its own tokens.
+static bool follow_routed(AsMicroOp *op, int tensor, AsMicroForm rows) {
+  if (!as_micro_follow_rule(op, op->rule, tensor, rows, 0))
+    return false;
+  if (op->forms[0].kind != AS_MICRO_ROWS || op->forms[0].dim != 0)
+    return as_micro_refuse(op, "has the batch among its features");
+  for (int i = 0; i < as_rule_tensor_count(op->rule); i++)
+    if (op->rule->tensors[i].tally)
+      op->forms[i].kind = AS_MICRO_PRIVATE;
+  return true;
+}
+
 static const AsAtenMethod kernel_methods[] = {
+    {"routed.route routed.dispatch routed.combine routed.mm routed.outer", follow_routed},
     {"scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu "
      "_scaled_dot_product_flash_attention_for_cpu_backward _scaled_dot_product_flash_attention "
      "_scaled_dot_product_flash_attention_backward _scaled_dot_product_efficient_attention "

@@ -9,7 +9,7 @@
 
 extern const char as_runtime_placement[], as_runtime_sizes[], as_runtime_mailboxes[],
     as_runtime_transport[], as_runtime_buffers[], as_runtime_mesh[], as_runtime_blocks[],
-    as_runtime_launch[];
+    as_runtime_pipeline[], as_runtime_launch[];
 
 static void write_index(AsText *text, int64_t index) {
   if (index < 0)
@@ -38,7 +38,7 @@ static void write_table(const AsPySource *source, AsText *text, AsSide side) {
     if (side == AS_RESULT)
       write_index(text, slot->of);
     as_text_print(text, "torch.%s, ", as_dtypes[slot->layouts->shape.dtype].name);
-    as_py_write_layouts(source, text, slot->layouts, slot->layout, AS_NONE);
+    as_py_write_stored(source, text, slot->layouts, slot->layout, slot->stage);
     as_text_put(text, "),\n");
   }
   as_text_put(text, "]\n");
@@ -114,6 +114,7 @@ bool as_emit_python(AsPass *pass, AsText *text) {
     return false;
   if (!as_py_write_statements(&source)) {
     as_text_release(&source.constants);
+    as_text_release(&source.pipeline_tables);
     return false;
   }
   as_py_outline(&source);
@@ -127,12 +128,17 @@ bool as_emit_python(AsPass *pass, AsText *text) {
                   "\n\n# For each launch: its axes, and each member's dtype, shape, and placements "
                   "before and after.\n%s",
                   source.constants.data);
+  if (source.pipeline_tables.data)
+    as_text_put(text, source.pipeline_tables.data);
   as_text_release(&source.constants);
+  as_text_release(&source.pipeline_tables);
   const char *const parts[] = {as_runtime_placement, as_runtime_sizes,   as_runtime_mailboxes,
                                as_runtime_transport, as_runtime_buffers, as_runtime_mesh,
                                as_runtime_blocks};
   for (int i = 0; i < AS_COUNT(parts); i++)
     write_runtime(text, parts[i]);
+  if (source.rank.program.pipeline)
+    write_runtime(text, as_runtime_pipeline);
   for (int i = 0; as_kernel_files[i].name; i++)
     if (i == 0 || (source.kernel_files >> i & 1))
       write_runtime(text, as_kernel_files[i].text);

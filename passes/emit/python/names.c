@@ -90,8 +90,9 @@ static AsPyVariable name_result(const AsPySource *source, const AsProgramOp *op)
                                                            : "_part";
     return with_suffix(source->variables.items[op->operands[0]], suffix, source->arena);
   }
-  if (op->aliases)
-    return with_suffix(source->variables.items[op->operands[0]], "_view", source->arena);
+  if (op->aliases || op->sends)
+    return with_suffix(source->variables.items[op->operands[0]], op->sends ? "_sent" : "_view",
+                       source->arena);
   MlirOperation original = as_source_op(op);
   return as_py_name_after(as_attribute_string(as_op_get(original, AS_ATTR_MODULE), source->arena),
                           name_op(original, source->arena), source->arena);

@@ -60,11 +60,11 @@ static bool is_within(const char *path, const char *outer) {
   return !length || (strncmp(path, outer, length) == 0 && (!path[length] || path[length] == '.'));
 }
 
-// Whether a pass or a loop starts or ends just before this statement.
+// Whether a pass, a loop or an action starts or ends just before this statement.
 static bool is_boundary(const AsPySource *source, int index) {
   const AsPyStatement *statement = &source->statements.items[index];
   return !index || index == source->backward_start ||
-         statement->loop.number != statement[-1].loop.number;
+         !as_loop_same(statement->loop, statement[-1].loop);
 }
 
 // A statement of no module, or of one around the layer, stays with the layer before it, unless that

@@ -24,7 +24,7 @@ static const char *const allocating_ops[] = {
 
 // AS_NONE if the op is not listed.
 static int count_overwritable(const AsProgramOp *op) {
-  if (op->hop || op->is_wait || op->carried)
+  if (op->hop || op->is_wait || op->carried || op->sends)
     return AS_NONE;
   MlirStringRef name = as_op_name(as_source_op(op));
   const AsAtenRow *row = as_aten_find_row(name);

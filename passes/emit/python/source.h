@@ -4,6 +4,8 @@
 //                  which ops work in place
 //   outline.c      moves runs of statements into functions, one for all the runs that are alike
 //   functions.c    prints the functions, with names from names.c, and deletes each variable in time
+//   pipeline.c     prints a function whose statements are in stages; sends.c writes what passes
+//                  between those
 //   file.c         puts the tables before them, and the runtime after
 
 #pragma once
@@ -60,11 +62,12 @@ typedef struct {
   AsRankProgram rank;
   AS_LIST(AsPyVariable) variables;
   int trip, seed; // the variables of a loop's counter, and of the seed of the draws that repeat
+  int pipeline;   // the variable of the runtime's Pipeline
   bool repeats_draws;
   AsPyStatements statements;
   int backward_start; // the first statement of the backward pass
   AS_LIST(AsPyFunction *) functions;
-  AsText constants;
+  AsText constants, pipeline_tables;
   unsigned kernel_files; // that the program calls into
 } AsPySource;
 
@@ -72,12 +75,19 @@ bool as_py_write_statements(AsPySource *source);
 void as_py_outline(AsPySource *source);
 void as_py_print_functions(const AsPySource *source, AsText *text);
 
+// Writes the tables of a pipeline's sends and loops. `numbers` is by op, and receives the place of
+// each send in its loop's table, or else in that of the sends outside loops.
+bool as_py_write_sends(AsPySource *source, int *numbers);
+
 // For each op in the order of running, the operand that its result can overwrite, or AS_NONE.
 int *as_py_find_overwritten(const AsPySource *source, const AsProgramOp *const *order, int count);
 
 // Writes `shape, "from"` or `shape, "from", "to"`, with each factored dimension as a tuple.
 void as_py_write_layouts(const AsPySource *source, AsText *text, const AsLayouts *layouts, int from,
                          int to);
+// The same for one layout, with its owner on the pipeline's axis unless `stage` is 0.
+void as_py_write_stored(const AsPySource *source, AsText *text, const AsLayouts *layouts,
+                        int layout, int stage);
 
 // Makes a variable for each value, named after what it holds.
 void as_py_name_values(AsPySource *source);

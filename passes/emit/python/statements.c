@@ -5,6 +5,7 @@
 // While a statement is being written, a variable is AS_PY_USE or AS_PY_DEFINITION, and then its
 // number and a semicolon. Text from a model has no such characters, since it is quoted.
 
+#include "dialect/aten/op.h"
 #include "dialect/autoshard/loop.h"
 #include "lib/sharding/placement_text.h"
 #include "passes/emit/python/source.h"
@@ -32,6 +33,8 @@ typedef struct {
   int backward_start;     // in that order
   Uses *uses;             // by value
   const int *overwritten; // by position
+  int *send_numbers;      // by op
+  bool *received;         // by value
   AsMap constants_by_value;
 } Writer;
 
@@ -57,13 +60,12 @@ static const char *format_value(const AsPySource *source, int64_t size) {
   return text[0] == '"' ? as_arena_format(source->arena, "mesh.size(%s)", text) : text;
 }
 
-void as_py_write_layouts(const AsPySource *source, AsText *text, const AsLayouts *layouts, int from,
-                         int to) {
+// `to` may be NULL.
+static void write_placements(const AsPySource *source, AsText *text, const AsShape *shape,
+                             const AsPlacement *from, const AsPlacement *to) {
   const AsMesh *mesh = &source->pass->machine->mesh;
   AsFactored factored;
-  const AsShape *shape = &layouts->shape;
-  as_placement_factor(&factored, &as_layouts_get(layouts, from)->placement,
-                      &as_layouts_get(layouts, to == AS_NONE ? from : to)->placement, mesh, shape);
+  as_placement_factor(&factored, from, to ? to : from, mesh, shape);
   as_text_put(text, "(");
   for (int dim = 0; dim < shape->rank; dim++) {
     int first = factored.first_factor[dim], end = factored.first_factor[dim + 1];
@@ -73,9 +75,33 @@ void as_py_write_layouts(const AsPySource *source, AsText *text, const AsLayouts
     as_text_put(text, end - first > 1 ? ")" : "");
   }
   as_text_put(text, shape->rank == 1 ? ",)" : ")");
-  for (int i = 0; i < (to == AS_NONE ? 1 : 2); i++)
+  for (int i = 0; i < (to ? 2 : 1); i++)
     as_text_print(text, ", \"%s\"",
                   as_placement_format_plain(&factored.placements[i], mesh, source->arena));
+}
+
+void as_py_write_layouts(const AsPySource *source, AsText *text, const AsLayouts *layouts, int from,
+                         int to) {
+  write_placements(source, text, &layouts->shape, &as_layouts_get(layouts, from)->placement,
+                   to == AS_NONE ? NULL : &as_layouts_get(layouts, to)->placement);
+}
+
+void as_py_write_stored(const AsPySource *source, AsText *text, const AsLayouts *layouts,
+                        int layout, int stage) {
+  AsPlacement placement = as_layouts_in_stage(layouts, layout, stage);
+  write_placements(source, text, &layouts->shape, &placement, NULL);
+}
+
+static void write_send(Writer *w, const AsProgramOp *op) {
+  int number = w->send_numbers[op - w->program->ops];
+  const char *pipeline = use(w, w->source->pipeline), *operand = use(w, op->operands[0]);
+  if (!op->loop.number)
+    as_text_print(w->text, "%s = %s.pass_on(SENDS[%d], %s)", define(w, op->first_result), pipeline,
+                  number, operand);
+  else if (number != AS_NONE)
+    as_text_print(w->text, "%s.send(%d, %s)", pipeline, number, operand);
+  else
+    as_text_put(w->text, "pass");
 }
 
 static void write_local_hop(Writer *w, const AsProgramOp *op) {
@@ -124,10 +150,25 @@ static void write_launch(Writer *w, const AsProgramOp *members, const char *cons
   as_text_put(w->text, staging.in_place ? "), in_place=True)" : "))");
 }
 
+// Its operand has the counts, and its result needs no unpacking.
+static void write_exchange(Writer *w, const AsProgramOp *op, const AsProgramOp *launch) {
+  as_text_print(w->text, "%s = ", define(w, op->first_result));
+  if (op->is_wait)
+    as_text_put(w->text, use(w, op->operands[0]));
+  else
+    as_text_print(w->text, "mesh.exchange(\"%s\", %s)",
+                  as_axes_format(w->mesh, launch->hop->axes, w->arena), use(w, op->operands[0]));
+  as_text_put(w->text, op->is_wait || !op->bucket_size ? ".wait()" : "");
+}
+
 // A start is `pending = launch`, a wait `[results] = unpack(pending.wait())`, and a collective that
 // blocks is both in one.
 static void write_collective(Writer *w, const AsProgramOp *op) {
   const AsProgramOp *members = op->is_wait ? &w->program->ops[op->first_member] : op;
+  if (members->hop->kind == AS_ALL_TO_ALL && as_op_has(as_source_op(members), AS_ATTR_ROUTED)) {
+    write_exchange(w, op, members);
+    return;
+  }
   const char *constant = name_members(w, members);
   if (op->bucket_size && !op->is_wait) {
     as_text_print(w->text, "%s = ", define(w, op->first_result));
@@ -201,7 +242,11 @@ static bool has_only_sizes_and_tensors(const Writer *w, const AsProgramOp *op) {
 }
 
 static bool write_op(Writer *w, const AsProgramOp *op, bool *is_pure) {
-  *is_pure = !op->is_wait && !as_is_collective(op);
+  *is_pure = !op->is_wait && !as_is_collective(op) && !op->sends;
+  if (op->sends) {
+    write_send(w, op);
+    return true;
+  }
   if (op->hop || op->is_wait) {
     (op->is_wait || as_is_collective(op) ? write_collective : write_local_hop)(w, op);
     return true;
@@ -225,7 +270,8 @@ static bool write_op(Writer *w, const AsProgramOp *op, bool *is_pure) {
   AsPythonStatement statement = {
       w->text, operands, results, w->arena, w->source->pass->diag, &w->source->kernel_files};
   bool ok = vocabulary->write_python(as_source_op(op), &statement);
-  *is_pure = statement.is_pure && !op->no_rule && has_only_sizes_and_tensors(w, op);
+  *is_pure = statement.is_pure && !op->no_rule && has_only_sizes_and_tensors(w, op) &&
+             !as_op_has(as_source_op(op), AS_ATTR_ROUTED);
   return ok;
 }
 
@@ -233,6 +279,19 @@ static void order_ops(Writer *w, int first, int end, bool backward) {
   for (const AsProgramOp *op = w->program->ops + first; op < w->program->ops + end; op++)
     if (op->backward == backward)
       *AS_PUSH(w->arena, &w->order) = op;
+}
+
+// The sends of each action come last in it.
+static void order_actions(Writer *w, int first, int end) {
+  const AsProgramOp *ops = w->program->ops;
+  for (int next = first; first < end; first = next) {
+    while (next < end && as_loop_same(ops[next].loop, ops[first].loop))
+      next++;
+    for (int sends = 0; sends < 2; sends++)
+      for (const AsProgramOp *op = ops + first; op < ops + next; op++)
+        if (op->sends == sends)
+          *AS_PUSH(w->arena, &w->order) = op;
+  }
 }
 
 // A loop runs whole, in the pass of its first op.
@@ -243,6 +302,8 @@ static void order_pass(Writer *w, bool backward) {
       end++;
     if (!ops[first].loop.number) {
       order_ops(w, first, end, backward);
+    } else if (ops[first].backward == backward && w->program->pipeline) {
+      order_actions(w, first, end);
     } else if (ops[first].backward == backward) {
       order_ops(w, first, end, false);
       order_ops(w, first, end, true);
@@ -288,7 +349,7 @@ static bool can_nest(const Writer *w, int position, size_t length) {
     return false;
   for (int i = position + 1; i <= uses->last; i++) {
     const AsProgramOp *next = w->order.items[i];
-    if (next->no_rule || next->carried || next->loop.number != op->loop.number ||
+    if (next->no_rule || next->carried || next->sends || !as_loop_same(next->loop, op->loop) ||
         (!op->aliases && next->aliases == (i == uses->last)))
       return false;
   }
@@ -311,19 +372,20 @@ static int count_computations(const Writer *w, const AsProgramOp *op) {
 }
 
 // Moves the variables' numbers from the text to the statement's lists.
-static void add_statement(Writer *w, const AsProgramOp *op, bool is_pure) {
+static void add_statement(Writer *w, const AsProgramOp *op, AsLoop loop, bool is_pure) {
   AsPySource *source = w->source;
   MlirOperation original = as_source_op(op);
   char *text = AS_NEW(w->arena, char, w->text->length + 1);
   // A view is repeated where it is used, far from its module.
   AsPyStatement statement = {
       .text = text,
-      .module =
-          op->aliases ? NULL : as_attribute_string(as_op_get(original, AS_ATTR_MODULE), w->arena),
+      .module = op->aliases || op->sends
+                    ? NULL
+                    : as_attribute_string(as_op_get(original, AS_ATTR_MODULE), w->arena),
       .backward = as_op_has(original, AS_ATTR_BACKWARD),
       .is_pure = is_pure,
       .computations = count_computations(w, op),
-      .loop = op->loop};
+      .loop = loop};
   for (char *c = w->text->data; *c; c++) {
     *text++ = *c;
     if (*c == AS_PY_USE || *c == AS_PY_DEFINITION) {
@@ -334,7 +396,7 @@ static void add_statement(Writer *w, const AsProgramOp *op, bool is_pure) {
   // Uses that the text does not mark.
   if (op->carried)
     *AS_PUSH(w->arena, &statement.uses) = op->first_result;
-  if (op->loop.number && !is_pure && !op->hop && !op->is_wait)
+  if (op->loop.number && !is_pure && !op->hop && !op->is_wait && !op->sends)
     *AS_PUSH(w->arena, &statement.uses) = source->trip;
   *AS_PUSH(w->arena, &source->statements) = statement;
 }
@@ -351,14 +413,43 @@ static void write_in_place(Writer *w, const char *target, int operand) {
                 call + length + 1);
 }
 
+// An action begins by taking what it is the first to use of that which other stages have sent.
+static void write_receives(Writer *w, int first) {
+  AsLoop loop = w->order.items[first]->loop;
+  for (int at = first; at < w->order.count && as_loop_same(w->order.items[at]->loop, loop); at++)
+    for (int i = 0; i < w->order.items[at]->operand_count; i++) {
+      int value = w->order.items[at]->operands[i], maker = w->program->values[value].producer;
+      const AsProgramOp *send = maker == AS_NONE ? NULL : &w->program->ops[maker];
+      if (!send || !send->sends || !send->loop.number || w->received[value])
+        continue;
+      w->received[value] = true;
+      w->text->length = 0;
+      as_text_print(w->text, "%s = %s.receive(%d)", define(w, value), use(w, w->source->pipeline),
+                    w->send_numbers[maker]);
+      add_statement(w, send, loop, false);
+    }
+}
+
+// Stages draw different counts of numbers, so they must leave the ranks' generators as they were.
+static bool draws_in_stage(const AsProgramOp *op) {
+  return op->loop.stage && !op->hop && !op->is_wait &&
+         (op->no_rule || as_op_has(as_source_op(op), AS_ATEN_SEEDED));
+}
+
 static bool write_position(Writer *w, int position) {
   const AsProgramOp *op = w->order.items[position];
+  if (op->loop.number && op->loop.stage &&
+      (!position || !as_loop_same(op->loop, w->order.items[position - 1]->loop)))
+    write_receives(w, position);
   w->text->length = 0;
   MlirAttribute draw = as_op_get(as_source_op(op), AS_ATTR_DRAW);
   bool repeats = !mlirAttributeIsNull(draw), is_pure;
   if (repeats)
     as_text_print(w->text, "with repeatable(%s, %" PRId64 ", " AS_PYTHON_TRIP "):\n    ",
                   use(w, w->source->seed), as_attribute_integer(draw, 0));
+  else if ((repeats = draws_in_stage(op)))
+    as_text_print(w->text, "with repeatable(%s, *%s.next_draw()):\n    ", use(w, w->source->seed),
+                  use(w, w->source->pipeline));
   w->source->repeats_draws |= repeats;
   if (!write_op(w, op, &is_pure))
     return false;
@@ -371,7 +462,7 @@ static bool write_position(Writer *w, int position) {
     w->uses[op->first_result].expression =
         as_arena_format(w->arena, "%s", w->text->data + strlen(target));
   else
-    add_statement(w, op, is_pure);
+    add_statement(w, op, op->loop, is_pure);
   return true;
 }
 
@@ -386,6 +477,11 @@ bool as_py_write_statements(AsPySource *source) {
   as_py_name_values(source);
   source->trip = add_number(source, AS_PYTHON_TRIP);
   source->seed = add_number(source, "call_seed");
+  source->pipeline = add_number(source, "pipeline");
+  w.send_numbers = AS_NEW(w.arena, int, w.program->op_count);
+  w.received = AS_NEW(w.arena, bool, w.program->value_count);
+  if (w.program->pipeline && !as_py_write_sends(source, w.send_numbers))
+    return false;
   order_pass(&w, false);
   w.backward_start = w.order.count;
   order_pass(&w, true);

@@ -49,6 +49,9 @@ static void write_collectives(AsText *text, AsPass *pass, const AsPrediction *pr
                   as_axes_format(&pass->machine->mesh, launch->axes, &pass->arena), launch->bytes);
     as_text_put(text, ", \"seconds\": ");
     as_text_real(text, launch->seconds);
+    int stage = prediction->rank.program.ops[launch->members[0]].loop.stage;
+    if (stage)
+      as_text_print(text, ", \"stage\": %d", stage - 1);
     as_text_print(text, ", \"tensors\": %d, \"runs\": %d}", launch->member_count,
                   prediction->simulation.launches.items[i].trips);
   }
@@ -73,6 +76,30 @@ static void write_sizes(AsText *text, const AsOverview *overview) {
     as_text_print(text, size->largest ? "%" PRId64 "}" : "null}", size->largest);
   }
   as_text_put(text, overview->sizes.count ? "\n  },\n" : "},\n");
+}
+
+static void write_pipeline(AsText *text, AsPass *pass, const AsPrediction *prediction,
+                           const AsOverview *overview) {
+  const AsPipeline *pipeline = prediction->rank.program.pipeline;
+  const AsMesh *mesh = &pass->machine->mesh;
+  if (!pipeline) {
+    as_text_put(text, "  \"pipeline\": null,\n  \"schedule\": null,\n  \"stages\": [],\n");
+    return;
+  }
+  as_text_print(text, "  \"pipeline\": \"%s\",\n  \"schedule\": \"%s\",\n  \"stages\": [",
+                as_axes_format(mesh, mesh->pipeline, &pass->arena),
+                as_schedule_names[pipeline->schedule]);
+  for (int i = 0; i < overview->stages.count; i++) {
+    const AsStageOverview *stage = &overview->stages.items[i];
+    as_text_print(text, "%s\n    {\"rank\": %d, \"first\": ", i ? "," : "", stage->rank);
+    write_string(text, stage->first_module);
+    as_text_put(text, ", \"last\": ");
+    write_string(text, stage->last_module);
+    as_text_put(text, ", \"seconds\": ");
+    as_text_real(text, stage->seconds);
+    as_text_print(text, ", \"sent_bytes\": %" PRId64 "}", stage->sent_bytes);
+  }
+  as_text_put(text, "\n  ],\n");
 }
 
 static void write_summary(AsText *text, AsPass *pass, const AsPrediction *prediction) {
@@ -110,7 +137,9 @@ void as_report_json(AsPass *pass, const AsPrediction *prediction, AsText *text) 
   write_real(text, "step_seconds", prediction->simulation.step_seconds);
   write_real(text, "step_bound_seconds", overview.step_bound_seconds);
   write_real(text, "recomputed_seconds", prediction->simulation.recomputed_seconds);
-  as_text_print(text, "  \"microbatches\": %d,\n  \"pipeline\": null,\n", overview.microbatches);
+  write_real(text, "bubble_seconds", prediction->simulation.bubble_seconds);
+  as_text_print(text, "  \"microbatches\": %d,\n", overview.microbatches);
+  write_pipeline(text, pass, prediction, &overview);
   write_real(text, "mfu", overview.mfu);
   write_real(text, "utilisation", overview.utilisation);
   as_text_print(text, "  \"bucket_bytes\": %" PRId64 ",\n",

@@ -69,17 +69,24 @@ static const char *name_strategy(MlirAttribute uses, AsArena *arena) {
 static AsAxisOverview read_axis(AsPass *pass, const AsPrediction *prediction, int axis) {
   MlirAttribute uses = as_op_get(prediction->rank.function, AS_ATTR_AXIS_USES);
   AsAxisOverview overview = {"strategy not recorded"};
+  const AsPipeline *pipeline = prediction->rank.program.pipeline;
+  double launches = 0;
   if (pass->machine->mesh.sizes[axis] == 1)
     overview.strategy = "one rank";
+  else if (pipeline && pass->machine->mesh.pipeline >> axis & 1)
+    overview.strategy =
+        as_arena_format(&pass->arena, "pipeline of %d stages, %s", pipeline->stage_count,
+                        as_schedule_names[pipeline->schedule]);
   else if (axis < as_attribute_count(uses))
     overview.strategy = name_strategy(mlirArrayAttrGetElement(uses, axis), &pass->arena);
   for (int i = 0; i < prediction->simulation.launches.count; i++) {
     const AsLaunchInterval *interval = &prediction->simulation.launches.items[i];
     if (interval->launch->axes >> axis & 1) {
-      overview.launch_count += interval->trips;
-      overview.seconds += interval->launch->seconds * interval->trips;
+      launches += interval->trips * interval->share;
+      overview.seconds += interval->launch->seconds * interval->trips * interval->share;
     }
   }
+  overview.launch_count = (int)fmin(ceil(launches), INT32_MAX);
   return overview;
 }
 
@@ -121,6 +128,41 @@ static void read_sizes(AsOverview *overview, AsPass *pass, const AsRankProgram *
   }
 }
 
+// A stage is named after the ops that read its parameters, since it has copies of others' ops.
+static void read_stages(AsOverview *overview, AsPass *pass, const AsPrediction *prediction) {
+  const AsProgram *program = &prediction->rank.program;
+  for (int stage = 1; stage <= program->pipeline->stage_count; stage++)
+    *AS_PUSH(&pass->arena, &overview->stages) =
+        (AsStageOverview){as_stage_rank(program->pipeline, stage), "", ""};
+  bool *of_parameter = AS_NEW(&pass->arena, bool, program->value_count);
+  for (int i = 0; i < program->argument_count; i++)
+    of_parameter[i] = program->arguments[i].role == AS_PARAMETER;
+  bool loops = overview->microbatches > 1;
+  for (const AsProgramOp *op = program->ops; op < program->ops + program->op_count; op++) {
+    bool reads = false, passes = as_only_moves_data(op) || (loops && !op->loop.number);
+    for (int i = 0; i < op->operand_count; i++)
+      reads |= of_parameter[op->operands[i]];
+    for (int i = 0; i < op->result_count; i++)
+      of_parameter[op->first_result + i] = reads && passes;
+    int stage = op->sends ? as_program_stage(program, op->operands[0]) : op->loop.stage;
+    AsStageOverview *own = stage ? &overview->stages.items[stage - 1] : NULL;
+    if (own && op->sends)
+      own->sent_bytes += program->values[op->first_result].bytes * as_loop_trips(op->loop);
+    if (!own || !reads || passes || as_op_has(as_source_op(op), AS_ATTR_BACKWARD))
+      continue;
+    const char *module =
+        as_attribute_string(as_op_get(as_source_op(op), AS_ATTR_MODULE), &pass->arena);
+    own->last_module = module ? module : own->last_module;
+    own->first_module = *own->first_module ? own->first_module : own->last_module;
+  }
+  for (int i = 0; i < prediction->simulation.turns.count; i++) {
+    const AsTurnInterval *turn = &prediction->simulation.turns.items[i];
+    if (turn->loop.stage)
+      overview->stages.items[turn->loop.stage - 1].seconds +=
+          turn->end_seconds - turn->start_seconds;
+  }
+}
+
 AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
   const AsMesh *mesh = &pass->machine->mesh;
   MlirOperation function = prediction->rank.function;
@@ -143,5 +185,7 @@ AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
   read_baseline(&overview, pass, as_op_get(function, AS_ATTR_DATA_PARALLEL), "data parallel");
   read_baseline(&overview, pass, as_op_get(function, AS_ATTR_FSDP), "FSDP");
   read_sizes(&overview, pass, &prediction->rank);
+  if (prediction->rank.program.pipeline)
+    read_stages(&overview, pass, prediction);
   return overview;
 }

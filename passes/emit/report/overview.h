@@ -25,6 +25,13 @@ typedef struct {
   int64_t example, largest; // at which it was planned, and up to which it fits or else 0
 } AsSizeOverview;
 
+typedef struct {
+  int rank;                               // of the pipeline
+  const char *first_module, *last_module; // of its forward ops; "" if it has none
+  double seconds;                         // that it runs in a step
+  int64_t sent_bytes;                     // by one rank in a step
+} AsStageOverview;
+
 // A figure that the function does not record is NAN.
 typedef struct {
   AsAxisOverview axes[AS_MAX_AXES];
@@ -38,6 +45,7 @@ typedef struct {
   int64_t most_activation_bytes;
   AS_LIST(AsNamedBaseline) baselines;
   AS_LIST(AsSizeOverview) sizes;
+  AS_LIST(AsStageOverview) stages;
 } AsOverview;
 
 AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction);

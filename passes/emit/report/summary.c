@@ -82,14 +82,17 @@ static void write_axes(Summary *s) {
 
 static void write_step(Summary *s) {
   const AsSimulation *f = &s->prediction->simulation;
-  double copy_seconds =
-      f->step_seconds - f->compute_seconds - f->exposed_seconds - f->optimizer_seconds;
+  double copy_seconds = f->step_seconds - f->compute_seconds - f->exposed_seconds -
+                        f->optimizer_seconds - f->bubble_seconds;
   const char *line = as_arena_format(
       s->arena, "%s = %s compute + %s exposed communication", format_seconds(s, f->step_seconds),
       format_seconds(s, f->compute_seconds), format_seconds(s, f->exposed_seconds));
   const char *rest = "";
+  if (f->bubble_seconds > 0)
+    rest = as_arena_format(s->arena, " + %s bubble", format_seconds(s, f->bubble_seconds));
   if (f->optimizer_seconds > 0)
-    rest = as_arena_format(s->arena, " + %s optimizer", format_seconds(s, f->optimizer_seconds));
+    rest = as_arena_format(s->arena, "%s + %s optimizer", rest,
+                           format_seconds(s, f->optimizer_seconds));
   if (copy_seconds > 1e-3 * f->step_seconds)
     rest = as_arena_format(s->arena, "%s + %s copies", rest, format_seconds(s, copy_seconds));
   bool fits = strlen(line) + strlen(rest) <= SCREEN_WIDTH - LABEL_WIDTH;

@@ -14,6 +14,7 @@ from torch.distributed.tensor import Placement
 from .._record.archive import write_archive
 from .._record.graph import Graph
 from .._record.tape import Unrecordable
+from .._runtime.placement import parse_placement
 from .cache import find_entry, read_entry, write_entry
 from .compiler import CompilerError, run_compiler
 from .globs import matches
@@ -39,6 +40,7 @@ class Settings:
     microbatches: int | str = "auto"
     recompute: str = "auto"
     fused: bool = False
+    pipeline: str | None = None
     detected_cluster: str = ""  # The text of a cluster file, if the user has named none.
 
 
@@ -70,7 +72,8 @@ def compile_graph(request: Request, settings: Settings) -> Compiled:
         options += ["--place", f"{glob}={placement}"]
     options += ["--keep-reserve", *request.options, *["--keep-plan"] * request.first]
     options += ["--recompute", str(settings.recompute), *["--fused"] * settings.fused]
-    if _has_batch(graph):
+    options += _pipeline_options(request, settings)
+    if has_batch(graph):
         options += ["--microbatches", str(settings.microbatches)]
     for name, role, _ in graph.arguments:
         options += ["--whole-input", name] if role == "input" and name not in request.pins else []
@@ -113,7 +116,7 @@ def _tidy(messages: str, archive: Path, detected_cluster: Path) -> str:
     return "\n".join(kept).replace(f"{archive.name}: ", "")
 
 
-def _has_batch(graph: Graph) -> bool:
+def has_batch(graph: Graph) -> bool:
     """Tells whether the graph trains on inputs."""
     trains = any(result.role == "gradient" for result in graph.results)
     return trains and any(argument.role == "input" for argument in graph.arguments)
@@ -194,6 +197,19 @@ def _machine_options(settings: Settings) -> list[str]:
     elif settings.optimizer is not None:
         pairs.append(("--optimizer", _name_optimizer(settings.optimizer)))
     return [word for pair in pairs for word in pair]
+
+
+def _pipeline_options(request: Request, settings: Settings) -> list[str]:
+    """To the compiler, R on the pipeline's axis leaves a parameter's stage open."""
+    if settings.pipeline is None:
+        return []
+    options = ["--pipeline", settings.pipeline]
+    for name, role, _ in request.graph.arguments:
+        if role == "parameter" and name in request.pins:
+            entries = dict(zip(request.axes, parse_placement(request.pins[name]), strict=True))
+            owners = [axis for axis, entry in entries.items() if entry.kind == "O"]
+            options += [] if settings.pipeline in owners else ["--every-stage", name]
+    return options
 
 
 def _name_optimizer(optimizer: str | type) -> str:

@@ -65,6 +65,8 @@ def make_first_plan(
         compiled, reason, line = grid.from_first_rank(compile_first)
     if reason and (not runner.may_fall_back or len(runner.replicas.ranks) == 1):
         runner.announce(reason, line)  # Otherwise the first real call will.
+    if runner.is_local and compiled.report["pipeline"]:
+        raise NotImplementedError("the plan has a pipeline, which needs outputs='whole'")
     runner.eager_reason = reason if reason == _READS_MEMORY else ""
     start, report = time.perf_counter(), compiled.report
     placements = {
@@ -84,6 +86,7 @@ def make_first_plan(
         runner.later_settings = dataclasses.replace(
             runner.later_settings, saved_plan=compiled.plan_file
         )
+    runner.later_settings = dataclasses.replace(runner.later_settings, pipeline=report["pipeline"])
     if runner.is_local:
         runner.later_settings = _settings_without_axis(runner, compiled)
         kinds = [kind.lower() for tag in runner.later_settings.tags.values() for kind in tag]
@@ -170,7 +173,7 @@ def _compile_parameters(runner: Runner, request: Request, pins: Mapping[str, str
         kinds["path:"] = [
             "fully_shard@" + (runner.options.batch_axis or next(iter(runner.grid.axes)))
         ]
-    settings = dataclasses.replace(settings, place=place, tags=kinds)
+    settings = dataclasses.replace(settings, place=place, tags=kinds, pipeline=None)
     return compile_graph(Request(graph, runner.grid.axes, pins, True), settings)
 
 

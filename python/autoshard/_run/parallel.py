@@ -51,6 +51,7 @@ def parallelize(
     fallback: bool = True,
     record: str = "always",
     microbatches: int | str = "auto",
+    pipeline: str | None = None,
     recompute: str = "auto",
     compile: bool = False,
 ) -> nn.Module:
@@ -76,6 +77,7 @@ def parallelize(
         place or {}, tags or {}, optimizer, memory_limit, cluster, random_plan, plan, rules
     )
     settings.microbatches, settings.recompute = microbatches, recompute
+    settings.pipeline = _check_pipeline(pipeline, options, grid)
     settings.fused = compile and plan is None
     if cluster is None and plan is None:
         settings.detected_cluster = describe_cluster(mesh, grid.device)
@@ -124,6 +126,18 @@ def _check_options(options: Options, grid: Grid) -> Options:
         if dim is not None and type(dim) is not int:
             raise TypeError(f"batch_dims must give '{name}' a dimension or None, not {dim!r}")
     return options._replace(batch_axis=axis)
+
+
+def _check_pipeline(axis: str | None, options: Options, grid: Grid) -> str | None:
+    if axis is None or (axis == "auto" and options.outputs == "local"):
+        return None
+    if axis != "auto" and axis not in grid.axes:
+        raise ValueError(f"pipeline is '{axis}', but the mesh has {list(grid.axes)}")
+    if axis == options.batch_axis:
+        raise ValueError(f"'{axis}' cannot both split the batch and hold the pipeline's stages")
+    if options.outputs == "local":
+        raise NotImplementedError("a pipeline needs outputs='whole'; batch_axis still works")
+    return axis
 
 
 def _warn_of_sequence_first(model: nn.Module, options: Options) -> None:

@@ -215,6 +215,7 @@ class Runner:
         if (
             torch.is_grad_enabled()
             and not self.is_local
+            and self.later_settings.pipeline is None
             and (not self.syncing or any(map(accumulation.is_pending, state.parameters)))
         ):
             deferred = frozenset(slot for slot, x in enumerate(state.parameters) if _can_defer(x))

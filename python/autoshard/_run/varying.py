@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._compile.compiler import CompilerError
-from .._compile.planning import Compiled, Request, Settings, compile_graph
+from .._compile.planning import Compiled, Request, Settings, compile_graph, has_batch
 from .._record.essence import Essence
 from .._record.fitting import MOST_NAMES, Fit
 from .._record.graph import Graph
@@ -195,7 +195,10 @@ def _compile(
     """The fit is None if the program is only for this call's sizes."""
     kin.samples = [*kin.samples[1 - _MOST_SAMPLES :], (sizes, request.graph)]
     # A batch that is cut into microbatches cannot vary.
-    may_vary = len(kin.samples) > 1 and not kin.stays_fixed and settings.microbatches in ("auto", 1)
+    is_cut = settings.microbatches not in ("auto", 1) or (
+        settings.pipeline is not None and settings.microbatches != 1 and has_batch(request.graph)
+    )
+    may_vary = len(kin.samples) > 1 and not kin.stays_fixed and not is_cut
     if may_vary and (found := _generalize(kin, counts)):
         try:
             compiled = compile_graph(request._replace(graph=found[0]), settings)

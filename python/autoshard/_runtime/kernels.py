@@ -56,29 +56,24 @@ def seeded(
     Every rank takes one number from the CPU generator and nothing more, whatever the size of its
     shard. So generators that start in the same state stay in the same state.
     """
-    seed = hash((draw_seed(), *position)) % (1 << 63)
+    with repeatable(draw_seed(), *position):
+        return function(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def repeatable(*key: int) -> Iterator[None]:
+    """Within it, what is drawn depends on `key` alone. It leaves the generators as they were."""
     generators = [torch.default_generator]
     if torch.cuda.is_initialized():
         generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
     states = [generator.get_state() for generator in generators]
     try:
         for generator in generators:
-            generator.manual_seed(seed)
-        return function(*args, **kwargs)
+            generator.manual_seed(hash(key) % (1 << 63))
+        yield
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
-
-
-@contextlib.contextmanager
-def repeatable(*key: int) -> Iterator[None]:
-    """Within it, what `seeded` draws depends on `key` alone."""
-    state = torch.default_generator.get_state()
-    torch.default_generator.manual_seed(hash(key) % (1 << 63))
-    try:
-        yield
-    finally:
-        torch.default_generator.set_state(state)
 
 
 def collect(

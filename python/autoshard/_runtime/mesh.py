@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -17,6 +17,14 @@ from .transport import Transport, Wait, find_backend, open_transport
 # The axes of a launch, as "dp" or "dp,tp", and then a Member for each tensor that it carries.
 Members = tuple[Any, ...]
 GroupCache = dict[tuple[tuple[int, ...], ...], Any]
+
+
+class Parcel(NamedTuple):
+    """Rows for the ranks of a group, in their order, and how many go to each and come from each."""
+
+    rows: torch.Tensor
+    outgoing: Sequence[int]
+    incoming: Sequence[int]
 
 
 class Pending:
@@ -109,6 +117,14 @@ class Mesh:
         """Returns where this rank's part of a 1-D tensor starts."""
         return self._box((size,), placement).ranges[0].start
 
+    def empty(self, dtype: torch.dtype, shape: VaryingShape, placement: str) -> torch.Tensor:
+        """Returns a new tensor with the shape of this rank's part."""
+        return torch.empty(self._box(shape, placement).local_shape, dtype=dtype, device=self.device)
+
+    def open(self, axes: str) -> Transport:
+        """All ranks must make the first call for these axes."""
+        return self._transport(axes, self.device.type)
+
     # Each of these gives the flat buffer that a launch sends.
 
     def flatten(self, members: Members, x: torch.Tensor) -> torch.Tensor:
@@ -174,6 +190,14 @@ class Mesh:
         transport = self._transport(members[0], sent.device.type)
         counts = buffers.incoming.counts, buffers.outgoing.counts
         return Pending(transport.all_to_all(received, sent, *counts), received)
+
+    def exchange(self, axes: str, parcel: Parcel) -> Pending:
+        """An all-to-all whose counts come with its rows. Its result is the rows that arrive."""
+        rows, outgoing, incoming = parcel
+        received, width = rows.new_empty((sum(incoming), *rows.shape[1:])), rows.shape[1:].numel()
+        counts = ([count * width for count in each] for each in (incoming, outgoing))
+        transport = self._transport(axes, rows.device.type)
+        return Pending(transport.all_to_all(as_flat(received), as_flat(rows), *counts), received)
 
     # Each of these gives the members' results, from the flat buffer that a launch received.
 

@@ -25,6 +25,7 @@ _COMBINERS: dict[str, Callable[..., torch.Tensor]] = {
 }
 # Tags that a user's own sends are unlikely to have.
 _TAGS = range(1 << 29, 1 << 30)
+_SEND_TAGS = range(1 << 28, 1 << 29)
 # PyTorch 2.11 has only the older names, and later releases warn of those.
 _ALL_GATHER = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 _REDUCE_SCATTER = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
@@ -129,6 +130,19 @@ class Transport:
         return _wait_for(
             dist.all_to_all_single(_as_bytes(received), _as_bytes(sent), *sizes, self.group, True)
         )
+
+    def send(self, sent: torch.Tensor, peer: int, number: int) -> Wait:
+        """Two ranks post their sends and receives in one order, and count them in `number`."""
+        tag = _SEND_TAGS[number % len(_SEND_TAGS)]
+        if not sent.numel():
+            return _wait_for()
+        return _wait_for(self.group.send([_as_bytes(sent)], peer, tag))
+
+    def receive(self, received: torch.Tensor, peer: int, number: int) -> Wait:
+        tag = _SEND_TAGS[number % len(_SEND_TAGS)]
+        if not received.numel():
+            return _wait_for()
+        return _wait_for(self.group.recv([_as_bytes(received)], peer, tag))
 
     @staticmethod
     def _op(reduction: str, x: torch.Tensor) -> Any:
@@ -281,6 +295,13 @@ class StagedTransport(GlooTransport):
         self, received: torch.Tensor, sent: torch.Tensor, incoming: list[int], outgoing: list[int]
     ) -> Wait:
         return self._stage(super().all_to_all, received, sent, incoming, outgoing)
+
+    def send(self, sent: torch.Tensor, peer: int, number: int) -> Wait:
+        return super().send(sent.to("cpu", copy=True), peer, number)
+
+    def receive(self, received: torch.Tensor, peer: int, number: int) -> Wait:
+        start = super().receive
+        return self._stage(lambda x, _: start(x, peer, number), received, received[:0])
 
     @staticmethod
     def _stage(

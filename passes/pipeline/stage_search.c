@@ -1,0 +1,232 @@
+// The search starts from a guess: microbatches of one row for each rank of the outermost other
+// axis, and enough stages to make the bubble small. It then changes one of the three choices at a
+// time, for as long as the step gets shorter. A trial of a mesh goes on only until a plan fits.
+
+#include "passes/pipeline/stage_search.h"
+
+#include "lib/search/bound.h"
+#include "lib/support/random.h"
+#include "passes/microbatch/microbatch.h"
+#include "passes/stage/stage.h"
+
+#include <math.h>
+
+// A change must make the step this much shorter.
+#define LEAST_GAIN 1.005
+
+enum { MOST_DEPTH = 8, MOST_RANDOM_MICROBATCHES = 6 };
+
+typedef struct {
+  int microbatches, depth; // the stages of one rank
+  int splits;              // whether the gradients of weights are put off
+} Choice;
+
+typedef struct {
+  AsPass *pass;
+  AsFunction *function;
+  AsPlanOptions options; // of a trial
+  AsChain chain;
+  int ranks;
+  int64_t batch;      // 0 if it cannot be cut
+  Choice least, most; // that the settings allow
+  AsCuts given;       // by the parameters' pins
+  AsMap trials;
+  Choice best;
+  AsPlan figures; // of the best
+} Search;
+
+static bool read_settings(Search *s, int microbatches) {
+  AsPass *pass = s->pass;
+  MlirAttribute stages = as_op_get(pass->module, AS_SETTING_STAGES);
+  int schedule = as_schedule_find(
+      as_attribute_string(as_op_get(pass->module, AS_SETTING_SCHEDULE), &pass->arena));
+  int64_t count = as_attribute_integer(stages, 0);
+  int blocks = as_chain_count_narrows(&s->chain) + 1;
+  s->least = (Choice){1, 1 + (schedule == AS_INTERLEAVED), schedule == AS_ZERO_BUBBLE};
+  s->most = (Choice){(int)AS_MIN(AS_MAX(s->batch, 1), AS_MAX_STAGE_TRIPS / s->ranks / MOST_DEPTH),
+                     schedule == AS_1F1B ? 1 : AS_MIN(blocks / s->ranks, MOST_DEPTH),
+                     schedule == AS_ZERO_BUBBLE || schedule == AS_NONE};
+  s->most.depth = AS_MAX(s->most.depth, s->least.depth);
+  if (microbatches)
+    s->least.microbatches = s->most.microbatches = microbatches;
+  if (count < 0 || count % s->ranks != 0 ||
+      AS_MAX(count, s->ranks * s->least.depth) > AS_MAX_STAGES)
+    as_diag_error(pass->diag, "--stages",
+                  "expected a multiple of the pipeline's %d ranks, up to %d", s->ranks,
+                  AS_MAX_STAGES);
+  else if (count && schedule == (count == s->ranks ? AS_INTERLEAVED : AS_1F1B))
+    as_diag_error(pass->diag, "--schedule", "%s gives each rank %s, which --stages does not",
+                  as_schedule_names[schedule],
+                  schedule == AS_1F1B ? "one stage" : "several stages");
+  else if (count)
+    s->least.depth = s->most.depth = (int)count / s->ranks;
+  if (pass->diag->status != AS_OK)
+    pass->diag->status = AS_BAD_USAGE;
+  s->most.depth = AS_MIN(s->most.depth, AS_MAX_STAGES / s->ranks);
+  return pass->diag->status == AS_OK;
+}
+
+// Parameters that are placed already stay where they are, so the stages follow them.
+static void follow_parameters(Search *s) {
+  const AsSignature *signature = &s->function->signature;
+  bool *settled = AS_NEW(&s->pass->arena, bool, signature->counts[AS_ARGUMENT]);
+  for (int i = 0; i < signature->counts[AS_ARGUMENT]; i++)
+    settled[i] = signature->slots[AS_ARGUMENT][i].has_stage;
+  s->given = as_chain_follow(&s->chain, s->ranks, settled);
+  if (s->given.count > 0)
+    s->least.depth = s->most.depth = (s->given.count + 1) / s->ranks;
+}
+
+static bool cut(const Search *s, AsPass *pass, AsFunction *function, Choice choice,
+                uint64_t *seed) {
+  int count = choice.depth * s->ranks;
+  AsStageCut stages = {s->given.count > 0 ? s->given
+                       : seed             ? as_chain_draw(&s->chain, count, seed)
+                                          : as_chain_balance(&s->chain, count),
+                       choice.splits      ? AS_ZERO_BUBBLE
+                       : choice.depth > 1 ? AS_INTERLEAVED
+                                          : AS_1F1B,
+                       choice.microbatches};
+  if (stages.cuts.count > 0)
+    return as_function_cut_stages(pass, function, &s->chain, &stages);
+  as_diag_error(pass->diag, as_op_place(function->op, &pass->arena),
+                "cannot cut this function into %d stages: too few of its ops depend on parameters",
+                count);
+  as_diag_hint(pass->diag, "use a shorter pipeline, and mark parameters with " AS_ATTR_ROLE);
+  return false;
+}
+
+// Cuts a clone. It has a pass of its own, so that its memory is freed.
+static AsPlan try_choice(const Search *s, Choice choice) {
+  AsDiag unheard = {0};
+  AsHost host = {&unheard};
+  AsPass pass;
+  AsFunction function;
+  AsPlan plan = {0};
+  MlirOperation clone = mlirOperationClone(s->function->op);
+  if (as_pass_begin(&pass, s->pass->module, &host) && as_function_read(&function, &pass, clone) &&
+      cut(s, &pass, &function, choice, NULL))
+    plan = as_plan_search(&function.graph, &s->options, &pass.arena);
+  as_pass_end(&pass);
+  as_diag_release(&unheard);
+  mlirOperationDestroy(clone);
+  return (AsPlan){.legal = plan.legal,
+                  .fits = plan.legal && plan.fits,
+                  .step_seconds = plan.step_seconds,
+                  .memory = plan.memory};
+}
+
+static bool is_allowed(const Search *s, Choice c) {
+  return c.microbatches >= s->least.microbatches && c.microbatches <= s->most.microbatches &&
+         c.depth >= s->least.depth && c.depth <= s->most.depth && c.splits >= s->least.splits &&
+         c.splits <= s->most.splits;
+}
+
+// Returns whether the choice is new, and the best so far.
+static bool offer(Search *s, Choice choice) {
+  bool added = false;
+  if (is_allowed(s, choice))
+    as_map_insert(&s->trials, &s->pass->arena, &choice, sizeof choice, &added);
+  if (!added)
+    return false;
+  AsPlan plan = try_choice(s, choice), *best = &s->figures;
+  bool wins = plan.fits ? !best->fits || plan.step_seconds * LEAST_GAIN < best->step_seconds
+                        : plan.legal && !best->fits &&
+                              (!best->legal || plan.memory.peak_bytes < best->memory.peak_bytes);
+  if (wins) {
+    s->best = choice;
+    *best = plan;
+  }
+  return wins;
+}
+
+// The nearest count that divides the batch, from `count` on in the direction of `step`.
+static int find_divisor(const Search *s, int count, int step) {
+  while (count > 1 && count < s->batch && s->batch % count != 0)
+    count += step;
+  return count;
+}
+
+static Choice guess(const Search *s) {
+  const AsMesh *mesh = &s->pass->machine->mesh;
+  AsAxes wide = as_mesh_wide_axes(mesh);
+  int64_t rows = s->batch / as_mesh_group_size(mesh, wide & -wide);
+  int wanted = (int)AS_MIN(AS_MAX(rows, s->ranks), s->most.microbatches);
+  Choice choice = {AS_MAX(find_divisor(s, wanted, -1), s->least.microbatches), 1, s->least.splits};
+  const double small_bubble = 0.03;
+  while (choice.microbatches > 1 && choice.depth < s->most.depth &&
+         s->ranks - 1 > small_bubble * choice.depth * choice.microbatches)
+    choice.depth *= 2;
+  choice.depth = AS_MAX(AS_MIN(choice.depth, s->most.depth), s->least.depth);
+  return choice;
+}
+
+static Choice with_microbatches(const Search *s, bool more) {
+  int count = s->best.microbatches;
+  count = more ? find_divisor(s, 2 * count, 1) : find_divisor(s, count / 2, -1);
+  return (Choice){count, count > 1 ? s->best.depth : s->least.depth, s->best.splits};
+}
+
+static Choice with_depth(const Search *s, bool more) {
+  int depth = more ? AS_MIN(2 * s->best.depth, s->most.depth) : s->best.depth / 2;
+  return (Choice){s->best.microbatches, depth, s->best.splits};
+}
+
+static void walk(Search *s, Choice (*change)(const Search *s, bool more), bool more) {
+  if (!offer(s, change(s, more)))
+    more = !more;
+  while (offer(s, change(s, more)))
+    continue;
+}
+
+static void choose(Search *s, bool is_trial) {
+  s->best = guess(s);
+  if (!is_trial && memcmp(&s->least, &s->most, sizeof s->least) == 0)
+    return;
+  offer(s, s->best);
+  while (!s->figures.fits && offer(s, with_microbatches(s, true)))
+    continue;
+  if (is_trial || s->most.microbatches == 1)
+    return;
+  walk(s, with_microbatches, false);
+  if (s->best.microbatches == 1)
+    return;
+  walk(s, with_depth, false);
+  offer(s, (Choice){s->best.microbatches, s->best.depth, !s->best.splits});
+}
+
+static int draw_between(uint64_t *seed, int least, int most) {
+  return least + as_random_below(seed, AS_MAX(most, least) - least + 1);
+}
+
+bool as_function_search_stages(AsPlan *plan, AsPass *pass, AsFunction *function, int microbatches,
+                               const AsPlanOptions *options) {
+  const AsMesh *mesh = &pass->machine->mesh;
+  Search s = {pass, function, *options, .ranks = as_mesh_group_size(mesh, mesh->pipeline),
+              as_function_batch_size(pass, function)};
+  if (!as_function_find_chain(&s.chain, pass, function) || !read_settings(&s, microbatches))
+    return false;
+  follow_parameters(&s);
+  s.options.is_trial = s.options.may_give_up = true;
+  s.options.wants_baselines = s.options.wants_bound = s.options.wants_saved = false;
+  s.options.time_limit_seconds /= 8;
+  uint64_t seed = options->seed;
+  if (options->random) {
+    s.best.microbatches = draw_between(&seed, s.least.microbatches,
+                                       AS_MIN(s.most.microbatches, MOST_RANDOM_MICROBATCHES));
+    s.best.depth = draw_between(&seed, s.least.depth, AS_MIN(s.most.depth, 3));
+    s.best.splits = draw_between(&seed, s.least.splits, s.most.splits);
+  } else {
+    choose(&s, options->is_trial);
+  }
+  if (options->is_trial && s.figures.legal && (s.figures.fits || options->may_give_up)) {
+    *plan = s.figures;
+    return true;
+  }
+  double bound_seconds = as_graph_ideal_seconds(&function->graph);
+  if (!cut(&s, pass, function, s.best, options->random ? &seed : NULL))
+    return false;
+  *plan = as_plan_search(&function->graph, options, &pass->arena);
+  plan->bound_seconds = bound_seconds;
+  return true;
+}
