@@ -48,6 +48,8 @@ GRAPHS = {
     "llama3-8b-128x8k": Graph(LLAMA_8B, 128, 8192),
     "llama3-70b-128x8k": Graph(LLAMA_70B, 128, 8192),
     "llama3-405b-2048x8k": Graph(LLAMA_405B, 2048, 8192),
+    "llama3-405b-128x128k": Graph(LLAMA_405B, 128, 131072),
+    "deepseek-v3-8192x4k": Graph(DEEPSEEK_V3, 8192, 4096),
 }
 
 

@@ -76,6 +76,11 @@ static const char *describe(const Subjects *s, bool is_op, int index) {
     text = as_arena_format(q->arena, "%s%s%s", text, i ? "; " : "\n  operands   ",
                            as_query_placement(q, copy.value, &copy.layout, 1));
   }
+  int stage = is_op ? op->loop.stage : s->graph->arguments[index].stage;
+  if (stage)
+    text = as_arena_format(
+        q->arena, is_op ? "%s\n  stage      %d" : "%s\n  held by    rank %d of the pipeline", text,
+        stage - 1);
   const char *source = is_op ? as_query_source(q, index) : NULL;
   return source ? as_arena_format(q->arena, "%s\n  source     %s", text,
                                   as_name_escape(source, "\\{", q->arena))

@@ -1,6 +1,7 @@
 // The search starts from a guess: microbatches of one row for each rank of the outermost other
 // axis, and enough stages to make the bubble small. It then changes one of the three choices at a
-// time, for as long as the step gets shorter. A trial of a mesh goes on only until a plan fits.
+// time, for as long as the step gets shorter. For a large function, a trial of a mesh ends as soon
+// as a plan fits.
 
 #include "passes/pipeline/stage_search.h"
 
@@ -14,7 +15,7 @@
 // A change must make the step this much shorter.
 #define LEAST_GAIN 1.005
 
-enum { MOST_DEPTH = 8, MOST_RANDOM_MICROBATCHES = 6 };
+enum { MOST_DEPTH = 8, MOST_RANDOM_MICROBATCHES = 6, MANY_OPS = 2000 };
 
 typedef struct {
   int microbatches, depth; // the stages of one rank
@@ -186,7 +187,7 @@ static void choose(Search *s, bool is_trial) {
   offer(s, s->best);
   while (!s->figures.fits && offer(s, with_microbatches(s, true)))
     continue;
-  if (is_trial || s->most.microbatches == 1)
+  if ((is_trial && s->function->graph.op_count > MANY_OPS) || s->most.microbatches == 1)
     return;
   walk(s, with_microbatches, false);
   if (s->best.microbatches == 1)

@@ -42,6 +42,7 @@ DispatchKeySet = _find("_C.DispatchKeySet")
 parse_dispatch_key = _find("_C._dispatch_key_parse")
 dispatch_keys = _find("_C._dispatch_keys")
 has_kernel = _find("_C._dispatch_has_kernel_for_dispatch_key")
+list_op_names = _find("_C._dispatch_get_all_op_names")
 list_kernels = _find("_C._dispatch_get_registrations_for_dispatch_key")
 including_key = _find("_C._IncludeDispatchKeyGuard")
 excluding_keys = _find("_C._ExcludeDispatchKeyGuard")
@@ -116,6 +117,7 @@ set_mkldnn_enabled = _find("_C._set_mkldnn_enabled")
 get_cudnn_enabled = _find("_C._get_cudnn_enabled")
 set_cudnn_enabled = _find("_C._set_cudnn_enabled")
 foreach_mul_ = _find("_foreach_mul_")
+get_total_norm = _find("nn.utils.clip_grad._get_total_norm")
 
 
 # What the package uses of tensors, modules and ops through their attributes.

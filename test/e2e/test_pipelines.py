@@ -1,6 +1,7 @@
 """A model that is cut into stages gives one device's results, however it is cut and scheduled."""
 
 import functools
+import itertools
 import json
 import shutil
 import tempfile
@@ -18,6 +19,7 @@ from test_peak_memory import shard as shard_to_measure
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.nn import functional
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.testing import assert_close
 
 import autoshard
@@ -212,7 +214,7 @@ def test_an_unchanged_script_follows_one_process(mesh):
             optimizer.step()
             optimizer.zero_grad()
     with torch.no_grad():
-        assert_close(*(out["loss"] for out in run(make_batch(2, 7))))
+        assert_close(*(out["loss"] for out in run(make_batch(4, 7))))
     state = autoshard.full_state_dict(sharded)[0]
     if state:
         assert_close(state, model.state_dict(), atol=1e-4, rtol=1e-4)
@@ -316,3 +318,24 @@ def test_measured_peaks_are_as_predicted(mesh):
         peak = torch.tensor(measured)
         dist.all_reduce(peak, dist.ReduceOp.MAX)
         assert peak.item() / predicted == pytest.approx(1, abs=0.1)
+
+
+@on_mesh(pp=2)
+def test_ops_on_lists_reach_every_stage(mesh):
+    model, batch = Towers(), make_batch()
+    pair = shard(model, batch, mesh, pipeline="pp", microbatches=3), model
+    averages = [AveragedModel(m, multi_avg_fn=get_ema_multi_avg_fn(0.5)) for m in pair]
+    for kind, option in itertools.product(
+        (torch.optim.AdamW, torch.optim.SGD), ("foreach", "fused")
+    ):
+        for each, average in zip(pair, averages, strict=True):
+            optimizer = kind(each.parameters(), 0.01, **{option: True})
+            each(*batch)["loss"].backward()
+            torch.nn.utils.clip_grad_norm_(each.parameters(), 0.3, foreach=True)
+            torch.nn.utils.clip_grad_value_(each.parameters(), 0.01, foreach=True)
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+            average.update_parameters(each)
+    for ours, theirs in pair, averages:
+        whole = [gather_whole(x) for x in ours.parameters()]
+        assert_close(whole, list(theirs.parameters()), atol=1e-4, rtol=1e-4)

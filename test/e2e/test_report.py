@@ -303,3 +303,17 @@ def test_control_characters_and_bad_utf8_stay_text(open_report, tmp_path):
     tree = text_of(open_report(model, "--mesh=tp=2"), "#tree")
     for module in ("<!--<script>\x1b[2J\ufffd", "__proto__", "/* SCRIPTS */"):
         assert module in tree
+
+
+def test_a_pipeline_shows_its_stages_and_its_bubble(open_report, archive):
+    options = archive("llama.train"), "--mesh=pp=2", "--pipeline=pp", "--microbatches=4"
+    page = open_report(*options, "--stages=2")
+    assert "bubble" in text_of(page, "#card-time")
+    first, last = page.locator("#stage-table tbody tr").all_inner_texts()
+    assert "embed_tokens" in first
+    assert "lm_head" in last
+    assert page.evaluate("document.getElementById('timetable').height") > 0
+    answer = run(*options, "--stages=2", "--explain=*lm_head", "--emit=json")[1]
+    assert "held by    rank 1 of the pipeline" in answer
+    assert "stage      1" in answer
+    assert open_report(options[0], "--mesh=dp=2").locator("#stages").is_hidden()

@@ -2,7 +2,7 @@
 const charts = (() => {
   const LEFT = 66, RIGHT = 4, LANE = 24, RULER = 20; // pixels
   const memoryChart = byId("memory-chart"), timeline = byId("timeline");
-  const whole = plan.stepSeconds || 1e-9;
+  const whole = Math.max(plan.stepSeconds, plan.memory.at(-1)?.start ?? 0) || 1e-9;
   let start = 0, length = whole; // of the range in view
   let marked = null; // a collective
   let drag = null; // the two ends of a range being chosen, in pixels

@@ -3,6 +3,7 @@
 
 #include "passes/emit/report/data.h"
 
+#include "lib/sharding/rule.h"
 #include "passes/emit/report/catalog.h"
 #include "passes/emit/report/overview.h"
 
@@ -12,6 +13,8 @@
 
 // The memory curve keeps the fullest op of each of this many stretches of the step.
 enum { MEMORY_SAMPLES = 3000 };
+// A pipeline with more turns is drawn without its timetable.
+enum { MOST_TURNS = 30000 };
 
 typedef struct {
   AsPass *pass;
@@ -112,16 +115,44 @@ static void write_model(Writer *w) {
   as_text_put(w->text, ",");
 }
 
+static void write_stages(Writer *w, const AsOverview *overview) {
+  as_text_put(w->text, "\"stages\":[");
+  for (int i = 0; i < overview->stages.count; i++) {
+    const AsStageOverview *stage = &overview->stages.items[i];
+    begin_row(w);
+    as_text_print(w->text, "%d,", stage->rank);
+    write_string(w, stage->first_module);
+    as_text_put(w->text, ",");
+    write_string(w, stage->last_module);
+    as_text_print(w->text, ",%.0f,%" PRId64 "]", nanoseconds(stage->seconds), stage->sent_bytes);
+  }
+  as_text_put(w->text, "],\n\"turns\":[");
+  const AsTurnIntervals *turns = &w->prediction->simulation.turns;
+  for (int i = 0; turns->count <= MOST_TURNS && i < turns->count; i++) {
+    const AsTurnInterval *turn = &turns->items[i];
+    begin_row(w);
+    as_text_print(w->text, "%d,%.0f,%.0f,%d]", turn->rank, nanoseconds(turn->start_seconds),
+                  nanoseconds(turn->end_seconds), turn->loop.number ? (int)turn->loop.action : -1);
+  }
+  as_text_put(w->text, "],\n\"routedAxes\":");
+  write_string(w, overview->routed_axes
+                      ? as_axes_format(&w->pass->machine->mesh, overview->routed_axes, w->arena)
+                      : "");
+  as_text_print(w->text, ",\"routedPercent\":%d,\n", AS_ROUTED_PERCENT);
+}
+
 static void write_overview(Writer *w) {
   const AsPrediction *prediction = w->prediction;
   const AsMesh *mesh = &w->pass->machine->mesh;
   AsOverview overview = as_overview_read(w->pass, prediction);
+  write_stages(w, &overview);
   as_text_put(w->text, "\"device\":");
   write_string(w, w->pass->machine->cluster.device);
   write_real(w, "stepSeconds", prediction->simulation.step_seconds);
   write_real(w, "computeSeconds", prediction->simulation.compute_seconds);
   write_real(w, "exposedSeconds", prediction->simulation.exposed_seconds);
   write_real(w, "optimizerSeconds", prediction->simulation.optimizer_seconds);
+  write_real(w, "bubbleSeconds", prediction->simulation.bubble_seconds);
   write_real(w, "mostActivationBytes", (double)overview.most_activation_bytes);
   write_real(w, "recomputedSeconds", prediction->simulation.recomputed_seconds);
   write_real(w, "microbatches", overview.microbatches);

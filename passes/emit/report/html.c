@@ -10,7 +10,7 @@
 
 extern const char as_report_page_html[], as_report_page_css[], as_report_common_js[],
     as_report_overview_js[], as_report_charts_js[], as_report_collectives_js[],
-    as_report_modules_js[], as_report_tensor_js[];
+    as_report_modules_js[], as_report_tensor_js[], as_report_stages_js[];
 
 // Copies the markup up to `marker`, and returns what follows the marker.
 static const char *copy_until(AsText *text, const char *markup, const char *marker) {
@@ -34,9 +34,9 @@ static void write_data(AsPass *pass, const AsPrediction *prediction, AsText *tex
 }
 
 void as_report_html(AsPass *pass, const AsPrediction *prediction, AsText *text) {
-  const char *const scripts[] = {as_report_common_js,  as_report_overview_js,
-                                 as_report_charts_js,  as_report_tensor_js,
-                                 as_report_modules_js, as_report_collectives_js};
+  const char *const scripts[] = {
+      as_report_common_js,  as_report_overview_js,    as_report_charts_js, as_report_tensor_js,
+      as_report_modules_js, as_report_collectives_js, as_report_stages_js};
   const char *markup = copy_until(text, as_report_page_html, "/* STYLE */");
   as_text_put(text, as_report_page_css);
   markup = copy_until(text, markup, "/* DATA */");

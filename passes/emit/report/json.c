@@ -140,6 +140,12 @@ void as_report_json(AsPass *pass, const AsPrediction *prediction, AsText *text) 
   write_real(text, "bubble_seconds", prediction->simulation.bubble_seconds);
   as_text_print(text, "  \"microbatches\": %d,\n", overview.microbatches);
   write_pipeline(text, pass, prediction, &overview);
+  as_text_put(text, "  \"routed_axes\": ");
+  if (overview.routed_axes)
+    write_string(text, as_axes_format(&pass->machine->mesh, overview.routed_axes, &pass->arena));
+  else
+    as_text_put(text, "null");
+  as_text_put(text, ",\n");
   write_real(text, "mfu", overview.mfu);
   write_real(text, "utilisation", overview.utilisation);
   as_text_print(text, "  \"bucket_bytes\": %" PRId64 ",\n",

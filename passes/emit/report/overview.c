@@ -185,7 +185,11 @@ AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
   read_baseline(&overview, pass, as_op_get(function, AS_ATTR_DATA_PARALLEL), "data parallel");
   read_baseline(&overview, pass, as_op_get(function, AS_ATTR_FSDP), "FSDP");
   read_sizes(&overview, pass, &prediction->rank);
-  if (prediction->rank.program.pipeline)
+  const AsProgram *program = &prediction->rank.program;
+  for (const AsProgramOp *op = program->ops; op < program->ops + program->op_count; op++)
+    if (op->hop && as_op_has(as_source_op(op), AS_ATTR_ROUTED))
+      overview.routed_axes |= op->hop->axes;
+  if (program->pipeline)
     read_stages(&overview, pass, prediction);
   return overview;
 }

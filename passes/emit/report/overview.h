@@ -40,6 +40,7 @@ typedef struct {
   double cost_seconds, bound_seconds, step_bound_seconds;
   AsUnknowns unknowns;
   int microbatches;
+  AsAxes routed_axes; // along which tokens travel to their experts
   // The most that activations ever take, if that is well over their part of the peak, as when
   // gradients take their place. Otherwise 0.
   int64_t most_activation_bytes;

@@ -41,12 +41,18 @@
   document.title = `${model} on ${mesh}: autoshard plan`;
   byId("title").textContent = `${model} on ${counted(plan.rankCount, "rank")} of ${plan.device}`;
   byId("card-mesh").append(facts(plan.axes.map(describeAxis)));
+  if (plan.routedAxes) {
+    const words = `Tokens travel to their experts on ${plan.routedAxes}. `
+      + `Memory allows a rank ${plan.routedPercent}% of an even share.`;
+    byId("card-mesh").append(element("p", { className: "note" }, words));
+  }
 
   const copySeconds = plan.stepSeconds - plan.computeSeconds - plan.exposedSeconds
-    - plan.optimizerSeconds;
+    - plan.optimizerSeconds - plan.bubbleSeconds;
   const timeParts = [
     ["compute", "compute", plan.computeSeconds],
     ["exposed", "exposed communication", plan.exposedSeconds],
+    ["bubble", "bubble", plan.bubbleSeconds],
     ["update", "update by the optimizer", plan.optimizerSeconds],
     ["copies", "copies", copySeconds > 1e-3 * plan.stepSeconds ? copySeconds : 0],
   ];

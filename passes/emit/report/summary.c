@@ -2,6 +2,7 @@
 
 #include "passes/emit/report/report.h"
 
+#include "lib/sharding/rule.h"
 #include "lib/support/fold.h"
 #include "lib/support/units.h"
 #include "passes/emit/report/overview.h"
@@ -78,6 +79,9 @@ static void write_axes(Summary *s) {
     bool fits = strlen(line) + strlen(traffic) <= SCREEN_WIDTH - LABEL_WIDTH;
     write_line(s, "", "%s%s", line, use->launch_count && fits ? traffic : "");
   }
+  if (s->overview.routed_axes)
+    write_line(s, "Experts", "tokens travel on %s; memory allows a rank %d%% of an even share",
+               as_axes_format(mesh, s->overview.routed_axes, s->arena), AS_ROUTED_PERCENT);
 }
 
 static void write_step(Summary *s) {

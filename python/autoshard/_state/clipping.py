@@ -34,12 +34,7 @@ def clip_grad_norm_(
     if not gradients:
         return torch.tensor(0.0)
     with torch.no_grad():
-        total = _total_norm(gradients, float(norm_type))
-        if error_if_nonfinite and not total.isfinite():
-            raise RuntimeError(
-                f"the total norm of order {norm_type} of the gradients is non-finite, so it "
-                "cannot be clipped; set error_if_nonfinite=False to scale them by it anyway"
-            )
+        total = find_total_norm(gradients, float(norm_type), error_if_nonfinite)
         scale = (float(max_norm) / (total + 1e-6)).clamp(max=1.0)
         shards = [_local(gradient) for gradient in gradients]
         for device in {shard.device for shard in shards}:
@@ -56,7 +51,10 @@ def _local(x: torch.Tensor) -> torch.Tensor:
     return x.to_local() if isinstance(x, DTensor) else x
 
 
-def _total_norm(gradients: Sequence[torch.Tensor], order: float) -> torch.Tensor:
+@torch.no_grad()
+def find_total_norm(
+    gradients: Sequence[torch.Tensor], order: float, must_be_finite: bool
+) -> torch.Tensor:
     by_mesh: dict[DeviceMesh, list[DTensor]] = {}
     norms = []
     for gradient in gradients:
@@ -67,6 +65,11 @@ def _total_norm(gradients: Sequence[torch.Tensor], order: float) -> torch.Tensor
     norms += [_whole_norms(tensors, mesh, order) for mesh, tensors in by_mesh.items()]
     device = gradients[0].device
     total: torch.Tensor = torch.linalg.vector_norm(torch.cat([n.to(device) for n in norms]), order)
+    if must_be_finite and not total.isfinite():
+        raise RuntimeError(
+            f"the total norm of order {order} of the gradients is non-finite, so it "
+            "cannot be clipped; set error_if_nonfinite=False to scale them by it anyway"
+        )
     return total
 
 

@@ -28,6 +28,7 @@ from .checkpoint_files import is_float8, match_keys, open_checkpoint
 from .initializers import run_initializers
 from .keywords import also_named
 from .optimizers import watch_optimizers, watch_scalers
+from .owners import watch_lists
 from .replacing import inherit, repoint_optimizers, take_replacements
 from .stored import Stored, is_deferred, list_stored
 
@@ -74,6 +75,8 @@ def materialize(
     allow_assignment()
     watch_optimizers()
     watch_scalers()
+    if any(stored.layout and stored.layout.holding_mesh() is not mesh for stored in tensors):
+        watch_lists()
 
 
 def find_ignored(model: nn.Module, ignore: Ignored | Iterable[Ignored] | None) -> set[str]:

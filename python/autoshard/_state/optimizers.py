@@ -14,9 +14,9 @@ from .._shards import find_whole_mesh, has_owner
 
 @functools.cache
 def watch_optimizers() -> None:
-    """Makes optimizers update one by one the parameters that are owned, or plain among DTensors.
+    """Makes optimizers update one by one a group that has plain parameters among DTensors.
 
-    A rank skips a whole `foreach` or fused op on DTensors if it does not own the first of them.
+    So they do with owned parameters, but for Adam: DTensor lacks other optimizers' fused kernels.
     """
 
     def before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
@@ -26,7 +26,8 @@ def watch_optimizers() -> None:
             plain = (
                 p for p in group["params"] if not isinstance(p, DTensor) and p.grad is not None
             )
-            if sharded and (any(map(has_owner, sharded)) or next(plain, None) is not None):
+            owned = not isinstance(optimizer, torch.optim.Adam) and any(map(has_owner, sharded))
+            if owned or (sharded and next(plain, None) is not None):
                 group.update({key: False for key in ("foreach", "fused") if key in group})
 
     register_optimizer_step_pre_hook(before_step)

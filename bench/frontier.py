@@ -1,0 +1,73 @@
+"""Plans published jobs with pipelines: scripts/python bench/frontier.py [JOB ...].
+
+Each is planned with its published layout, and then with nothing but its count of devices.
+"""
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+
+from compiler import compile_graph
+from graphs import add_folder_option, archive
+
+
+class Job(NamedTuple):
+    devices: int
+    layout: str
+    measured_seconds: float
+
+
+# From NVIDIA's NeMo tables (8B, 70B, DeepSeek-V3) and table 4 of "The Llama 3 Herd of Models",
+# whose rates of 430 and 380 TFLOP/s a GPU give the steps of 405B.
+JOBS = {
+    "llama3-8b-128x8k": Job(8, "--mesh=dp=4,cp=2 --microbatches=32", 12.27),
+    "llama3-70b-128x8k": Job(
+        64,
+        "--mesh=pp=4,dp=2,cp=2,tp=4 --pipeline=pp --stages=20 --schedule=interleaved "
+        "--microbatches=64",
+        14.66,
+    ),
+    "llama3-405b-2048x8k": Job(
+        8192, "--mesh=pp=16,dp=64,tp=8 --pipeline=pp --schedule=interleaved", 12.3
+    ),
+    "llama3-405b-128x128k": Job(
+        16384, "--mesh=pp=16,dp=8,cp=16,tp=8 --pipeline=pp --schedule=interleaved", 10.9
+    ),
+    "deepseek-v3-8192x4k": Job(
+        1024, "--mesh=pp=16,dp=32,tp=2 --pipeline=pp --schedule=1f1b --microbatches=256", 52.0
+    ),
+}
+
+
+def report(name: str, folder: Path) -> None:
+    job, path = JOBS[name], archive(name, folder)
+    common = "--optimizer=adamw+master", "--fused", "--emit=json"
+    layouts = {"published": job.layout, "searched": f"--devices={job.devices} --pipeline=auto"}
+    for label, layout in layouts.items():
+        run = compile_graph(path, *layout.split(), *common)
+        line = f"{name:21} {label:10} {run.seconds:7.1f} {run.megabytes:6.0f}"
+        if not run.output:
+            print(line, run.errors, flush=True)
+            continue
+        plan = run.plan
+        print(
+            f"{line} {plan['step_seconds']:7.2f}"
+            f" {plan['step_seconds'] / job.measured_seconds - 1:+9.0%}  {plan['mesh']},"
+            f" {len(plan['stages'])} stages, {plan['microbatches']} microbatches",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
+    add_folder_option(parser)
+    options = parser.parse_args()
+    print("Measured time and memory of the command; its predicted step, against the published run")
+    print(f"{'job':21} {'layout':10} seconds     MB  step s  over run")
+    for name in options.jobs:
+        report(name, options.corpus)
+
+
+if __name__ == "__main__":
+    main()
