@@ -5,9 +5,16 @@
 extern const char as_runtime_kernels[], as_runtime_kernels_norms[], as_runtime_kernels_indexing[],
     as_runtime_kernels_losses[], as_runtime_kernels_bags[], as_runtime_kernels_scores[],
     as_runtime_kernels_fused[], as_runtime_kernels_attention[], as_runtime_kernels_grouped[],
-    as_runtime_kernels_routed[];
+    as_runtime_kernels_routed[], as_runtime_kernels_ring[];
 
-enum { BASE = 1 << 0, NORMS = 1 << 1, SCORES = 1 << 5, FUSED = 1 << 6, GROUPED = 1 << 8 };
+enum {
+  BASE = 1 << 0,
+  NORMS = 1 << 1,
+  SCORES = 1 << 5,
+  FUSED = 1 << 6,
+  ATTENTION = 1 << 7,
+  GROUPED = 1 << 8
+};
 
 const AsKernelFile as_kernel_files[] = {
     {"kernels", as_runtime_kernels,
@@ -44,6 +51,10 @@ const AsKernelFile as_kernel_files[] = {
      "count_tokens route_tokens sort_tokens send_tokens group_tokens return_tokens unsort_tokens "
      "routed_mm routed_outer repeat_tokens fold_tokens",
      BASE | GROUPED},
+    {"kernels_ring", as_runtime_kernels_ring,
+     "ring_mirror ring_begin ring_keys ring_pass ring_attend ring_differentiate ring_sum "
+     "ring_return ring_output ring_gradients",
+     BASE | SCORES | FUSED | ATTENTION},
     {0},
 };
 
@@ -56,9 +67,10 @@ unsigned as_kernel_find(const char *name) {
 }
 
 // The sizes within a bag's kernels depend on its indices, and routed tokens come with their counts.
-// PyTorch cannot trace its own grouped product in float32.
+// A ring keeps objects of its own. PyTorch cannot trace its own grouped product in float32.
 bool as_kernel_is_traceable(const char *name) {
   bool has_counts = (as_kernel_find(name) & GROUPED) && strcmp(name, "repeat_tokens") != 0 &&
                     strcmp(name, "fold_tokens") != 0;
-  return strncmp(name, "bags", strlen("bags")) != 0 && !has_counts;
+  return strncmp(name, "bags", strlen("bags")) != 0 && strncmp(name, "ring", strlen("ring")) != 0 &&
+         !has_counts;
 }

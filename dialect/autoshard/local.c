@@ -147,6 +147,17 @@ AsExtent as_local_factor_offset(AsLocal *local, int factor) {
                                     .offset};
 }
 
+AsExtent as_local_coordinate(AsLocal *local, int axis) {
+  AsProgramBuilder *program = local->program;
+  if (program->coordinates)
+    return (AsExtent){.constant = program->coordinates[axis]};
+  AsShape shape = {AS_U8, 1, {program->machine->mesh.sizes[axis]}};
+  as_sizes_note_fixed(&program->machine->sizes, shape.sizes[0]);
+  AsPlacement placement = {0};
+  placement.axes[axis] = as_entry_plain(&shape, 0);
+  return find_extent(program, true, &placement, 0, shape.sizes[0]);
+}
+
 AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims) {
   AsAxes axes = 0;
   for (int dim = 0; dim < as_rule_shape(local->strategy.rule, tensor)->rank; dim++)

@@ -48,6 +48,8 @@ AsExtent as_local_size(AsLocal *local, int tensor, int dim);
 AsExtent as_local_offset(AsLocal *local, int tensor, int dim);
 AsExtent as_local_factor_size(AsLocal *local, int factor);
 AsExtent as_local_factor_offset(AsLocal *local, int factor);
+// This rank's coordinate on an axis.
+AsExtent as_local_coordinate(AsLocal *local, int axis);
 // The axes that split any of `dims`, a set with bit i for dimension i.
 AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims);
 // Sums a local `value` of `tensor` over `axes`.

@@ -118,10 +118,21 @@ static bool can_be_partial(const AsRule *rule, int operand) {
   return passes_partial(rule, operand);
 }
 
+int as_rule_ring(const AsRule *rule) {
+  for (int f = 0; f < rule->factor_count; f++)
+    if (rule->factors[f].is_ring)
+      return f;
+  return AS_NONE;
+}
+
 // Writes the placement of each tensor, if the strategy is legal.
 static bool expand(const AsStrategy *strategy, const AsMesh *mesh, AsPlacement *placements) {
   const AsRule *rule = strategy->rule;
   const AsPlacement *splits = &strategy->splits;
+  int ring = as_rule_ring(rule);
+  AsAxes round = ring == AS_NONE ? 0 : as_placement_dim_axes(splits, ring);
+  if (ring != AS_NONE && (__builtin_popcount(round) != 1 || as_placement_owned_axes(splits)))
+    return false;
   if (strategy->routed &&
       rule->factors[AS_EXPERT_FACTOR].size % as_mesh_group_size(mesh, strategy->routed) != 0)
     return false;
@@ -208,6 +219,36 @@ static double fused_share(const AsRule *rule, const AsSizes *sizes) {
   return multiplies ? 1 : 1 / chain_ops;
 }
 
+// Each rank does an equal share in as many steps as there are ranks, while the next step's tensors
+// are on their way. Only the traffic that this cannot hide counts. To even out a triangle, ranks
+// first swap half of every operand, and at the end half of every result.
+static AsWork ring_work(const AsStrategy *strategy, const AsMachine *machine, double flops) {
+  enum { COPIES = 3 }; // of the op's tensors, that it holds at most and that a step moves
+  const AsRule *rule = strategy->rule;
+  int ring = as_rule_ring(rule);
+  AsAxes axis = as_placement_dim_axes(&strategy->splits, ring);
+  int steps = as_mesh_group_size(&machine->mesh, axis);
+  int64_t all[2] = {0}, circling[2] = {0}; // of the operands and the results
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
+    AsPlacement placement = as_strategy_placement(strategy, &machine->mesh, tensor);
+    AsShape local = as_example_local_shape(&machine->sizes, &placement, &machine->mesh,
+                                           as_rule_shape(rule, tensor));
+    bool is_result = tensor >= rule->operand_count;
+    all[is_result] += rule->tensors[tensor].complete ? 0 : as_shape_bytes(&local);
+    local.dtype = is_result && as_dtypes[local.dtype].bytes < 4 ? AS_F32 : local.dtype;
+    circling[is_result] += rule->tensors[tensor].circles ? as_shape_bytes(&local) : 0;
+  }
+  int64_t bytes = COPIES * (all[0] + all[1]);
+  double step = as_machine_kernel_seconds(machine, rule->kernel, as_rule_shape(rule, 0)->dtype,
+                                          flops / steps, (double)bytes);
+  AsCollectiveRate rate = machine->rates[axis][AS_ALL_TO_ALL];
+  double sums = circling[1] ? as_rate_seconds(rate, circling[1]) : 0;
+  double waits = sums + (steps - 1) * fmax(0, as_rate_seconds(rate, circling[0]) + sums - step);
+  if (rule->factors[ring].triangular)
+    waits += as_rate_seconds(rate, all[0] / 2) + as_rate_seconds(rate, all[1] / 2);
+  return (AsWork){steps * step, waits, bytes, bytes};
+}
+
 AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   const AsRule *rule = strategy->rule;
   const AsMesh *mesh = &machine->mesh;
@@ -248,9 +289,11 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
         as_example_local_shape(sizes, &split, mesh, &(AsShape){AS_U8, 1, {factor->size}});
     double share = (double)part.sizes[0] / (double)as_example_size(sizes, factor->size);
     // The last rank has the base of a triangle: 1 - (1 - share)^2 of it.
-    flops *= factor->triangular ? share * (2 - share) : share;
+    flops *= factor->triangular && !factor->is_ring ? share * (2 - share) : share;
     scratch = AS_MAX(scratch, factor->scratch);
   }
+  if (as_rule_ring(rule) != AS_NONE)
+    return ring_work(strategy, machine, flops);
   for (const AsRuleCollective *each = rule->collectives;
        each < rule->collectives + rule->collective_count; each++) {
     AsAxes axes = as_strategy_collective_axes(strategy, each);
@@ -303,6 +346,7 @@ void as_placements_combine(const AsMesh *mesh, AsAxes ties, const AsEntry *choic
 typedef struct {
   const int32_t *layouts;
   AsWork work;
+  bool is_ring;
 } Found;
 
 typedef struct {
@@ -328,7 +372,8 @@ static void add_if_new(Enumeration *e, AsStrategy strategy) {
   AsMapEntry *entry =
       as_map_insert(&e->seen, &e->arena, e->numbers, count * sizeof *e->numbers, &added);
   if (added)
-    *AS_PUSH(&e->arena, &e->found) = (Found){entry->key, as_strategy_work(&strategy, e->machine)};
+    *AS_PUSH(&e->arena, &e->found) = (Found){entry->key, as_strategy_work(&strategy, e->machine),
+                                             as_rule_ring(e->rule) != AS_NONE};
 }
 
 static void consider(void *context, AsPlacement splits) {
@@ -407,6 +452,7 @@ const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const 
   list->kernel_seconds = AS_NEW(arena, double, list->count);
   list->seconds = AS_NEW(arena, double, list->count);
   list->scratch_bytes = AS_NEW(arena, int64_t, list->count);
+  list->is_ring = AS_NEW(arena, bool, list->count);
   for (int tensor = 0; tensor < tensor_count; tensor++)
     list->layouts[tensor] = AS_NEW(arena, int32_t, list->count);
   for (int s = 0; s < list->count; s++) {
@@ -416,6 +462,7 @@ const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const 
     list->kernel_seconds[s] = found->work.kernel_seconds;
     list->seconds[s] = found->work.kernel_seconds + found->work.collective_seconds;
     list->scratch_bytes[s] = found->work.scratch_bytes;
+    list->is_ring[s] = found->is_ring;
   }
   as_arena_release(&e.arena);
   return list;

@@ -27,6 +27,7 @@ typedef struct {
   int32_t **layouts;                // [tensor][strategy]
   double *seconds, *kernel_seconds; // with the collectives of the local form, and without
   int64_t *scratch_bytes;
+  bool *is_ring;
 } AsStrategies;
 
 AsPlacement as_strategy_placement(const AsStrategy *strategy, const AsMesh *mesh, int tensor);
@@ -34,6 +35,9 @@ AsPlacement as_strategy_placement(const AsStrategy *strategy, const AsMesh *mesh
 // Finds the strategy under which the op's tensors have exactly these placements.
 bool as_strategy_find(AsStrategy *strategy, const AsRule *rule, const AsMesh *mesh,
                       const AsPlacement *placements);
+
+// The factor that is split round a ring, or AS_NONE.
+int as_rule_ring(const AsRule *rule);
 
 // The axes that one of the rule's collectives runs over. None if the local form leaves it out.
 AsAxes as_strategy_collective_axes(const AsStrategy *strategy, const AsRuleCollective *collective);

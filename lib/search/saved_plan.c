@@ -100,12 +100,13 @@ static int count_splits(const AsSpace *space, const AsUse *uses, int index, int 
 }
 
 // The one strategy that agrees with the saved plan, or else the one of those that moves no operand
-// and splits least. AS_NONE if that does not single one out.
+// and splits least. AS_NONE if that does not single one out. A ring must be stated in full.
 static int find_strategy(const AsSpace *space, const AsSavedPlan *saved, const AsUse *uses,
                          int index, const int32_t *choice) {
   int agreeing = 0, last = AS_NONE, best = AS_NONE, fewest = INT32_MAX;
   for (int s = 0; s < space->strategies[index]->count; s++) {
-    if (!op_agrees(space, saved, index, s))
+    if (!op_agrees(space, saved, index, s) ||
+        (space->strategies[index]->is_ring[s] && !saved->operands[index]))
       continue;
     agreeing++;
     last = s;

@@ -35,7 +35,9 @@ static bool runs_collective(const Tagging *t, const Filter *filter, int s) {
   for (int i = 0; i < strategy.rule->collective_count; i++)
     if (as_strategy_collective_axes(&strategy, &strategy.rule->collectives[i]) & filter->axes)
       return true;
-  return strategy.rule->exchanges && (strategy.routed & filter->axes);
+  int ring = as_rule_ring(strategy.rule);
+  return ring != AS_NONE ? as_placement_dim_axes(&strategy.splits, ring) & filter->axes
+                         : strategy.rule->exchanges && (strategy.routed & filter->axes);
 }
 
 static bool allows(const Tagging *t, const Filter *filter, int s) {
@@ -125,7 +127,7 @@ static void tag_op(Tagging *t, int index) {
   for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
     demand(t, t->space->shared_copies.items[t->space->made[value]].port, value,
            op->tag.replicated | t->graph->local_axes, WHOLE);
-  if (as_rule_may_communicate(op->rule))
+  if (as_rule_may_communicate(op->rule) || op->rule->kernel == AS_KERNEL_ATTENTION)
     apply(t, t->space->op_nodes[index],
           (Filter){.op = op, t->space->strategies[index], op->tag.manual, NO_COLLECTIVE});
 }

@@ -23,6 +23,7 @@ typedef struct {
   bool contiguous;       // the local form needs an offset, so each rank must hold one run of it
   bool triangular;       // the work at index i grows with i, as in causal attention
   bool passive;          // it suggests no factorisation to other ops
+  bool is_ring;          // one axis splits it, and tensors go round that axis's ranks
   int scratch;           // copies of the results that the local form needs when it is split
 } AsFactor;
 
@@ -38,6 +39,7 @@ typedef struct {
   bool unread;   // an operand that costs no memory traffic, or no more than the result does
   bool copied;   // an operand that counts among the results in a factor's `scratch`
   bool complete; // a result that the local form never leaves partial
+  bool circles;  // round a ring; a result is summed on the way, in float32 or wider
   bool tally; // counts the tokens of each expert, so it is partial where they stay on their ranks
 } AsRuleTensor;
 

@@ -52,19 +52,25 @@ static MlirValue add_once(Partition *p, const AsOp *op, const AsOpStrategy *choi
                                     as_layouts_number(layouts, &partial));
 }
 
-// Notes the op's predicted time on the first op of its local form. Scratch memory is noted too,
-// unless the local form has several ops, whose values are then that memory.
+// Notes the op's predicted time on the first op of its local form, or spreads it over those that
+// ask for a share. Scratch memory is noted too, unless the local form has several ops, whose values
+// are then that memory.
 static void note_work(Partition *p, MlirOperation before, const AsLocal *local,
                       const AsWork *work) {
   MlirOperation first = {NULL};
+  AS_LIST(MlirOperation) timed = {0};
   int count = 0;
   for (MlirOperation op = mlirOperationGetNextInBlock(before); !mlirOperationIsNull(op);
-       op = mlirOperationGetNextInBlock(op))
+       op = mlirOperationGetNextInBlock(op)) {
     if ((!as_ref_starts(as_op_name(op), AS_PREFIX) || as_op_has(op, AS_ATTR_CARRIED)) &&
         count++ == 0)
       first = op;
-  if (count > 0 && work->kernel_seconds > 0)
-    as_op_set(first, AS_ATTR_SECONDS, as_real_attribute(p->pass->context, work->kernel_seconds));
+    if (as_rule_ring(local->strategy.rule) != AS_NONE && as_op_has(op, AS_ATTR_SECONDS))
+      *AS_PUSH(p->arena, &timed) = op;
+  }
+  for (int i = 0; count > 0 && work->kernel_seconds > 0 && i < AS_MAX(timed.count, 1); i++)
+    as_op_set(timed.count ? timed.items[i] : first, AS_ATTR_SECONDS,
+              as_real_attribute(p->pass->context, work->kernel_seconds / AS_MAX(timed.count, 1)));
   if (count > 0 && as_op_has(local->op, AS_ATTR_RECOMPUTED))
     as_op_set(first, AS_ATTR_RECOMPUTED, mlirUnitAttrGet(p->pass->context));
   if (count == 1 && work->form_bytes > 0)

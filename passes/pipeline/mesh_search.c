@@ -139,6 +139,12 @@ static void try_pipelines(Choosing *c, int devices, int node) {
       try_mesh(c, devices, best->stages, 1, other);
     step += find_best(c, true)->order == order;
   }
+  // A pipeline needs many microbatches, so a small batch leaves too few rows for one axis.
+  for (int order = AS_NONE; (best = find_best(c, true)) && best->order != order;) {
+    order = best->order;
+    if (best->inner > 1)
+      try_mesh(c, devices, best->stages, best->middle * MAX_MIDDLE_NODES, best->inner);
+  }
 }
 
 // With a mesh given, the pipeline may be on any of its axes, or on none.

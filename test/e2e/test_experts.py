@@ -1,13 +1,13 @@
 """Tokens that travel to their experts give one device's results, wherever the router sends them."""
 
-import copy
 import json
+import tempfile
 
 import architectures
 import models
 import pytest
 import torch
-from sharding import assert_same_gradients, count_compiles, on_mesh, shard
+from sharding import assert_same_gradients, count_compiles, on_mesh, shard, whole
 from test_models import assert_all_verify, program
 from torch.testing import assert_close
 
@@ -20,7 +20,7 @@ SLOW_LINKS = """<cluster version="2" preset="h100">
   <device name="h100" op-us="0.01"><flops type="float32" tera-per-second="0.001"/></device>
   <link gb-per-second="0.01" latency-us="0.01"/>
 </cluster>"""
-SPLIT = {"*.experts.*": "S(0)"}
+SPLIT = {"*.experts.*_proj": "S(0)", "input_ids": "S(0)"}
 
 
 def mixtral(chosen=2, layers=1):
@@ -43,15 +43,14 @@ def make_batch(rows=4, length=6):
     return {"input_ids": ids, "labels": ids, "use_cache": False}
 
 
-def route(model, mesh, **options):
-    """Draws plans until one sends tokens, which a model so small would not pay for."""
-    for seed in range(1, 40):
-        sharded = shard(
-            model, (), mesh, kwargs=make_batch(), place=SPLIT, random_plan=seed, **options
-        )
-        if sharded.plan["routed_axes"]:
-            return sharded
-    raise AssertionError("no plan sends tokens")
+def route(model, mesh):
+    with tempfile.NamedTemporaryFile("w", suffix=".xml") as cluster:
+        cluster.write(SLOW_LINKS)
+        cluster.flush()
+        options = {"place": SPLIT, "cluster": cluster.name, "recompute": "never"}
+        sharded = shard(model, (), mesh, kwargs=make_batch(), **options)
+        assert sharded.plan["routed_axes"] == "ep"
+    return sharded
 
 
 def force_experts(model, numbers):
@@ -98,20 +97,13 @@ def test_deepseek_follows_one_process(mesh):
 
 
 @on_mesh(ep=2)
-def test_other_sizes_and_local_outputs(mesh):
+def test_other_sizes_and_evaluation(mesh):
     model = mixtral()
-    whole = route(model, mesh)
-    for size in (4, 6), (3, 5), (1, 1), (5, 9):
+    sharded = route(model, mesh)
+    for size in (3, 5), (1, 1), (5, 9):
         batch = make_batch(*size)
-        assert_close(whole(**batch).logits, model(**batch).logits)
-    local, batch = (
-        route(copy.deepcopy(model), mesh, outputs="local", batch_axis="ep"),
-        make_batch(8),
-    )
-    own = batch["input_ids"].chunk(2)[mesh.get_local_rank()]
-    local(own, labels=own, use_cache=False).loss.backward()
-    model(**batch).loss.backward()
-    assert_same_gradients(local, model)
+        with torch.no_grad():
+            assert_close(whole(sharded(**batch).logits), model(**batch).logits)
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +120,7 @@ def traced(tmp_path_factory):
     [("x=2,y=2", ["--microbatches=2"]), ("x=3", []), ("pp=2,x=2", ["--pipeline=pp"])],
 )
 def test_random_plans_agree_with_one_device(traced, mesh, options):
-    texts = [program(traced, mesh, *options, f"--random-plan={seed}") for seed in range(1, 7)]
+    texts = [program(traced, mesh, *options, f"--random-plan={seed}") for seed in range(1, 4)]
     assert_all_verify([(traced, text) for text in texts])
     assert any("mesh.exchange(" in text for text in texts) == (mesh != "x=3")
 

@@ -27,6 +27,9 @@ for heads, causal, mask in [
     add(COMPOSITE, *args, mask, 0.0, causal, enable_gqa=True, whole=KEYS)
     name = "_scaled_dot_product_flash_attention_for_cpu"
     add(name, *args, 0.0, causal, attn_mask=mask, whole=KEYS, grad=[0, 1, 2])
+for length, causal in (7, True), (2, True), (5, False):  # Rings, with uneven and empty parts.
+    ring = f(2, 6, length, 3), f(2, 2, length, 3), f(2, 2, length, 3)
+    add(name, *ring, 0.0, causal, whole=KEYS, grad=[0, 1, 2])
 add(COMPOSITE, *args, b(6, 7), scale=0.3, whole=KEYS)
 sliding_window = torch.ones(6, 7, dtype=torch.bool).tril().triu(-2)
 add(COMPOSITE, *args, sliding_window, whole=KEYS)
@@ -78,3 +81,4 @@ for kind, causal in itertools.product(("flash", "cudnn"), (False, True)):
 add_cuda("cudnn", f(2, 4, 6, 3), f(2, 4, 7, 3), f(2, 4, 7, 3), f(2, 1, 6, 7))
 add_cuda("efficient", f(2, 4, 6, 3), f(2, 4, 7, 3), f(2, 4, 7, 3), f(2, 4, 6, 7))
 add_cuda("efficient", f(2, 2, 32, 3), f(2, 2, 7, 3), f(2, 2, 7, 5), f(1, 2, 32, 7), causal=True)
+add_cuda("efficient", f(2, 2, 32, 3), f(2, 2, 32, 3), f(2, 2, 32, 5), causal=True)

@@ -18,13 +18,16 @@ from autoshard._verify.verify import load_program
 # Like gloo at its worst, a maximum or a minimum passes over NaN.
 _REDUCTIONS = {"sum": torch.add, "max": torch.fmax, "min": torch.fmin}
 _BLOCKING = re.compile(r"^    (\[\w+\] = mesh\.\w+\(\w+, )(mesh\..*)(\.wait\(\)\))$", re.M)
-_WAIT = re.compile(r"^    (?=\[[\w, ]+\] = .* pending\w*\.wait\(\)\)$)", re.M)
+_EXCHANGE = re.compile(r"^    (\w+ = )(mesh\.exchange\(.*)(\.wait\(\))$", re.M)
+_WAIT = re.compile(r"^    (?=.* = (.* )?pending\w*\.wait\(\)\)?$)", re.M)
 
 
 def _as_generator(text):
     start = text.index("\ndef program(")
     end = text.index("\n    )\n", text.index("\n    return (", start)) + len("\n    )\n")
-    body = _BLOCKING.sub(r"    pending = \2\n    \1pending\3", text[start:end])
+    body = text[start:end]
+    for pattern in _BLOCKING, _EXCHANGE:
+        body = pattern.sub(r"    pending = \2\n    \1pending\3", body)
     return text[:start] + _WAIT.sub("    yield\n    ", body) + "    yield\n" + text[end:]
 
 

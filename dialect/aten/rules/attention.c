@@ -7,6 +7,8 @@
 // - With fewer key heads than ranks, only the query heads are split. Every rank holds all the keys
 //   and picks those that its queries use.
 //
+// With no mask and no dropout, keys and values may be split by position too, and go round a ring.
+//
 // Each device has its own fused kernels. The runtime's stand in for all of them, so a graph that
 // was traced on one device runs on another.
 //
@@ -14,12 +16,13 @@
 // unlike the forward op, both run unfused, with draws that depend on each score's place in the
 // whole.
 
-#include "dialect/aten/op.h"
+#include "dialect/aten/ring.h"
 #include "dialect/autoshard/loop.h"
 
 #include <string.h>
 
 enum { BATCH, HEAD, POSITION, FEATURE };
+enum { POSITION_FACTOR = 1 };
 
 // What a tensor is shaped like. OTHER is a seed or a length, which every rank holds whole.
 typedef enum { OTHER, QUERY, KEY, MASK, LOGSUMEXP } Role;
@@ -135,6 +138,25 @@ static bool add_factors(AsRule *rule, const Attention *a, bool by_query_head) {
   return true;
 }
 
+// Adds the ring after the last alternative, if the op allows it.
+static void add_ring(AsRule *rule, const Attention *a) {
+  int64_t length = a->query->sizes[POSITION];
+  bool suits = length == a->key->sizes[POSITION] && !as_rule_varies(rule, length);
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
+    suits &= a->roles[tensor] != MASK &&
+             (a->roles[tensor] == OTHER || as_rule_shape(rule, tensor)->sizes[POSITION] == length);
+  if (!suits)
+    return;
+  AsRule *ring = as_rule_add_alternative(rule->next ? (AsRule *)rule->next : rule);
+  add_factors(ring, a, false);
+  ring->factors[POSITION_FACTOR].is_ring = ring->factors[POSITION_FACTOR].contiguous = true;
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
+    if (a->roles[tensor] == KEY) {
+      as_rule_bind(ring, POSITION_FACTOR, tensor, POSITION);
+      ring->tensors[tensor].circles = true;
+    }
+}
+
 static bool suits_fused_kernel(const AsShape *query, const AsShape *key, const AsShape *value) {
   return query->rank == 4 && key->rank == 4 && value->rank == 4 && as_shape_elements(query) > 0 &&
          as_shape_elements(key) > 0 && query->sizes[HEAD] % key->sizes[HEAD] == 0 &&
@@ -163,7 +185,11 @@ static bool bind_attention(AsAtenOp *op, bool by_index) {
     return false;
   for (int f = 0; by_index && f < rule->factor_count; f++)
     rule->factors[f].contiguous = true;
-  return !grouped || by_index || add_factors(as_rule_add_alternative(rule), &a, true);
+  if (grouped && !by_index && !add_factors(as_rule_add_alternative(rule), &a, true))
+    return false;
+  if (!by_index && rule->result_count > 1) // The composite op has no logsumexp to merge by.
+    add_ring(rule, &a);
+  return true;
 }
 
 // The composite op also takes any number of leading dimensions, which broadcast.
@@ -289,7 +315,25 @@ static void describe_results(AsAtenCall *call) {
                    mlirArrayAttrGet(builder->context, call->result_count - 1, others));
 }
 
+// Returns false unless the op runs as a ring.
+static bool localize_ring(AsAtenCall *call) {
+  if (as_rule_ring(call->local->strategy.rule) == AS_NONE)
+    return false;
+  bool backward = is_backward(call->row);
+  as_aten_call_ring(call, backward, is_causal(call->local->op));
+  if (!backward)
+    describe_results(call);
+  return true;
+}
+
+static void localize_cpu(AsAtenCall *call) {
+  if (!localize_ring(call))
+    localize_attention(call);
+}
+
 static void localize_cuda(AsAtenCall *call) {
+  if (localize_ring(call))
+    return;
   MlirOperation op = call->local->op;
   bool backward = is_backward(call->row);
   as_aten_call_become(
@@ -312,10 +356,10 @@ static void localize_cuda(AsAtenCall *call) {
 const AsAtenRow as_aten_attention_rows[] = {
     {"scaled_dot_product_attention", .describe = composite, .localize = localize_attention,
      .arguments = "query key value attn_mask", .kernel = "scaled_dot_product_attention"},
-    {"_scaled_dot_product_flash_attention_for_cpu", .describe = for_cpu,
-     .localize = localize_attention, .arguments = "query key value", .kernel = "attention"},
+    {"_scaled_dot_product_flash_attention_for_cpu", .describe = for_cpu, .localize = localize_cpu,
+     .arguments = "query key value", .kernel = "attention"},
     {"_scaled_dot_product_flash_attention_for_cpu_backward", .describe = for_cpu,
-     .localize = localize_attention, .arguments = "grad_out query key value out logsumexp",
+     .localize = localize_cpu, .arguments = "grad_out query key value out logsumexp",
      .kernel = "attention_backward"},
     {"_scaled_dot_product_flash_attention", CUDA = flash, .arguments = "query key value"},
     {"_scaled_dot_product_flash_attention_backward", CUDA = flash,
