@@ -6,6 +6,7 @@ collectives a GPU would be given, and that nothing reads a value back.
 
 import collections
 import ctypes
+import functools
 import math
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from unittest import mock
 import cuda_kernels
 import torch
 import torch.distributed as dist
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -102,6 +103,14 @@ def run(texts, guard, rank=0, kernels=("cudnn", "flash", "efficient")):
     return run_on_ranks(1, in_own_process, timeout_seconds=600)[0]
 
 
+def _route_evenly(route, numbers, **options):
+    """Answers the one read that a program may make: of the counts of routed tokens."""
+    ranks = options["sent"].shape[1] if "sent" in options else 1
+    counts = [len(range(rank, len(numbers), ranks)) for rank in range(ranks)]
+    with mock.patch.object(FakeTensor, "tolist", side_effect=[[counts, counts]]):
+        return route(numbers, **options)
+
+
 def _run_program(names, rank):
     dist.destroy_process_group()
     ranks = math.prod(names["MESH"].values())
@@ -112,6 +121,9 @@ def _run_program(names, rank):
     # Seeds come from the CPU's generator, which has real values.
     names["draw_seed"] = mock.Mock(return_value=7)
     names["seeded"] = lambda position, function, *args, **kwargs: function(*args, **kwargs)
+
+    if route := names.get("route_tokens"):
+        names["route_tokens"] = functools.partial(_route_evenly, route)
 
     def find_shape(row):
         return mesh._box(row.shape, row.placement).local_shape

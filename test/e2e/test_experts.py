@@ -1,7 +1,7 @@
 """Tokens that travel to their experts give one device's results, wherever the router sends them."""
 
 import json
-import tempfile
+from pathlib import Path
 
 import architectures
 import models
@@ -15,11 +15,7 @@ import autoshard
 from autoshard._compile.compiler import run_compiler
 
 TEXT = {"vocab_size": 53, "hidden_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2}
-# Its links are so slow that no plan gathers an expert.
-SLOW_LINKS = """<cluster version="2" preset="h100">
-  <device name="h100" op-us="0.01"><flops type="float32" tera-per-second="0.001"/></device>
-  <link gb-per-second="0.01" latency-us="0.01"/>
-</cluster>"""
+SLOW_LINKS = Path(__file__).with_name("slow_links.xml")
 SPLIT = {"*.experts.*_proj": "S(0)", "input_ids": "S(0)"}
 
 
@@ -44,12 +40,9 @@ def make_batch(rows=4, length=6):
 
 
 def route(model, mesh):
-    with tempfile.NamedTemporaryFile("w", suffix=".xml") as cluster:
-        cluster.write(SLOW_LINKS)
-        cluster.flush()
-        options = {"place": SPLIT, "cluster": cluster.name, "recompute": "never"}
-        sharded = shard(model, (), mesh, kwargs=make_batch(), **options)
-        assert sharded.plan["routed_axes"] == "ep"
+    options = {"place": SPLIT, "cluster": SLOW_LINKS, "recompute": "never"}
+    sharded = shard(model, (), mesh, kwargs=make_batch(), **options)
+    assert sharded.plan["routed_axes"] == "ep"
     return sharded
 
 
@@ -122,13 +115,12 @@ def traced(tmp_path_factory):
 def test_random_plans_agree_with_one_device(traced, mesh, options):
     texts = [program(traced, mesh, *options, f"--random-plan={seed}") for seed in range(1, 4)]
     assert_all_verify([(traced, text) for text in texts])
-    assert any("mesh.exchange(" in text for text in texts) == (mesh != "x=3")
+    assert any("= count_tokens(" in text for text in texts) == (mesh != "x=3")
 
 
 def test_the_search_sends_tokens_where_experts_are_dearer_to_move(traced, tmp_path):
-    cluster, saved = tmp_path / "slow.xml", tmp_path / "plan.xml"
-    cluster.write_text(SLOW_LINKS)
-    options = ["--mesh=ep=2", f"--cluster={cluster}", "--place=*.experts.*=S(0)"]
+    saved = tmp_path / "plan.xml"
+    options = ["--mesh=ep=2", f"--cluster={SLOW_LINKS}", "--place=*.experts.*=S(0)"]
     options += ["--place=input_ids=S(0)"]
     report = json.loads(run_compiler(traced, [*options, "--emit=json"])[0])
     assert report["routed_axes"] == "ep"

@@ -42,7 +42,10 @@ def test_searched_and_random_plans_agree_with_one_device(archive, mesh, plans):
     assert_all_verify(pairs)
     bodies = "".join(text.split("def program(")[1].split("\nBLOCKS = ")[0] for _, text in pairs)
     assert all(f"mesh.{kind}" in bodies for kind in COLLECTIVES)
-    assert not any(plan(path, mesh)["unsharded_ops"] for path in paths)
+
+
+def test_every_op_of_the_models_has_a_rule(archive):
+    assert not any(plan(archive(name), "x=2")["unsharded_ops"] for name in models.NAMES)
 
 
 def test_five_axes_and_axes_of_one_rank(archive):

@@ -138,8 +138,18 @@ def test_the_table_of_kernels_matches_the_runtime():
     ]
     folder = Path(_runtime.__file__).parent
     assert {name for name, _, _ in rows} == {path.stem for path in folder.glob("kernels*.py")}
+    needs = {name: imports.split() for name, _, imports in rows}
     for name, kernels, imports in rows:
         body = ast.parse((folder / f"{name}.py").read_text()).body
         functions = [x.name for x in body if isinstance(x, ast.FunctionDef) and x.name[0] != "_"]
         assert sorted(kernels.split()) == sorted(functions)
-        assert set(imports.split()) == {x.module for x in body if getattr(x, "level", 0)}
+        direct = {x.module for x in body if getattr(x, "level", 0)} - {"mesh"}
+        assert set(imports.split()) == direct.union(*(needs[module] for module in direct))
+
+
+def test_the_files_of_the_runtime_can_become_one():
+    files = Path(_runtime.__file__).parent.glob("*.py")
+    nodes = [node for path in files for node in ast.parse(path.read_text()).body]
+    names = [x.name for x in nodes if isinstance(x, ast.FunctionDef | ast.ClassDef)]
+    names += [ast.unparse(x.targets[0]) for x in nodes if isinstance(x, ast.Assign)]
+    assert [name for name in names if names.count(name) > 1] == []

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
 from flax.training.train_state import TrainState
 from jax import lax
 
@@ -114,11 +113,11 @@ def gaussian_process():
 
 
 def graph_ranker():
-    """Flax NNX, segments, sorting and top-k, with an optimizer that branches."""
-    definition, params = nnx.split(nnx.Linear(6, 7, rngs=nnx.Rngs(0)))
+    """Segments, sorting and top-k, with an optimizer that branches."""
+    params = draw(1, kernel=(6, 7), bias=(7,))
 
     def loss_of(params, nodes, edges):
-        messages = nnx.merge(definition, params)(nodes)[edges[0]]
+        messages = (nodes @ params["kernel"] + params["bias"])[edges[0]]
         peaks = jax.ops.segment_max(lax.stop_gradient(messages), edges[1], 9)
         pooled = jax.ops.segment_sum(jnp.exp(messages - peaks[edges[1]]), edges[1], 9)
         scores = pooled + nodes[:, :1] * jnp.arange(7)

@@ -58,7 +58,7 @@ class _Ring(NamedTuple):
         """Returns the `wanted` of the tensors, with the second halves that `swap` has brought."""
         if mirrored is None:
             return tuple(tensors[i] for i in wanted)
-        kept, halves = len(self.find_halves(self.rank)[0]), _unpack(mirrored, _describe(tensors))
+        kept, halves = len(self.find_halves(self.rank)[0]), _unpack(mirrored, _find_forms(tensors))
         return tuple(torch.cat([tensors[i][:, :, :kept], halves[i]], 2) for i in wanted)
 
 
@@ -97,12 +97,12 @@ class _State:
         return tuple(x.contiguous() for x in self.ring.join(results, mirrored, range(len(results))))
 
 
-def _describe(tensors: Tensors) -> list[_Form]:
+def _find_forms(tensors: Tensors) -> list[_Form]:
     return [(x.shape[:2] + x.shape[3:], x.dtype) for x in tensors]
 
 
 def _pack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-    widths = [shape.numel() * dtype.itemsize for shape, dtype in _describe(tuple(tensors))]
+    widths = [shape.numel() * dtype.itemsize for shape, dtype in _find_forms(tuple(tensors))]
     rows = tensors[0].new_empty((tensors[0].shape[2], sum(widths)), dtype=torch.uint8)
     for x, slot in zip(tensors, rows.split(widths, 1), strict=True):
         if x.numel():
@@ -143,7 +143,7 @@ def ring_begin(
     if len(queries) == 1:
         out = query.new_zeros((*query.shape[:3], operands[2].shape[3]), dtype=wide)
         totals = out, query.new_full(query.shape[:3], -math.inf, dtype=wide)
-    return _State(ring, scale, queries, _describe(tuple(operands[i] for i in keys)), totals)
+    return _State(ring, scale, queries, _find_forms(tuple(operands[i] for i in keys)), totals)
 
 
 def ring_keys(
