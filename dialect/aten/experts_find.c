@@ -215,7 +215,7 @@ static bool follow_rows(Finder *f, int index, int operand) {
   const AsRule *rule = op->rule;
   AsSortedValue first = f->sorts->values[op->operands[operand]];
   const AsOccurrence *found = find_occurrence(rule, operand, AS_NONE, first.dim);
-  if (!found || rule->factors[found->factor].contiguous)
+  if (!found || found->factor < 0 || rule->factors[found->factor].contiguous)
     return false;
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
     const AsOccurrence *at = find_occurrence(rule, tensor, found->factor, AS_NONE);

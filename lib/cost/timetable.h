@@ -38,9 +38,9 @@ static inline int as_stage_rank(const AsPipeline *pipeline, int stage) {
   return (stage - 1) % pipeline->rank_count;
 }
 
-// Whether a rank has what belongs to `stage`. `pipeline` may be NULL if that is 0.
+// Whether a rank has what belongs to `stage`. `pipeline` may be NULL.
 static inline bool as_rank_has(const AsPipeline *pipeline, int rank, int stage) {
-  return !stage || as_stage_rank(pipeline, stage) == rank;
+  return !stage || !pipeline || as_stage_rank(pipeline, stage) == rank;
 }
 
 static inline int as_action_count(const AsPipeline *pipeline) {

@@ -40,6 +40,7 @@ static AsLoop find_loop(const Writer *w, int op, const int *operands) {
     return w->loop;
   if (op != AS_NONE && w->space->strategies[op])
     return w->graph->ops[op].loop;
+  assert(operands);
   int root = w->space->roots[w->plan.copies.items[*operands].value];
   int stage = as_graph_stage(w->graph, root);
   return (AsLoop){.stage = stage ? 1 + as_stage_rank(w->graph->pipeline, stage) : 0};

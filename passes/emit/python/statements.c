@@ -447,9 +447,10 @@ static bool write_position(Writer *w, int position) {
   if (repeats)
     as_text_print(w->text, "with repeatable(%s, %" PRId64 ", " AS_PYTHON_TRIP "):\n    ",
                   use(w, w->source->seed), as_attribute_integer(draw, 0));
-  else if ((repeats = draws_in_stage(op)))
+  else if (draws_in_stage(op))
     as_text_print(w->text, "with repeatable(%s, *%s.next_draw()):\n    ", use(w, w->source->seed),
                   use(w, w->source->pipeline));
+  repeats |= draws_in_stage(op);
   w->source->repeats_draws |= repeats;
   if (!write_op(w, op, &is_pure))
     return false;

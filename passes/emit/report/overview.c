@@ -157,7 +157,7 @@ static void read_stages(AsOverview *overview, AsPass *pass, const AsPrediction *
   }
   for (int i = 0; i < prediction->simulation.turns.count; i++) {
     const AsTurnInterval *turn = &prediction->simulation.turns.items[i];
-    if (turn->loop.stage)
+    if (turn->loop.stage && overview->stages.items)
       overview->stages.items[turn->loop.stage - 1].seconds +=
           turn->end_seconds - turn->start_seconds;
   }

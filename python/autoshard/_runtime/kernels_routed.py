@@ -88,4 +88,4 @@ def repeat_tokens(x: torch.Tensor, *, times: int) -> torch.Tensor:
 
 
 def fold_tokens(x: torch.Tensor, *, times: int) -> torch.Tensor:
-    return x.unflatten(0, (len(x) // times, times)).sum(1, dtype=x.dtype)
+    return x.reshape(len(x) // times, times, *x.shape[1:]).sum(1, dtype=x.dtype)

@@ -15,7 +15,7 @@ from .. import _torch
 from .._shards import has_owner
 from .clipping import find_total_norm
 
-_HANDLERS = DTensor._op_dispatcher._custom_op_handlers
+_HANDLERS: dict[Any, Any] = DTensor._op_dispatcher._custom_op_handlers
 
 
 @functools.cache
