@@ -17,8 +17,8 @@ class Job(NamedTuple):
     measured_seconds: float
 
 
-# From NVIDIA's NeMo tables (8B, 70B, DeepSeek-V3) and table 4 of "The Llama 3 Herd of Models",
-# whose rates of 430 and 380 TFLOP/s a GPU give the steps of 405B.
+# From NVIDIA's dgxc-benchmarking, but for 405B. Its steps are derived from the 430 and 380 TFLOP/s
+# a GPU in "The Llama 3 Herd of Models", the second with causal attention counted as half.
 JOBS = {
     "llama3-8b-128x8k": Job(8, "--mesh=dp=4,cp=2 --microbatches=32", 12.27),
     "llama3-70b-128x8k": Job(

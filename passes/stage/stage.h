@@ -1,4 +1,4 @@
-// Cuts an unplanned function into the stages of a pipeline. See docs/planning.md.
+// Cuts an unplanned function into the stages of a pipeline. See docs/scale.md.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// Ops on tokens that are sorted by expert. dialect/aten/experts.c puts them in a model's place.
+// Ops on tokens that are sorted by expert. dialect/aten/experts.h puts them in a model's place.
 //
 //     order, tally = route(ids)              sorts each rank's tokens by their experts' numbers
 //     rows = dispatch(x, order, tally)       brings them into that order, and to those ranks
