@@ -15,6 +15,7 @@ bool as_hlo_describe_flow(MlirOperation op, AsFlow *flow) {
   for (int region = 0; ok && region < mlirOperationGetNumRegions(op); region++) {
     MlirBlock block = as_flow_block(op, region);
     ok = !mlirBlockIsNull(block) && !mlirOperationIsNull(as_flow_terminator(block)) &&
+         as_op_is(as_flow_terminator(block), "stablehlo.return") &&
          mlirBlockGetNumArguments(block) == (loops ? carried : 0) &&
          mlirOperationGetNumOperands(as_flow_terminator(block)) ==
              (loops && region == 0 ? 1 : carried);
