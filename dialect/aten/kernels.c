@@ -5,7 +5,7 @@
 extern const char as_runtime_kernels[], as_runtime_kernels_norms[], as_runtime_kernels_indexing[],
     as_runtime_kernels_losses[], as_runtime_kernels_bags[], as_runtime_kernels_scores[],
     as_runtime_kernels_fused[], as_runtime_kernels_attention[], as_runtime_kernels_grouped[],
-    as_runtime_kernels_routed[], as_runtime_kernels_ring[];
+    as_runtime_kernels_routed[], as_runtime_kernels_ring[], as_runtime_kernels_pieces[];
 
 enum {
   BASE = 1 << 0,
@@ -37,8 +37,9 @@ const AsKernelFile as_kernel_files[] = {
      "nll_loss_classes nll_loss_classes_backward loss_of_classes target_weight "
      "divide_by_weight",
      BASE | NORMS},
+    // Sizes within these depend on the indices.
     {"kernels_bags", as_runtime_kernels_bags,
-     "bags bags_max bags_first_max bags_backward bags_weights_backward", BASE},
+     "bags bags_max bags_first_max bags_backward bags_weights_backward", BASE, ""},
     {"kernels_scores", as_runtime_kernels_scores,
      "score_blocks attend_unfused attend_unfused_backward", BASE},
     {"kernels_fused", as_runtime_kernels_fused,
@@ -46,15 +47,21 @@ const AsKernelFile as_kernel_files[] = {
     {"kernels_attention", as_runtime_kernels_attention,
      "attention attention_as_traced attention_backward scaled_dot_product_attention",
      BASE | SCORES | FUSED},
-    {"kernels_grouped", as_runtime_kernels_grouped, "grouped_mm", BASE},
+    // PyTorch cannot trace its own grouped product in float32.
+    {"kernels_grouped", as_runtime_kernels_grouped, "grouped_mm", BASE, ""},
+    // Routed tokens come with their counts.
     {"kernels_routed", as_runtime_kernels_routed,
      "count_tokens route_tokens sort_tokens send_tokens group_tokens return_tokens unsort_tokens "
      "routed_mm routed_outer repeat_tokens fold_tokens",
-     BASE | GROUPED},
+     BASE | GROUPED, "repeat_tokens fold_tokens"},
+    // A ring keeps objects of its own.
     {"kernels_ring", as_runtime_kernels_ring,
      "ring_mirror ring_begin ring_keys ring_pass ring_attend ring_differentiate ring_sum "
      "ring_return ring_output ring_gradients",
-     BASE | SCORES | FUSED | ATTENTION},
+     BASE | SCORES | FUSED | ATTENTION, ""},
+    // Pieces are written in place.
+    {"kernels_pieces", as_runtime_kernels_pieces,
+     "take_piece join_pieces multiply_piece piece_of_product", 0, "take_piece join_pieces"},
     {0},
 };
 
@@ -66,11 +73,8 @@ unsigned as_kernel_find(const char *name) {
   return 0;
 }
 
-// The sizes within a bag's kernels depend on its indices, and routed tokens come with their counts.
-// A ring keeps objects of its own. PyTorch cannot trace its own grouped product in float32.
 bool as_kernel_is_traceable(const char *name) {
-  bool has_counts = (as_kernel_find(name) & GROUPED) && strcmp(name, "repeat_tokens") != 0 &&
-                    strcmp(name, "fold_tokens") != 0;
-  return strncmp(name, "bags", strlen("bags")) != 0 && strncmp(name, "ring", strlen("ring")) != 0 &&
-         !has_counts;
+  unsigned files = as_kernel_find(name);
+  const char *traceable = files ? as_kernel_files[31 - __builtin_clz(files)].traceable : "";
+  return !traceable || as_aten_lists_name(traceable, name, strlen(name));
 }

@@ -6,8 +6,9 @@
 
 typedef struct {
   const char *name, *text;
-  const char *kernels; // the functions that a program may call, separated by spaces
-  unsigned imports;    // the files that it needs: bit i is row i
+  const char *kernels;   // the functions that a program may call, separated by spaces
+  unsigned imports;      // the files that it needs: bit i is row i
+  const char *traceable; // those of its kernels that a compiler can follow; NULL for all
 } AsKernelFile;
 
 // Ends in a zeroed row. Every program gets the first, and a file comes after those that it imports.

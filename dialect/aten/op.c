@@ -236,6 +236,8 @@ static bool apply_row(AsAtenOp *op) {
   if (rule->result_count == 0 || (row->notation && !as_aten_read(op, row->notation)) ||
       (row->describe && !row->describe(op)))
     return false;
+  rule->reshapes = row->reshapes && rule->effect == AS_REARRANGES;
+  rule->row_operand = as_aten_row_operand(op->op, row);
   if (rule->effect != AS_COMPUTES && rule->operand_count != 1)
     return false;
   if (rule->effect == AS_REARRANGES &&
@@ -305,4 +307,5 @@ const AsVocabulary as_aten_vocabulary = {.owns = owns,
                                          .localize = localize,
                                          .infer_sizes = as_aten_infer_sizes,
                                          .write_python = as_aten_write_python,
-                                         .microbatches = &as_aten_microbatches};
+                                         .microbatches = &as_aten_microbatches,
+                                         .pieces = &as_aten_pieces};

@@ -40,7 +40,9 @@ typedef struct AsAtenRow {
   AsReduction reduction; // of the factors that a result lacks
   int default_dim;       // if the op leaves out `dim`
   int window_dims;       // how many of the last dimensions a window slides over
+  int row_operand;       // see AsProgramOp. The next operand is the matrix
   bool additive, random;
+  bool reshapes;
 
   bool takes_empty;  // the kernel is right on empty shards, so it needs no guard
   bool returns_list; // even when there is one result
@@ -89,7 +91,11 @@ unsigned as_aten_dims(MlirOperation op, const char *name, int rank);
 // The operand that the attribute `name` refers to, or -1.
 int as_aten_named(MlirOperation op, const char *name);
 
-// The vocabulary's callback.
+// The row's `row_operand`, if the op multiplies by a matrix and has its operands in that order.
+int as_aten_row_operand(MlirOperation op, const AsAtenRow *row);
+
+// The vocabulary's callbacks.
+extern const AsPieceVocabulary as_aten_pieces;
 bool as_aten_infer_sizes(MlirOperation op, AsInference *in);
 
 // Reads notation into the op's rule.

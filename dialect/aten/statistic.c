@@ -55,16 +55,12 @@ MlirValue as_aten_call_combine(AsAtenCall *call, AsAtenStatistic statistic) {
 
   const AsFormula *bytes =
       as_sizes_local_bytes(&program->machine->sizes, &terms, &program->machine->mesh, &shape);
-  as_aten_call_set(call, AS_ATTR_LARGEST,
-                   as_largest_attribute(context, &bytes, 1, program->builder.arena));
   if (statistic.copies > 0)
     as_aten_call_set(call, AS_ATTR_SCRATCH,
                      as_local_scratch_attribute(local, scratch_bytes(local, statistic)));
   MlirType type = as_program_builder_type(program, tensor_of(context, shape.dtype), layouts, from);
-  MlirOperation op =
-      as_builder_add(&program->builder, call->name, call->operands.count, call->operands.items, 1,
-                     &type, call->attributes.count, call->attributes.items);
-  return as_program_builder_reshard(program, mlirOperationGetResult(op, 0), layouts, from, to);
+  return as_program_builder_reshard(program, as_aten_call_add(call, type, bytes), layouts, from,
+                                    to);
 }
 
 MlirValue as_aten_call_reduce(const AsAtenCall *call, int operand, unsigned dims,

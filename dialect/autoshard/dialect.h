@@ -50,6 +50,7 @@
 #define AS_ATTR_FSDP "autoshard.fsdp"
 #define AS_ATTR_ACCUMULATES "autoshard.accumulates"
 #define AS_ATTR_STABLEHLO "autoshard.stablehlo" // prepared; its arguments and results stay even
+#define AS_ATTR_UNFUSED "autoshard.unfused"     // its fused projections have been taken apart
 #define AS_ATTR_STAGES "autoshard.stages"
 #define AS_ATTR_SCHEDULE "autoshard.schedule"
 #define AS_ATTR_CUTS "autoshard.cuts"

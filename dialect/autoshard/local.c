@@ -178,21 +178,10 @@ MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, AsAxe
 
 MlirValue as_local_exchange(AsLocal *local, MlirValue value, MlirType type, AsAxes axes,
                             int64_t elements, bool routed) {
-  AsMachine *machine = local->program->machine;
-  int ranks = as_mesh_group_size(&machine->mesh, axes);
-  AsShape shape = {.rank = 3, {ranks, ranks, AS_MAX((elements + ranks - 1) / ranks, 1)}};
-  as_type_dtype(mlirShapedTypeGetElementType(type), &shape.dtype);
-  as_sizes_note_fixed(&machine->sizes, shape.sizes[2]);
-  AsLayouts *layouts = as_machine_layouts(machine, &shape);
-  int ends[2];
-  for (int dim = 0; dim < 2; dim++) {
-    AsPlacement placement = {0};
-    for (AsAxes left = axes; left; left &= left - 1)
-      placement.axes[__builtin_ctz(left)] = as_entry_plain(&shape, dim);
-    as_placement_normalize(&placement, &machine->mesh);
-    ends[dim] = as_layouts_number(layouts, &placement);
-  }
-  AsHop hop = {AS_ALL_TO_ALL, axes, ends[0], ends[1]};
+  AsDtype dtype;
+  as_type_dtype(mlirShapedTypeGetElementType(type), &dtype);
+  AsLayouts *layouts;
+  AsHop hop = as_exchange_hop(&layouts, local->program->machine, dtype, axes, elements);
   MlirValue result = as_dialect_add_hop(&local->program->builder, &hop, layouts, value, type);
   if (routed)
     as_op_set(as_value_op(result), AS_ATTR_ROUTED,

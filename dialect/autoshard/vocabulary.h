@@ -5,6 +5,7 @@
 #include "dialect/autoshard/inference.h"
 #include "dialect/autoshard/local.h"
 #include "dialect/autoshard/microbatch.h"
+#include "lib/schedule/pieces.h"
 
 // The variable that counts the trips of a loop over microbatches.
 #define AS_PYTHON_TRIP "trip"
@@ -48,6 +49,15 @@ typedef struct {
   int64_t trips; // how often a loop runs its body; AS_NONE if that is not known
 } AsFlow;
 
+// How a vocabulary's products run in pieces: see lib/schedule/pieces.h.
+typedef struct {
+  // Says of an op of the per-rank program whether it reshapes, or which rows it multiplies.
+  void (*describe)(MlirOperation op, AsProgramOp *described);
+  // Adds a piece that is no hop. `old` is the product, if it is part of one.
+  MlirOperation (*add)(AsBuilder *builder, const AsPiece *piece, MlirOperation old,
+                       const MlirValue *operands, int operand_count, MlirType type);
+} AsPieceVocabulary;
+
 typedef struct {
   bool (*owns)(MlirStringRef op_name);
   // Adds to a rule that holds only the op's shapes.
@@ -76,6 +86,7 @@ typedef struct {
   void (*fix_sizes)(MlirOperation op, const AsSizes *fixed);
   // How its ops run on microbatches. NULL if they cannot.
   const AsMicroVocabulary *microbatches;
+  const AsPieceVocabulary *pieces; // NULL if they cannot
   // Its ops may have scalars among their inputs and results, which a rule sees as 0-D tensors.
   bool takes_scalars;
   // A rule may depend on the ops that make the inputs, so ops that look alike may differ.

@@ -23,6 +23,24 @@ bool as_staging_is_legal(AsStaging staging, const AsHop *hop, int count) {
                           : !info->gathers || (count == 1 && hop->receives_in_order));
 }
 
+// Fills in all that follows from the launch's kind, axes, staging and bytes.
+static AsLaunch price(AsLaunch launch, const AsMachine *machine, int64_t sent_bytes,
+                      int64_t received_bytes) {
+  AsStaging staging = launch.staging;
+  launch.crosses_network = machine->crosses_network[launch.axes];
+  launch.staging_bytes = (staging.packs && !staging.in_place ? sent_bytes : 0) +
+                         (staging.unpacks ? received_bytes : 0);
+  AsCollectiveRate rate = machine->rates[launch.axes][launch.kind];
+  launch.seconds = as_rate_seconds(rate, launch.bytes);
+  double dispatch_seconds = machine->cluster.op_us * 1e-6;
+  launch.lost_seconds =
+      AS_MIN(dispatch_seconds, rate.latency_seconds) +
+      launch.bytes * rate.seconds_per_byte * machine->hidden_share[launch.crosses_network];
+  launch.pack_seconds = staging.packs ? sent_bytes * machine->copy_seconds_per_byte : 0;
+  launch.unpack_seconds = staging.unpacks ? received_bytes * machine->copy_seconds_per_byte : 0;
+  return launch;
+}
+
 AsLaunch as_launch_describe(const AsProgram *program, const int *members, int count) {
   const AsProgramOp *first = &program->ops[members[0]];
   const AsMachine *machine = first->layouts->machine;
@@ -36,17 +54,15 @@ AsLaunch as_launch_describe(const AsProgram *program, const int *members, int co
     sent_bytes += as_layouts_get(op->layouts, op->hop->from)->bytes;
     received_bytes += as_layouts_get(op->layouts, op->hop->to)->bytes;
   }
-  launch.staging_bytes = (staging.packs && !staging.in_place ? sent_bytes : 0) +
-                         (staging.unpacks ? received_bytes : 0);
-  AsCollectiveRate rate = machine->rates[launch.axes][launch.kind];
-  launch.seconds = as_rate_seconds(rate, launch.bytes);
-  double dispatch_seconds = machine->cluster.op_us * 1e-6;
-  launch.lost_seconds = AS_MIN(dispatch_seconds, rate.latency_seconds) +
-                        launch.bytes * rate.seconds_per_byte *
-                            machine->hidden_share[machine->crosses_network[launch.axes]];
-  launch.pack_seconds = staging.packs ? sent_bytes * machine->copy_seconds_per_byte : 0;
-  launch.unpack_seconds = staging.unpacks ? received_bytes * machine->copy_seconds_per_byte : 0;
-  return launch;
+  return price(launch, machine, sent_bytes, received_bytes);
+}
+
+AsLaunch as_launch_describe_hop(const AsHop *hop, const AsLayouts *layouts) {
+  AsLaunch launch = {(AsHopKind)hop->kind, hop->axes,
+                     .staging = choose_staging(hop, 1, &layouts->machine->mesh),
+                     .bytes = hop->bytes};
+  return price(launch, layouts->machine, as_layouts_get(layouts, hop->from)->bytes,
+               as_layouts_get(layouts, hop->to)->bytes);
 }
 
 bool as_travels_alone(const AsProgramOp *op) {

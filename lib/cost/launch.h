@@ -12,6 +12,7 @@ typedef struct {
   int member_count;
   const int *members; // ops
   AsStaging staging;
+  bool crosses_network;                // launches overlap only if they differ in this
   int64_t bytes;                       // as nccl-tests counts them
   int64_t staging_bytes;               // held from the start through the wait
   double seconds;                      // on the links
@@ -21,6 +22,31 @@ typedef struct {
 
 // `members` must outlive the result.
 AsLaunch as_launch_describe(const AsProgram *program, const int *members, int count);
+
+// The same for a hop that would travel alone. The result lists no members.
+AsLaunch as_launch_describe_hop(const AsHop *hop, const AsLayouts *layouts);
+
+// The times up to which a rank's compute stream and its lanes are taken.
+typedef struct {
+  double stream_seconds;
+  double lane_seconds[2]; // by `crosses_network`
+} AsClock;
+
+// Returns the time at which the launch will end.
+static inline double as_clock_start(AsClock *clock, const AsLaunch *launch) {
+  double *lane = &clock->lane_seconds[launch->crosses_network];
+  clock->stream_seconds += launch->pack_seconds;
+  *lane = AS_MAX(*lane, clock->stream_seconds) + launch->seconds;
+  clock->stream_seconds += launch->lost_seconds;
+  return *lane;
+}
+
+// Returns the time for which the stream stands still.
+static inline double as_clock_wait(AsClock *clock, const AsLaunch *launch, double end_seconds) {
+  double idle_seconds = AS_MAX(0, end_seconds - clock->stream_seconds);
+  clock->stream_seconds += idle_seconds + launch->unpack_seconds;
+  return idle_seconds;
+}
 
 // Whether a launch of `count` members, the first of them `hop`, gives the right result so.
 bool as_staging_is_legal(AsStaging staging, const AsHop *hop, int count);

@@ -66,8 +66,8 @@ static AsLayout *create_layout(const AsLayouts *layouts, AsLayoutKey key) {
   if (!layout->valid)
     return layout;
 
-  AsShape local = as_example_local_shape(&layouts->machine->sizes, placement, mesh, shape);
-  layout->bytes = as_shape_bytes(&local);
+  layout->local = as_example_local_shape(&layouts->machine->sizes, placement, mesh, shape);
+  layout->bytes = as_shape_bytes(&layout->local);
   layout->sharded = as_placement_axes(placement, AS_SHARD);
   layout->partial = as_placement_axes(placement, AS_PARTIAL);
   for (int axis = 0; axis < mesh->axis_count; axis++)

@@ -17,7 +17,8 @@ typedef struct {
   AsPlacement placement;
   AsLayoutKey key;
   bool valid;    // if not, the fields below are unset
-  int64_t bytes; // on the fullest rank
+  AsShape local; // on the fullest rank, in real numbers
+  int64_t bytes; // of that
   AsAxes sharded, partial;
   AsAxes leading; // the axes on dimension 0, if they cut it plainly and evenly
   uint8_t nests[AS_MAX_AXES];

@@ -42,6 +42,11 @@ typedef struct {
   int to_stage;
   AsBorder border;
   int overwritten; // 1 + the operand whose memory its result takes if nothing else needs it, or 0
+  bool reshapes;   // its result is its first operand, with the elements in the same order
+  // Of a product: 1 + the operand from whose rows it makes those of its result, or 0; and how many.
+  int row_operand;
+  int64_t rows;
+  struct AsPiece *piece; // if the scheduler has made it: see lib/schedule/pieces.h
   AsLoop loop;
   double seconds; // on the device's compute stream
   int64_t scratch_bytes;

@@ -118,21 +118,71 @@ bool as_reshard_hop(AsHop *hop, AsLayouts *layouts, int kind, AsAxes axes, int f
   return ok;
 }
 
-static void add_time(AsRouteTime *time, const AsHop *hop, const AsMachine *machine) {
+AsHop as_exchange_hop(AsLayouts **layouts, AsMachine *machine, AsDtype dtype, AsAxes axes,
+                      int64_t elements) {
+  int ranks = as_mesh_group_size(&machine->mesh, axes);
+  AsShape shape = {dtype, 3, {ranks, ranks, AS_MAX((elements + ranks - 1) / ranks, 1)}};
+  as_sizes_note_fixed(&machine->sizes, shape.sizes[2]);
+  *layouts = as_machine_layouts(machine, &shape);
+  int ends[2];
+  for (int dim = 0; dim < 2; dim++) {
+    AsPlacement placement = {0};
+    for (AsAxes left = axes; left; left &= left - 1)
+      placement.axes[__builtin_ctz(left)] = as_entry_plain(&shape, dim);
+    as_placement_normalize(&placement, &machine->mesh);
+    ends[dim] = as_layouts_number(*layouts, &placement);
+  }
+  AsHop hop = {AS_ALL_TO_ALL, axes, ends[0], ends[1], .sends_in_order = true, true};
+  price(&hop, *layouts);
+  return hop;
+}
+
+// Adds the copy between a shard of `whole` and the parts that `axes` cut out of it. If those lie in
+// several runs, only a launch for each run, as with more microbatches, could do without it.
+static void add_packing(AsRouteTime *time, const AsLayouts *layouts, int cut, int whole,
+                        AsAxes axes) {
+  const AsMachine *machine = layouts->machine;
+  const AsLayout *parts = as_layouts_get(layouts, cut), *shard = as_layouts_get(layouts, whole);
+  int first = AS_MAX_DIMS, last = 0;
+  for (AsAxes left = axes & ~as_placement_owned_axes(&parts->placement); left; left &= left - 1) {
+    first = AS_MIN(first, parts->placement.axes[__builtin_ctz(left)].dim);
+    last = AS_MAX(last, parts->placement.axes[__builtin_ctz(left)].dim);
+  }
+  double runs = 1, seconds = shard->bytes * machine->copy_seconds_per_byte;
+  for (int dim = 0; dim < last; dim++)
+    runs *= parts->local.sizes[dim];
+  if (first > last || (last ? first == last && runs <= 1 : is_direct(parts, shard, axes)))
+    return;
+  double dispatch_seconds =
+      fmin(machine->cluster.op_us * 1e-6, machine->rates[axes][AS_ALL_GATHER].latency_seconds);
+  double sure_seconds = fmin(seconds, fmax(runs - 1, 0) * dispatch_seconds);
+  time->copies += (float)sure_seconds;
+  time->packing += (float)(seconds - sure_seconds);
+}
+
+static void add_time(AsRouteTime *time, const AsHop *hop, const AsLayouts *layouts) {
+  const AsMachine *machine = layouts->machine;
+  const AsHopInfo *info = &as_hops[hop->kind];
   if (hop->kind >= AS_COLLECTIVE_COUNT) {
     time->copies += (float)hop->copy_seconds;
     return;
   }
   AsCollectiveRate rate = machine->rates[hop->axes][hop->kind];
-  time->traffic[machine->crosses_network[hop->axes]] += (float)(hop->bytes * rate.seconds_per_byte);
-  time->latency += (float)(hop->seconds - hop->bytes * rate.seconds_per_byte);
-  time->packing += (float)hop->copy_seconds;
+  bool far = machine->crosses_network[hop->axes];
+  time->traffic[far] += (float)(hop->bytes * rate.seconds_per_byte);
+  time->latency[far] += (float)(hop->seconds - hop->bytes * rate.seconds_per_byte);
+  if (info->gathers)
+    add_packing(time, layouts, hop->from, hop->to, hop->axes);
+  if (info->scatters)
+    add_packing(time, layouts, hop->to, hop->from, hop->axes);
+  if (info->reduces && !info->scatters && as_mesh_group_size(&machine->mesh, hop->axes) > 2)
+    time->copies += (float)(hop->bytes * machine->copy_seconds_per_byte);
 }
 
-AsRouteTime as_route_time(const AsRoute *route, const AsMachine *machine) {
+AsRouteTime as_route_time(const AsRoute *route, const AsLayouts *layouts) {
   AsRouteTime time = {0};
   for (int i = 0; i < route->hop_count; i++)
-    add_time(&time, &route->hops[i], machine);
+    add_time(&time, &route->hops[i], layouts);
   return time;
 }
 
@@ -263,7 +313,7 @@ static double cheapest(Router *router, int from) {
   if (isfinite(best.seconds)) {
     if (best.first.to != router->target)
       best.time = router->memos.items[best.first.to].time;
-    add_time(&best.time, &best.first, router->layouts->machine);
+    add_time(&best.time, &best.first, router->layouts);
   }
   router->memos.items[from] = best;
   return best.seconds;

@@ -25,18 +25,21 @@ typedef struct {
 // Prices one hop. Fails if such a hop cannot turn `from` into `to`.
 bool as_reshard_hop(AsHop *hop, AsLayouts *layouts, int kind, AsAxes axes, int from, int to);
 
+// An all-to-all in which each rank sends about so many elements, from where they lie.
+AsHop as_exchange_hop(AsLayouts **layouts, AsMachine *machine, AsDtype dtype, AsAxes axes,
+                      int64_t elements);
+
 // The result is cached, and has no hops if `from` is `to`.
 const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to);
 
 // The time of a route, in the parts that a schedule can hide to different degrees. Seconds.
 typedef struct {
-  float traffic[2]; // within nodes, and across the network
-  float latency;
-  float copies;  // of the hops that are no collectives
-  float packing; // an estimate, from above
+  float traffic[2], latency[2]; // within nodes, and across the network
+  float copies;  // of the hops that are no collectives, and the packing that nothing can spare
+  float packing; // an estimate of the rest
 } AsRouteTime;
 
-AsRouteTime as_route_time(const AsRoute *route, const AsMachine *machine);
+AsRouteTime as_route_time(const AsRoute *route, const AsLayouts *layouts);
 
 // Writes the time of the route between each two of `count` layouts, row-major.
 void as_reshard_table(AsLayouts *layouts, const int *numbers, int count, AsRouteTime *times);

@@ -108,3 +108,12 @@ AsSchedule as_schedule_create(const AsProgram *program, AsArena *arena) {
   }
   return schedule;
 }
+
+double *as_schedule_sum_work(const AsSchedule *schedule, AsArena *arena) {
+  double *seconds = AS_NEW(arena, double, schedule->end_gap + 1);
+  for (int op = 0; op < schedule->program->op_count; op++)
+    seconds[schedule->points[op] + 1] = schedule->program->ops[op].seconds;
+  for (int point = 1; point <= schedule->end_gap; point++)
+    seconds[point] += seconds[point - 1];
+  return seconds;
+}

@@ -48,6 +48,9 @@ AsSchedule as_schedule_create(const AsProgram *program, AsArena *arena);
 // Makes the collectives in `members` one launch. The array must outlive the schedule.
 void as_schedule_join(AsSchedule *schedule, const int *members, int count, AsArena *arena);
 
+// By point: the time of the ops before it, in the program's own order.
+double *as_schedule_sum_work(const AsSchedule *schedule, AsArena *arena);
+
 // For a pipeline's loop that begins at section `first`: the section of each action, or AS_NONE.
 // `end` receives the section after the loop.
 const int *as_schedule_find_actions(const AsSchedule *schedule, int first, int *end,

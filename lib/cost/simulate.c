@@ -18,10 +18,10 @@ typedef struct {
 
 typedef struct {
   AsSchedule schedule;
-  AsSimulation result; // its step is the time on the compute stream so far
+  AsSimulation result;
+  AsClock clock;
   AsArena *arena;
   int *numbers;           // by first member: its launch's place in the result
-  double free_seconds[2]; // of each queue
   AsLoop loop;            // of the last task
   AS_LIST(OpenLoop) open; // that loop, after those around it
   // Of a pipeline.
@@ -30,16 +30,16 @@ typedef struct {
   double *spent;        // by section
 } Simulator;
 
-static Seconds get_seconds(const AsSimulation *run) {
-  return (Seconds){run->step_seconds, run->compute_seconds, run->exposed_seconds,
-                   run->recomputed_seconds};
+static Seconds get_seconds(const Simulator *s) {
+  return (Seconds){s->clock.stream_seconds, s->result.compute_seconds, s->result.exposed_seconds,
+                   s->result.recomputed_seconds};
 }
 
-static void set_seconds(AsSimulation *run, Seconds seconds) {
-  run->step_seconds = seconds.step;
-  run->compute_seconds = seconds.compute;
-  run->exposed_seconds = seconds.exposed;
-  run->recomputed_seconds = seconds.recomputed;
+static void set_seconds(Simulator *s, Seconds seconds) {
+  s->clock.stream_seconds = seconds.step;
+  s->result.compute_seconds = seconds.compute;
+  s->result.exposed_seconds = seconds.exposed;
+  s->result.recomputed_seconds = seconds.recomputed;
 }
 
 // Adds the other trips of the innermost loop, or takes the slowest region of a branch.
@@ -48,12 +48,12 @@ static OpenLoop close_loop(Simulator *s) {
   OpenLoop last = s->open.items[--s->open.count];
   s->loop = last.loop.outer ? *last.loop.outer : (AsLoop){0};
   double more = (double)as_loop_trips(last.loop) / as_loop_trips(s->loop) - 1;
-  Seconds now = get_seconds(&s->result);
+  Seconds now = get_seconds(s);
   now.step += (now.step - last.before.step) * more;
   now.compute += (now.compute - last.before.compute) * more;
   now.exposed += (now.exposed - last.before.exposed) * more;
   now.recomputed += (now.recomputed - last.before.recomputed) * more;
-  set_seconds(&s->result, last.slowest.step > now.step ? last.slowest : now);
+  set_seconds(s, last.slowest.step > now.step ? last.slowest : now);
   return last;
 }
 
@@ -66,11 +66,11 @@ static void enter_loop(Simulator *s, const AsLoop *loop) {
     closed = close_loop(s);
   if (loop->number == s->loop.number)
     return;
-  OpenLoop next = {*loop, get_seconds(&s->result)};
+  OpenLoop next = {*loop, get_seconds(s)};
   if (loop->is_branch && loop->first == closed.loop.first) {
     next = (OpenLoop){*loop, closed.before, next.before};
-    set_seconds(&s->result, closed.before);
-    s->free_seconds[0] = s->free_seconds[1] = 0;
+    set_seconds(s, closed.before);
+    s->clock.lane_seconds[0] = s->clock.lane_seconds[1] = 0;
   }
   *AS_PUSH(s->arena, &s->open) = next;
   s->loop = *loop;
@@ -81,7 +81,7 @@ static double share_of_ranks(const AsProgram *program, AsLoop loop) {
 }
 
 static void close_section(Simulator *s) {
-  Seconds now = get_seconds(&s->result);
+  Seconds now = get_seconds(s);
   double runs = as_loop_trips(s->loop) * share_of_ranks(s->schedule.program, s->loop);
   s->spent[s->section] += now.step - s->before.step;
   s->mean.step += (now.step - s->before.step) * runs;
@@ -105,27 +105,18 @@ static void reach_op(Simulator *s, int index) {
 
 static void start_launch(Simulator *s, int first) {
   const AsLaunch *launch = s->schedule.launches[first];
-  bool far = s->schedule.program->ops[first].layouts->machine->crosses_network[launch->axes];
-  s->result.step_seconds += launch->pack_seconds;
-  double start_seconds = fmax(s->free_seconds[far], s->result.step_seconds);
-  s->free_seconds[far] = start_seconds + launch->seconds;
+  double end_seconds = as_clock_start(&s->clock, launch);
   s->numbers[first] = s->result.launches.count;
-  *AS_PUSH(s->arena, &s->result.launches) =
-      (AsLaunchInterval){launch,
-                         start_seconds,
-                         s->free_seconds[far],
-                         .trips = as_loop_trips(s->loop),
-                         .crosses_network = far,
-                         .share = share_of_ranks(s->schedule.program, s->loop)};
-  s->result.step_seconds += launch->lost_seconds;
+  *AS_PUSH(s->arena, &s->result.launches) = (AsLaunchInterval){
+      launch, end_seconds - launch->seconds, end_seconds, .trips = as_loop_trips(s->loop),
+      .share = share_of_ranks(s->schedule.program, s->loop)};
 }
 
 static void wait_for_launch(Simulator *s, int first) {
   AsLaunchInterval *interval = &s->result.launches.items[s->numbers[first]];
-  double idle_seconds = fmax(0, interval->end_seconds - s->result.step_seconds);
-  interval->exposed_seconds = interval->launch->lost_seconds + idle_seconds;
+  interval->exposed_seconds = interval->launch->lost_seconds +
+                              as_clock_wait(&s->clock, interval->launch, interval->end_seconds);
   s->result.exposed_seconds += interval->exposed_seconds;
-  s->result.step_seconds += idle_seconds + interval->launch->unpack_seconds;
 }
 
 static void run_op(Simulator *s, int index) {
@@ -139,7 +130,7 @@ static void run_op(Simulator *s, int index) {
     start_launch(s, index);
     wait_for_launch(s, index);
   } else {
-    s->result.step_seconds += op->seconds;
+    s->clock.stream_seconds += op->seconds;
     s->result.compute_seconds += op->hop ? 0 : op->seconds;
     s->result.recomputed_seconds += op->recomputes ? op->seconds : 0;
   }
@@ -171,12 +162,13 @@ static void finish(Simulator *s, bool with_turns) {
   AsSimulation *run = &s->result;
   if (program->pipeline) {
     close_section(s);
-    set_seconds(run, s->mean);
+    set_seconds(s, s->mean);
     run->step_seconds =
         as_stages_finish(&s->schedule, s->spent, with_turns ? &run->turns : NULL, s->arena);
     run->bubble_seconds = fmax(0, run->step_seconds - s->mean.step);
   } else {
     enter_loop(s, &(AsLoop){0});
+    run->step_seconds = s->clock.stream_seconds;
   }
   for (int rank = 0; rank < (program->pipeline ? program->pipeline->rank_count : 1); rank++)
     run->optimizer_seconds = fmax(run->optimizer_seconds, sum_optimizer_seconds(program, rank));
@@ -203,9 +195,9 @@ AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *
       if (program->ops[index].backward != backward)
         continue;
       reach_op(&s, index);
-      double start_seconds = fmax(reached_seconds, s.result.step_seconds);
+      double start_seconds = fmax(reached_seconds, s.clock.stream_seconds);
       run_op(&s, index);
-      reached_seconds = fmax(reached_seconds, s.result.step_seconds);
+      reached_seconds = fmax(reached_seconds, s.clock.stream_seconds);
       if (timeline)
         timeline[count++] = (AsOpInterval){index, start_seconds, reached_seconds};
     }

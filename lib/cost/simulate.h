@@ -30,8 +30,7 @@ typedef struct {
   double start_seconds, end_seconds;
   double exposed_seconds; // that compute loses to it, at its start and at its wait
   int trips;
-  bool crosses_network; // launches overlap only if they differ in this
-  double share;         // of a pipeline's ranks that run it
+  double share; // of a pipeline's ranks that run it
 } AsLaunchInterval;
 
 typedef struct {

@@ -23,7 +23,7 @@ static int64_t *find_sum(const Sweep *s, int lifetime) {
   int op = is_value ? program->values[lifetime].producer : lifetime - program->value_count;
   if (op != AS_NONE && program->ops[op].loop.number && !(is_value && program->ops[op].carried))
     return &s->inside[stage];
-  return &s->outside[stage ? 1 + as_stage_rank(s->pipeline, stage) : 0];
+  return &s->outside[as_stage_first_of_rank(s->pipeline, stage)];
 }
 
 // Counts the lifetimes that begin before `point` or, with `ends`, drops those that end before it.

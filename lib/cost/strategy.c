@@ -118,13 +118,6 @@ static bool can_be_partial(const AsRule *rule, int operand) {
   return passes_partial(rule, operand);
 }
 
-int as_rule_ring(const AsRule *rule) {
-  for (int f = 0; f < rule->factor_count; f++)
-    if (rule->factors[f].is_ring)
-      return f;
-  return AS_NONE;
-}
-
 // Writes the placement of each tensor, if the strategy is legal.
 static bool expand(const AsStrategy *strategy, const AsMesh *mesh, AsPlacement *placements) {
   const AsRule *rule = strategy->rule;
@@ -200,11 +193,54 @@ bool as_strategy_find(AsStrategy *strategy, const AsRule *rule, const AsMesh *me
   return found;
 }
 
-AsAxes as_strategy_collective_axes(const AsStrategy *strategy, const AsRuleCollective *collective) {
-  AsAxes axes = 0;
-  for (uint32_t factors = collective->factors; factors; factors &= factors - 1)
-    axes |= as_placement_dim_axes(&strategy->splits, __builtin_ctz(factors));
-  return axes;
+static AsShape find_local_shape(const AsStrategy *strategy, const AsMachine *machine, int tensor) {
+  AsPlacement placement = as_strategy_placement(strategy, &machine->mesh, tensor);
+  return as_example_local_shape(&machine->sizes, &placement, &machine->mesh,
+                                as_rule_shape(strategy->rule, tensor));
+}
+
+// Keys go round, and the sums of their gradients follow. To even out a triangle, ranks first swap
+// half of every operand, and at the end half of every result.
+static int list_ring(const AsStrategy *strategy, const AsMachine *machine,
+                     AsInnerCollective *list) {
+  const AsRule *rule = strategy->rule;
+  AsAxes axis = as_placement_dim_axes(&strategy->splits, as_rule_ring(rule));
+  int ranks = as_mesh_group_size(&machine->mesh, axis), count = 0;
+  int64_t all[2] = {0}, circling[2] = {0}; // of the operands and the results
+  for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
+    AsShape local = find_local_shape(strategy, machine, tensor);
+    bool is_result = tensor >= rule->operand_count;
+    all[is_result] += rule->tensors[tensor].complete ? 0 : as_shape_bytes(&local);
+    local.dtype = is_result && as_dtypes[local.dtype].bytes < 4 ? AS_F32 : local.dtype;
+    circling[is_result] += rule->tensors[tensor].circles ? as_shape_bytes(&local) : 0;
+  }
+  list[count++] = (AsInnerCollective){AS_OF_RING, AS_ALL_TO_ALL, axis, ranks - 1, circling[0]};
+  if (circling[1])
+    list[count++] = (AsInnerCollective){AS_OF_RING, AS_ALL_TO_ALL, axis, ranks, circling[1]};
+  for (int end = 0; end < 2 && rule->factors[as_rule_ring(rule)].triangular; end++)
+    list[count++] = (AsInnerCollective){AS_OF_MIRROR, AS_ALL_TO_ALL, axis, 1, all[end] / 2};
+  return count;
+}
+
+int as_strategy_collectives(const AsStrategy *strategy, const AsMachine *machine,
+                            AsInnerCollective collectives[AS_MAX_INNER_COLLECTIVES]) {
+  const AsRule *rule = strategy->rule;
+  int count = as_rule_ring(rule) == AS_NONE ? 0 : list_ring(strategy, machine, collectives);
+  for (const AsRuleCollective *each = rule->collectives;
+       each < rule->collectives + rule->collective_count; each++) {
+    AsAxes axes = 0;
+    for (uint32_t factors = each->factors; factors; factors &= factors - 1)
+      axes |= as_placement_dim_axes(&strategy->splits, __builtin_ctz(factors));
+    if (axes)
+      collectives[count++] =
+          (AsInnerCollective){AS_OF_STATISTICS, each->kind, axes, each->count, each->bytes};
+  }
+  if (rule->exchanges && strategy->routed) {
+    AsShape sent = find_local_shape(strategy, machine, 0);
+    collectives[count++] = (AsInnerCollective){AS_OF_TOKENS, AS_ALL_TO_ALL, strategy->routed, 1,
+                                               as_shape_bytes(&sent)};
+  }
+  return count;
 }
 
 // The share of an op's time that remains under a fusing compiler. A chain of elementwise ops and
@@ -220,33 +256,27 @@ static double fused_share(const AsRule *rule, const AsSizes *sizes) {
 }
 
 // Each rank does an equal share in as many steps as there are ranks, while the next step's tensors
-// are on their way. Only the traffic that this cannot hide counts. To even out a triangle, ranks
-// first swap half of every operand, and at the end half of every result.
+// are on their way. Only the traffic that this cannot hide counts.
 static AsWork ring_work(const AsStrategy *strategy, const AsMachine *machine, double flops) {
   enum { COPIES = 3 }; // of the op's tensors, that it holds at most and that a step moves
   const AsRule *rule = strategy->rule;
-  int ring = as_rule_ring(rule);
-  AsAxes axis = as_placement_dim_axes(&strategy->splits, ring);
-  int steps = as_mesh_group_size(&machine->mesh, axis);
-  int64_t all[2] = {0}, circling[2] = {0}; // of the operands and the results
+  int64_t bytes = 0;
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
-    AsPlacement placement = as_strategy_placement(strategy, &machine->mesh, tensor);
-    AsShape local = as_example_local_shape(&machine->sizes, &placement, &machine->mesh,
-                                           as_rule_shape(rule, tensor));
-    bool is_result = tensor >= rule->operand_count;
-    all[is_result] += rule->tensors[tensor].complete ? 0 : as_shape_bytes(&local);
-    local.dtype = is_result && as_dtypes[local.dtype].bytes < 4 ? AS_F32 : local.dtype;
-    circling[is_result] += rule->tensors[tensor].circles ? as_shape_bytes(&local) : 0;
+    AsShape local = find_local_shape(strategy, machine, tensor);
+    bytes += rule->tensors[tensor].complete ? 0 : COPIES * as_shape_bytes(&local);
   }
-  int64_t bytes = COPIES * (all[0] + all[1]);
+  AsInnerCollective list[AS_MAX_INNER_COLLECTIVES];
+  int count = list_ring(strategy, machine, list), steps = (int)list->count + 1;
   double step = as_machine_kernel_seconds(machine, rule->kernel, as_rule_shape(rule, 0)->dtype,
                                           flops / steps, (double)bytes);
-  AsCollectiveRate rate = machine->rates[axis][AS_ALL_TO_ALL];
-  double sums = circling[1] ? as_rate_seconds(rate, circling[1]) : 0;
-  double waits = sums + (steps - 1) * fmax(0, as_rate_seconds(rate, circling[0]) + sums - step);
-  if (rule->factors[ring].triangular)
-    waits += as_rate_seconds(rate, all[0] / 2) + as_rate_seconds(rate, all[1] / 2);
-  return (AsWork){steps * step, waits, bytes, bytes};
+  double beside = 0, waits = 0; // traffic of one step, and that with no step beside it
+  for (const AsInnerCollective *each = list; each < list + count; each++) {
+    double seconds = as_inner_seconds(each, machine) / each->count;
+    int64_t hidden = each->cargo == AS_OF_RING ? steps - 1 : 0;
+    beside += hidden ? seconds : 0;
+    waits += (each->count - hidden) * seconds;
+  }
+  return (AsWork){steps * step, waits + (steps - 1) * fmax(0, beside - step), bytes, bytes};
 }
 
 AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
@@ -257,19 +287,17 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   if (rule->effect != AS_COMPUTES || rule->result_count == 0)
     return work;
   if (rule->sends) {
-    AsPlacement placement = as_strategy_placement(strategy, mesh, 0);
-    AsShape local = as_example_local_shape(sizes, &placement, mesh, as_rule_shape(rule, 0));
+    AsShape local = find_local_shape(strategy, machine, 0);
     return (AsWork){.collective_seconds =
                         as_rate_seconds(machine->send_rate, as_shape_bytes(&local))};
   }
 
-  int64_t traffic_bytes = 0, copied_bytes = 0, once_bytes = 0, first_bytes = 0;
+  int64_t traffic_bytes = 0, copied_bytes = 0, once_bytes = 0;
   bool partial = false;
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++) {
     AsPlacement placement = as_strategy_placement(strategy, mesh, tensor);
     AsShape local = as_example_local_shape(sizes, &placement, mesh, as_rule_shape(rule, tensor));
     int64_t bytes = as_shape_bytes(&local);
-    first_bytes = tensor ? first_bytes : bytes;
     traffic_bytes += rule->tensors[tensor].unread ? 0 : bytes;
     copied_bytes += tensor >= rule->operand_count || rule->tensors[tensor].copied ? bytes : 0;
     once_bytes += rule->tensors[tensor].once ? bytes : 0;
@@ -278,7 +306,6 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
 
   double flops = rule->flops;
   int scratch = 0;
-  int64_t statistic_bytes = 0;
   for (int f = 0; f < rule->factor_count; f++) {
     const AsFactor *factor = &rule->factors[f];
     AsAxes axes = as_placement_dim_axes(&strategy->splits, f);
@@ -294,18 +321,16 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
   }
   if (as_rule_ring(rule) != AS_NONE)
     return ring_work(strategy, machine, flops);
-  for (const AsRuleCollective *each = rule->collectives;
-       each < rule->collectives + rule->collective_count; each++) {
-    AsAxes axes = as_strategy_collective_axes(strategy, each);
-    statistic_bytes = axes ? rule->statistic_bytes : statistic_bytes;
-    work.collective_seconds +=
-        each->count * as_rate_seconds(machine->rates[axes][each->kind], each->bytes);
+  int64_t statistic_bytes = 0, exchanged_bytes = 0;
+  AsInnerCollective list[AS_MAX_INNER_COLLECTIVES];
+  for (int i = 0, count = as_strategy_collectives(strategy, machine, list); i < count; i++) {
+    work.collective_seconds += as_inner_seconds(&list[i], machine);
+    if (list[i].cargo == AS_OF_TOKENS)
+      exchanged_bytes = list[i].bytes;
+    else
+      statistic_bytes = rule->statistic_bytes;
   }
   // What is exchanged is copied into the order of its ranks, and then out of the one it comes in.
-  int64_t exchanged_bytes = rule->exchanges && strategy->routed ? first_bytes : 0;
-  if (exchanged_bytes)
-    work.collective_seconds +=
-        as_rate_seconds(machine->rates[strategy->routed][AS_ALL_TO_ALL], exchanged_bytes);
   traffic_bytes += 2 * exchanged_bytes;
   work.form_bytes = scratch * copied_bytes + statistic_bytes;
   work.scratch_bytes = work.form_bytes + (partial ? once_bytes : 0);
@@ -347,6 +372,7 @@ typedef struct {
   const int32_t *layouts;
   AsWork work;
   bool is_ring;
+  AsAxes routed;
 } Found;
 
 typedef struct {
@@ -373,7 +399,7 @@ static void add_if_new(Enumeration *e, AsStrategy strategy) {
       as_map_insert(&e->seen, &e->arena, e->numbers, count * sizeof *e->numbers, &added);
   if (added)
     *AS_PUSH(&e->arena, &e->found) = (Found){entry->key, as_strategy_work(&strategy, e->machine),
-                                             as_rule_ring(e->rule) != AS_NONE};
+                                             as_rule_ring(e->rule) != AS_NONE, strategy.routed};
 }
 
 static void consider(void *context, AsPlacement splits) {
@@ -453,6 +479,7 @@ const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const 
   list->seconds = AS_NEW(arena, double, list->count);
   list->scratch_bytes = AS_NEW(arena, int64_t, list->count);
   list->is_ring = AS_NEW(arena, bool, list->count);
+  list->routed = AS_NEW(arena, AsAxes, list->count);
   for (int tensor = 0; tensor < tensor_count; tensor++)
     list->layouts[tensor] = AS_NEW(arena, int32_t, list->count);
   for (int s = 0; s < list->count; s++) {
@@ -463,6 +490,7 @@ const AsStrategies *as_strategies_list(const AsRule *rule, const AsSpans *const 
     list->seconds[s] = found->work.kernel_seconds + found->work.collective_seconds;
     list->scratch_bytes[s] = found->work.scratch_bytes;
     list->is_ring[s] = found->is_ring;
+    list->routed[s] = found->routed;
   }
   as_arena_release(&e.arena);
   return list;

@@ -28,6 +28,7 @@ typedef struct {
   double *seconds, *kernel_seconds; // with the collectives of the local form, and without
   int64_t *scratch_bytes;
   bool *is_ring;
+  AsAxes *routed;
 } AsStrategies;
 
 AsPlacement as_strategy_placement(const AsStrategy *strategy, const AsMesh *mesh, int tensor);
@@ -36,11 +37,26 @@ AsPlacement as_strategy_placement(const AsStrategy *strategy, const AsMesh *mesh
 bool as_strategy_find(AsStrategy *strategy, const AsRule *rule, const AsMesh *mesh,
                       const AsPlacement *placements);
 
-// The factor that is split round a ring, or AS_NONE.
-int as_rule_ring(const AsRule *rule);
+typedef enum { AS_OF_STATISTICS, AS_OF_TOKENS, AS_OF_RING, AS_OF_MIRROR } AsCargo;
 
-// The axes that one of the rule's collectives runs over. None if the local form leaves it out.
-AsAxes as_strategy_collective_axes(const AsStrategy *strategy, const AsRuleCollective *collective);
+// Collectives that an op's local form runs.
+typedef struct {
+  AsCargo cargo;
+  AsHopKind kind;
+  AsAxes axes;
+  int64_t count;
+  int64_t bytes; // of each: at most, or for tokens an even share
+} AsInnerCollective;
+
+enum { AS_MAX_INNER_COLLECTIVES = AS_MAX_RULE_COLLECTIVES + 4 };
+
+// Returns how many it has written.
+int as_strategy_collectives(const AsStrategy *strategy, const AsMachine *machine,
+                            AsInnerCollective collectives[AS_MAX_INNER_COLLECTIVES]);
+
+static inline double as_inner_seconds(const AsInnerCollective *inner, const AsMachine *machine) {
+  return inner->count * as_rate_seconds(machine->rates[inner->axes][inner->kind], inner->bytes);
+}
 
 // What the op takes on the busiest rank.
 typedef struct {

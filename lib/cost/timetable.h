@@ -38,6 +38,11 @@ static inline int as_stage_rank(const AsPipeline *pipeline, int stage) {
   return (stage - 1) % pipeline->rank_count;
 }
 
+// The first stage on the rank of `stage`, or 0 for 0.
+static inline int as_stage_first_of_rank(const AsPipeline *pipeline, int stage) {
+  return stage ? 1 + as_stage_rank(pipeline, stage) : 0;
+}
+
 // Whether a rank has what belongs to `stage`. `pipeline` may be NULL.
 static inline bool as_rank_has(const AsPipeline *pipeline, int rank, int stage) {
   return !stage || !pipeline || as_stage_rank(pipeline, stage) == rank;
@@ -50,11 +55,6 @@ static inline int as_action_count(const AsPipeline *pipeline) {
 static inline int as_action_number(const AsPipeline *pipeline, int stage, AsActionKind kind) {
   int count = pipeline->stage_count;
   return kind == AS_DO_FORWARD ? stage - 1 : count + 2 * (count - stage) + (kind == AS_DO_WEIGHTS);
-}
-
-static inline int as_action_stage(const AsPipeline *pipeline, int action) {
-  int count = pipeline->stage_count;
-  return action < count ? action + 1 : count - (action - count) / 2;
 }
 
 static inline AsActionKind as_action_kind(const AsPipeline *pipeline, int action) {

@@ -11,9 +11,15 @@
 
 #include "lib/schedule/overlap.h"
 
+#include "lib/schedule/fill.h"
+#include "lib/schedule/pieces.h"
+
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
+
+// The share of the step that another order must save.
+#define LEAST_GAIN 0.001
 
 enum {
   // How many launches may be in flight.
@@ -301,6 +307,12 @@ static void loosen(Overlap *o, AsIndices others) {
   keep_launches(o, &others);
   for (int i = 0; i < others.count; i++) {
     int launch = others.items[i];
+    if (o->program->ops[launch].piece) {
+      const AsLaunch *piece = o->order->schedule.launches[launch];
+      as_order_move(o->order, piece->members, 1, as_order_gap(o->order, launch),
+                    as_order_latest(o->order, launch));
+      continue;
+    }
     wait_late(o, launch, gap_before(o, &others, i + ACTIVATION_DEPTH));
     double early_enough =
         o->work_seconds[wait_gap(o, launch)] - 2 * o->order->schedule.launches[launch]->seconds;
@@ -313,24 +325,21 @@ static void loosen(Overlap *o, AsIndices others) {
 
 static void sum_work(Overlap *o) {
   int point_count = o->order->schedule.end_gap + 1;
-  o->work_seconds = AS_NEW(o->arena, double, point_count);
+  o->work_seconds = as_schedule_sum_work(&o->order->schedule, o->arena);
   o->work_counts = AS_NEW(o->arena, int, point_count);
-  for (int op = 0; op < o->program->op_count; op++) {
-    int after = o->order->schedule.points[op] + 1;
-    o->work_seconds[after] = o->program->ops[op].seconds;
-    o->work_counts[after] = !o->order->traits[op].light && !o->program->ops[op].hop;
-  }
-  for (int point = 1; point < point_count; point++) {
-    o->work_seconds[point] += o->work_seconds[point - 1];
+  for (int op = 0; op < o->program->op_count; op++)
+    o->work_counts[o->order->schedule.points[op] + 1] =
+        !o->order->traits[op].light && !o->program->ops[op].hop;
+  for (int point = 1; point < point_count; point++)
     o->work_counts[point] += o->work_counts[point - 1];
-  }
 }
 
-static AsOverlap *arrange(const AsProgram *program, const AsOverlapOptions *options, double delays,
-                          const bool crowded[2], AsArena *arena) {
+static AsOverlap *arrange(const AsProgram *program, const AsTraits *traits,
+                          const AsOverlapOptions *options, double delays, const bool crowded[2],
+                          AsArena *arena) {
   AsOverlap *result = AS_NEW(arena, AsOverlap, 1);
   AsOrder *order = &result->order;
-  as_order_init(order, program, as_traits_find(program, arena), options->limit_bytes, arena);
+  as_order_init(order, program, traits, options->limit_bytes, arena);
   result->blocking = as_memory_use(&order->memory);
   Overlap o = {order, program, arena, *options, delays, {crowded[0], crowded[1]}};
   sum_work(&o);
@@ -375,7 +384,7 @@ static bool find_crowded(const AsOverlap *overlap, bool crowded[2]) {
       continue;
     double runs = interval->trips * interval->share;
     idle_seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * runs;
-    busy_seconds[interval->crosses_network] += interval->launch->seconds * runs;
+    busy_seconds[interval->launch->crosses_network] += interval->launch->seconds * runs;
   }
   for (int far = 0; far < 2; far++)
     crowded[far] =
@@ -383,19 +392,95 @@ static bool find_crowded(const AsOverlap *overlap, bool crowded[2]) {
   return crowded[0] || crowded[1];
 }
 
-AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
-                              AsArena *arena) {
+static double sum_urgent_idle_seconds(const AsOverlap *overlap) {
+  double seconds = 0;
+  for (int i = 0; i < overlap->run.launches.count; i++) {
+    const AsLaunchInterval *interval = &overlap->run.launches.items[i];
+    if (as_is_urgent(&overlap->order.traits[interval->launch->members[0]]))
+      seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * interval->trips *
+                 interval->share;
+  }
+  return seconds;
+}
+
+// Whether urgent launches and others both keep one lane busy for a tenth of the step.
+static bool shares_a_lane(const AsOverlap *overlap) {
+  double seconds[2][2] = {0};
+  for (int i = 0; i < overlap->run.launches.count; i++) {
+    const AsLaunchInterval *interval = &overlap->run.launches.items[i];
+    const AsLaunch *launch = interval->launch;
+    seconds[launch->crosses_network][as_is_urgent(&overlap->order.traits[launch->members[0]])] +=
+        launch->seconds * interval->trips * interval->share;
+  }
+  return fmax(fmin(seconds[0][0], seconds[0][1]), fmin(seconds[1][0], seconds[1][1])) >
+         overlap->run.step_seconds / 10;
+}
+
+// Keeps the order that fills the waits for activations best, if that gains something and fits.
+static void fill(AsOverlap *overlap, AsArena *arena) {
+  const AsOrder *order = &overlap->order;
+  const int64_t *profile = as_memory_profile(&order->memory, AS_NONE);
+  for (int point = 0; point < order->memory.point_count; point++)
+    overlap->peak_bytes = AS_MAX(overlap->peak_bytes, profile[point]);
+  if (sum_urgent_idle_seconds(overlap) < overlap->run.step_seconds * LEAST_GAIN)
+    return;
+  AsIndices best = {0};
+  AsSimulation run = overlap->run;
+  static const double patiences[] = {1, 0.5};
+  for (int i = 0; i < AS_COUNT(patiences) && (i == 0 || shares_a_lane(overlap)); i++) {
+    AsIndices tasks = as_order_fill(order, overlap->tasks, profile, patiences[i], arena);
+    AsSimulation next = as_simulate_tasks(&order->schedule, tasks.items, tasks.count, arena);
+    if (next.step_seconds < run.step_seconds * (1 - LEAST_GAIN)) {
+      best = tasks;
+      run = next;
+    }
+  }
+  int64_t peak_bytes = best.items ? as_order_peak_of(order, best) : 0;
+  if (best.items && peak_bytes <= AS_MAX(order->limit_bytes, overlap->peak_bytes)) {
+    overlap->tasks = best;
+    overlap->run = run;
+    overlap->peak_bytes = peak_bytes;
+  }
+}
+
+static AsOverlap *arrange_buckets(const AsProgram *program, const AsTraits *traits,
+                                  const AsOverlapOptions *options, AsArena *arena) {
   bool crowded[2] = {0};
-  AsOverlap *best = arrange(program, options, 0, crowded, arena);
+  AsOverlap *best = arrange(program, traits, options, 0, crowded, arena);
   int attempts = 1;
   if (!options->fills_buckets && find_crowded(best, crowded))
     for (int delays = 1; delays < 10; delays *= 3) {
-      AsOverlap *next = arrange(program, options, delays, crowded, arena);
+      AsOverlap *next = arrange(program, traits, options, delays, crowded, arena);
       attempts++;
       if (next->run.step_seconds >= best->run.step_seconds)
         break;
       best = next;
     }
+  fill(best, arena);
   best->attempts = attempts;
   return best;
+}
+
+AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
+                              AsArena *arena) {
+  const AsTraits *traits = as_traits_find(program, arena);
+  AsSchedule schedule = as_schedule_create(program, arena);
+  AsSplits splits = as_splits_find(&schedule, traits, arena);
+  if (splits.count == 0)
+    return arrange_buckets(program, traits, options, arena);
+  AsMemory memory = as_memory_count(&schedule, arena);
+  AsMemoryUse blocking = as_memory_use(&memory);
+  bool *dropped = AS_NEW(arena, bool, program->op_count);
+  AsProgram *split = AS_NEW(arena, AsProgram, 1);
+  *split = as_program_split(program, splits, dropped, arena);
+  AsOverlap *overlap = arrange_buckets(split, as_traits_find(split, arena), options, arena);
+  bool fits =
+      overlap->blocking.peak_bytes <= AS_MAX(overlap->order.limit_bytes, blocking.peak_bytes);
+  AsOverlap *whole =
+      !fits || options->is_final ? arrange_buckets(program, traits, options, arena) : NULL;
+  if (whole && (!fits || whole->run.step_seconds <= overlap->run.step_seconds))
+    return whole;
+  overlap->blocking = blocking;
+  overlap->dropped = dropped;
+  return overlap;
 }

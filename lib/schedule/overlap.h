@@ -9,12 +9,15 @@ typedef struct {
   int64_t limit_bytes;
   int64_t bucket_bytes;
   bool fills_buckets; // even with gradients that take longer to copy than to launch
+  bool is_final;      // so it is worth trying the program without pieces too
 } AsOverlapOptions;
 
 typedef struct {
   AsOrder order;
-  AsIndices tasks;  // in the order to run them
-  AsSimulation run; // with no memory
+  const bool *dropped; // if the order's program is in pieces: see `as_program_split`; else NULL
+  AsIndices tasks;     // in the order to run them
+  AsSimulation run;    // with no memory
+  int64_t peak_bytes;
   int attempts;
   AsMemoryUse blocking;   // before any move
   const void *split_unit; // the first that the limit left to be gathered in parts, or NULL

@@ -9,18 +9,22 @@ static int64_t count_elements(const AsProgram *program, const AsProgramValue *va
   return program->values[value->base].bytes / as_dtypes[value->dtype].bytes;
 }
 
-// An op with no rule may have side effects, so it must pass for nothing that can move.
+// Whether each operand is as large as the one result, or several together are. An op with no rule
+// may have side effects, so it must pass for nothing that can move.
 static bool keeps_size(const AsProgram *program, const AsProgramOp *op) {
   if (op->result_count != 1 || op->operand_count == 0 || op->no_rule)
     return false;
   const AsProgramValue *result = &program->values[op->first_result];
+  int64_t total = 0;
+  bool alike = true;
   for (int i = 0; i < op->operand_count; i++) {
     const AsProgramValue *operand = &program->values[op->operands[i]];
-    if (!result->is_tensor || !operand->is_tensor || operand->rank != result->rank ||
-        count_elements(program, operand) != count_elements(program, result))
+    if (!result->is_tensor || !operand->is_tensor || operand->rank != result->rank)
       return false;
+    alike &= count_elements(program, operand) == count_elements(program, result);
+    total += count_elements(program, operand);
   }
-  return true;
+  return alike || (op->operand_count > 2 && total == count_elements(program, result));
 }
 
 static bool is_cast(const AsProgram *program, const AsProgramOp *op) {
@@ -72,18 +76,24 @@ static void add_purpose(int *purpose, int gradient) {
 
 static void follow_gradients(const AsProgram *program, AsTraits *traits, AsArena *arena) {
   int *purposes = AS_NEW(arena, int, program->value_count);
+  bool *awaited = AS_NEW(arena, bool, program->value_count); // by an op that is not spare
   for (int value = 0; value < program->value_count; value++)
     purposes[value] = UNUSED;
   for (int i = 0; i < program->result_count; i++) {
     const AsProgramResult *result = &program->results[i];
     add_purpose(&purposes[result->value], result->role == AS_GRADIENT ? result->argument : AS_NONE);
+    awaited[result->value] |= result->role != AS_GRADIENT;
   }
   for (int index = program->op_count - 1; index >= 0; index--) {
     const AsProgramOp *op = &program->ops[index];
     int purpose = UNUSED;
-    for (int value = op->first_result; value < op->first_result + op->result_count; value++)
+    bool is_awaited = op->no_rule || op->sends || op->border;
+    for (int value = op->first_result; value < op->first_result + op->result_count; value++) {
       if (purposes[value] != UNUSED)
         add_purpose(&purpose, purposes[value]);
+      is_awaited |= awaited[value];
+    }
+    traits[index].spare = !is_awaited && (purpose >= 0 || op->hop || traits[index].light);
     bool finishes = purpose >= 0 && (op->hop || op->aliases || op->carried || op->overwritten ||
                                      keeps_size(program, op));
     traits[index].gradient = finishes ? purpose : AS_NONE;
@@ -92,6 +102,7 @@ static void follow_gradients(const AsProgram *program, AsTraits *traits, AsArena
       bool stacks =
           op->border == AS_YIELDS && producer != AS_NONE && program->ops[producer].overwritten;
       add_purpose(&purposes[op->operands[i]], stacks ? AS_STACKED : traits[index].gradient);
+      awaited[op->operands[i]] |= !traits[index].spare && !stacks;
     }
   }
 }

@@ -12,7 +12,14 @@ typedef struct {
   int state; // the parameter or buffer of which it makes a view, layer, cast or reshard, or AS_NONE
   int hops;  // how many collectives `state`, or the gradient, has been through on its way here
   int gradient; // the argument whose gradient it does no more than finish, or AS_NONE
+  // Only gradients wait for it. It makes one, finishes one, or brings an operand for such an op.
+  bool spare;
 } AsTraits;
+
+// Whether a launch carries activations that the next ops need, rather than state or gradients.
+static inline bool as_is_urgent(const AsTraits *traits) {
+  return traits->state == AS_NONE && !traits->spare;
+}
 
 // Returns the traits of each op.
 AsTraits *as_traits_find(const AsProgram *program, AsArena *arena);

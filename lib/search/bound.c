@@ -1,7 +1,8 @@
-// A step lasts at least as long as each of three things is busy: the compute stream, the links
-// within nodes, and the network. So it lasts at least any weighted mean of the three, and that mean
-// is a sum which the solver can bound. The stream runs the kernels, stands still for tight
-// collectives, and loses a share of all other traffic.
+// The forward pass lasts at least as long as each of three things is busy: the compute stream, the
+// links within nodes, and the network. So it lasts at least any weighted mean of the three, and so
+// does the backward pass, with weights of its own. Together those means are a sum which the solver
+// can bound. The stream runs the kernels, stands still for tight collectives, and loses a share of
+// all other traffic. Activations share no launch, so their latency keeps a lane busy too.
 //
 // Only what is held when the step ends, and the arguments and their kept copies when the forward
 // pass ends, count toward the limit, since recomputation and microbatches can shrink the rest.
@@ -48,18 +49,42 @@ double as_graph_ideal_seconds(const AsGraph *graph) {
          as_mesh_group_size(mesh, as_mesh_all_axes(mesh));
 }
 
-static double bound_mean(AsSpace *space, int64_t limit_bytes, int lane, float lane_weight) {
+static AsShares weigh_pass(const AsMachine *machine, int lane, float lane_weight) {
   float stream = 1 - lane_weight;
   AsShares shares = {.kernels = stream};
   for (AsEdgeKind kind = 0; kind < AS_EDGE_KIND_COUNT; kind++) {
-    bool tight = kind == AS_EDGE_TIGHT;
     AsRouteTime *edge = &shares.edges[kind];
-    *edge = (AsRouteTime){.latency = tight ? stream : 0, .copies = stream};
-    for (int far = 0; far < 2; far++)
-      edge->traffic[far] = stream * (tight ? 1 : (float)space->graph->machine->hidden_share[far]);
+    edge->copies = stream;
+    bool tight = kind == AS_EDGE_TIGHT;
+    for (int far = 0; far < 2; far++) {
+      edge->traffic[far] = stream * (tight ? 1 : (float)machine->hidden_share[far]);
+      edge->latency[far] = tight ? stream : 0;
+    }
     edge->traffic[lane] += lane_weight;
+    edge->latency[lane] += kind < AS_EDGE_PARAMETER ? lane_weight : 0;
   }
-  AsProblem problem = as_space_price(space, &shares);
+  return shares;
+}
+
+// For what may run in either pass.
+static AsShares find_least(const AsShares *a, const AsShares *b) {
+  AsShares least = {.kernels = fminf(a->kernels, b->kernels)};
+  for (AsEdgeKind kind = 0; kind < AS_EDGE_KIND_COUNT; kind++) {
+    const AsRouteTime *x = &a->edges[kind], *y = &b->edges[kind];
+    least.edges[kind].copies = fminf(x->copies, y->copies);
+    for (int far = 0; far < 2; far++) {
+      least.edges[kind].traffic[far] = fminf(x->traffic[far], y->traffic[far]);
+      least.edges[kind].latency[far] = fminf(x->latency[far], y->latency[far]);
+    }
+  }
+  return least;
+}
+
+static double bound_mean(AsSpace *space, int64_t limit_bytes, int lane, const float weights[2]) {
+  AsShares shares[AS_PASS_COUNT] = {weigh_pass(space->graph->machine, lane, weights[0]),
+                                    weigh_pass(space->graph->machine, lane, weights[1])};
+  shares[AS_IN_EITHER] = find_least(&shares[0], &shares[1]);
+  AsProblem problem = as_space_price_passes(space, shares);
   int turn = as_graph_turn(space->graph);
   AS_LIST(AsProblemUsage) lasting = {0};
   for (int i = 0; i < space->problem.usage_count; i++) {
@@ -87,14 +112,14 @@ double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best
   if (as_graph_tie_axes(space->graph) || has_branch(space->graph) || space->graph->pipeline)
     return bound;
   int lane = best->lane_seconds[true] > best->lane_seconds[false];
-  double last = 0;
-  static const float lane_weights[] = {0, 0.3F, 0.7F, 1};
-  for (int i = 0; i < AS_COUNT(lane_weights); i++) {
-    double next = bound_mean(space, limit_bytes, lane, lane_weights[i]);
-    bound = fmax(bound, next);
-    if (next <= last || best->lane_seconds[lane] < bound * 0.8)
+  double last = bound_mean(space, limit_bytes, lane, (float[]){0, 0});
+  // The forward pass has less compute to hide its traffic behind, so its weight rises first.
+  static const float weights[][2] = {{0.35F, 0}, {0.7F, 0.3F}, {1, 0.7F}, {1, 1}};
+  for (int i = 0; i < AS_COUNT(weights) && best->lane_seconds[lane] > last * 0.7; i++) {
+    double next = bound_mean(space, limit_bytes, lane, weights[i]);
+    if (next <= last && (i > 0 || best->lane_seconds[lane] < last))
       break;
-    last = next;
+    last = fmax(last, next);
   }
-  return bound;
+  return fmax(bound, last);
 }

@@ -33,10 +33,6 @@ typedef struct {
   AS_LIST(Place) places;
 } Linker;
 
-static int end_of_results(const AsOp *op) {
-  return op->first_result + op->rule->result_count;
-}
-
 // The first forward op with the same rule on the same forward values, or AS_NONE.
 static int find_twin(Linker *l, int index) {
   const AsOp *op = &l->graph->ops[index];
@@ -99,7 +95,7 @@ static void place_forward_ops(Linker *l) {
   for (int index = chain->length - 1; index >= 0; index--) {
     const AsOp *op = &graph->ops[index];
     int position = AS_NONE;
-    for (int value = op->first_result; value < end_of_results(op); value++)
+    for (int value = op->first_result; value < as_op_end_of_results(op); value++)
       if (!l->values[value].of_input && first_users[value] != AS_NONE)
         position = position == AS_NONE ? first_users[value] : AS_MIN(position, first_users[value]);
     chain->positions[index] = position = position == AS_NONE ? index : position;
@@ -141,7 +137,7 @@ static void add_target(int *target, int other) {
 
 static int find_target(const Linker *l, const AsOp *op) {
   int target = UNUSED;
-  for (int value = op->first_result; value < end_of_results(op); value++)
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++)
     add_target(&target, l->values[value].target);
   return target;
 }
@@ -171,7 +167,7 @@ static void anchor_op(Linker *l, int index) {
     position = latest == AS_NONE ? position : AS_MIN(position, latest);
   }
   l->chain->positions[index] = position;
-  for (int value = op->first_result; value < end_of_results(op); value++)
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++)
     l->values[value].bound = l->copied[index] ? bound : position;
 }
 
@@ -187,7 +183,7 @@ static double sum_bytes(const Linker *l, const AsOp *op, int first, int end) {
 static void sink_op(Linker *l, int index) {
   const AsOp *op = &l->graph->ops[index];
   int count = op->rule->operand_count, last_user = AS_NONE, *position = &l->chain->positions[index];
-  for (int value = op->first_result; value < end_of_results(op); value++)
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++)
     last_user = AS_MAX(last_user, l->values[value].last_user);
   if (last_user != AS_NONE && !l->anchored[index] &&
       sum_bytes(l, op, count, as_rule_tensor_count(op->rule)) >= sum_bytes(l, op, 0, count))

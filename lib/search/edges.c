@@ -4,6 +4,8 @@
 
 #include "lib/search/edges.h"
 
+#include "lib/schedule/splits.h"
+
 #include <math.h>
 
 // Gradients share a launch, and so its latency, up to about this size.
@@ -22,7 +24,8 @@ typedef struct {
 // Edges that always cost alike.
 typedef struct {
   Table *table;
-  int kind, trips;
+  int trips;
+  int16_t kind, pass;
 } Sort;
 
 typedef struct {
@@ -39,6 +42,9 @@ typedef struct AsPricing {
   AS_LIST(Sort) sorts;
   AS_LIST(Edge) edges;
   bool *ends_in_gradient, *movable; // by op
+  bool *of_parameter;               // by value: it is one, or a view, cast or layer of one
+  int turn;                         // see `as_graph_turn`
+  int first_spare;                  // the first op that only gradients wait for
   AsMap priced_tables, priced_ops, priced_nodes;
 } Pricing;
 
@@ -94,13 +100,27 @@ static AsAxes ungathered_axes(const AsSpace *space, int root) {
   return sharded & wide ? wide & ~sharded : 0;
 }
 
+static AsPassKind find_pass(const Pricing *p, int op) {
+  if (op == AS_NONE || p->space->graph->ops[op].rule->effect != AS_COMPUTES)
+    return AS_IN_EITHER;
+  if (op < p->turn)
+    return p->movable[op] || p->ends_in_gradient[op] ? AS_IN_EITHER : AS_IN_FORWARD;
+  const AsOp *late = &p->space->graph->ops[op];
+  bool of_parameter = late->rule->result_count > 0 && p->of_parameter[late->first_result];
+  return late->backward && !of_parameter ? AS_IN_BACKWARD : AS_IN_EITHER;
+}
+
+// `is_needed` says that the forward pass waits for the edge.
 static void add_edge(Pricing *p, int shared_copy, AsPort to, AsEdgeKind kind, AsAxes manual,
-                     AsLoop loop) {
+                     AsLoop loop, bool is_needed) {
   AsSpace *space = p->space;
   const AsSharedCopy *from = &space->shared_copies.items[shared_copy];
   Table *table = find_table(p, &space->graph->values[from->root], kind >= AS_EDGE_PARAMETER,
                             manual | ungathered_axes(space, from->root));
-  Edge edge = {from->port, to, number_sort(p, (Sort){table, kind, as_loop_trips(loop)})};
+  bool is_late = find_pass(p, space->graph->values[from->root].op) == AS_IN_BACKWARD;
+  AsPassKind pass = is_late ? AS_IN_BACKWARD : is_needed ? AS_IN_FORWARD : AS_IN_EITHER;
+  Edge edge = {from->port, to,
+               number_sort(p, (Sort){table, as_loop_trips(loop), (int16_t)kind, (int16_t)pass})};
   if (from->port.node != to.node) {
     edge.rows = map_port(space, table, from->port);
     edge.columns = map_port(space, table, to);
@@ -131,12 +151,19 @@ static void fill_table(Table *table, AsArena *arena) {
       table->times[i].copies = INFINITY;
 }
 
+// Whether each operand is as large as the one result, or several together are.
 static bool keeps_size(const AsRule *rule) {
-  bool keeps = rule->result_count == 1 && rule->operand_count > 0;
-  for (int i = 0; keeps && i < rule->operand_count; i++)
-    keeps = as_shape_elements(as_rule_shape(rule, i)) ==
-            as_shape_elements(as_rule_shape(rule, rule->operand_count));
-  return keeps || rule->effect != AS_COMPUTES;
+  if (rule->effect != AS_COMPUTES || rule->result_count != 1 || rule->operand_count == 0)
+    return rule->effect != AS_COMPUTES;
+  const AsShape *result = as_rule_shape(rule, rule->operand_count);
+  int64_t total = 0;
+  bool alike = true, joins = true;
+  for (int i = 0; i < rule->operand_count; i++) {
+    alike &= as_shape_elements(as_rule_shape(rule, i)) == as_shape_elements(result);
+    joins &= rule->operand_count > 2 && as_rule_shape(rule, i)->rank == result->rank;
+    total += joins ? as_shape_elements(as_rule_shape(rule, i)) : 0;
+  }
+  return alike || (joins && total == as_shape_elements(result));
 }
 
 // What a loop writes into a stack counts as a gradient: see AS_STACKED.
@@ -158,13 +185,19 @@ static void find_movable_ops(Pricing *p) {
     for (int i = 0; i < op->rule->result_count; i++)
       ends &= !needed[op->first_result + i];
     p->ends_in_gradient[index] = ends;
+    p->first_spare = ends ? index : p->first_spare;
     bool finishes = ends && (keeps_size(op->rule) || fills_stack(graph, index));
     p->movable[index] =
-        finishes || (op->rule->result_count > 0 && space->parameters[op->first_result] != AS_NONE);
+        finishes || (op->rule->result_count > 0 && p->of_parameter[op->first_result]);
     for (int i = 0; i < op->rule->operand_count; i++)
       needed[op->operands[i]] |=
           !finishes && !(op->border && fills_stack(graph, graph->values[op->operands[i]].op));
   }
+}
+
+static bool may_run_in_pieces(const AsRule *rule) {
+  return rule->row_operand &&
+         as_shape_rows(as_rule_shape(rule, rule->operand_count)) >= 2 * AS_LEAST_PIECE_ROWS;
 }
 
 // Marks the edges on the way to `use` as tight, if the op that ran last made its root. With no work
@@ -172,11 +205,15 @@ static void find_movable_ops(Pricing *p) {
 static bool mark_tight(const Pricing *p, const AsUse *use, int last_op, bool *tight_copies) {
   const AsSpace *space = p->space;
   int user = use->time - 1;
-  if (last_op == AS_NONE || space->graph->values[use->root].op != last_op ||
+  if (last_op == AS_NONE || user >= p->first_spare ||
+      space->graph->values[use->root].op != last_op ||
       use != as_space_first_use(space, use->root) || p->movable[last_op] || p->movable[user] ||
       (p->ends_in_gradient[user] && use->next == AS_NONE) || space->graph->ops[user].border ||
       space->graph->ops[last_op].border || space->graph->ops[user].rule->effect != AS_COMPUTES ||
-      as_rule_may_communicate(space->graph->ops[user].rule))
+      space->graph->ops[last_op].rule->effect != AS_COMPUTES ||
+      as_rule_may_communicate(space->graph->ops[user].rule) ||
+      may_run_in_pieces(space->graph->ops[user].rule) ||
+      may_run_in_pieces(space->graph->ops[last_op].rule))
     return false;
   for (int copy = use->shared_copy; copy != AS_NONE; copy = space->shared_copies.items[copy].source)
     tight_copies[copy] = true;
@@ -212,41 +249,74 @@ static bool is_yet_to_widen(const Pricing *p, int root) {
              as_shape_bytes(as_rule_shape(user->rule, 1));
 }
 
-static AsEdgeKind find_kind(const Pricing *p, int root, bool tight, bool of_gradient,
+// `use` is the first that the edge leads to.
+static AsEdgeKind find_kind(const Pricing *p, const AsUse *use, bool tight, bool of_gradient,
                             bool hoisted) {
+  int root = use->root;
   int op = p->space->graph->values[root].op;
-  bool of_parameter = p->space->parameters[root] != AS_NONE;
+  bool of_parameter = p->of_parameter[root];
   if (is_yet_to_widen(p, root))
     return AS_EDGE_NARROW;
   if (of_parameter || of_gradient || (op != AS_NONE && p->ends_in_gradient[op]))
     return hoisted ? AS_EDGE_HOISTED : of_parameter ? AS_EDGE_PARAMETER : AS_EDGE_GRADIENT;
+  const AsPipeline *pipeline = p->space->graph->pipeline;
+  if (use->time > p->first_spare && use->backward &&
+      !(pipeline && pipeline->schedule == AS_ZERO_BUBBLE))
+    return AS_EDGE_COVERED;
   return tight ? AS_EDGE_TIGHT : AS_EDGE_LOOSE;
+}
+
+static bool forward_needs(const Pricing *p, const AsUse *use) {
+  return use->output == AS_NONE && find_pass(p, use->time - 1) == AS_IN_FORWARD;
+}
+
+static bool *find_parameters(const AsSpace *space) {
+  const AsGraph *graph = space->graph;
+  bool *found = AS_NEW(space->arena, bool, graph->value_count);
+  for (int value = 0; value < graph->value_count; value++) {
+    const AsOp *op = value < graph->argument_count ? NULL : &graph->ops[graph->values[value].op];
+    found[value] = space->parameters[value] != AS_NONE ||
+                   (op && op->rule->effect != AS_COMPUTES && op->rule->operand_count > 0 &&
+                    found[op->operands[0]]);
+  }
+  return found;
 }
 
 void as_space_list_edges(AsSpace *space) {
   const AsGraph *graph = space->graph;
   AsArena *arena = space->arena;
   Pricing *p = space->pricing = AS_NEW(arena, Pricing, 1);
-  *p = (Pricing){space, arena, .ends_in_gradient = AS_NEW(arena, bool, graph->op_count),
-                 .movable = AS_NEW(arena, bool, graph->op_count)};
+  *p = (Pricing){space,
+                 arena,
+                 .ends_in_gradient = AS_NEW(arena, bool, graph->op_count),
+                 .movable = AS_NEW(arena, bool, graph->op_count),
+                 find_parameters(space),
+                 as_graph_turn(graph),
+                 graph->op_count};
   bool *tight_uses = AS_NEW(arena, bool, space->uses.count);
   bool *tight_copies = AS_NEW(arena, bool, space->shared_copies.count);
   find_movable_ops(p);
   find_tight(p, tight_uses, tight_copies);
   bool loops = as_graph_has_loop(graph);
+  const AsUse **first_uses = AS_NEW(arena, const AsUse *, space->shared_copies.count);
+  for (const AsUse *use = space->uses.items; use < space->uses.items + space->uses.count; use++)
+    for (int copy = use->shared_copy; copy != AS_NONE && !first_uses[copy];
+         copy = space->shared_copies.items[copy].source)
+      first_uses[copy] = use;
   for (int i = 0; i < space->shared_copies.count; i++) {
     const AsSharedCopy *copy = &space->shared_copies.items[i];
+    const AsUse *use = first_uses[i] ? first_uses[i] : &(AsUse){.root = copy->root};
     if (copy->source != AS_NONE)
       add_edge(p, copy->source, copy->port,
-               find_kind(p, copy->root, tight_copies[i], false, loops && !copy->loop.number), 0,
-               copy->loop);
+               find_kind(p, use, tight_copies[i], false, loops && !copy->loop.number), 0,
+               copy->loop, forward_needs(p, use));
   }
   for (int i = 0; i < space->uses.count; i++) {
     const AsUse *use = &space->uses.items[i];
     bool of_gradient = use->output != AS_NONE && graph->outputs[use->output].role == AS_GRADIENT;
     add_edge(p, use->shared_copy, use->rooted,
-             find_kind(p, use->root, tight_uses[i], of_gradient, loops && !use->loop.number),
-             use->manual, use->loop);
+             find_kind(p, use, tight_uses[i], of_gradient, loops && !use->loop.number), use->manual,
+             use->loop, forward_needs(p, use));
   }
   for (int i = 0; i < p->tables.count; i++)
     fill_table(p->tables.items[i], arena);
@@ -254,7 +324,7 @@ void as_space_list_edges(AsSpace *space) {
 
 void as_shares_set(AsShares *shares, AsEdgeKind kind, double share) {
   AsRouteTime *edge = &shares->edges[kind];
-  edge->traffic[0] = edge->traffic[1] = edge->latency = (float)share;
+  edge->traffic[0] = edge->traffic[1] = edge->latency[0] = edge->latency[1] = (float)share;
 }
 
 // Parameter gathers and gradient reductions hide behind compute as long as there is more compute.
@@ -280,10 +350,11 @@ AsShares as_space_usual_shares(const AsSpace *space) {
 
   AsShares shares = {.kernels = 1, .inner_collectives = 1};
   for (AsEdgeKind kind = 0; kind < AS_EDGE_KIND_COUNT; kind++) {
-    shares.edges[kind] = (AsRouteTime){.copies = 1, .packing = 0.5F};
+    shares.edges[kind] = (AsRouteTime){.copies = 1, .packing = 1};
     as_shares_set(&shares, kind,
                   kind == AS_EDGE_PARAMETER || kind == AS_EDGE_GRADIENT ? hidden : 1);
   }
+  as_shares_set(&shares, AS_EDGE_COVERED, 0.6);
   // Dearer than the wide sum, whatever that one's share.
   as_shares_set(&shares, AS_EDGE_NARROW, 4);
   return shares;
@@ -291,12 +362,12 @@ AsShares as_space_usual_shares(const AsSpace *space) {
 
 static AsRouteTime find_weights(const Sort *sort, const AsShares *shares) {
   AsRouteTime w = shares->edges[sort->kind];
-  if (sort->kind == AS_EDGE_GRADIENT)
-    w.latency *=
+  for (int far = 0; far < 2 && sort->kind == AS_EDGE_GRADIENT; far++)
+    w.latency[far] *=
         (float)fmin(1, (double)as_shape_bytes(&sort->table->layouts->example) / BUCKET_BYTES);
   float trips = (float)sort->trips;
   return (AsRouteTime){{w.traffic[0] * trips, w.traffic[1] * trips},
-                       w.latency * trips,
+                       {w.latency[0] * trips, w.latency[1] * trips},
                        w.copies * trips,
                        w.packing * trips};
 }
@@ -305,15 +376,14 @@ static int64_t weigh(const AsRouteTime *time, const AsRouteTime *w) {
   return isinf(time->copies)
              ? AS_FORBIDDEN
              : as_space_cost(time->traffic[0] * w->traffic[0] + time->traffic[1] * w->traffic[1] +
-                             time->latency * w->latency + time->copies * w->copies +
-                             time->packing * w->packing);
+                             time->latency[0] * w->latency[0] + time->latency[1] * w->latency[1] +
+                             time->copies * w->copies + time->packing * w->packing);
 }
 
 static const AsCostTable *price_table(Pricing *p, const Table *table, AsRouteTime weights) {
   struct {
     const Table *table;
     AsRouteTime weights;
-    float padding;
   } key = {table, weights};
   AsMapEntry *entry = as_map_insert(&p->priced_tables, p->arena, &key, sizeof key, NULL);
   if (!entry->pointer) {
@@ -343,7 +413,7 @@ static void add_to_node(Pricing *p, AsProblemNode *node, const Edge *edge,
     int64_t *costs = AS_NEW(p->arena, int64_t, node->strategy_count);
     for (int s = 0; s < node->strategy_count; s++) {
       AsRouteTime time = as_route_time(
-          as_reshard_route(layouts, edge->from.layouts[s], edge->to.layouts[s]), layouts->machine);
+          as_reshard_route(layouts, edge->from.layouts[s], edge->to.layouts[s]), layouts);
       costs[s] = add_costs(node->costs[s], weigh(&time, weights));
     }
     entry->pointer = (void *)as_space_share(p->space, costs, node->strategy_count, sizeof *costs);
@@ -354,7 +424,7 @@ static void add_to_node(Pricing *p, AsProblemNode *node, const Edge *edge,
 static void price_op(Pricing *p, AsProblemNode *node, int op, const AsShares *shares) {
   const AsStrategies *list = p->space->strategies[op];
   int trips = as_loop_trips(p->space->graph->ops[op].loop);
-  intptr_t key[] = {(intptr_t)node->costs, (intptr_t)list, trips};
+  intptr_t key[] = {(intptr_t)node->costs, (intptr_t)list, trips, (intptr_t)shares};
   AsMapEntry *entry = as_map_insert(&p->priced_ops, p->arena, key, sizeof key, NULL);
   if (!entry->pointer) {
     int64_t *costs = AS_NEW(p->arena, int64_t, list->count);
@@ -369,19 +439,19 @@ static void price_op(Pricing *p, AsProblemNode *node, int op, const AsShares *sh
   node->costs = entry->pointer;
 }
 
-AsProblem as_space_price(AsSpace *space, const AsShares *shares) {
+AsProblem as_space_price_passes(AsSpace *space, const AsShares shares[AS_PASS_COUNT]) {
   Pricing *p = space->pricing;
   AsProblemNode *nodes =
       as_arena_copy(p->arena, space->nodes.items, (size_t)space->nodes.count, sizeof *nodes);
   p->priced_ops = p->priced_nodes = (AsMap){0};
   for (int op = 0; op < space->graph->op_count; op++)
     if (space->strategies[op])
-      price_op(p, &nodes[space->op_nodes[op]], op, shares);
+      price_op(p, &nodes[space->op_nodes[op]], op, &shares[find_pass(p, op)]);
 
   AsRouteTime *weights = AS_NEW(p->arena, AsRouteTime, p->sorts.count);
   const AsCostTable **tables = AS_NEW(p->arena, const AsCostTable *, p->sorts.count);
   for (int i = 0; i < p->sorts.count; i++) {
-    weights[i] = find_weights(&p->sorts.items[i], shares);
+    weights[i] = find_weights(&p->sorts.items[i], &shares[p->sorts.items[i].pass]);
     tables[i] = price_table(p, p->sorts.items[i].table, weights[i]);
   }
   AsProblemEdge *edges = AS_NEW(p->arena, AsProblemEdge, p->edges.count);
@@ -396,6 +466,10 @@ AsProblem as_space_price(AsSpace *space, const AsShares *shares) {
   }
   return (AsProblem){space->nodes.count, count, .nodes = nodes, .edges = edges,
                      .limit_bytes = AS_NO_LIMIT};
+}
+
+AsProblem as_space_price(AsSpace *space, const AsShares *shares) {
+  return as_space_price_passes(space, (AsShares[]){*shares, *shares, *shares});
 }
 
 void as_space_charge_memory(AsSpace *space, AsProblem *problem, int time, double seconds_per_byte) {

@@ -86,6 +86,10 @@ static inline bool as_graph_has_loop(const AsGraph *graph) {
   return false;
 }
 
+static inline int as_op_end_of_results(const AsOp *op) {
+  return op->first_result + op->rule->result_count;
+}
+
 // The value that is tensor number `tensor` of the op's rule.
 static inline int as_op_value(const AsOp *op, int tensor) {
   int operand_count = op->rule->operand_count;

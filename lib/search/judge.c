@@ -10,6 +10,7 @@ static const AsRoute *route_of(const AsPlan *plan, const AsGraph *graph,
 typedef struct {
   const AsPlan *plan;
   const AsGraph *graph;
+  AsArena *arena;
   AsProgram program;
   int *values;       // by copy
   int *operands;     // the next free one
@@ -46,14 +47,40 @@ static void add_reshard(Maker *m, const AsInstruction *reshard) {
   }
 }
 
+static int *list_operands(Maker *m, const AsInstruction *instruction) {
+  int *operands = m->operands;
+  for (int i = 0; i < m->graph->ops[instruction->op].rule->operand_count; i++)
+    *m->operands++ = m->values[m->plan->operands.items[instruction->first_operand + i]];
+  return operands;
+}
+
+// Packs an op's first operand and sends it to other ranks. Returns what arrives.
+static int add_exchange(Maker *m, const AsInstruction *instruction) {
+  AsCopy copy = m->plan->copies.items[m->plan->operands.items[instruction->first_operand]];
+  const AsLayout *sent = as_layouts_get(m->graph->values[copy.value].layouts, copy.layout);
+  as_program_add_op(&m->program, list_operands(m, instruction),
+                    m->graph->ops[instruction->op].rule->operand_count)
+      ->seconds = instruction->seconds;
+  describe_op(m, instruction);
+  *m->operands = as_program_add_value(&m->program, as_routed_bytes(sent->bytes));
+  AsLayouts *layouts;
+  AsHop *hop = AS_NEW(m->arena, AsHop, 1);
+  *hop = as_exchange_hop(&layouts, m->graph->machine, sent->local.dtype, instruction->routed,
+                         as_shape_elements(&sent->local));
+  int arrived = as_program_add_hop(&m->program, hop, layouts, m->operands++);
+  describe_op(m, instruction);
+  return arrived;
+}
+
 // The sends of a list become the operands of one op, and its receives the results of one.
 static AsProgramOp *begin_op(Maker *m, const AsInstruction *instruction) {
   const AsOp *source = &m->graph->ops[instruction->op];
   if (source->border == AS_RECEIVES && source[-1].border == AS_RECEIVES)
     return &m->program.ops[m->program.op_count - 1];
-  const int *operands = m->operands;
-  for (int i = 0; i < source->rule->operand_count; i++)
-    *m->operands++ = m->values[m->plan->operands.items[instruction->first_operand + i]];
+  int arrived = instruction->routed ? add_exchange(m, instruction) : AS_NONE;
+  int *operands = list_operands(m, instruction);
+  if (arrived != AS_NONE)
+    *operands = arrived;
   for (int i = 0; source->border && i < m->sent.count; i++)
     *m->operands++ = m->sent.items[i];
   m->sent.count = source->border ? 0 : m->sent.count;
@@ -74,8 +101,15 @@ static void add_op(Maker *m, const AsInstruction *instruction) {
   op->recomputes = source->recomputes || instruction->recomputes;
   op->sends = rule->sends;
   op->to_stage = source->to_stage;
-  op->seconds = rule->sends ? 0 : instruction->seconds;
+  op->seconds = rule->sends || instruction->routed ? 0 : instruction->seconds;
   op->scratch_bytes = instruction->scratch_bytes;
+  op->reshapes = rule->reshapes;
+  op->row_operand = rule->row_operand;
+  if (op->row_operand) {
+    AsCopy result = m->plan->copies.items[instruction->first_result];
+    op->rows = as_shape_rows(
+        &as_layouts_get(m->graph->values[result.value].layouts, result.layout)->local);
+  }
   for (int copy = instruction->first_result; copy < instruction->first_result + rule->result_count;
        copy++) {
     AsCopy result = m->plan->copies.items[copy];
@@ -100,16 +134,20 @@ static int count_forward_ops(const AsGraph *graph, const AsProgram *program) {
   return count;
 }
 
-// The program that partition will make of the plan, but with each local form as one op. The source
+// The program that partition will make of the plan, but with each local form as one op, apart from
+// the exchange of tokens. The source
 // of each op is its instruction.
 static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena *arena) {
   const AsInstruction *instructions = plan->instructions.items;
-  int extra = 0; // hops after the first of each reshard
-  for (int i = 0; i < plan->instructions.count; i++)
-    extra +=
-        instructions[i].op == AS_NONE ? route_of(plan, graph, &instructions[i])->hop_count - 1 : 0;
+  int extra = 0; // for the hops after the first of each reshard, and for exchanges
+  for (const AsInstruction *each = instructions; each < instructions + plan->instructions.count;
+       each++)
+    extra += each->op == AS_NONE ? route_of(plan, graph, each)->hop_count - 1
+             : each->routed      ? graph->ops[each->op].rule->operand_count + 1
+                                 : 0;
   Maker m = {plan,
              graph,
+             arena,
              as_program_create(graph->argument_count, plan->instructions.count + extra,
                                plan->copies.count + extra, graph->output_count, arena),
              AS_NEW(arena, int, plan->copies.count),
@@ -187,11 +225,11 @@ AsVerdict as_space_judge(const AsSpace *space, const int32_t *choice, const bool
   AsOverlap *overlap = as_overlap_arrange(&program, options, &arena);
   AsSimulation run = overlap->run;
   AsVerdict verdict = {run.step_seconds, run.recomputed_seconds, overlap->blocking,
-                       as_memory_use(&overlap->order.memory).peak_bytes,
+                       overlap->peak_bytes,
                        .work = (400 + 800 * overlap->attempts) * (int64_t)plan.instructions.count};
   for (int i = 0; i < run.launches.count; i++) {
     const AsLaunchInterval *interval = &run.launches.items[i];
-    verdict.lane_seconds[interval->crosses_network] +=
+    verdict.lane_seconds[interval->launch->crosses_network] +=
         interval->launch->seconds * interval->trips * interval->share;
   }
   as_arena_release(&arena);

@@ -19,7 +19,8 @@ typedef struct {
   int time;          // 1 + the op of the graph that it serves
   AsLoop loop;
   bool recomputes;
-  double seconds;
+  AsAxes routed;  // on which it exchanges tokens
+  double seconds; // without that exchange
   int64_t scratch_bytes;
 } AsInstruction;
 

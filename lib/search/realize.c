@@ -43,7 +43,7 @@ static AsLoop find_loop(const Writer *w, int op, const int *operands) {
   assert(operands);
   int root = w->space->roots[w->plan.copies.items[*operands].value];
   int stage = as_graph_stage(w->graph, root);
-  return (AsLoop){.stage = stage ? 1 + as_stage_rank(w->graph->pipeline, stage) : 0};
+  return (AsLoop){.stage = as_stage_first_of_rank(w->graph->pipeline, stage)};
 }
 
 static AsInstruction *add_instruction(Writer *w, int op, const int *operands, int count) {
@@ -150,8 +150,10 @@ static void make_op(Writer *w, int index) {
       add_instruction(w, index, count ? w->operands.items + bottom : NULL, count);
   w->operands.count = bottom;
   int strategy = w->choice[space->op_nodes[index]];
-  instruction->seconds = space->strategies[index]->seconds[strategy];
-  instruction->scratch_bytes = space->strategies[index]->scratch_bytes[strategy];
+  const AsStrategies *list = space->strategies[index];
+  instruction->routed = op->rule->exchanges ? list->routed[strategy] : 0;
+  instruction->seconds = (instruction->routed ? list->kernel_seconds : list->seconds)[strategy];
+  instruction->scratch_bytes = instruction->routed ? 0 : list->scratch_bytes[strategy];
   for (int i = 0; i < op->rule->result_count; i++)
     make_root(w, op->first_result + i);
 }

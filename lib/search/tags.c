@@ -32,12 +32,12 @@ static bool runs_collective(const Tagging *t, const Filter *filter, int s) {
                              ->placement;
   AsStrategy strategy;
   as_strategy_find(&strategy, rule, &t->graph->machine->mesh, placements);
-  for (int i = 0; i < strategy.rule->collective_count; i++)
-    if (as_strategy_collective_axes(&strategy, &strategy.rule->collectives[i]) & filter->axes)
-      return true;
-  int ring = as_rule_ring(strategy.rule);
-  return ring != AS_NONE ? as_placement_dim_axes(&strategy.splits, ring) & filter->axes
-                         : strategy.rule->exchanges && (strategy.routed & filter->axes);
+  AsInnerCollective list[AS_MAX_INNER_COLLECTIVES];
+  AsAxes axes = 0;
+  for (int i = 0, count = as_strategy_collectives(&strategy, t->graph->machine, list); i < count;
+       i++)
+    axes |= list[i].axes;
+  return axes & filter->axes;
 }
 
 static bool allows(const Tagging *t, const Filter *filter, int s) {
@@ -127,7 +127,7 @@ static void tag_op(Tagging *t, int index) {
   for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
     demand(t, t->space->shared_copies.items[t->space->made[value]].port, value,
            op->tag.replicated | t->graph->local_axes, WHOLE);
-  if (as_rule_may_communicate(op->rule) || op->rule->kernel == AS_KERNEL_ATTENTION)
+  if (as_rule_may_communicate(op->rule))
     apply(t, t->space->op_nodes[index],
           (Filter){.op = op, t->space->strategies[index], op->tag.manual, NO_COLLECTIVE});
 }

@@ -272,7 +272,7 @@ static bool try_shares(Tuner *t, unsigned kinds, unsigned parts, double factor) 
   bool changed = false;
   for (AsEdgeKind kind = 0; kind < AS_EDGE_KIND_COUNT; kind++) {
     AsRouteTime *edge = &recipe.shares.edges[kind];
-    float *shares[] = {&edge->traffic[0], &edge->traffic[1], &edge->latency};
+    float *shares[] = {&edge->traffic[0], &edge->traffic[1], edge->latency};
     for (int part = 0; part < AS_COUNT(shares); part++) {
       if (!(kinds >> kind & 1) || !(parts >> part & 1) || (1 << part == FAR && !has_network))
         continue;
@@ -281,6 +281,7 @@ static bool try_shares(Tuner *t, unsigned kinds, unsigned parts, double factor) 
       changed |= fabsf(next - *shares[part]) > 0.03F;
       *shares[part] = next;
     }
+    edge->latency[1] = edge->latency[0];
   }
   double before = best_seconds(t);
   return changed && may_go_on(t, 0.75) && cook(t, recipe, AS_ROUGH) < before * (1 - TIE / 4);
@@ -291,7 +292,8 @@ static void vary_shares(Tuner *t) {
     GATHERS = 1 << AS_EDGE_PARAMETER,
     SUMS = 1 << AS_EDGE_GRADIENT,
     STATE = GATHERS | SUMS,
-    LOOSE = 1 << AS_EDGE_LOOSE
+    LOOSE = 1 << AS_EDGE_LOOSE,
+    COVERED = 1 << AS_EDGE_COVERED
   };
   static const struct {
     unsigned kinds, parts;
@@ -303,6 +305,8 @@ static void vary_shares(Tuner *t) {
       {STATE, FAR, 2},
       {STATE, NEAR, 3},
       {LOOSE, NEAR | FAR | DELAYS, 0.4},
+      {COVERED, NEAR | FAR | DELAYS, 2},
+      {COVERED, NEAR | FAR | DELAYS, 0.4},
       {STATE, NEAR | FAR | DELAYS, 10},
       {STATE, DELAYS, 4},
       {GATHERS, NEAR | FAR | DELAYS, 3},

@@ -52,9 +52,16 @@ void as_rule_add_collective(AsRule *rule, AsRuleCollective collective) {
   rule->collectives[rule->collective_count++] = collective;
 }
 
+int as_rule_ring(const AsRule *rule) {
+  for (int f = 0; f < rule->factor_count; f++)
+    if (rule->factors[f].is_ring)
+      return f;
+  return AS_NONE;
+}
+
 bool as_rule_may_communicate(const AsRule *rule) {
-  return rule &&
-         (rule->collective_count > 0 || rule->exchanges || as_rule_may_communicate(rule->next));
+  return rule && (rule->collective_count > 0 || rule->exchanges || as_rule_ring(rule) != AS_NONE ||
+                  as_rule_may_communicate(rule->next));
 }
 
 void as_rule_keep_whole(AsRule *rule, int factor) {

@@ -79,9 +79,11 @@ typedef struct AsRule {
   // in a product.
   bool additive;
   AsEffect effect;
-  bool random;  // running it again gives other results
-  bool sends;   // its one operand to another stage of a pipeline, and does nothing else
-  double flops; // of the whole op, spread evenly over its factors
+  bool random;     // running it again gives other results
+  bool sends;      // its one operand to another stage of a pipeline, and does nothing else
+  bool reshapes;   // as in AsProgramOp
+  int row_operand; // likewise
+  double flops;    // of the whole op, spread evenly over its factors
   AsKernel kernel;
   int collective_count;
   AsRuleCollective collectives[AS_MAX_RULE_COLLECTIVES];
@@ -121,7 +123,9 @@ void as_rule_place(AsRule *rule, int factor, int tensor, int dim, int64_t outer)
 bool as_rule_bind(AsRule *rule, int factor, int tensor, int dim);
 
 void as_rule_add_collective(AsRule *rule, AsRuleCollective collective);
-// Whether the rule or one of its alternatives lists a collective, or exchanges tokens.
+// The factor that is split round a ring, or AS_NONE.
+int as_rule_ring(const AsRule *rule);
+// Whether the rule or one of its alternatives lists a collective, exchanges tokens or has a ring.
 bool as_rule_may_communicate(const AsRule *rule);
 
 // Takes a factor out of every tensor, so that it is never split.

@@ -39,3 +39,11 @@ static inline bool as_shape_is_valid(const AsShape *shape) {
 static inline int64_t as_shape_bytes(const AsShape *shape) {
   return as_shape_elements(shape) * as_dtypes[shape->dtype].bytes;
 }
+
+// The product of all sizes but the last.
+static inline int64_t as_shape_rows(const AsShape *shape) {
+  int64_t rows = 1;
+  for (int dim = 0; dim + 1 < shape->rank; dim++)
+    rows *= shape->sizes[dim];
+  return rows;
+}

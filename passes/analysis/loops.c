@@ -78,7 +78,7 @@ bool as_function_check_loops(AsPass *pass, MlirOperation function) {
   return true;
 }
 
-bool as_module_has_loops(MlirOperation module) {
+bool as_module_needs_version_2(MlirOperation module) {
   AS_EACH_OP(function, as_op_body(module)) {
     if (!as_op_is_function(function))
       continue;
@@ -90,7 +90,7 @@ bool as_module_has_loops(MlirOperation module) {
         return true;
     }
   }
-  return false;
+  return as_op_has(module, AS_ATTR_SIZES);
 }
 
 AsLoop as_op_loop(MlirOperation op) {

@@ -10,8 +10,8 @@ enum { AS_MAX_TRIPS = 1 << 20 };
 // carried value is read after it, and the ops that lead in and out of it fit its trips.
 bool as_function_check_loops(AsPass *pass, MlirOperation function);
 
-// Of any kind: over microbatches, through stages, or with regions, as a branch has too.
-bool as_module_has_loops(MlirOperation module);
+// For sizes that vary, microbatches, stages, routed tokens, a loop or a branch.
+bool as_module_needs_version_2(MlirOperation module);
 
 // Of an op whose function has been checked. It includes the op's stage.
 AsLoop as_op_loop(MlirOperation op);

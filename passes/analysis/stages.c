@@ -76,7 +76,7 @@ bool as_stages_check_use(const AsStageChecker *c, MlirOperation op, AsLoop loop,
 }
 
 bool as_stages_check_result(const AsStageChecker *c, const AsSlot *slot, int stage) {
-  return !c->pipeline || (stage ? 1 + as_stage_rank(c->pipeline, stage) : 0) == slot->stage ||
+  return !c->pipeline || as_stage_first_of_rank(c->pipeline, stage) == slot->stage ||
          refuse(c, as_location_text(slot->location, &c->pass->arena),
                 as_arena_format(&c->pass->arena, "'%s' has not been sent to its stage",
                                 slot->names.items[0]));

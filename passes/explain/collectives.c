@@ -1,5 +1,5 @@
 // Lists the collectives of a plan that a query asks about, as they stand before the schedule
-// puts them in buckets: the hops of its reshards, and the all-reduces inside ops.
+// puts them in buckets: the hops of its reshards, and those inside ops.
 
 #include "lib/support/units.h"
 #include "passes/explain/query.h"
@@ -131,15 +131,17 @@ static void list_op(Collectives *l, const AsInstruction *instruction) {
   AsStrategy strategy;
   if (!as_strategy_find(&strategy, rule, &l->graph->machine->mesh, placements))
     return;
-  for (int i = 0; i < strategy.rule->collective_count; i++) {
-    const AsRuleCollective *each = &strategy.rule->collectives[i];
-    AsAxes axes = as_strategy_collective_axes(&strategy, each);
-    if (axes)
-      add(l, (Collective){title(l, each->kind, axes, each->bytes), "statistics inside the op",
-                          AS_NONE, false, instruction->op,
-                          each->count * as_rate_seconds(l->graph->machine->rates[axes][each->kind],
-                                                        each->bytes)});
-  }
+  static const char *const cargoes[] = {
+      [AS_OF_STATISTICS] = "statistics inside the op",
+      [AS_OF_TOKENS] = "tokens that are routed to their experts or back, or their counts",
+      [AS_OF_RING] = "keys and values or their gradients, round a ring",
+      [AS_OF_MIRROR] = "halves of the positions, to balance a ring"};
+  AsInnerCollective list[AS_MAX_INNER_COLLECTIVES];
+  for (int i = 0, count = as_strategy_collectives(&strategy, l->graph->machine, list); i < count;
+       i++)
+    add(l, (Collective){title(l, list[i].kind, list[i].axes, list[i].bytes), cargoes[list[i].cargo],
+                        AS_NONE, false, instruction->op,
+                        as_inner_seconds(&list[i], l->graph->machine)});
 }
 
 typedef struct {

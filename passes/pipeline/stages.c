@@ -95,10 +95,9 @@ bool as_stage_run(AsStage stage, MlirOperation module, const AsHost *host) {
   bool ok = as_pass_begin(&pass, module, host) && stages[stage].run(&pass);
   if (ok)
     as_op_set(module, AS_ATTR_VERSION,
-              as_integer_attribute(pass.context,
-                                   as_module_has_loops(module) || as_op_has(module, AS_ATTR_SIZES)
-                                       ? AS_IR_VERSION_OF_LOOPS
-                                       : AS_IR_VERSION));
+              as_integer_attribute(pass.context, as_module_needs_version_2(module)
+                                                     ? AS_IR_VERSION_OF_LOOPS
+                                                     : AS_IR_VERSION));
   as_pass_end(&pass);
   return ok;
 }

@@ -12,6 +12,7 @@
 #include "passes/analysis/no_fit.h"
 #include "passes/analysis/rank_program.h"
 #include "passes/schedule/largest_sizes.h"
+#include "passes/schedule/write_pieces.h"
 
 typedef struct {
   const AsOrder *order;
@@ -155,7 +156,11 @@ static bool schedule_function(AsPass *pass, MlirOperation function) {
   if (rank.scheduled)
     return true;
   AsOverlapOptions options = as_pass_overlap_options(pass);
+  options.is_final = true;
+  as_rank_program_find_products(&rank);
   AsOverlap *overlap = as_overlap_arrange(&rank.program, &options, &pass->arena);
+  if (overlap->dropped)
+    as_rank_program_write_pieces(&rank, overlap, pass);
   if (overlap->split_unit)
     warn_of_split(overlap, pass);
   write_order(overlap, function, pass);

@@ -53,14 +53,6 @@ typedef struct {
   AS_LIST(Written) written;
 } Connector;
 
-static int end_of_results(const AsOp *op) {
-  return op->first_result + op->rule->result_count;
-}
-
-static int first_of_rank(const Connector *c, int stage) {
-  return stage ? 1 + as_stage_rank(c->pipeline, stage) : 0;
-}
-
 static bool is_looped(const Connector *c, int value) {
   int op = c->graph->values[value].op;
   return op != AS_NONE && c->graph->ops[op].loop.number && !c->graph->ops[op].carried;
@@ -79,7 +71,7 @@ static void find_copied(Connector *c) {
     c->copied[index] =
         as_op_is_copied(op, weighted && !again) || as_op_is(c->function->ops[index].op, AS_OP_TAKE);
     weighted |= op->rule->random || op->carried;
-    for (int value = op->first_result; value < end_of_results(op); value++)
+    for (int value = op->first_result; value < as_op_end_of_results(op); value++)
       c->values[value].weighted = weighted;
     // What has no rule, and needs no parameter, runs on all ranks.
     c->places[index].loop = op->loop;
@@ -102,7 +94,7 @@ static void put_off_weights(Connector *c) {
   for (int index = graph->op_count - 1; index >= 0; index--) {
     const AsOp *op = &graph->ops[index];
     int stage = c->copied[index] ? 0 : op->loop.action == AS_DO_BACKWARD ? op->loop.stage : MANY;
-    for (int value = op->first_result; !op->carried && value < end_of_results(op); value++)
+    for (int value = op->first_result; !op->carried && value < as_op_end_of_results(op); value++)
       stage = !stage ? users[value] : !users[value] || users[value] == stage ? stage : MANY;
     can_wait[index] = op->loop.number && stage > 0;
     for (int i = 0; stage && i < op->rule->operand_count; i++) {
@@ -116,7 +108,7 @@ static void put_off_weights(Connector *c) {
     bool waits = !c->copied[index] && is_product(op->rule);
     for (int i = 0; i < op->rule->operand_count; i++)
       waits |= late[op->operands[i]];
-    for (int value = op->first_result; value < end_of_results(op); value++)
+    for (int value = op->first_result; value < as_op_end_of_results(op); value++)
       late[value] = waits && can_wait[index];
     if (waits && can_wait[index])
       c->places[index].loop.action = AS_DO_WEIGHTS;
@@ -141,7 +133,7 @@ static void find_places(Connector *c) {
                        !made.stage || made.stage == operand->stage ? operand->stage : MANY};
     }
     if (!op->loop.number)
-      place->loop = (AsLoop){.stage = first_of_rank(c, place->loop.stage)};
+      place->loop = (AsLoop){.stage = as_stage_first_of_rank(c->pipeline, place->loop.stage)};
     if (!c->copied[index]) {
       window += !op->loop.number && made.stage && made.stage != place->loop.stage ? 2 : 0;
       made = (Value){.window = window, place->loop.stage};
@@ -151,7 +143,7 @@ static void find_places(Connector *c) {
                        ? as_action_number(c->pipeline, place->loop.stage, place->loop.action)
                        : place->loop.stage;
     place->backward = op->backward;
-    for (int value = op->first_result; value < end_of_results(op); value++) {
+    for (int value = op->first_result; value < as_op_end_of_results(op); value++) {
       c->values[value].window = made.window;
       c->values[value].stage = made.stage;
     }
@@ -165,7 +157,8 @@ static int compare_places(const Place *a, const Place *b) {
 }
 
 static int find_home(const Connector *c, int value, const Place *user) {
-  return is_looped(c, value) ? user->loop.stage : first_of_rank(c, user->loop.stage);
+  return is_looped(c, value) ? user->loop.stage
+                             : as_stage_first_of_rank(c->pipeline, user->loop.stage);
 }
 
 static Want *find_want(const Connector *c, int value, int home) {

@@ -40,23 +40,12 @@ static void list_collectives(AsPass *pass, const AsRule *rule, const AsStrategie
   AsStrategy strategy;
   as_strategy_find(&strategy, rule, mesh, placements);
   printf("\t-");
-  for (int i = 0; i < strategy.rule->collective_count; i++) {
-    const AsRuleCollective *each = &strategy.rule->collectives[i];
-    AsAxes axes = as_strategy_collective_axes(&strategy, each);
-    for (int n = 0; axes && n < each->count; n++)
-      printf("%s:%s:%" PRId64 ";", as_hops[each->kind].name,
-             as_axes_format(mesh, axes, &pass->arena), each->bytes);
-  }
-  int ring = as_rule_ring(strategy.rule);
-  if (ring == AS_NONE)
-    return;
-  AsAxes axis = as_placement_dim_axes(&strategy.splits, ring);
-  int ranks = as_mesh_group_size(mesh, axis), sums = 0;
-  for (int t = rule->operand_count; t < as_rule_tensor_count(rule); t++)
-    sums = strategy.rule->tensors[t].circles ? ranks : sums;
-  for (int n = 0; n < ranks - 1 + sums + 2 * strategy.rule->factors[ring].triangular; n++)
-    printf("all_to_all:%s:%" PRId64 ";", as_axes_format(mesh, axis, &pass->arena),
-           list->scratch_bytes[s]);
+  AsInnerCollective inner[AS_MAX_INNER_COLLECTIVES];
+  for (int i = 0, count = as_strategy_collectives(&strategy, pass->machine, inner); i < count; i++)
+    for (int n = 0; n < inner[i].count; n++)
+      printf("%s:%s:%" PRId64 ";", as_hops[inner[i].kind].name,
+             as_axes_format(mesh, inner[i].axes, &pass->arena),
+             inner[i].cargo == AS_OF_STATISTICS ? inner[i].bytes : list->scratch_bytes[s]);
 }
 
 // Op number, whether it is random, scratch bytes, collectives, and a placement for each tensor.

@@ -69,7 +69,8 @@ static void bytes_count_as_in_nccl_tests(void) {
 }
 
 static double sum_of(AsRouteTime time) {
-  return time.traffic[0] + time.traffic[1] + time.latency + time.copies + time.packing;
+  return time.traffic[0] + time.traffic[1] + time.latency[0] + time.latency[1] + time.copies +
+         time.packing;
 }
 
 static void the_table_agrees_with_each_route(void) {
@@ -86,10 +87,33 @@ static void the_table_agrees_with_each_route(void) {
   as_reshard_table(layouts, numbers, COUNT, times);
   for (int i = 0; i < COUNT * COUNT; i++) {
     const AsRoute *route = as_reshard_route(layouts, numbers[i / COUNT], numbers[i % COUNT]);
-    CU_ASSERT_DOUBLE_EQUAL(sum_of(times[i]), route->seconds, route->seconds * 1e-6);
+    double seconds = sum_of(as_route_time(route, layouts));
+    CU_ASSERT_DOUBLE_EQUAL(sum_of(times[i]), seconds, seconds * 1e-6);
     CU_ASSERT_EQUAL(route->seconds == 0, i / COUNT == i % COUNT);
     for (const AsHop *hop = route->hops; hop < route->hops + route->hop_count; hop++)
       CU_ASSERT(as_reshard_hop(&(AsHop){0}, layouts, hop->kind, hop->axes, hop->from, hop->to));
+  }
+  as_diag_release(&diag);
+}
+
+static void packing_is_priced_as_it_is_copied(void) {
+  const struct {
+    const char *from, *to;
+    double copies; // of the whole tensor
+  } cases[] = {{"S(1)", "R", 0},
+               {"S(2)", "R", 1},
+               {"P(sum)", "S(1)", 0},
+               {"P(sum)", "S(2)", 1},
+               {"P(sum)", "R", 1}};
+  AsDiag diag = {0};
+  AsLayouts *layouts = layouts_on("a=4", (AsShape){AS_F32, 3, {1, 4096, 64}}, &diag);
+  double copy = 4 * 4096 * 64 * layouts->machine->copy_seconds_per_byte;
+  for (int i = 0; i < AS_COUNT(cases); i++) {
+    AsRouteTime time = as_route_time(as_reshard_route(layouts, layout_of(layouts, cases[i].from),
+                                                      layout_of(layouts, cases[i].to)),
+                                     layouts);
+    CU_ASSERT_DOUBLE_EQUAL(time.copies, cases[i].copies * copy, copy * 1e-6);
+    CU_ASSERT_EQUAL(time.packing, 0);
   }
   as_diag_release(&diag);
 }
@@ -122,4 +146,5 @@ static void every_pair_on_four_axes_has_a_route(void) {
 }
 
 SUITE(CASE(routes_take_the_expected_hops), CASE(every_pair_on_four_axes_has_a_route),
-      CASE(bytes_count_as_in_nccl_tests), CASE(the_table_agrees_with_each_route))
+      CASE(bytes_count_as_in_nccl_tests), CASE(the_table_agrees_with_each_route),
+      CASE(packing_is_priced_as_it_is_copied))

@@ -268,7 +268,7 @@ static void launches_queue_unless_only_one_crosses_the_network(void) {
     AsSimulation s = run(&t);
     double first = s.launches.items[0].launch->seconds,
            second = s.launches.items[1].launch->seconds;
-    CU_ASSERT_EQUAL(s.launches.items[1].crosses_network, far);
+    CU_ASSERT_EQUAL(s.launches.items[1].launch->crosses_network, far);
     double lost = s.launches.items[0].launch->lost_seconds;
     ASSERT_CLOSE(s.step_seconds, far ? fmax(first, lost + second) : first + second);
     end(&t);

@@ -1,6 +1,11 @@
 #include "lib/cost/timetable.h"
 #include "test/unit/suite.h"
 
+static int stage_of(const AsPipeline *pipeline, int action) {
+  int count = pipeline->stage_count;
+  return action < count ? action + 1 : count - (action - count) / 2;
+}
+
 // Each action takes the microbatches in order, each after the action that it needs.
 static bool can_run(AsPipeline *pipeline, int trips) {
   const AsTimetable *turns = as_pipeline_timetable(pipeline, trips);
@@ -10,7 +15,7 @@ static bool can_run(AsPipeline *pipeline, int trips) {
   bool ok = turns->count == kinds * stages * trips;
   for (int i = 0; ok && i < turns->count; i++) {
     AsTurn turn = turns->items[i];
-    int stage = as_action_stage(pipeline, turn.action);
+    int stage = stage_of(pipeline, turn.action);
     AsActionKind kind = as_action_kind(pipeline, turn.action);
     int needed = kind == AS_DO_BACKWARD && stage < stages
                      ? as_action_number(pipeline, stage + 1, AS_DO_BACKWARD)

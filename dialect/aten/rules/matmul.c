@@ -104,14 +104,16 @@ static bool einsum(AsAtenOp *op) {
 }
 
 const AsAtenRow as_aten_matmul_rows[] = {
-    {"mm", "m k, k n -> m n", .linear = "01", .flops = 2},
+    {"mm", "m k, k n -> m n", .linear = "01", .flops = 2, .row_operand = 1},
     {"bmm", "b m k, b k n -> b m n", .linear = "01", .flops = 2},
     {"mv", "m k, k -> m", .linear = "01", .flops = 2},
     {"dot vdot", "k, k -> ", .linear = "01", .flops = 2},
     {"matmul linalg_matmul", .describe = matmul, .linear = "01", .flops = 2},
-    {"addmm", "self: m n, m k, k n -> m n", .linear = "12", .once = "0", .flops = 2},
+    {"addmm", "self: m n, m k, k n -> m n", .linear = "12", .once = "0", .flops = 2,
+     .row_operand = 2},
     {"baddbmm", "self: b m n, b m k, b k n -> b m n", .linear = "12", .once = "0", .flops = 2},
-    {"linear", "... k, n k, bias: ... n -> ... n", .linear = "01", .once = "2", .flops = 2},
+    {"linear", "... k, n k, bias: ... n -> ... n", .linear = "01", .once = "2", .flops = 2,
+     .row_operand = 1},
     {"addmv", "self: m, m k, k -> m", .linear = "12", .once = "0", .flops = 2},
     {"addbmm", "self: m n, b m k, b k n -> m n", .linear = "12", .once = "0", .flops = 2},
     {"outer ger", "m, n -> m n", .linear = "01", .flops = 1},

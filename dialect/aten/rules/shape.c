@@ -150,9 +150,10 @@ const AsAtenRow as_aten_shape_rows[] = {
     {"view _unsafe_view reshape flatten.using_ints unflatten.int squeeze squeeze.dim squeeze.dims "
      "ravel atleast_1d atleast_2d atleast_3d lift_fresh view_copy squeeze_copy squeeze_copy.dim "
      "squeeze_copy.dims",
-     .describe = reshape, .effect = AS_REARRANGES, .linear = "0", .localize = localize_reshape},
+     .describe = reshape, .effect = AS_REARRANGES, .linear = "0", .reshapes = true,
+     .localize = localize_reshape},
     {"unsqueeze alias detach unsqueeze_copy alias_copy detach_copy", .describe = reshape,
-     .effect = AS_REARRANGES, .linear = "0"},
+     .effect = AS_REARRANGES, .linear = "0", .reshapes = true},
     {"t transpose.int swapaxes swapdims t_copy transpose_copy.int", .describe = transpose,
      .effect = AS_REARRANGES, .linear = "0"},
     {"permute permute_copy", .describe = permute, .effect = AS_REARRANGES, .linear = "0"},

@@ -305,7 +305,7 @@ static void write_collective(Writer *w, const AsLaunchInterval *interval, int se
   as_text_print(
       w->text, ",%d,%" PRId64 ",%d,%d,%d",
       as_catalog_string(catalog, as_axes_format(&w->pass->machine->mesh, launch->axes, w->arena)),
-      launch->bytes, launch->member_count, interval->crosses_network,
+      launch->bytes, launch->member_count, interval->launch->crosses_network,
       is_backward(&w->program->ops[served]));
   as_text_print(w->text, ",%.0f,%.0f,%.0f", nanoseconds(interval->start_seconds),
                 nanoseconds(launch->seconds), nanoseconds(interval->exposed_seconds));

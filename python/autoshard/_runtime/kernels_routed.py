@@ -64,7 +64,7 @@ def unsort_tokens(rows: torch.Tensor, order: torch.Tensor) -> torch.Tensor:
 
 
 def send_tokens(x: torch.Tensor, order: torch.Tensor, tally: Tally) -> Parcel:
-    return Parcel(x.index_select(0, order), tally.outgoing, tally.incoming)
+    return Parcel(sort_tokens(x, order, tally), tally.outgoing, tally.incoming)
 
 
 def group_tokens(rows: torch.Tensor, _: torch.Tensor, tally: Tally) -> torch.Tensor:
