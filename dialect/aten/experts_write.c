@@ -5,6 +5,7 @@
 
 #include "dialect/aten/experts.h"
 #include "dialect/aten/microbatch/microbatch.h"
+#include "dialect/aten/rewrite.h"
 
 typedef struct {
   AsSorts sorts;
@@ -77,18 +78,11 @@ static MlirOperation mark_routed(MlirOperation op) {
   return op;
 }
 
-// The new op is in the module, the pass and the tags of the one that is being rewritten.
 static MlirOperation add(Writer *w, const char *name, int operand_count, const MlirValue *operands,
                          int result_count, const MlirType *types) {
-  MlirOperation source = w->sorts.sources[w->index];
-  AS_LIST(MlirNamedAttribute) marks = {0};
-  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(source); i++)
-    if (as_ref_starts(mlirIdentifierStr(mlirOperationGetAttribute(source, i).name), AS_PREFIX) &&
-        !as_ref_is(mlirIdentifierStr(mlirOperationGetAttribute(source, i).name), AS_ATTR_PLACEMENT))
-      *AS_PUSH(&w->arena, &marks) = mlirOperationGetAttribute(source, i);
-  AsBuilder builder = as_builder_before(source, &w->arena);
-  return as_builder_add(&builder, as_arena_format(&w->arena, AS_ATEN_ROUTED "%s", name),
-                        operand_count, operands, result_count, types, marks.count, marks.items);
+  return as_aten_add_beside(w->sorts.sources[w->index],
+                            as_arena_format(&w->arena, AS_ATEN_ROUTED "%s", name), operand_count,
+                            operands, result_count, types, &w->arena);
 }
 
 static MlirOperation add_move(Writer *w, const char *name, int value, MlirValue rows) {
@@ -178,20 +172,6 @@ static void pass_types(Writer *w, const AsOp *op) {
   }
 }
 
-static void remove_unused(MlirOperation function, AsArena *arena) {
-  AS_LIST(MlirOperation) ops = {0};
-  AS_EACH_OP(op, as_op_body(function)) {
-    *AS_PUSH(arena, &ops) = op;
-  }
-  for (int i = ops.count - 1; i >= 0; i--) {
-    bool is_used = mlirOperationGetNumResults(ops.items[i]) == 0;
-    for (intptr_t j = 0; j < mlirOperationGetNumResults(ops.items[i]); j++)
-      is_used |= as_value_use_count(mlirOperationGetResult(ops.items[i], j), 1) > 0;
-    if (!is_used && as_aten_find_row(as_op_name(ops.items[i])))
-      mlirOperationDestroy(ops.items[i]);
-  }
-}
-
 static void rewrite(Writer *w) {
   const AsGraph *graph = w->graph;
   w->plain = AS_NEW(&w->arena, MlirValue, graph->value_count);
@@ -222,7 +202,7 @@ bool as_aten_route_tokens(MlirOperation function, const AsGraph *graph, const Ml
   if (any) {
     w.values = as_arena_copy(&w.arena, values, (size_t)graph->value_count, sizeof *values);
     rewrite(&w);
-    remove_unused(function, &w.arena);
+    as_aten_remove_unused(function, &w.arena);
     mark_routed(function);
   }
   as_arena_release(&w.arena);

@@ -1,6 +1,7 @@
 #include "passes/pipeline/planning.h"
 
 #include "dialect/aten/experts.h"
+#include "dialect/aten/unfuse.h"
 #include "passes/analysis/loops.h"
 #include "passes/analysis/unknowns.h"
 #include "passes/explain/explain.h"
@@ -34,14 +35,27 @@ static bool read_microbatches(AsPass *pass, const AsFunction *function, int *cou
   return true;
 }
 
-// A function that has been planned before keeps its ops.
-static bool route_tokens(AsPass *pass, AsFunction *function) {
-  MlirOperation *ops = AS_NEW(&pass->arena, MlirOperation, function->graph.op_count);
-  for (int i = 0; i < function->graph.op_count; i++)
-    ops[i] = function->ops[i].op;
-  return as_op_has(function->op, AS_ATTR_COST) ||
-         !as_aten_route_tokens(function->op, &function->graph, ops, function->values) ||
-         as_function_read(function, pass, function->op);
+// Gives a function the ops that shard best. One that has been planned before keeps its own, and a
+// saved plan says which it was made for.
+static bool rewrite(AsPass *pass, AsFunction *function, AsXml *file) {
+  static const struct {
+    const char *name; // in a plan file
+    bool (*run)(MlirOperation, const AsGraph *, const MlirOperation *, const MlirValue *);
+    bool needs_ranks;
+  } rewrites[] = {{"routed", as_aten_route_tokens}, {"unfused", as_aten_unfuse, true}};
+  for (int i = 0; i < AS_COUNT(rewrites) && !as_op_has(function->op, AS_ATTR_COST); i++) {
+    if (file ? !as_plan_file_says(file, function, rewrites[i].name)
+             : rewrites[i].needs_ranks &&
+                   !(as_mesh_wide_axes(&pass->machine->mesh) & ~function->graph.local_axes))
+      continue;
+    MlirOperation *ops = AS_NEW(&pass->arena, MlirOperation, function->graph.op_count);
+    for (int op = 0; op < function->graph.op_count; op++)
+      ops[op] = function->ops[op].op;
+    if (rewrites[i].run(function->op, &function->graph, ops, function->values) &&
+        !as_function_read(function, pass, function->op))
+      return false;
+  }
+  return true;
 }
 
 static bool needs_stages(const AsPass *pass, const AsFunction *function) {
@@ -90,7 +104,7 @@ static bool plan_function(Planning *p, MlirOperation op) {
   if (!as_function_needs_plan(pass, &function))
     return true;
   bool saved = p->file.root != NULL;
-  if ((!saved || as_plan_file_routes_tokens(&p->file, &function)) && !route_tokens(pass, &function))
+  if (!rewrite(pass, &function, saved ? &p->file : NULL))
     return false;
   as_function_warn_of_missing_rules(pass, &function, &p->warned);
   as_function_warn_of_unknowns(pass, &function);
@@ -157,7 +171,7 @@ bool as_pass_try_plan(AsPass *pass, bool insists, AsBaseline *figures) {
     options.wants_baselines = options.wants_bound = options.wants_saved = false;
     AsFunction function;
     AsPlan plan;
-    if (!as_function_read(&function, pass, op) || !route_tokens(pass, &function) ||
+    if (!as_function_read(&function, pass, op) || !rewrite(pass, &function, NULL) ||
         !search(&plan, pass, &function, &options) ||
         !as_function_check_plan(pass, &function, &plan, "the smallest plan found"))
       return false;
@@ -175,7 +189,7 @@ bool as_pass_state_problem(AsPass *pass, AsProblem *problem) {
   if (as_op_has(op, AS_ATTR_PER_RANK))
     return as_diag_error(pass->diag, as_op_place(op, &pass->arena),
                          "a per-rank program has no search problem");
-  if (!as_function_read(&function, pass, op) || !route_tokens(pass, &function))
+  if (!as_function_read(&function, pass, op) || !rewrite(pass, &function, NULL))
     return false;
   *problem = as_plan_problem(&function.graph, pass->limit_bytes, &pass->arena);
   return true;

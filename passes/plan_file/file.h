@@ -23,8 +23,8 @@ void as_plan_file_begin(AsPass *pass);
 
 // How many the function is cut into before its lines apply. 0, with an error, if it has no lines.
 int as_plan_file_microbatches(AsXml *xml, const AsFunction *function);
-// Whether its lines are for the function with its experts written as routed ops.
-bool as_plan_file_routes_tokens(AsXml *xml, const AsFunction *function);
+// Whether its lines are for the function after the rewrite of this name.
+bool as_plan_file_says(AsXml *xml, const AsFunction *function, const char *name);
 // Cuts it into those microbatches and into the file's stages, and reads it again.
 bool as_plan_file_cut_stages(AsXml *xml, AsPass *pass, AsFunction *function, int microbatches);
 // Plans a function as the file says. The file's pins become the function's.

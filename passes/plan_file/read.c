@@ -274,9 +274,9 @@ xmlNode *as_plan_file_section(AsXml *xml, const AsFunction *function) {
   return section;
 }
 
-bool as_plan_file_routes_tokens(AsXml *xml, const AsFunction *function) {
+bool as_plan_file_says(AsXml *xml, const AsFunction *function, const char *name) {
   xmlNode *section = find_section(xml, function);
-  return section && as_xml_attribute_is(section, "routed", "true");
+  return section && as_xml_attribute_is(section, name, "true");
 }
 
 int as_plan_file_microbatches(AsXml *xml, const AsFunction *function) {

@@ -185,6 +185,8 @@ void as_plan_file_add(AsPass *pass, const AsFunction *function, const AsPlan *pl
     as_text_print(&w.text, " microbatches=\"%" PRId64 "\"", microbatches);
   if (as_op_has(function->op, AS_ATTR_ROUTED))
     as_text_put(&w.text, " routed=\"true\"");
+  if (as_op_has(function->op, AS_ATTR_UNFUSED))
+    as_text_put(&w.text, " unfused=\"true\"");
   write_stages(&w);
   as_text_put(&w.text, ">\n");
   write_slots(&w, AS_ARGUMENT);
