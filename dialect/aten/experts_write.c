@@ -32,13 +32,14 @@ static bool takes_any_rows(const Writer *w, int index) {
                                  : tensor >= op->rule->operand_count)
       return false;
   }
-  const AsAtenRow *row = as_aten_find_row(as_op_name(w->sorts.sources[index]));
+  MlirOperation source = w->sorts.sources[index];
+  if (as_aten_is_among(source, "split.Tensor split_with_sizes chunk slice.Tensor"))
+    return op->rule->effect == AS_ALIASES; // and so it cuts the features
+  const AsAtenRow *row = as_aten_find_row(as_op_name(source));
   return row && !row->localize && !row->kernel && !op->rule->random &&
          (row->describe == as_aten_pointwise ||
-          as_aten_is_among(
-              w->sorts.sources[index],
-              "add.Tensor sub.Tensor mul.Tensor div.Tensor _to_copy clone masked_fill.Scalar "
-              "where.self split.Tensor split_with_sizes chunk cat"));
+          as_aten_is_among(source, "add.Tensor sub.Tensor mul.Tensor div.Tensor _to_copy clone "
+                                   "masked_fill.Scalar where.self cat"));
 }
 
 static void find_routed_ops(Writer *w) {

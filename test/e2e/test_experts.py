@@ -1,6 +1,7 @@
 """Tokens that travel to their experts give one device's results, wherever the router sends them."""
 
 import json
+import os
 from pathlib import Path
 
 import architectures
@@ -9,6 +10,7 @@ import pytest
 import torch
 from sharding import assert_same_gradients, count_compiles, on_mesh, shard, whole
 from test_models import assert_all_verify, program
+from test_peak_memory import measure_fullest
 from torch.testing import assert_close
 
 import autoshard
@@ -125,7 +127,25 @@ def test_the_search_sends_tokens_where_experts_are_dearer_to_move(traced, tmp_pa
     report = json.loads(run_compiler(traced, [*options, "--emit=json"])[0])
     assert report["routed_axes"] == "ep"
     assert "125%" in report["summary"]
+    # The wide values between the experts' products stay where they are.
+    sent = [row["bytes"] for row in report["collectives"] if row["kind"] == "all_to_all"]
+    assert max(sent) <= (6 * 5 * 2) // 2 * 16 * 4
+    explained = run_compiler(traced, [*options, "--explain=*.1.mlp.experts", "-o", os.devnull])[1]
+    assert "tokens that are routed to their experts" in explained
     run_compiler(traced, [*options, "-o", str(saved)])
     assert program(traced, "ep=2", options[1], f"--plan={saved}") == program(
         traced, "ep=2", *options[1:]
     )
+
+
+@on_mesh(ep=2)
+def test_the_peak_is_as_predicted_when_a_rank_gets_its_allowance(mesh):
+    model, batch = mixtral(layers=2), make_batch(8, 64)
+    numbers = torch.tensor([0, 2] * 3 + [0, 1]).repeat(8 * 64 // 4).view(-1, 2)
+    for layer in model.model.layers:
+        layer.mlp.experts.register_buffer("numbers", numbers)
+        layer.mlp.experts.register_forward_pre_hook(lambda m, args: (args[0], m.numbers, *args[2:]))
+    options = {"place": SPLIT, "cluster": SLOW_LINKS, "optimizer": "adamw+fused"}
+    sharded = shard(model, (), mesh, kwargs=batch, **options)
+    assert sharded.plan["routed_axes"] == "ep"
+    assert measure_fullest(sharded, batch) == pytest.approx(1, abs=0.1)

@@ -10,6 +10,7 @@ import itertools
 import pytest
 import torch
 import torch._dynamo  # Tracing imports it. Here it is imported once, and not on each rank.
+import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
@@ -106,6 +107,14 @@ def measure(model, batch, flavour="fused", accumulation=None):
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     changes = [event.nbytes() for event in events if event.name() == "[memory]"]
     return model.plan["peak_bytes"], held + max(itertools.accumulate(changes))
+
+
+def measure_fullest(model, batch):
+    """Returns the peak of the fullest rank, over the predicted one."""
+    predicted, measured = measure(model, batch)
+    peak = torch.tensor(measured)
+    dist.all_reduce(peak, dist.ReduceOp.MAX)
+    return peak.item() / predicted
 
 
 def measure_plans(build, ranks):

@@ -10,7 +10,7 @@ import pytest
 import torch
 from sharding import assert_same_gradients, on_mesh, shard
 from test_models import assert_all_verify, plan, program
-from test_peak_memory import measure
+from test_peak_memory import measure_fullest
 from torch import nn
 from torch.testing import assert_close
 
@@ -163,5 +163,5 @@ def test_a_llama_in_pieces_trains_in_the_memory_predicted(mesh):
     assert_same_gradients(*pair)
     pair[0].zero_grad()
     pair[0].register_forward_hook(lambda _, __, loss: {"loss": loss})
-    predicted, measured = measure(pair[0], {"input_ids": ids, "labels": ids})
-    assert measured / predicted == pytest.approx(1, abs=0.1)
+    batch = {"input_ids": ids, "labels": ids}
+    assert measure_fullest(pair[0], batch) == pytest.approx(1, abs=0.1)

@@ -14,7 +14,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from sharding import count_compiles, on_mesh, shard
 from test_models import assert_all_verify, plan, program
-from test_peak_memory import llama, measure, mlp
+from test_peak_memory import llama, measure_fullest, mlp
 from test_peak_memory import shard as shard_to_measure
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -314,10 +314,8 @@ def test_what_a_pipeline_cannot_do_is_refused(mesh):
 def test_measured_peaks_are_as_predicted(mesh):
     for build in mlp, llama:
         options = {"pipeline": "pp", "microbatches": 4, "optimizer": "adamw+fused"}
-        predicted, measured = measure(*shard_to_measure(build, mesh, **options))
-        peak = torch.tensor(measured)
-        dist.all_reduce(peak, dist.ReduceOp.MAX)
-        assert peak.item() / predicted == pytest.approx(1, abs=0.1)
+        ratio = measure_fullest(*shard_to_measure(build, mesh, **options))
+        assert ratio == pytest.approx(1, abs=0.1)
 
 
 @on_mesh(pp=2)

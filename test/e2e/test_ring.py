@@ -1,6 +1,7 @@
 """Attention whose keys go round a ring. The rule checker tries each of its strategies too."""
 
 import json
+import os
 
 import architectures
 import models
@@ -8,6 +9,7 @@ import pytest
 import torch
 from sharding import assert_same_gradients, on_mesh, shard
 from test_models import program
+from test_peak_memory import measure_fullest
 from torch.testing import assert_close
 
 import autoshard
@@ -58,6 +60,20 @@ def test_a_llama_follows_one_process_at_a_length_that_does_not_divide(cluster):
     train()
 
 
+def test_the_peak_of_a_ring_is_as_predicted(cluster):
+    @on_mesh(cp=2)
+    def check(mesh):
+        sizes = {**SIZES, "hidden_size": 64, "num_hidden_layers": 2, "use_cache": False}
+        ids = torch.randint(11, (1, 2048))
+        batch, options = {"input_ids": ids, "labels": ids}, {"optimizer": "adamw+fused"}
+        model = architectures.make("LlamaForCausalLM", **sizes)
+        sharded = shard(model, (), mesh, kwargs=batch, cluster=cluster, **options)
+        assert [each["kind"] for each in sharded.plan["collectives"]].count("all_to_all") >= 16
+        assert measure_fullest(sharded, batch) == pytest.approx(1, abs=0.1)
+
+    check()
+
+
 def test_a_ring_hides_its_traffic_and_is_saved(cluster, tmp_path):
     path = save(llama(), torch.randint(11, (2, 1, LENGTH)), tmp_path / "llama.pt2")
     options, saved = ["--mesh=cp=4", f"--cluster={cluster}"], tmp_path / "plan.xml"
@@ -69,6 +85,8 @@ def test_a_ring_hides_its_traffic_and_is_saved(cluster, tmp_path):
     report = json.loads(run_compiler(path, [*options, "--emit=json"])[0])
     assert report["routed_axes"] is None
     assert report["step_seconds"] >= report["step_bound_seconds"]
+    explained = run_compiler(path, [*options, "--explain=*.self_attn", "-o", os.devnull])[1]
+    assert "round a ring" in explained
     run_compiler(path, [*options, "-o", str(saved)])
     assert run_compiler(path, [f"--plan={saved}", "--emit=python"])[0] == text
     assert "= ring_attend(" not in program(

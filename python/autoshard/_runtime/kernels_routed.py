@@ -60,7 +60,8 @@ def sort_tokens(x: torch.Tensor, order: torch.Tensor, _: Tally) -> torch.Tensor:
 
 
 def unsort_tokens(rows: torch.Tensor, order: torch.Tensor) -> torch.Tensor:
-    return rows.new_empty(rows.shape).index_copy_(0, order, rows)
+    positions = torch.arange(len(order), device=order.device)
+    return rows.index_select(0, torch.empty_like(order).scatter_(0, order, positions))
 
 
 def send_tokens(x: torch.Tensor, order: torch.Tensor, tally: Tally) -> Parcel:
