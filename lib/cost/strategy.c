@@ -238,7 +238,7 @@ int as_strategy_collectives(const AsStrategy *strategy, const AsMachine *machine
   if (rule->exchanges && strategy->routed) {
     AsShape sent = find_local_shape(strategy, machine, 0);
     collectives[count++] = (AsInnerCollective){AS_OF_TOKENS, AS_ALL_TO_ALL, strategy->routed, 1,
-                                               as_shape_bytes(&sent)};
+                                               as_routed_share(as_shape_bytes(&sent))};
   }
   return count;
 }
@@ -319,6 +319,7 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
     flops *= factor->triangular && !factor->is_ring ? share * (2 - share) : share;
     scratch = AS_MAX(scratch, factor->scratch);
   }
+  flops *= strategy->routed ? AS_ROUTED_PERCENT / 100.0 : 1;
   if (as_rule_ring(rule) != AS_NONE)
     return ring_work(strategy, machine, flops);
   int64_t statistic_bytes = 0, exchanged_bytes = 0;
@@ -339,7 +340,7 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
                                 (double)(traffic_bytes + 2 * work.scratch_bytes));
   if (machine->cluster.is_fused)
     work.kernel_seconds *= fused_share(rule, sizes);
-  work.scratch_bytes += 2 * as_routed_bytes(exchanged_bytes);
+  work.scratch_bytes += 2 * exchanged_bytes;
   // Libraries copy a convolution's tensors into blocked layouts. Its speed allows for that.
   if (rule->kernel == AS_KERNEL_CONVOLUTION) {
     work.form_bytes += traffic_bytes;

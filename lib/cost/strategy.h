@@ -45,7 +45,7 @@ typedef struct {
   AsHopKind kind;
   AsAxes axes;
   int64_t count;
-  int64_t bytes; // of each: at most, or for tokens an even share
+  int64_t bytes; // of each, at most
 } AsInnerCollective;
 
 enum { AS_MAX_INNER_COLLECTIVES = AS_MAX_RULE_COLLECTIVES + 4 };

@@ -62,11 +62,11 @@ static int add_exchange(Maker *m, const AsInstruction *instruction) {
                     m->graph->ops[instruction->op].rule->operand_count)
       ->seconds = instruction->seconds;
   describe_op(m, instruction);
-  *m->operands = as_program_add_value(&m->program, as_routed_bytes(sent->bytes));
+  *m->operands = as_program_add_value(&m->program, as_routed_share(sent->bytes));
   AsLayouts *layouts;
   AsHop *hop = AS_NEW(m->arena, AsHop, 1);
   *hop = as_exchange_hop(&layouts, m->graph->machine, sent->local.dtype, instruction->routed,
-                         as_shape_elements(&sent->local));
+                         as_routed_share(as_shape_elements(&sent->local)));
   int arrived = as_program_add_hop(&m->program, hop, layouts, m->operands++);
   describe_op(m, instruction);
   return arrived;
@@ -118,7 +118,7 @@ static void add_op(Maker *m, const AsInstruction *instruction) {
     if (tally == result.value)
       m->routes[tally] = as_layouts_get(m->graph->values[tally].layouts, result.layout)->sharded;
     else if (tally != AS_NONE && m->routes[tally])
-      bytes = as_routed_bytes(bytes);
+      bytes = as_routed_share(bytes);
     describe_value(m, as_program_add_value(&m->program, bytes), copy);
   }
 }

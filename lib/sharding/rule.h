@@ -61,11 +61,11 @@ typedef enum {
 typedef enum { AS_KERNEL_PLAIN, AS_KERNEL_ATTENTION, AS_KERNEL_CONVOLUTION } AsKernel;
 
 enum { AS_TOKEN_FACTOR, AS_EXPERT_FACTOR };
-// The memory plan allows a rank to receive this many hundredths of its even share of routed tokens.
+// Memory and time are planned for a rank that gets this many hundredths of an even share of tokens.
 enum { AS_ROUTED_PERCENT = 125 };
 
-static inline int64_t as_routed_bytes(int64_t even_bytes) {
-  return even_bytes * AS_ROUTED_PERCENT / 100;
+static inline int64_t as_routed_share(int64_t even) {
+  return even * AS_ROUTED_PERCENT / 100;
 }
 
 typedef struct AsRule {

@@ -8,6 +8,8 @@
 #include "lib/schedule/overlap.h"
 #include "lib/solver/solver.h"
 
+#include <pthread.h>
+
 // The version of the dialect and its attributes. Passes write it, and IR without it is version 1.
 #define AS_ATTR_VERSION "autoshard.version"
 // Only IR that holds a loop, a branch or stages, or whose sizes vary, is version 2.
@@ -60,6 +62,7 @@ typedef struct {
   AsDiag *diag;
   void (*progress)(void *context, const AsSolveProgress *progress); // may be NULL
   void *progress_context;
+  pthread_mutex_t *ir_lock; // held by this thread, if another shares the IR's context; else NULL
 } AsHost;
 
 // One run of a pass over a module.

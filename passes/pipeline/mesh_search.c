@@ -1,19 +1,24 @@
 // The meshes tried are one axis over all devices; two, with an inner axis that divides a node or is
 // a few whole nodes; and three, with a node innermost. Each is judged by the step of a quick
 // search, which chooses recomputation and microbatches too. A pipeline is one more axis, outermost.
-// Its length is tried with the best of the other axes so far, and then those with that length.
+//
+// A small module tries every mesh without a pipeline. Else the search starts with a node innermost,
+// and moves to a neighbouring mesh for as long as that is faster.
 
 #include "passes/pipeline/mesh_search.h"
 
 #include "lib/support/units.h"
 #include "passes/pipeline/planning.h"
+#include "passes/pipeline/trial.h"
 
 #include <stdlib.h>
 
 // The widest inner axis, and the widest middle one, in nodes.
 enum { MAX_INNER_NODES = 4, MAX_MIDDLE_NODES = 4 };
-enum { MAX_PIPELINE_RANKS = 32 };
-// For a module with more ops, wider meshes are tried only while they promise something.
+enum { USUAL_PIPELINE_RANKS = 16, MAX_PIPELINE_RANKS = 32 };
+// A step that is this many times another's is far behind it.
+#define FAR_BEHIND 1.2
+// A module with more ops is large.
 enum { MANY_OPS = 10000 };
 
 typedef struct {
@@ -31,6 +36,7 @@ typedef struct {
   bool insists;
   const char *pipeline; // the setting, or NULL
   AS_LIST(Trial) trials;
+  int done_count; // of those, that have run
 } Choosing;
 
 static void set_mesh(MlirOperation module, const Trial *trial) {
@@ -40,35 +46,44 @@ static void set_mesh(MlirOperation module, const Trial *trial) {
             trial->pipeline ? as_string_attribute(context, trial->pipeline) : AS_NO_ATTRIBUTE);
 }
 
-static AsStatus run_trial(Choosing *c, Trial trial) {
-  trial.order = c->trials.count;
-  AsHost host = *c->host;
-  host.diag = &trial.diag;
+static void run_trial(void *choosing, int index, const AsHost *lent) {
+  const Choosing *c = choosing;
+  Trial *trial = &c->trials.items[c->done_count + index];
+  AsHost host = *lent;
+  host.diag = &trial->diag;
   MlirOperation copy = mlirOperationClone(c->module);
-  set_mesh(copy, &trial);
+  set_mesh(copy, trial);
   as_op_set(copy, AS_SETTING_DEVICES, AS_NO_ATTRIBUTE);
   as_op_set(copy, AS_SETTING_EXPLAIN, AS_NO_ATTRIBUTE);
   as_op_set(copy, AS_SETTING_SAVE_PLAN, AS_NO_ATTRIBUTE);
   AsPass pass;
   if (as_pass_begin(&pass, copy, &host))
-    as_pass_try_plan(&pass, c->insists, &trial.figures);
+    as_pass_try_plan(&pass, c->insists, &trial->figures);
   as_pass_end(&pass);
   mlirOperationDestroy(copy);
+}
+
+static void add_trial(Choosing *c, Trial trial) {
+  trial.order = c->trials.count;
   *AS_PUSH(&c->arena, &c->trials) = trial;
-  return trial.diag.status;
+}
+
+static void run_trials(Choosing *c) {
+  as_trials_run(c->host, c->trials.count - c->done_count, run_trial, c);
+  c->done_count = c->trials.count;
 }
 
 static bool is_auto(const char *pipeline) {
   return pipeline && strcmp(pipeline, "auto") == 0;
 }
 
-// Returns AS_BAD_USAGE, and tries nothing, if there is no such mesh or it has been tried.
-static AsStatus try_mesh(Choosing *c, int devices, int stages, int middle, int inner) {
+// Returns false, and adds nothing, if there is no such mesh or it has been added.
+static bool add_mesh(Choosing *c, int devices, int stages, int middle, int inner) {
   bool is_new = devices % (stages * middle * inner) == 0;
   for (const Trial *old = c->trials.items; old < c->trials.items + c->trials.count; old++)
     is_new &= old->stages != stages || old->middle != middle || old->inner != inner;
   if (!is_new)
-    return AS_BAD_USAGE;
+    return false;
   Trial trial = {.stages = stages, middle, inner};
   trial.pipeline = stages == 1 ? NULL : is_auto(c->pipeline) ? "pp" : c->pipeline;
   AsArena *arena = &c->arena;
@@ -77,7 +92,8 @@ static AsStatus try_mesh(Choosing *c, int devices, int stages, int middle, int i
       stages > 1 ? as_arena_format(arena, "%s=%d,", trial.pipeline, stages) : "",
       devices / stages / middle / inner, middle > 1 ? as_arena_format(arena, ",cp=%d", middle) : "",
       inner > 1 ? as_arena_format(arena, ",tp=%d", inner) : "");
-  return run_trial(c, trial);
+  add_trial(c, trial);
+  return true;
 }
 
 static bool is_large(MlirOperation module) {
@@ -94,66 +110,123 @@ static bool is_large(MlirOperation module) {
 
 static const Trial *find_best(const Choosing *c, bool of_pipelines) {
   const Trial *best = NULL;
-  for (const Trial *trial = c->trials.items; trial < c->trials.items + c->trials.count; trial++)
+  for (const Trial *trial = c->trials.items; trial < c->trials.items + c->done_count; trial++)
     if (trial->diag.status == AS_OK && (trial->stages > 1) == of_pipelines &&
         (!best || trial->figures.step_seconds < best->figures.step_seconds))
       best = trial;
   return best;
 }
 
-// Whether `count` meshes in a row have failed to beat an earlier one that fits.
-static bool has_peaked(const Choosing *c, bool of_pipelines, int count) {
-  const Trial *best = find_best(c, of_pipelines);
-  return best && best->order + count < c->trials.count;
+static bool suits_nodes(int inner, int devices, int node) {
+  return inner < devices && inner <= node * MAX_INNER_NODES &&
+         (devices <= node || node % inner == 0 || inner % node == 0);
 }
 
-static void try_flat_meshes(Choosing *c, int devices, int node) {
-  bool is_rationed = is_large(c->module);
-  AsStatus flat = try_mesh(c, devices, 1, 1, 1);
-  // If pins or tags need two axes, that same mesh may still serve under two names.
-  if (flat != AS_OK && flat != AS_NO_FIT)
-    try_mesh(c, devices, 1, 1, devices);
-  for (int inner = 2; inner < devices && inner <= node * MAX_INNER_NODES; inner++) {
-    bool suits = devices <= node || node % inner == 0 || inner % node == 0;
-    if (is_rationed && inner > node && has_peaked(c, false, 2))
-      return;
-    if (suits)
-      try_mesh(c, devices, 1, 1, inner);
+typedef enum { STAGES, MIDDLE, INNER } Axis;
+
+// Takes the best mesh with a pipeline, or the best without, to the next size of one axis.
+typedef struct {
+  bool of_pipelines;
+  Axis axis;
+  bool grows;
+} Move;
+
+static bool add_neighbour(Choosing *c, const Trial *best, Move move, int devices, int node) {
+  int sizes[] = {best->stages, best->middle, best->inner}, *size = &sizes[move.axis];
+  int rest = devices / (best->stages * best->middle * best->inner) * *size;
+  // A pipeline's small microbatches may leave far too few rows for one axis.
+  int factor = move.axis == MIDDLE && move.of_pipelines ? MAX_MIDDLE_NODES : 2;
+  *size = move.grows ? *size * factor : *size / factor;
+  while (*size > 0 && *size <= rest &&
+         (rest % *size != 0 || (move.axis == INNER && !suits_nodes(*size, devices, node))))
+    *size += move.grows ? 1 : -1;
+  bool suits = move.of_pipelines
+                   ? sizes[STAGES] > 1 && sizes[STAGES] <= MAX_PIPELINE_RANKS &&
+                         sizes[INNER] <= node && (sizes[MIDDLE] == 1 || sizes[INNER] > 1)
+                   : sizes[MIDDLE] == 1 || (sizes[INNER] == node && node > 1 && *size < rest);
+  return suits && *size > 0 && add_mesh(c, devices, sizes[STAGES], sizes[MIDDLE], sizes[INNER]);
+}
+
+// A move that loses much is not made again, and nor is any from a mesh that is far behind.
+static void climb(Choosing *c, int devices, int node) {
+  static const Move moves[] = {{true, STAGES},       {true, STAGES, true}, {true, MIDDLE, true},
+                               {true, INNER},        {true, INNER, true},  {false, INNER},
+                               {false, INNER, true}, {false, MIDDLE, true}};
+  bool is_spent[AS_COUNT(moves)] = {0};
+  for (int count = 1; count > 0;) {
+    int made[2];
+    double from_seconds[2];
+    count = 0;
+    for (int i = 0; i < AS_COUNT(moves) && count < AS_COUNT(made); i++) {
+      const Trial *best = find_best(c, moves[i].of_pipelines),
+                  *rival = find_best(c, !moves[i].of_pipelines);
+      if (!best || is_spent[i] ||
+          (rival && best->figures.step_seconds > rival->figures.step_seconds * FAR_BEHIND))
+        continue;
+      made[count] = i;
+      from_seconds[count] = best->figures.step_seconds;
+      count += add_neighbour(c, best, moves[i], devices, node);
+    }
+    run_trials(c);
+    for (int i = 0; i < count; i++) {
+      const Trial *trial = &c->trials.items[c->trials.count - count + i];
+      is_spent[made[i]] =
+          trial->diag.status != AS_OK || trial->figures.step_seconds > from_seconds[i] * FAR_BEHIND;
+    }
   }
+}
+
+static void try_all_flat_meshes(Choosing *c, int devices, int node) {
+  int flat = c->trials.count;
+  add_mesh(c, devices, 1, 1, 1);
+  for (int inner = 2; inner <= node * MAX_INNER_NODES; inner++)
+    if (suits_nodes(inner, devices, node))
+      add_mesh(c, devices, 1, 1, inner);
   for (int middle = 2; node > 1 && middle <= MAX_MIDDLE_NODES; middle++)
-    if (!(is_rationed && has_peaked(c, false, 2)) && devices > middle * node)
-      try_mesh(c, devices, 1, middle, node);
+    if (devices > middle * node)
+      add_mesh(c, devices, 1, middle, node);
+  run_trials(c);
+  // If pins or tags need two axes, the mesh of one may still serve under two names.
+  AsStatus status = c->trials.items[flat].diag.status;
+  if (status != AS_OK && status != AS_NO_FIT)
+    add_mesh(c, devices, 1, 1, devices);
+  run_trials(c);
 }
 
-static void try_pipelines(Choosing *c, int devices, int node) {
-  const Trial *best = find_best(c, false);
-  int inner = AS_MIN(best ? best->inner : devices / node > 1 ? node : 1, node);
-  for (int stages = 2, last = 1; stages <= AS_MIN(devices, MAX_PIPELINE_RANKS); stages++) {
-    if (devices % stages != 0 || stages < 2 * last || has_peaked(c, true, 1))
-      continue;
-    try_mesh(c, devices, last = stages, 1, devices / stages % inner == 0 ? inner : 1);
+// Adds the next pipeline to start from: the longest up to a usual length, and then longer ones.
+static bool add_pipeline(Choosing *c, int devices, int inner) {
+  int rest = devices / inner;
+  for (int i = 0; i < MAX_PIPELINE_RANKS; i++) {
+    int stages = i < USUAL_PIPELINE_RANKS ? USUAL_PIPELINE_RANKS - i : i + 1;
+    if (stages > 1 && (2 * stages <= rest || stages == 2 || rest % 2) &&
+        add_mesh(c, devices, stages, 1, inner))
+      return true;
   }
-  for (int step = 0; step < 2 && (best = find_best(c, true));) {
-    int order = best->order, other = step ? best->inner * 2 : best->inner / 2;
-    if (other >= 1 && other <= node)
-      try_mesh(c, devices, best->stages, 1, other);
-    step += find_best(c, true)->order == order;
-  }
-  // A pipeline needs many microbatches, so a small batch leaves too few rows for one axis.
-  for (int order = AS_NONE; (best = find_best(c, true)) && best->order != order;) {
-    order = best->order;
-    if (best->inner > 1)
-      try_mesh(c, devices, best->stages, best->middle * MAX_MIDDLE_NODES, best->inner);
-  }
+  return inner > 1 && add_pipeline(c, devices, 1);
+}
+
+static void try_meshes(Choosing *c, int devices, int node) {
+  int inner = devices > node && devices % node == 0 ? node : 1;
+  bool takes_flat = !c->pipeline || is_auto(c->pipeline) || devices == 1;
+  if (c->pipeline)
+    add_pipeline(c, devices, inner);
+  if (takes_flat && inner > 1 && is_large(c->module))
+    add_mesh(c, devices, 1, 1, inner);
+  run_trials(c);
+  if (takes_flat && !find_best(c, false))
+    try_all_flat_meshes(c, devices, node);
+  while (c->pipeline && !find_best(c, true) && add_pipeline(c, devices, inner))
+    run_trials(c);
+  climb(c, devices, node);
 }
 
 // With a mesh given, the pipeline may be on any of its axes, or on none.
 static void try_axes(Choosing *c, const AsMesh *mesh) {
   Trial trial = {as_mesh_format(mesh, &c->arena)};
-  run_trial(c, trial);
+  add_trial(c, trial);
   for (AsAxes axes = as_mesh_wide_axes(mesh); axes; axes &= axes - 1) {
     trial.pipeline = as_axes_format(mesh, axes & -axes, &c->arena);
-    run_trial(c, trial);
+    add_trial(c, trial);
   }
 }
 
@@ -173,16 +246,16 @@ static int compare_trials(const void *left, const void *right) {
 static void rank_meshes(Choosing *c, const AsMesh *given, int devices, int node) {
   if (given)
     try_axes(c, given);
-  if (!given && (!c->pipeline || is_auto(c->pipeline) || devices == 1))
-    try_flat_meshes(c, devices, node);
-  if (!given && c->pipeline)
-    try_pipelines(c, devices, node);
+  else
+    try_meshes(c, devices, node);
   if (c->trials.count == 0)
-    try_mesh(c, devices, devices, 1, 1);
+    add_mesh(c, devices, devices, 1, 1);
+  run_trials(c);
   qsort(c->trials.items, (size_t)c->trials.count, sizeof(Trial), compare_trials);
 }
 
 static void forget_trials(Choosing *c) {
+  c->done_count = 0;
   while (c->trials.count > 0)
     as_diag_release(&c->trials.items[--c->trials.count].diag);
 }

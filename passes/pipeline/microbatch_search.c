@@ -5,6 +5,7 @@
 
 #include "passes/analysis/loops.h"
 #include "passes/microbatch/microbatch.h"
+#include "passes/pipeline/trial.h"
 
 #include <math.h>
 
@@ -28,32 +29,21 @@ static void list_counts(Counts *c, int64_t batch) {
       c->counts[c->length++] = count;
 }
 
-// Cuts a clone. It has a pass of its own, so that its memory is freed.
-static AsPlan try_count(const Counts *c, int count, const AsPlanOptions *options) {
-  AsDiag unheard = {0};
-  AsHost host = {&unheard};
-  AsPass pass;
-  AsFunction function;
-  AsPlan plan = {0};
-  MlirOperation clone = mlirOperationClone(c->function->op);
-  if (as_pass_begin(&pass, c->pass->module, &host) && as_function_read(&function, &pass, clone) &&
-      as_function_cut(&pass, &function, count) && as_function_read(&function, &pass, clone))
-    plan = as_plan_search(&function.graph, options, &pass.arena);
-  as_pass_end(&pass);
-  as_diag_release(&unheard);
-  mlirOperationDestroy(clone);
-  return (AsPlan){.legal = plan.legal,
-                  .fits = plan.legal && plan.fits,
-                  .step_seconds = plan.step_seconds,
-                  .memory = plan.memory,
-                  .crowding = plan.crowding};
+static bool cut(const void *count, AsPass *pass, AsFunction *function) {
+  return as_function_cut(pass, function, *(const int *)count) &&
+         as_function_read(function, pass, function->op);
+}
+
+static AsPlan try_count(const Counts *c, int index) {
+  return as_function_try_cut(c->pass->host, c->pass->module, c->function, cut, &c->counts[index],
+                             &c->options);
 }
 
 static double seconds_at(Counts *c, int index) {
   if (index >= c->length)
     return INFINITY;
   if (!c->tried[index])
-    c->trials[index] = try_count(c, c->counts[index], &c->options);
+    c->trials[index] = try_count(c, index);
   c->tried[index] = true;
   return c->trials[index].fits ? c->trials[index].step_seconds : INFINITY;
 }
@@ -81,10 +71,10 @@ static int walk(Counts *c, double crowding) {
 static bool cut_and_search(AsPlan *plan, AsPass *pass, AsFunction *function, int count,
                            AsPlanOptions options) {
   double bound_seconds = plan->bound_seconds;
-  if (!as_function_cut(pass, function, count) || !as_function_read(function, pass, function->op))
+  if (!cut(&count, pass, function))
     return false;
   options.wants_bound = false;
-  *plan = as_plan_search(&function->graph, &options, &pass->arena);
+  *plan = as_pass_search(pass, &function->graph, &options);
   plan->bound_seconds = bound_seconds;
   return true;
 }
@@ -99,31 +89,28 @@ static bool takes_tangents(const AsGraph *graph) {
 
 bool as_function_search_microbatches(AsPlan *plan, AsPass *pass, AsFunction *function,
                                      const AsPlanOptions *options) {
-  Counts c = {pass, function, *options};
+  Counts c = {pass, function, as_trial_options(options, 4)};
   list_counts(&c, as_function_batch_size(pass, function));
   AsPlanOptions whole = *options;
   whole.may_give_up |= c.length > 0;
-  *plan = as_plan_search(&function->graph, &whole, &pass->arena);
+  *plan = as_pass_search(pass, &function->graph, &whole);
   if (c.length == 0 || !plan->legal ||
       (plan->fits && (plan->crowding == 0 || takes_tangents(&function->graph))))
     return true;
 
-  c.options.is_trial = c.options.may_give_up = true;
-  c.options.wants_baselines = c.options.wants_bound = c.options.wants_saved = false;
-  c.options.time_limit_seconds /= 4;
   int best = walk(&c, plan->crowding);
   if (!plan->fits && !c.trials[best].fits && !options->may_give_up) {
-    *plan = as_plan_search(&function->graph, options, &pass->arena);
+    *plan = as_pass_search(pass, &function->graph, options);
     if (plan->fits)
       return true;
     c.options.may_give_up = false;
-    c.trials[best] = try_count(&c, c.counts[best], &c.options);
+    c.trials[best] = try_count(&c, best);
   }
-  const AsPlan *cut = &c.trials[best];
-  bool wins = plan->fits ? cut->fits && cut->step_seconds * LEAST_GAIN < plan->step_seconds
-                         : cut->legal && cut->memory.peak_bytes < plan->memory.peak_bytes;
-  if (wins && (options->is_trial || !cut->fits))
-    *plan = *cut;
+  const AsPlan *trial = &c.trials[best];
+  bool wins = plan->fits ? trial->fits && trial->step_seconds * LEAST_GAIN < plan->step_seconds
+                         : trial->legal && trial->memory.peak_bytes < plan->memory.peak_bytes;
+  if (wins && (options->is_trial || !trial->fits))
+    *plan = *trial;
   else if (wins)
     return cut_and_search(plan, pass, function, c.counts[best], *options);
   return true;

@@ -8,6 +8,7 @@
 #include "passes/microbatch/microbatch.h"
 #include "passes/pipeline/microbatch_search.h"
 #include "passes/pipeline/stage_search.h"
+#include "passes/pipeline/trial.h"
 #include "passes/plan_file/file.h"
 #include "passes/propagate/pins.h"
 #include "passes/propagate/propagate.h"
@@ -78,7 +79,7 @@ static bool search(AsPlan *plan, AsPass *pass, AsFunction *function, AsPlanOptio
     return as_function_search_microbatches(plan, pass, function, options);
   if (!cut(pass, function, count))
     return false;
-  *plan = as_plan_search(&function->graph, options, &pass->arena);
+  *plan = as_pass_search(pass, &function->graph, options);
   return true;
 }
 
@@ -165,10 +166,8 @@ bool as_pass_try_plan(AsPass *pass, bool insists, AsBaseline *figures) {
   AS_EACH_OP(op, as_op_body(pass->module)) {
     if (!as_op_is_function(op) || as_op_has(op, AS_ATTR_PER_RANK))
       continue;
-    AsPlanOptions options = as_propagate_options(pass);
-    options.is_trial = true;
+    AsPlanOptions full = as_propagate_options(pass), options = as_trial_options(&full, 1);
     options.may_give_up = !insists;
-    options.wants_baselines = options.wants_bound = options.wants_saved = false;
     AsFunction function;
     AsPlan plan;
     if (!as_function_read(&function, pass, op) || !rewrite(pass, &function, NULL) ||

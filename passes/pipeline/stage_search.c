@@ -1,13 +1,14 @@
 // The search starts from a guess: microbatches of one row for each rank of the outermost other
-// axis, and enough stages to make the bubble small. It then changes one of the three choices at a
-// time, for as long as the step gets shorter. For a large function, a trial of a mesh ends as soon
-// as a plan fits.
+// axis, unless ops would then be short beside their dispatch, and enough stages to make the bubble
+// small. It then changes one of the three choices at a time, for as long as the step gets shorter.
+// For a large function, a trial of a mesh ends as soon as a plan fits.
 
 #include "passes/pipeline/stage_search.h"
 
 #include "lib/search/bound.h"
 #include "lib/support/random.h"
 #include "passes/microbatch/microbatch.h"
+#include "passes/pipeline/trial.h"
 #include "passes/stage/stage.h"
 
 #include <math.h>
@@ -78,8 +79,17 @@ static void follow_parameters(Search *s) {
     s->least.depth = s->most.depth = (s->given.count + 1) / s->ranks;
 }
 
-static bool cut(const Search *s, AsPass *pass, AsFunction *function, Choice choice,
-                uint64_t *seed) {
+typedef struct {
+  const Search *search;
+  Choice choice;
+  uint64_t *seed; // if the cuts are drawn
+} Cutting;
+
+static bool cut(const void *context, AsPass *pass, AsFunction *function) {
+  const Cutting *cutting = context;
+  const Search *s = cutting->search;
+  Choice choice = cutting->choice;
+  uint64_t *seed = cutting->seed;
   int count = choice.depth * s->ranks;
   AsStageCut stages = {s->given.count > 0 ? s->given
                        : seed             ? as_chain_draw(&s->chain, count, seed)
@@ -97,48 +107,51 @@ static bool cut(const Search *s, AsPass *pass, AsFunction *function, Choice choi
   return false;
 }
 
-// Cuts a clone. It has a pass of its own, so that its memory is freed.
-static AsPlan try_choice(const Search *s, Choice choice) {
-  AsDiag unheard = {0};
-  AsHost host = {&unheard};
-  AsPass pass;
-  AsFunction function;
-  AsPlan plan = {0};
-  MlirOperation clone = mlirOperationClone(s->function->op);
-  if (as_pass_begin(&pass, s->pass->module, &host) && as_function_read(&function, &pass, clone) &&
-      cut(s, &pass, &function, choice, NULL))
-    plan = as_plan_search(&function.graph, &s->options, &pass.arena);
-  as_pass_end(&pass);
-  as_diag_release(&unheard);
-  mlirOperationDestroy(clone);
-  return (AsPlan){.legal = plan.legal,
-                  .fits = plan.legal && plan.fits,
-                  .step_seconds = plan.step_seconds,
-                  .memory = plan.memory};
-}
-
 static bool is_allowed(const Search *s, Choice c) {
   return c.microbatches >= s->least.microbatches && c.microbatches <= s->most.microbatches &&
          c.depth >= s->least.depth && c.depth <= s->most.depth && c.splits >= s->least.splits &&
          c.splits <= s->most.splits;
 }
 
-// Returns whether the choice is new, and the best so far.
-static bool offer(Search *s, Choice choice) {
-  bool added = false;
-  if (is_allowed(s, choice))
-    as_map_insert(&s->trials, &s->pass->arena, &choice, sizeof choice, &added);
-  if (!added)
-    return false;
-  AsPlan plan = try_choice(s, choice), *best = &s->figures;
-  bool wins = plan.fits ? !best->fits || plan.step_seconds * LEAST_GAIN < best->step_seconds
-                        : plan.legal && !best->fits &&
-                              (!best->legal || plan.memory.peak_bytes < best->memory.peak_bytes);
-  if (wins) {
-    s->best = choice;
-    *best = plan;
+enum { MOST_OFFERED = 2 };
+
+typedef struct {
+  const Search *search;
+  int count;
+  Choice choices[MOST_OFFERED];
+  AsPlan plans[MOST_OFFERED];
+} Offer;
+
+static void try_choice(void *offer, int index, const AsHost *host) {
+  Offer *o = offer;
+  const Search *s = o->search;
+  o->plans[index] = as_function_try_cut(host, s->pass->module, s->function, cut,
+                                        &(Cutting){s, o->choices[index]}, &s->options);
+}
+
+// Tries those of two choices that are allowed and new. Returns whether one is the best so far.
+static bool offer(Search *s, Choice first, Choice second) {
+  Offer o = {s};
+  for (int i = 0; i < MOST_OFFERED; i++) {
+    bool added = false;
+    o.choices[o.count] = i ? second : first;
+    if (is_allowed(s, o.choices[o.count]))
+      as_map_insert(&s->trials, &s->pass->arena, &o.choices[o.count], sizeof(Choice), &added);
+    o.count += added;
   }
-  return wins;
+  as_trials_run(s->pass->host, o.count, try_choice, &o);
+  bool any = false;
+  for (int i = 0; i < o.count; i++) {
+    const AsPlan *plan = &o.plans[i], *best = &s->figures;
+    if (plan->fits ? !best->fits || plan->step_seconds * LEAST_GAIN < best->step_seconds
+                   : plan->legal && !best->fits &&
+                         (!best->legal || plan->memory.peak_bytes < best->memory.peak_bytes)) {
+      s->best = o.choices[i];
+      s->figures = *plan;
+      any = true;
+    }
+  }
+  return any;
 }
 
 // The nearest count that divides the batch, from `count` on in the direction of `step`.
@@ -148,10 +161,22 @@ static int find_divisor(const Search *s, int count, int step) {
   return count;
 }
 
+// The count of microbatches at which an op takes some times its dispatch, on average.
+static double count_efficient(const Search *s) {
+  const AsGraph *graph = &s->function->graph;
+  const double dispatches = 12;
+  int count = 1;
+  for (int i = 0; i < graph->op_count; i++)
+    count += graph->ops[i].rule->effect == AS_COMPUTES;
+  return as_graph_ideal_seconds(graph) * s->ranks / count /
+         (dispatches * graph->machine->cluster.op_us * 1e-6);
+}
+
 static Choice guess(const Search *s) {
   const AsMesh *mesh = &s->pass->machine->mesh;
   AsAxes wide = as_mesh_wide_axes(mesh);
   int64_t rows = s->batch / as_mesh_group_size(mesh, wide & -wide);
+  rows = (int64_t)fmin((double)rows, count_efficient(s));
   int wanted = (int)AS_MIN(AS_MAX(rows, s->ranks), s->most.microbatches);
   Choice choice = {AS_MAX(find_divisor(s, wanted, -1), s->least.microbatches), 1, s->least.splits};
   const double small_bubble = 0.03;
@@ -173,27 +198,26 @@ static Choice with_depth(const Search *s, bool more) {
   return (Choice){s->best.microbatches, depth, s->best.splits};
 }
 
-static void walk(Search *s, Choice (*change)(const Search *s, bool more), bool more) {
-  if (!offer(s, change(s, more)))
-    more = !more;
-  while (offer(s, change(s, more)))
-    continue;
+static Choice with_other_schedule(const Search *s) {
+  return (Choice){s->best.microbatches, s->best.depth, !s->best.splits};
 }
 
 static void choose(Search *s, bool is_trial) {
   s->best = guess(s);
   if (!is_trial && memcmp(&s->least, &s->most, sizeof s->least) == 0)
     return;
-  offer(s, s->best);
-  while (!s->figures.fits && offer(s, with_microbatches(s, true)))
+  offer(s, s->best, is_trial ? s->best : with_microbatches(s, false));
+  while (!s->figures.fits && offer(s, with_microbatches(s, true), s->best))
     continue;
   if ((is_trial && s->function->graph.op_count > MANY_OPS) || s->most.microbatches == 1)
     return;
-  walk(s, with_microbatches, false);
+  while (offer(s, with_microbatches(s, false), with_microbatches(s, true)))
+    continue;
   if (s->best.microbatches == 1)
     return;
-  walk(s, with_depth, false);
-  offer(s, (Choice){s->best.microbatches, s->best.depth, !s->best.splits});
+  offer(s, with_other_schedule(s), with_depth(s, true));
+  while (offer(s, with_depth(s, false), with_depth(s, true)))
+    continue;
 }
 
 static int draw_between(uint64_t *seed, int least, int most) {
@@ -203,14 +227,12 @@ static int draw_between(uint64_t *seed, int least, int most) {
 bool as_function_search_stages(AsPlan *plan, AsPass *pass, AsFunction *function, int microbatches,
                                const AsPlanOptions *options) {
   const AsMesh *mesh = &pass->machine->mesh;
-  Search s = {pass, function, *options, .ranks = as_mesh_group_size(mesh, mesh->pipeline),
+  Search s = {pass, function, as_trial_options(options, 8),
+              .ranks = as_mesh_group_size(mesh, mesh->pipeline),
               as_function_batch_size(pass, function)};
   if (!as_function_find_chain(&s.chain, pass, function) || !read_settings(&s, microbatches))
     return false;
   follow_parameters(&s);
-  s.options.is_trial = s.options.may_give_up = true;
-  s.options.wants_baselines = s.options.wants_bound = s.options.wants_saved = false;
-  s.options.time_limit_seconds /= 8;
   uint64_t seed = options->seed;
   if (options->random) {
     s.best.microbatches = draw_between(&seed, s.least.microbatches,
@@ -225,9 +247,9 @@ bool as_function_search_stages(AsPlan *plan, AsPass *pass, AsFunction *function,
     return true;
   }
   double bound_seconds = as_graph_ideal_seconds(&function->graph);
-  if (!cut(&s, pass, function, s.best, options->random ? &seed : NULL))
+  if (!cut(&(Cutting){&s, s.best, options->random ? &seed : NULL}, pass, function))
     return false;
-  *plan = as_plan_search(&function->graph, options, &pass->arena);
+  *plan = as_pass_search(pass, &function->graph, options);
   plan->bound_seconds = bound_seconds;
   return true;
 }

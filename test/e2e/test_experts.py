@@ -129,7 +129,7 @@ def test_the_search_sends_tokens_where_experts_are_dearer_to_move(traced, tmp_pa
     assert "125%" in report["summary"]
     # The wide values between the experts' products stay where they are.
     sent = [row["bytes"] for row in report["collectives"] if row["kind"] == "all_to_all"]
-    assert max(sent) <= (6 * 5 * 2) // 2 * 16 * 4
+    assert max(sent) <= (6 * 5 * 2) // 2 * 16 * 4 * 1.25
     explained = run_compiler(traced, [*options, "--explain=*.1.mlp.experts", "-o", os.devnull])[1]
     assert "tokens that are routed to their experts" in explained
     run_compiler(traced, [*options, "-o", str(saved)])

@@ -126,7 +126,7 @@ static void exchange(AsAtenCall *call, const char *kernel) {
   AsShape even = as_example_local_shape(&machine->sizes, local->placements, &machine->mesh,
                                         as_rule_shape(local->strategy.rule, 0));
   call->operands.items[0] = as_local_exchange(local, parcel, type, local->strategy.routed,
-                                              as_shape_elements(&even), true);
+                                              as_routed_share(as_shape_elements(&even)), true);
 }
 
 static void localize_dispatch(AsAtenCall *call) {

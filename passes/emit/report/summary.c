@@ -80,7 +80,8 @@ static void write_axes(Summary *s) {
     write_line(s, "", "%s%s", line, use->launch_count && fits ? traffic : "");
   }
   if (s->overview.routed_axes)
-    write_line(s, "Experts", "tokens travel on %s; memory allows a rank %d%% of an even share",
+    write_line(s, "Experts",
+               "tokens travel on %s; planned for a rank that gets %d%% of an even share",
                as_axes_format(mesh, s->overview.routed_axes, s->arena), AS_ROUTED_PERCENT);
 }
 
