@@ -34,7 +34,10 @@ JOBS = {
         16384, "--mesh=pp=16,dp=8,cp=16,tp=8 --pipeline=pp --schedule=interleaved", 10.9
     ),
     "deepseek-v3-8192x4k": Job(
-        1024, "--mesh=pp=16,dp=32,tp=2 --pipeline=pp --schedule=1f1b --microbatches=256", 52.0
+        1024,
+        "--mesh=pp=16,dp=32,tp=2 --pipeline=pp --schedule=1f1b --microbatches=256 "
+        "--place=*.experts.*_proj=R,S(0),S(0)",
+        52.0,
     ),
 }
 
@@ -52,7 +55,7 @@ def report(name: str, folder: Path) -> None:
         plan = run.plan
         print(
             f"{line} {plan['step_seconds']:7.2f}"
-            f" {plan['step_seconds'] / job.measured_seconds - 1:+9.0%}  {plan['mesh']},"
+            f" {plan['step_seconds'] / job.measured_seconds - 1:+9.1%}  {plan['mesh']},"
             f" {len(plan['stages'])} stages, {plan['microbatches']} microbatches",
             flush=True,
         )

@@ -1,12 +1,14 @@
 """Times an AdamW step on two gloo ranks, with a pipeline and with routed tokens.
 
 The pipeline stands beside `torch.distributed.pipelining` with a cut made by hand, and a small
-Mixtral beside FSDP2. The method is that of training.py.
+Mixtral beside FSDP2 and, with --other, beside the plan of another build of autoshard-opt. The
+method is that of training.py.
 """
 
 import argparse
 import copy
 import functools
+import os
 from typing import Any
 
 import torch
@@ -19,6 +21,7 @@ from torch.nn import functional
 from training import BLOCKS, RANKS, Model, make_step, print_rows, time_steps
 
 import autoshard
+from autoshard._compile.compiler import find_compiler
 from autoshard._verify.ranks import run_on_ranks
 
 WIDTH, ROWS, MICROBATCHES = 256, 2048, 8
@@ -61,7 +64,7 @@ class Mixtral(nn.Module):
         return self.net(ids, labels=ids, use_cache=False).loss
 
 
-def measure_experts(rounds: int) -> dict[str, list[float]]:
+def measure_experts(rounds: int, other: str | None) -> dict[str, list[float]]:
     torch.manual_seed(0)
     mesh = init_device_mesh("cpu", (RANKS,), mesh_dim_names=("dp",))
     model, batch = Mixtral(), (torch.randint(2048, (RANKS, 4, 128))[dist.get_rank()],)
@@ -69,23 +72,36 @@ def measure_experts(rounds: int) -> dict[str, list[float]]:
     for module in *theirs.net.model.layers, theirs:
         fully_shard(module, mesh=mesh)
     options: dict[str, Any] = {"batch_axis": "dp", "cluster": "cpu", "optimizer": "adamw+fused"}
-    ours: Any = autoshard.parallelize(model, batch, mesh, **options, place={"*.experts.*": "S(0)"})
-    if dist.get_rank() == 0:
-        print("Mixtral's tokens travel on", ours.plan.get("routed_axes"))
-    return time_steps({"theirs": make_step(theirs, batch), "ours": make_step(ours, batch)}, rounds)
+    options["place"], steps = {"*.experts.*": "S(0)"}, {"theirs": make_step(theirs, batch)}
+    for name, compiler in {"ours": find_compiler(), **({"other": other} if other else {})}.items():
+        os.environ.update(AUTOSHARD_OPT=compiler, AUTOSHARD_CACHE="off")
+        sharded: Any = autoshard.parallelize(copy.deepcopy(model), batch, mesh, **options)
+        steps[name] = make_step(sharded, batch)
+        steps[name]()
+        if dist.get_rank() == 0:
+            print(f"{name}: Mixtral's tokens travel on", sharded.plan.get("routed_axes"))
+    steps["theirs"]()
+    return time_steps(steps, rounds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["pipeline", "experts"])
     parser.add_argument("--rounds", type=int, default=21, help="timed steps of each contender")
+    parser.add_argument("--other", metavar="PROGRAM", help="also time its plan for the experts")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    parts = {"pipeline": (measure_pipeline, "1F1B by hand"), "experts": (measure_experts, "FSDP2")}
+    experts = functools.partial(measure_experts, other=options.other)
+    parts: dict[str, Any] = {
+        "pipeline": (measure_pipeline, {"theirs": "1F1B by hand"}),
+        "experts": (experts, {"theirs": "FSDP2", "other": "the other build"}),
+    }
     for part in options.parts:
-        measure, label = parts[part]
+        measure, labels = parts[part]
         rounds = run_on_ranks(RANKS, functools.partial(measure, options.rounds), 600)[0]
-        print_rows(part, rounds, [(label, "theirs", "ours")])
+        print_rows(
+            part, rounds, [(labels[name], name, "ours") for name in labels if name in rounds]
+        )
 
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ const AsKernelFile as_kernel_files[] = {
     {"kernels_fused", as_runtime_kernels_fused,
      "choose_kernel choose_gpu_kernel attend_fused attend_fused_backward", BASE},
     {"kernels_attention", as_runtime_kernels_attention,
-     "attention attention_as_traced attention_backward scaled_dot_product_attention",
+     "attention merge_attention attention_as_traced attention_backward "
+     "scaled_dot_product_attention",
      BASE | SCORES | FUSED},
     // PyTorch cannot trace its own grouped product in float32.
     {"kernels_grouped", as_runtime_kernels_grouped, "grouped_mm", BASE, ""},

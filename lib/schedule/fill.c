@@ -11,6 +11,9 @@
 
 #include <math.h>
 
+// The share of the step that another order must save.
+#define LEAST_GAIN 0.001
+
 enum { MOST_PUT_OFF = 256, MOST_IN_STOCK = 12 };
 // The stock covers this many of its section's longest urgent launch.
 static const double stock_launches = 2.5;
@@ -297,8 +300,10 @@ static void reach(Filler *f, int task, int64_t room_bytes) {
   run(f, task);
 }
 
-AsIndices as_order_fill(const AsOrder *order, AsIndices tasks, const int64_t *profile,
-                        double patience, AsArena *arena) {
+// A launch that can wait starts before an urgent one on its lane only if `patience` of it would be
+// over by then, or less of it the more there are that wait. `profile` is the memory at each point.
+static AsIndices reorder(const AsOrder *order, AsIndices tasks, const int64_t *profile,
+                         double patience, AsArena *arena) {
   AsArena scratch = {0};
   int count = order->program->op_count;
   Filler f = {order,
@@ -326,7 +331,7 @@ AsIndices as_order_fill(const AsOrder *order, AsIndices tasks, const int64_t *pr
 }
 
 // Each op takes the next point of its section, and a wait the gap after the last.
-int64_t as_order_peak_of(const AsOrder *order, AsIndices tasks) {
+static int64_t find_peak(const AsOrder *order, AsIndices tasks) {
   AsArena arena = {0};
   AsSchedule schedule = order->schedule;
   schedule.points = AS_NEW(&arena, int, 2 * order->program->op_count);
@@ -341,4 +346,54 @@ int64_t as_order_peak_of(const AsOrder *order, AsIndices tasks) {
   int64_t peak_bytes = as_memory_use(&memory).peak_bytes;
   as_arena_release(&arena);
   return peak_bytes;
+}
+
+static double sum_urgent_idle_seconds(const AsOverlap *overlap) {
+  double seconds = 0;
+  for (int i = 0; i < overlap->run.launches.count; i++) {
+    const AsLaunchInterval *interval = &overlap->run.launches.items[i];
+    if (as_is_urgent(&overlap->order.traits[interval->launch->members[0]]))
+      seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * interval->trips *
+                 interval->share;
+  }
+  return seconds;
+}
+
+// Whether urgent launches and others both keep one lane busy for a tenth of the step.
+static bool shares_a_lane(const AsOverlap *overlap) {
+  double seconds[2][2] = {0};
+  for (int i = 0; i < overlap->run.launches.count; i++) {
+    const AsLaunchInterval *interval = &overlap->run.launches.items[i];
+    const AsLaunch *launch = interval->launch;
+    seconds[launch->crosses_network][as_is_urgent(&overlap->order.traits[launch->members[0]])] +=
+        launch->seconds * interval->trips * interval->share;
+  }
+  return fmax(fmin(seconds[0][0], seconds[0][1]), fmin(seconds[1][0], seconds[1][1])) >
+         overlap->run.step_seconds / 10;
+}
+
+void as_overlap_fill(AsOverlap *overlap, AsArena *arena) {
+  const AsOrder *order = &overlap->order;
+  const int64_t *profile = as_memory_profile(&order->memory, AS_NONE);
+  for (int point = 0; point < order->memory.point_count; point++)
+    overlap->peak_bytes = AS_MAX(overlap->peak_bytes, profile[point]);
+  if (sum_urgent_idle_seconds(overlap) < overlap->run.step_seconds * LEAST_GAIN)
+    return;
+  AsIndices best = {0};
+  AsSimulation run = overlap->run;
+  static const double patiences[] = {1, 0.5};
+  for (int i = 0; i < AS_COUNT(patiences) && (i == 0 || shares_a_lane(overlap)); i++) {
+    AsIndices tasks = reorder(order, overlap->tasks, profile, patiences[i], arena);
+    AsSimulation next = as_simulate_tasks(&order->schedule, tasks.items, tasks.count, arena);
+    if (next.step_seconds < run.step_seconds * (1 - LEAST_GAIN)) {
+      best = tasks;
+      run = next;
+    }
+  }
+  int64_t peak_bytes = best.items ? find_peak(order, best) : 0;
+  if (best.items && peak_bytes <= AS_MAX(order->limit_bytes, overlap->peak_bytes)) {
+    overlap->tasks = best;
+    overlap->run = run;
+    overlap->peak_bytes = peak_bytes;
+  }
 }

@@ -2,13 +2,7 @@
 
 #pragma once
 
-#include "lib/schedule/order.h"
+#include "lib/schedule/overlap.h"
 
-// Reorders the order's `tasks`. A launch that can wait starts before an urgent one on its lane only
-// if `patience` of it would be over by then, or less of it the more there are that wait.
-// `profile` is the order's memory at each point.
-AsIndices as_order_fill(const AsOrder *order, AsIndices tasks, const int64_t *profile,
-                        double patience, AsArena *arena);
-
-// The peak, if the order's tasks ran in another sequence.
-int64_t as_order_peak_of(const AsOrder *order, AsIndices tasks);
+// Gives the tasks another order, if that is faster and fits, and sets the peak.
+void as_overlap_fill(AsOverlap *overlap, AsArena *arena);

@@ -6,6 +6,9 @@
 // A bucket saves delays on a lane and costs copies on the compute stream. So where a lane is
 // *crowded*, larger buckets are tried, for parameter gathers too, and the simulator decides.
 //
+// Before all that, some collectives are cut into pieces (splits.h), and after it, waits are filled
+// with other work (fill.h).
+//
 // A bucket that does not fit is halved, and a move that does not fit is shortened. Only a few
 // launches of a sort are ever in flight: links carry one at a time, so more would just hold memory.
 
@@ -17,9 +20,6 @@
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
-
-// The share of the step that another order must save.
-#define LEAST_GAIN 0.001
 
 enum {
   // How many launches may be in flight.
@@ -392,57 +392,6 @@ static bool find_crowded(const AsOverlap *overlap, bool crowded[2]) {
   return crowded[0] || crowded[1];
 }
 
-static double sum_urgent_idle_seconds(const AsOverlap *overlap) {
-  double seconds = 0;
-  for (int i = 0; i < overlap->run.launches.count; i++) {
-    const AsLaunchInterval *interval = &overlap->run.launches.items[i];
-    if (as_is_urgent(&overlap->order.traits[interval->launch->members[0]]))
-      seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * interval->trips *
-                 interval->share;
-  }
-  return seconds;
-}
-
-// Whether urgent launches and others both keep one lane busy for a tenth of the step.
-static bool shares_a_lane(const AsOverlap *overlap) {
-  double seconds[2][2] = {0};
-  for (int i = 0; i < overlap->run.launches.count; i++) {
-    const AsLaunchInterval *interval = &overlap->run.launches.items[i];
-    const AsLaunch *launch = interval->launch;
-    seconds[launch->crosses_network][as_is_urgent(&overlap->order.traits[launch->members[0]])] +=
-        launch->seconds * interval->trips * interval->share;
-  }
-  return fmax(fmin(seconds[0][0], seconds[0][1]), fmin(seconds[1][0], seconds[1][1])) >
-         overlap->run.step_seconds / 10;
-}
-
-// Keeps the order that fills the waits for activations best, if that gains something and fits.
-static void fill(AsOverlap *overlap, AsArena *arena) {
-  const AsOrder *order = &overlap->order;
-  const int64_t *profile = as_memory_profile(&order->memory, AS_NONE);
-  for (int point = 0; point < order->memory.point_count; point++)
-    overlap->peak_bytes = AS_MAX(overlap->peak_bytes, profile[point]);
-  if (sum_urgent_idle_seconds(overlap) < overlap->run.step_seconds * LEAST_GAIN)
-    return;
-  AsIndices best = {0};
-  AsSimulation run = overlap->run;
-  static const double patiences[] = {1, 0.5};
-  for (int i = 0; i < AS_COUNT(patiences) && (i == 0 || shares_a_lane(overlap)); i++) {
-    AsIndices tasks = as_order_fill(order, overlap->tasks, profile, patiences[i], arena);
-    AsSimulation next = as_simulate_tasks(&order->schedule, tasks.items, tasks.count, arena);
-    if (next.step_seconds < run.step_seconds * (1 - LEAST_GAIN)) {
-      best = tasks;
-      run = next;
-    }
-  }
-  int64_t peak_bytes = best.items ? as_order_peak_of(order, best) : 0;
-  if (best.items && peak_bytes <= AS_MAX(order->limit_bytes, overlap->peak_bytes)) {
-    overlap->tasks = best;
-    overlap->run = run;
-    overlap->peak_bytes = peak_bytes;
-  }
-}
-
 static AsOverlap *arrange_buckets(const AsProgram *program, const AsTraits *traits,
                                   const AsOverlapOptions *options, AsArena *arena) {
   bool crowded[2] = {0};
@@ -456,7 +405,7 @@ static AsOverlap *arrange_buckets(const AsProgram *program, const AsTraits *trai
         break;
       best = next;
     }
-  fill(best, arena);
+  as_overlap_fill(best, arena);
   best->attempts = attempts;
   return best;
 }

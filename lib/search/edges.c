@@ -4,8 +4,6 @@
 
 #include "lib/search/edges.h"
 
-#include "lib/schedule/splits.h"
-
 #include <math.h>
 
 // Gradients share a launch, and so its latency, up to about this size.
@@ -41,10 +39,7 @@ typedef struct AsPricing {
   AS_LIST(Table *) tables;
   AS_LIST(Sort) sorts;
   AS_LIST(Edge) edges;
-  bool *ends_in_gradient, *movable; // by op
-  bool *of_parameter;               // by value: it is one, or a view, cast or layer of one
-  int turn;                         // see `as_graph_turn`
-  int first_spare;                  // the first op that only gradients wait for
+  AsSlack slack;
   AsMap priced_tables, priced_ops, priced_nodes;
 } Pricing;
 
@@ -100,16 +95,6 @@ static AsAxes ungathered_axes(const AsSpace *space, int root) {
   return sharded & wide ? wide & ~sharded : 0;
 }
 
-static AsPassKind find_pass(const Pricing *p, int op) {
-  if (op == AS_NONE || p->space->graph->ops[op].rule->effect != AS_COMPUTES)
-    return AS_IN_EITHER;
-  if (op < p->turn)
-    return p->movable[op] || p->ends_in_gradient[op] ? AS_IN_EITHER : AS_IN_FORWARD;
-  const AsOp *late = &p->space->graph->ops[op];
-  bool of_parameter = late->rule->result_count > 0 && p->of_parameter[late->first_result];
-  return late->backward && !of_parameter ? AS_IN_BACKWARD : AS_IN_EITHER;
-}
-
 // `is_needed` says that the forward pass waits for the edge.
 static void add_edge(Pricing *p, int shared_copy, AsPort to, AsEdgeKind kind, AsAxes manual,
                      AsLoop loop, bool is_needed) {
@@ -117,7 +102,7 @@ static void add_edge(Pricing *p, int shared_copy, AsPort to, AsEdgeKind kind, As
   const AsSharedCopy *from = &space->shared_copies.items[shared_copy];
   Table *table = find_table(p, &space->graph->values[from->root], kind >= AS_EDGE_PARAMETER,
                             manual | ungathered_axes(space, from->root));
-  bool is_late = find_pass(p, space->graph->values[from->root].op) == AS_IN_BACKWARD;
+  bool is_late = as_slack_pass(&p->slack, space->graph->values[from->root].op) == AS_IN_BACKWARD;
   AsPassKind pass = is_late ? AS_IN_BACKWARD : is_needed ? AS_IN_FORWARD : AS_IN_EITHER;
   Edge edge = {from->port, to,
                number_sort(p, (Sort){table, as_loop_trips(loop), (int16_t)kind, (int16_t)pass})};
@@ -151,152 +136,15 @@ static void fill_table(Table *table, AsArena *arena) {
       table->times[i].copies = INFINITY;
 }
 
-// Whether each operand is as large as the one result, or several together are.
-static bool keeps_size(const AsRule *rule) {
-  if (rule->effect != AS_COMPUTES || rule->result_count != 1 || rule->operand_count == 0)
-    return rule->effect != AS_COMPUTES;
-  const AsShape *result = as_rule_shape(rule, rule->operand_count);
-  int64_t total = 0;
-  bool alike = true, joins = true;
-  for (int i = 0; i < rule->operand_count; i++) {
-    alike &= as_shape_elements(as_rule_shape(rule, i)) == as_shape_elements(result);
-    joins &= rule->operand_count > 2 && as_rule_shape(rule, i)->rank == result->rank;
-    total += joins ? as_shape_elements(as_rule_shape(rule, i)) : 0;
-  }
-  return alike || (joins && total == as_shape_elements(result));
-}
-
-// What a loop writes into a stack counts as a gradient: see AS_STACKED.
-static bool fills_stack(const AsGraph *graph, int op) {
-  return op != AS_NONE && as_loop_is_region(graph->ops[op].loop) &&
-         as_rule_overwritten(graph->ops[op].rule) != AS_NONE;
-}
-
-// The ops that the scheduler may move: casts of parameters, and those that only finish a gradient.
-static void find_movable_ops(Pricing *p) {
-  const AsSpace *space = p->space;
-  const AsGraph *graph = space->graph;
-  bool *needed = AS_NEW(p->arena, bool, graph->value_count); // for more than to finish a gradient
-  for (int i = 0; i < graph->output_count; i++)
-    needed[graph->outputs[i].value] |= graph->outputs[i].role != AS_GRADIENT;
-  for (int index = graph->op_count - 1; index >= 0; index--) {
-    const AsOp *op = &graph->ops[index];
-    bool ends = op->rule->result_count > 0;
-    for (int i = 0; i < op->rule->result_count; i++)
-      ends &= !needed[op->first_result + i];
-    p->ends_in_gradient[index] = ends;
-    p->first_spare = ends ? index : p->first_spare;
-    bool finishes = ends && (keeps_size(op->rule) || fills_stack(graph, index));
-    p->movable[index] =
-        finishes || (op->rule->result_count > 0 && p->of_parameter[op->first_result]);
-    for (int i = 0; i < op->rule->operand_count; i++)
-      needed[op->operands[i]] |=
-          !finishes && !(op->border && fills_stack(graph, graph->values[op->operands[i]].op));
-  }
-}
-
-static bool may_run_in_pieces(const AsRule *rule) {
-  return rule->row_operand &&
-         as_shape_rows(as_rule_shape(rule, rule->operand_count)) >= 2 * AS_LEAST_PIECE_ROWS;
-}
-
-// Marks the edges on the way to `use` as tight, if the op that ran last made its root. With no work
-// on either side that could move, the scheduler leaves their collectives blocking.
-static bool mark_tight(const Pricing *p, const AsUse *use, int last_op, bool *tight_copies) {
-  const AsSpace *space = p->space;
-  int user = use->time - 1;
-  if (last_op == AS_NONE || user >= p->first_spare ||
-      space->graph->values[use->root].op != last_op ||
-      use != as_space_first_use(space, use->root) || p->movable[last_op] || p->movable[user] ||
-      (p->ends_in_gradient[user] && use->next == AS_NONE) || space->graph->ops[user].border ||
-      space->graph->ops[last_op].border || space->graph->ops[user].rule->effect != AS_COMPUTES ||
-      space->graph->ops[last_op].rule->effect != AS_COMPUTES ||
-      as_rule_may_communicate(space->graph->ops[user].rule) ||
-      may_run_in_pieces(space->graph->ops[user].rule) ||
-      may_run_in_pieces(space->graph->ops[last_op].rule))
-    return false;
-  for (int copy = use->shared_copy; copy != AS_NONE; copy = space->shared_copies.items[copy].source)
-    tight_copies[copy] = true;
-  return true;
-}
-
-// At most one use of an op is tight, since two reshards might overlap each other.
-static void find_tight(const Pricing *p, bool *tight_uses, bool *tight_copies) {
-  const AsSpace *space = p->space;
-  int last_op = AS_NONE, op = AS_NONE;
-  for (int i = 0; i < space->uses.count; i++) {
-    const AsUse *use = &space->uses.items[i];
-    if (use->output != AS_NONE)
-      continue;
-    if (use->time - 1 != op) {
-      op = last_op = use->time - 1;
-      do
-        last_op--;
-      while (last_op != AS_NONE && !space->strategies[last_op]);
-    }
-    tight_uses[i] = mark_tight(p, use, last_op, tight_copies);
-    last_op = tight_uses[i] ? AS_NONE : last_op;
-  }
-}
-
-static bool is_yet_to_widen(const Pricing *p, int root) {
-  const AsUse *use = as_space_first_use(p->space, root);
-  if (!use || use->output != AS_NONE || !p->ends_in_gradient[use->time - 1])
-    return false;
-  const AsOp *user = &p->space->graph->ops[use->time - 1];
-  return !user->carried && as_rule_is_cast(user->rule) &&
-         as_shape_bytes(as_rule_shape(user->rule, 0)) <
-             as_shape_bytes(as_rule_shape(user->rule, 1));
-}
-
-// `use` is the first that the edge leads to.
-static AsEdgeKind find_kind(const Pricing *p, const AsUse *use, bool tight, bool of_gradient,
-                            bool hoisted) {
-  int root = use->root;
-  int op = p->space->graph->values[root].op;
-  bool of_parameter = p->of_parameter[root];
-  if (is_yet_to_widen(p, root))
-    return AS_EDGE_NARROW;
-  if (of_parameter || of_gradient || (op != AS_NONE && p->ends_in_gradient[op]))
-    return hoisted ? AS_EDGE_HOISTED : of_parameter ? AS_EDGE_PARAMETER : AS_EDGE_GRADIENT;
-  const AsPipeline *pipeline = p->space->graph->pipeline;
-  if (use->time > p->first_spare && use->backward &&
-      !(pipeline && pipeline->schedule == AS_ZERO_BUBBLE))
-    return AS_EDGE_COVERED;
-  return tight ? AS_EDGE_TIGHT : AS_EDGE_LOOSE;
-}
-
-static bool forward_needs(const Pricing *p, const AsUse *use) {
-  return use->output == AS_NONE && find_pass(p, use->time - 1) == AS_IN_FORWARD;
-}
-
-static bool *find_parameters(const AsSpace *space) {
-  const AsGraph *graph = space->graph;
-  bool *found = AS_NEW(space->arena, bool, graph->value_count);
-  for (int value = 0; value < graph->value_count; value++) {
-    const AsOp *op = value < graph->argument_count ? NULL : &graph->ops[graph->values[value].op];
-    found[value] = space->parameters[value] != AS_NONE ||
-                   (op && op->rule->effect != AS_COMPUTES && op->rule->operand_count > 0 &&
-                    found[op->operands[0]]);
-  }
-  return found;
+static bool forward_needs(const AsSlack *slack, const AsUse *use) {
+  return use->output == AS_NONE && as_slack_pass(slack, use->time - 1) == AS_IN_FORWARD;
 }
 
 void as_space_list_edges(AsSpace *space) {
   const AsGraph *graph = space->graph;
   AsArena *arena = space->arena;
   Pricing *p = space->pricing = AS_NEW(arena, Pricing, 1);
-  *p = (Pricing){space,
-                 arena,
-                 .ends_in_gradient = AS_NEW(arena, bool, graph->op_count),
-                 .movable = AS_NEW(arena, bool, graph->op_count),
-                 find_parameters(space),
-                 as_graph_turn(graph),
-                 graph->op_count};
-  bool *tight_uses = AS_NEW(arena, bool, space->uses.count);
-  bool *tight_copies = AS_NEW(arena, bool, space->shared_copies.count);
-  find_movable_ops(p);
-  find_tight(p, tight_uses, tight_copies);
+  *p = (Pricing){space, arena, .slack = as_space_find_slack(space)};
   bool loops = as_graph_has_loop(graph);
   const AsUse **first_uses = AS_NEW(arena, const AsUse *, space->shared_copies.count);
   for (const AsUse *use = space->uses.items; use < space->uses.items + space->uses.count; use++)
@@ -308,15 +156,17 @@ void as_space_list_edges(AsSpace *space) {
     const AsUse *use = first_uses[i] ? first_uses[i] : &(AsUse){.root = copy->root};
     if (copy->source != AS_NONE)
       add_edge(p, copy->source, copy->port,
-               find_kind(p, use, tight_copies[i], false, loops && !copy->loop.number), 0,
-               copy->loop, forward_needs(p, use));
+               as_slack_kind(&p->slack, use, p->slack.tight_copies[i], false,
+                             loops && !copy->loop.number),
+               0, copy->loop, forward_needs(&p->slack, use));
   }
   for (int i = 0; i < space->uses.count; i++) {
     const AsUse *use = &space->uses.items[i];
     bool of_gradient = use->output != AS_NONE && graph->outputs[use->output].role == AS_GRADIENT;
     add_edge(p, use->shared_copy, use->rooted,
-             find_kind(p, use, tight_uses[i], of_gradient, loops && !use->loop.number), use->manual,
-             use->loop, forward_needs(p, use));
+             as_slack_kind(&p->slack, use, p->slack.tight_uses[i], of_gradient,
+                           loops && !use->loop.number),
+             use->manual, use->loop, forward_needs(&p->slack, use));
   }
   for (int i = 0; i < p->tables.count; i++)
     fill_table(p->tables.items[i], arena);
@@ -446,7 +296,7 @@ AsProblem as_space_price_passes(AsSpace *space, const AsShares shares[AS_PASS_CO
   p->priced_ops = p->priced_nodes = (AsMap){0};
   for (int op = 0; op < space->graph->op_count; op++)
     if (space->strategies[op])
-      price_op(p, &nodes[space->op_nodes[op]], op, &shares[find_pass(p, op)]);
+      price_op(p, &nodes[space->op_nodes[op]], op, &shares[as_slack_pass(&p->slack, op)]);
 
   AsRouteTime *weights = AS_NEW(p->arena, AsRouteTime, p->sorts.count);
   const AsCostTable **tables = AS_NEW(p->arena, const AsCostTable *, p->sorts.count);

@@ -5,28 +5,13 @@
 
 #pragma once
 
-#include "lib/search/space.h"
-
-typedef enum {
-  AS_EDGE_TIGHT,     // an activation that the very next op needs, so that nothing can hide it
-  AS_EDGE_LOOSE,     // any other activation of the forward pass
-  AS_EDGE_COVERED,   // an activation that the gradient of a weight can hide
-  AS_EDGE_PARAMETER, // can be prefetched
-  AS_EDGE_GRADIENT,  // can go in a bucket, and be waited for late
-  AS_EDGE_HOISTED,   // a parameter or gradient outside the loops, where there is no compute
-  AS_EDGE_NARROW,    // a gradient that is yet to be widened, and would lose digits in a sum
-  AS_EDGE_KIND_COUNT
-} AsEdgeKind;
+#include "lib/search/slack.h"
 
 typedef struct {
   AsRouteTime edges[AS_EDGE_KIND_COUNT]; // a share for each part
   float kernels;
   float inner_collectives; // within the local form of an op
 } AsShares;
-
-// When a kernel or a collective runs, whatever the schedule: before the forward pass ends, or
-// after.
-typedef enum { AS_IN_FORWARD, AS_IN_BACKWARD, AS_IN_EITHER, AS_PASS_COUNT } AsPassKind;
 
 void as_space_list_edges(AsSpace *space);
 

@@ -1,5 +1,7 @@
 #include "passes/pipeline/trial.h"
 
+#include "lib/support/c_locale.h"
+
 typedef struct {
   void (*run)(void *context, int index, const AsHost *host);
   void *context;
@@ -14,10 +16,12 @@ typedef struct {
 
 static void *work(void *worker) {
   const Worker *w = worker;
+  locale_t locale = as_locale_enter();
   pthread_mutex_lock(&w->batch->lock);
   while (w->batch->next < w->batch->count)
     w->batch->run(w->batch->context, w->batch->next++, &w->host);
   pthread_mutex_unlock(&w->batch->lock);
+  as_locale_leave(locale);
   return NULL;
 }
 

@@ -120,10 +120,17 @@ def _attend(
     out, logsumexp, kernels[0] = attend_fused(kernels[0], calls[0][1])
     if len(calls) > 1:
         other_out, other_logsumexp, kernels[1] = attend_fused(kernels[1], calls[1][1])
-        share = torch.sigmoid(other_logsumexp - logsumexp).unsqueeze(-1)
-        out.mul_(1 - share).addcmul_(other_out, share)
-        logsumexp = torch.logaddexp(logsumexp, other_logsumexp)
+        logsumexp = merge_attention(out, logsumexp, other_out, other_logsumexp)
     return out, logsumexp, kernels
+
+
+def merge_attention(
+    out: torch.Tensor, logsumexp: torch.Tensor, other: torch.Tensor, other_logsumexp: torch.Tensor
+) -> torch.Tensor:
+    """Mixes the result for other keys into `out`, and returns the logsumexp of both."""
+    share = torch.sigmoid(other_logsumexp - logsumexp).unsqueeze(-1)
+    out.mul_(1 - share).addcmul_(other, share)
+    return torch.logaddexp(logsumexp, other_logsumexp)
 
 
 def attention_backward(

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .kernels import Tensors, wide_dtype
-from .kernels_attention import attention, attention_backward
+from .kernels_attention import attention, attention_backward, merge_attention
 from .mesh import Parcel
 
 _Form = tuple[torch.Size, torch.dtype]  # Of one position of a tensor.
@@ -54,12 +54,15 @@ class _Ring(NamedTuple):
         rows = _pack([x[:, :, kept:] for x in tensors])
         return self.post(rows, mirror, mirror, len(self.find_halves(owner)[1]))
 
-    def join(self, tensors: Tensors, mirrored: torch.Tensor | None, wanted: Any) -> Tensors:
+    def join(
+        self, tensors: Tensors, mirrored: torch.Tensor | None, wanted: Sequence[int]
+    ) -> Tensors:
         """Returns the `wanted` of the tensors, with the second halves that `swap` has brought."""
         if mirrored is None:
             return tuple(tensors[i] for i in wanted)
-        kept, halves = len(self.find_halves(self.rank)[0]), _unpack(mirrored, _find_forms(tensors))
-        return tuple(torch.cat([tensors[i][:, :, :kept], halves[i]], 2) for i in wanted)
+        kept = len(self.find_halves(self.rank)[0])
+        halves = zip(wanted, _unpack(mirrored, _find_forms(tensors), wanted), strict=True)
+        return tuple(torch.cat([tensors[i][:, :, :kept], half], 2) for i, half in halves)
 
 
 @dataclasses.dataclass
@@ -111,9 +114,9 @@ def _pack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     return rows
 
 
-def _unpack(rows: torch.Tensor, forms: Sequence[_Form]) -> Tensors:
-    widths, tensors = [shape.numel() * dtype.itemsize for shape, dtype in forms], []
-    for (shape, dtype), slot in zip(forms, rows.split(widths, 1), strict=True):
+def _unpack(rows: torch.Tensor, forms: Sequence[_Form], wanted: Sequence[int] = (0, 1)) -> Tensors:
+    slots, tensors = rows.split([shape.numel() * dtype.itemsize for shape, dtype in forms], 1), []
+    for (shape, dtype), slot in ((forms[i], slots[i]) for i in wanted):
         x = rows.new_empty((len(rows), *shape), dtype=dtype)
         if x.numel():
             x.view(-1).view(torch.uint8).view(slot.shape).copy_(slot)
@@ -161,9 +164,7 @@ def ring_attend(state: _State, rows: torch.Tensor) -> _State:
     for here, _, keys, options in state.meet(rows):
         term, weight = attention(state.queries[0][:, :, here], *keys, **options)
         out, logsumexp = (x[:, :, here] for x in state.totals)
-        share = torch.sigmoid(weight - logsumexp).unsqueeze(-1)
-        out.mul_(1 - share).addcmul_(term, share)
-        logsumexp.copy_(torch.logaddexp(logsumexp, weight))
+        logsumexp.copy_(merge_attention(out, logsumexp, term, weight))
     return state
 
 

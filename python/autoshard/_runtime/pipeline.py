@@ -6,6 +6,7 @@ order, which NCCL needs, and none can wait for another that waits for it.
 """
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -70,12 +71,9 @@ class Pipeline:
                 gives[source].append(number)
             if self._rank_of(source) == self.rank != self._rank_of(target):
                 takes[target].append(number)
-        turns = timetable.split()
-        lasts = {action[1:]: action for action in sorted(set(turns), key=_order_in_stage)}
-        trips: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
         running: dict[tuple[str, int], Iterator[None]] = {}
-        for action in turns:
-            self._trip = trip = next(trips[action])
+        for action, trip, is_last in _read_timetable(timetable):
+            self._trip = trip
             if self._rank_of(action) != self.rank:
                 for number in gives[action]:
                     self._coming[number, trip] = self._post_receive(
@@ -88,7 +86,7 @@ class Pipeline:
             if key not in running:
                 running[key] = stages[int(action[1:])](trip)
             next(running[key])
-            if action == lasts[action[1:]]:
+            if is_last:
                 del running[key]
 
     def send(self, number: int, x: torch.Tensor) -> None:
@@ -125,5 +123,10 @@ class Pipeline:
         return self._transport.receive(x.view(-1), peer, next(self._tags[peer, self.rank])), x
 
 
-def _order_in_stage(action: str) -> int:
-    return "FBW".index(action[0])
+@functools.cache
+def _read_timetable(timetable: str) -> list[tuple[str, int, bool]]:
+    """Returns each turn's action and trip, and whether it is its stage's last on that trip."""
+    turns = timetable.split()
+    lasts = {action[1:]: action for action in sorted(set(turns), key=lambda x: "FBW".index(x[0]))}
+    trips: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+    return [(action, next(trips[action]), action == lasts[action[1:]]) for action in turns]
