@@ -7,6 +7,7 @@
 #include "lib/search/tuner.h"
 
 #include "lib/search/baselines.h"
+#include "lib/search/bound.h"
 #include "lib/search/edges.h"
 #include "lib/search/recompute.h"
 
@@ -238,6 +239,12 @@ static double cook(Tuner *t, Recipe recipe, AsEffort effort) {
   return INFINITY;
 }
 
+// Whether a lane is so busy that the stream would stand still for half the step, whatever hides.
+static bool is_starved(const Tuner *t, const AsVerdict *verdict) {
+  return fmax(verdict->lane_seconds[0], verdict->lane_seconds[1]) >
+         2.5 * as_graph_ideal_seconds(t->graph);
+}
+
 // Tries each way to fit: by placements alone, and with ever more recomputed.
 static void vary_recomputation(Tuner *t, const AsTuned *unlimited, Recipe recipe) {
   recipe.room_bytes =
@@ -249,11 +256,15 @@ static void vary_recomputation(Tuner *t, const AsTuned *unlimited, Recipe recipe
     return;
   AsLadder ladder = make_ladder(t, t->best.tuned.choice ? t->best.tuned.choice : unlimited->choice);
   static const int levels[] = {1, 3, 4, AS_LADDER_LEVELS - 1};
-  for (int i = 0; i < AS_COUNT(levels) && (isinf(best_seconds(t)) || may_go_on(t, 0.5)); i++) {
+  // A stream that is starved can recompute everything at no cost.
+  int first = isfinite(last) && is_starved(t, &t->best.tuned.verdict) ? AS_COUNT(levels) - 1 : 0;
+  for (int i = first; i < AS_COUNT(levels) && (isinf(best_seconds(t)) || may_go_on(t, 0.5)); i++) {
     recipe.recomputed = ladder.levels[levels[i]];
     // Memory that the plan leaves free saves recomputation, so it has that price.
     recipe.seconds_per_byte =
-        as_ladder_seconds_per_byte(t->graph->machine, levels[i] - 1) * t->trips;
+        first ? 0 : as_ladder_seconds_per_byte(t->graph->machine, levels[i] - 1) * t->trips;
+    for (AsEdgeKind kind = AS_EDGE_TIGHT; first && kind <= AS_EDGE_LOOSE; kind++)
+      as_shares_set(&recipe.shares, kind, 2); // the forward pass's traffic comes again
     double seconds = cook(t, recipe, AS_ROUGH);
     if (seconds > last)
       return;
@@ -272,16 +283,17 @@ static bool try_shares(Tuner *t, unsigned kinds, unsigned parts, double factor) 
   bool changed = false;
   for (AsEdgeKind kind = 0; kind < AS_EDGE_KIND_COUNT; kind++) {
     AsRouteTime *edge = &recipe.shares.edges[kind];
-    float *shares[] = {&edge->traffic[0], &edge->traffic[1], edge->latency};
+    float *shares[] = {&edge->traffic[0], &edge->traffic[1], &edge->latency[0], &edge->latency[1]};
     for (int part = 0; part < AS_COUNT(shares); part++) {
-      if (!(kinds >> kind & 1) || !(parts >> part & 1) || (1 << part == FAR && !has_network))
+      bool is_delay = part >= 2, is_far = part % 2;
+      if (!(kinds >> kind & 1) || !(parts & (is_delay ? DELAYS : 1u << part)) ||
+          (is_far && !has_network))
         continue;
-      float next = (float)fmin(
-          1, fmax(1 << part == DELAYS ? 0.02 : hidden[part] + 0.01, *shares[part] * factor));
+      float next =
+          (float)fmin(1, fmax(is_delay ? 0.02 : hidden[part] + 0.01, *shares[part] * factor));
       changed |= fabsf(next - *shares[part]) > 0.03F;
       *shares[part] = next;
     }
-    edge->latency[1] = edge->latency[0];
   }
   double before = best_seconds(t);
   return changed && may_go_on(t, 0.75) && cook(t, recipe, AS_ROUGH) < before * (1 - TIE / 4);
@@ -301,6 +313,7 @@ static void vary_shares(Tuner *t) {
   } moves[] = {
       {STATE, NEAR | FAR | DELAYS, 0.1},
       {STATE, NEAR | DELAYS, 0.2},
+      {LOOSE | COVERED, NEAR | DELAYS, 0.4},
       {STATE, FAR, 0.5},
       {STATE, FAR, 2},
       {STATE, NEAR, 3},
@@ -448,7 +461,7 @@ AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, const AsTune
              space->arena,
              .target_bytes = AS_MAX(options->overlap.limit_bytes - options->reserve_bytes, 1),
              .budget =
-                 (100000000 + 50000 * (int64_t)graph->op_count) / (options->is_trial ? 8 : 1)};
+                 (200000000 + 50000 * (int64_t)graph->op_count) / (options->is_trial ? 8 : 1)};
   t.turn = as_graph_turn(graph);
   t.trips = t.turn ? as_loop_trips(graph->ops[t.turn - 1].loop) : 1;
   if (options->saved)
@@ -471,6 +484,11 @@ AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, const AsTune
   unlimited.verdict = judge(&t, first.choice, t.given, &roomy);
   if (unlimited.verdict.blocking.peak_bytes <= t.target_bytes && is_new(&t, first.choice, &recipe))
     offer(&t, first.choice, t.given, &recipe);
+  if (is_starved(&t, &unlimited.verdict)) {
+    as_shares_set(&recipe.shares, AS_EDGE_COVERED, 1);
+    if (unlimited.verdict.peak_bytes <= t.target_bytes)
+      cook(&t, recipe, AS_ROUGH);
+  }
   if (unlimited.verdict.peak_bytes > t.target_bytes)
     vary_recomputation(&t, &unlimited, recipe);
   for (int i = 0; i < hint_count; i++)
