@@ -15,7 +15,10 @@ static void describe(MlirOperation op, AsProgramOp *described) {
     return;
   described->reshapes = row->reshapes && described->aliases;
   MlirType type = mlirValueGetType(mlirOperationGetResult(op, 0));
-  if (!as_aten_row_operand(op, row) || !mlirTypeIsARankedTensor(type))
+  bool has_tensors = mlirTypeIsARankedTensor(type) && mlirShapedTypeGetRank(type) <= AS_MAX_DIMS;
+  for (int i = 0; i < row->row_operand && i < mlirOperationGetNumOperands(op); i++)
+    has_tensors &= as_value_rank(mlirOperationGetOperand(op, i)) != AS_NONE;
+  if (!has_tensors || !as_aten_row_operand(op, row))
     return;
   described->row_operand = row->row_operand;
   described->rows = 1;

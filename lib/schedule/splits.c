@@ -46,8 +46,9 @@ static int find_only_user(const Finder *f, int value) {
 
 static bool can_split(const Finder *f, int index, bool gathers, int product) {
   const AsProgramOp *op = &f->program->ops[index];
-  if (!as_is_collective(op) || f->taken[index] || !are_together(f, index, product) ||
-      !as_is_urgent(&f->traits[index]))
+  if (!as_is_collective(op) || !f->program->values[op->first_result].is_tensor ||
+      f->program->values[op->first_result].rank > AS_MAX_DIMS || f->taken[index] ||
+      !are_together(f, index, product) || !as_is_urgent(&f->traits[index]))
     return false;
   // More launches would only lengthen the queue of a lane that is seldom free.
   const Load *load = &f->loads[f->schedule->op_sections[index]];
@@ -149,9 +150,12 @@ double as_piece_seconds(const AsProgram *program, int product, int count,
                         const AsMachine *machine) {
   const AsProgramOp *op = &program->ops[product];
   const AsProgramValue *weight = &program->values[op->operands[op->row_operand]];
+  double bytes = (double)program->values[weight->base].bytes;
+  // Each piece reads the weight again, mostly beside its arithmetic.
   double again = as_machine_kernel_seconds(machine, AS_KERNEL_PLAIN, weight->dtype, 0,
-                                           (double)program->values[weight->base].bytes);
-  return (op->seconds + (count - 1) * again) / count;
+                                           bytes * machine->cluster.serial_share);
+  return fmax((op->seconds + (count - 1) * again) / count,
+              as_machine_kernel_seconds(machine, AS_KERNEL_PLAIN, weight->dtype, 0, bytes));
 }
 
 // The time of the collectives and the products in pieces. It has a term for each piece but the
