@@ -13,6 +13,7 @@ enum { MOST_PARTS = 8, MOST_VIEWS = 4 };
 typedef struct {
   int64_t start, size;
   MlirValue value;
+  int number; // of that value in the graph, where a product's result is cut
 } Part;
 
 // Stretches of one dimension of a tensor, in order.
@@ -139,10 +140,9 @@ static bool becomes_heads(const Unfuser *u, int value) {
   return false;
 }
 
-// Lists the parts into which all its users cut a value, and gives the graph's number of each.
-static bool find_cuts(const Unfuser *u, int value, Parts *parts, int numbers[MOST_PARTS]) {
+// Lists the parts into which all its users cut a value.
+static bool find_cuts(const Unfuser *u, int value, Parts *parts) {
   int64_t total = 0;
-  int found[MOST_PARTS];
   for (int i = 0; i < u->users[value].count; i++) {
     int user = u->users[value].items[i];
     if (user == AS_NONE ||
@@ -153,26 +153,22 @@ static bool find_cuts(const Unfuser *u, int value, Parts *parts, int numbers[MOS
     int64_t start = find_start(u->ops[user], width_of(u, value));
     for (int part = op->first_result; part < as_op_end_of_results(op);
          start += width_of(u, part++)) {
-      if (!add_part(parts, (Part){start, width_of(u, part), u->values[part]}))
+      if (!add_part(parts, (Part){start, width_of(u, part), u->values[part], part}))
         return false;
-      found[parts->count - 1] = part;
       total += width_of(u, part);
     }
   }
   int largest = 0;
-  for (int i = 0; i < parts->count; i++) {
-    for (int j = 0; j < parts->count; j++)
-      if (mlirValueEqual(u->values[found[j]], parts->items[i].value))
-        numbers[i] = found[j];
+  for (int i = 0; i < parts->count; i++)
     largest = parts->items[i].size > parts->items[largest].size ? i : largest;
-  }
   return parts->count > 1 && total == width_of(u, value) &&
-         parts->items[largest].size * parts->count > total && becomes_heads(u, numbers[largest]);
+         parts->items[largest].size * parts->count > total &&
+         becomes_heads(u, parts->items[largest].number);
 }
 
 static void cut_product(Unfuser *u, int index) {
   const AsOp *op = &u->graph->ops[index];
-  int views[MOST_VIEWS], view_count = 0, value = op->first_result, numbers[MOST_PARTS];
+  int views[MOST_VIEWS], view_count = 0, value = op->first_result;
   int weight = op->rule->row_operand, bias = weight > 1                    ? 0
                                              : op->rule->operand_count > 2 ? 2
                                                                            : AS_NONE;
@@ -181,7 +177,7 @@ static void cut_product(Unfuser *u, int index) {
        value = u->graph->ops[*user].first_result)
     views[view_count++] = *user;
   Parts parts = {0};
-  if (as_rule_varies(op->rule, width_of(u, value)) || !find_cuts(u, value, &parts, numbers) ||
+  if (as_rule_varies(op->rule, width_of(u, value)) || !find_cuts(u, value, &parts) ||
       (bias != AS_NONE && (shape_of(u, op->operands[bias])->rank != 1 ||
                            width_of(u, op->operands[bias]) != width_of(u, value))))
     return;
@@ -197,7 +193,7 @@ static void cut_product(Unfuser *u, int index) {
     part.value = mlirOperationGetResult(product, 0);
     for (int j = 0; j < view_count; j++)
       part.value = repeat_view(u, views[j], part);
-    replace(u, numbers[i], part.value);
+    replace(u, part.number, part.value);
   }
 }
 
@@ -279,7 +275,7 @@ static void add_results(Unfuser *u, int index) {
   const AsOp *op = &u->graph->ops[index];
   const Parts *parts = u->joined[op->operands[0]];
   MlirType type = mlirValueGetType(u->values[op->first_result]);
-  MlirValue terms[2];
+  MlirValue terms[2] = {0};
   for (int i = 0; i < parts->count; i++) {
     MlirValue slice = add_slice(u, index, op->operands[1], 0, parts->items[i]);
     MlirOperation product = repeat(u, index, 0, parts->items[i].value, 0, 0);

@@ -37,7 +37,8 @@ typedef struct {
   const AsOrder *order;
   const AsProgram *program;
   AsArena *arena;
-  AsIndices given, result;
+  AsIndices given;
+  int *next; // in the new order
   double patience;
   Outlook *outlooks; // by position, and after the last
   int position;
@@ -144,7 +145,7 @@ static void run(Filler *f, int task) {
     f->stock_seconds -= is_stock(f, task) ? f->program->ops[task].seconds : 0;
   }
   f->states[task] = DONE;
-  f->result.items[f->result.count++] = task;
+  *f->next++ = task;
   for (int watcher = f->watchers[task], next; watcher; watcher = next) {
     next = f->next_watchers[watcher - 1];
     offer(f, watcher - 1);
@@ -306,11 +307,12 @@ static AsIndices reorder(const AsOrder *order, AsIndices tasks, const int64_t *p
                          double patience, AsArena *arena) {
   AsArena scratch = {0};
   int count = order->program->op_count;
+  AsIndices result = {AS_NEW(arena, int, tasks.count), tasks.count, tasks.count};
   Filler f = {order,
               order->program,
               &scratch,
               tasks,
-              {AS_NEW(arena, int, tasks.count), .capacity = tasks.count},
+              result.items,
               patience,
               AS_NEW(&scratch, Outlook, tasks.count),
               .end_seconds = AS_NEW(&scratch, double, count),
@@ -327,7 +329,7 @@ static AsIndices reorder(const AsOrder *order, AsIndices tasks, const int64_t *p
       run_all_put_off(&f);
   }
   as_arena_release(&scratch);
-  return f.result;
+  return result;
 }
 
 // Each op takes the next point of its section, and a wait the gap after the last.

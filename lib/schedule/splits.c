@@ -163,10 +163,12 @@ double as_piece_seconds(const AsProgram *program, int product, int count,
 static double time_split(const Finder *f, const AsSplit *split) {
   const AsProgram *program = f->program;
   const AsMachine *machine = split->levels[0].layouts->machine;
-  double first = 0, paces[3] = {0};
+  double first = 0, paces[3] = {0}; // of each lane, and of the stream
+  int last = 0;
   for (const AsLevel *level = split->levels; level < split->levels + split->level_count; level++) {
     AsLaunch launch = as_launch_describe_hop(&level->hop, level->layouts);
     double copies = launch.pack_seconds + launch.unpack_seconds;
+    last = program->ops[level->op].first_result;
     first += launch.seconds + copies;
     paces[launch.crosses_network] += launch.seconds;
     paces[2] += launch.lost_seconds + copies;
@@ -176,7 +178,6 @@ static double time_split(const Finder *f, const AsSplit *split) {
     first += seconds * (i ? split->count : 1);
     paces[2] += i ? 0 : seconds;
   }
-  int last = program->ops[split->levels[split->level_count - 1].op].first_result;
   if (split->joined_at != AS_NONE)
     first += as_machine_kernel_seconds(machine, AS_KERNEL_PLAIN, program->values[last].dtype, 0,
                                        2 * (double)program->values[last].bytes);

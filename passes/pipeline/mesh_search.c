@@ -126,9 +126,8 @@ typedef enum { STAGES, MIDDLE, INNER } Axis;
 
 // Takes the best mesh with a pipeline, or the best without, to the next size of one axis.
 typedef struct {
-  bool of_pipelines;
   Axis axis;
-  bool grows;
+  bool of_pipelines, grows;
 } Move;
 
 static bool add_neighbour(Choosing *c, const Trial *best, Move move, int devices, int node) {
@@ -149,9 +148,9 @@ static bool add_neighbour(Choosing *c, const Trial *best, Move move, int devices
 
 // A move that loses much is not made again, and nor is any from a mesh that is far behind.
 static void climb(Choosing *c, int devices, int node) {
-  static const Move moves[] = {{true, STAGES},       {true, STAGES, true}, {true, MIDDLE, true},
-                               {true, INNER},        {true, INNER, true},  {false, INNER},
-                               {false, INNER, true}, {false, MIDDLE, true}};
+  static const Move moves[] = {{STAGES, true},       {STAGES, true, true}, {MIDDLE, true, true},
+                               {INNER, true},        {INNER, true, true},  {INNER, false},
+                               {INNER, false, true}, {MIDDLE, false, true}};
   bool is_spent[AS_COUNT(moves)] = {0};
   for (int count = 1; count > 0;) {
     int made[2];

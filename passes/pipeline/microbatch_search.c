@@ -58,7 +58,7 @@ static int index_of(const Counts *c, double count) {
 // Returns the index of the best count found, which may not fit.
 static int walk(Counts *c, double crowding) {
   int at = index_of(c, crowding / 2);
-  while (isinf(seconds_at(c, at)) && at + 1 < c->length)
+  while (isinf(seconds_at(c, at)) && at < c->length - 1)
     at = AS_MAX(at + 1, index_of(c, c->counts[at] * c->trials[at].crowding / 2));
   int start = at;
   while (c->trials[at].crowding > 0 && seconds_at(c, at + 1) < seconds_at(c, at) / 1.005)

@@ -3,6 +3,8 @@
 #include "dialect/autoshard/vocabulary.h"
 #include "passes/analysis/loops.h"
 
+#include <assert.h>
+
 static const AsPieceVocabulary *find_vocabulary(const AsProgramOp *op) {
   const AsVocabulary *vocabulary =
       op->hop || op->border ? NULL : as_vocabulary_find(as_source_op(op));
@@ -63,6 +65,7 @@ void as_rank_program_write_pieces(const AsRankProgram *rank, const AsOverlap *ov
       continue;
     if (op->piece->kind != AS_PIECE_JOIN && !op->hop)
       vocabulary = find_vocabulary(op);
+    assert(vocabulary); // since a product or a view of rows comes first
     write_piece(program, op, vocabulary, &pass->arena);
   }
   for (int index = old->op_count - 1; index >= 0; index--)
