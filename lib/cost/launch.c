@@ -32,10 +32,8 @@ static AsLaunch price(AsLaunch launch, const AsMachine *machine, int64_t sent_by
                          (staging.unpacks ? received_bytes : 0);
   AsCollectiveRate rate = machine->rates[launch.axes][launch.kind];
   launch.seconds = as_rate_seconds(rate, launch.bytes);
-  double dispatch_seconds = machine->cluster.op_us * 1e-6;
   launch.lost_seconds =
-      AS_MIN(dispatch_seconds, rate.latency_seconds) +
-      launch.bytes * rate.seconds_per_byte * machine->hidden_share[launch.crosses_network];
+      as_rate_seconds(as_machine_loss(machine, rate, launch.crosses_network), launch.bytes);
   launch.pack_seconds = staging.packs ? sent_bytes * machine->copy_seconds_per_byte : 0;
   launch.unpack_seconds = staging.unpacks ? received_bytes * machine->copy_seconds_per_byte : 0;
   return launch;

@@ -22,12 +22,21 @@ AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsAre
     for (int kind = 0; kind < AS_COLLECTIVE_COUNT; kind++)
       machine->rates[axes][kind] = as_cost_collective(cluster, mesh, axes, kind);
   }
-  if (mesh->pipeline)
+  if (mesh->pipeline) {
+    bool far = as_spread_measure(cluster, mesh, mesh->pipeline).group_gb_per_second > 0;
     machine->send_rate = as_cost_send(cluster, mesh, mesh->pipeline);
+    machine->send_loss = as_machine_loss(machine, machine->send_rate, far);
+  }
   memset(machine->hop_kinds, AS_NONE, sizeof machine->hop_kinds);
   for (int kind = 0; kind < AS_HOP_KIND_COUNT; kind++)
     machine->hop_kinds[as_hops[kind].from][as_hops[kind].to] = (int8_t)kind;
   return machine;
+}
+
+AsCollectiveRate as_machine_loss(const AsMachine *machine, AsCollectiveRate rate,
+                                 bool crosses_network) {
+  return (AsCollectiveRate){AS_MIN(machine->cluster.op_us * 1e-6, rate.latency_seconds),
+                            rate.seconds_per_byte * machine->hidden_share[crosses_network]};
 }
 
 double as_machine_kernel_seconds(const AsMachine *machine, AsKernel kernel, AsDtype dtype,

@@ -51,6 +51,7 @@ typedef struct AsMachine {
   // The hop that takes one kind of entry to another, or AS_NONE.
   int8_t hop_kinds[AS_MIXED + 1][AS_MIXED + 1];
   AsCollectiveRate send_rate; // from one stage of the pipeline to another
+  AsCollectiveRate send_loss; // what the kernels at each end lose to that
   double copy_seconds_per_byte;
   // By `crosses_network`: the share of a launch's `bytes * seconds_per_byte` that the compute
   // stream loses, even if it never waits for the launch.
@@ -60,6 +61,9 @@ typedef struct AsMachine {
 } AsMachine;
 
 AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsArena *arena);
+// What kernels lose to traffic at this rate that runs beside them.
+AsCollectiveRate as_machine_loss(const AsMachine *machine, AsCollectiveRate rate,
+                                 bool crosses_network);
 // The time of one kernel, from its dispatch. With no work, none is dispatched.
 double as_machine_kernel_seconds(const AsMachine *machine, AsKernel kernel, AsDtype dtype,
                                  double flops, double bytes);

@@ -1,6 +1,6 @@
 // In a loop, an action starts when its rank is free and what it uses has come. Its own sends leave
-// when it ends, one after another, while the rank goes on. Outside a loop, both ends of a send wait
-// for it.
+// when it ends, one after another, while the rank goes on. They slow the kernels at both ends.
+// Outside a loop, both ends of a send wait for it.
 
 #include "lib/cost/stage_times.h"
 
@@ -53,6 +53,7 @@ static int run_loop(Timer *t, int first) {
       continue;
     int rank = as_stage_rank(t->pipeline, sections[index].loop.stage);
     run_section(t, index, rank, arrivals[(index - first) * trips + turn->trip]);
+    double lost_seconds = 0;
     for (int i = 0; i < sections[index].sends.count; i++) {
       const AsSend *send = &sections[index].sends.items[i];
       if (send->to_section == AS_NONE || as_rank_has(t->pipeline, rank, send->to_stage))
@@ -61,7 +62,11 @@ static int run_loop(Timer *t, int first) {
           fmax(links[rank], t->clocks[rank]) + as_rate_seconds(t->pipeline->send_rate, send->bytes);
       double *arrival = &arrivals[(send->to_section - first) * trips + turn->trip];
       *arrival = fmax(*arrival, links[rank]);
+      double lost = as_rate_seconds(t->pipeline->send_loss, send->bytes);
+      t->clocks[as_stage_rank(t->pipeline, sections[send->to_section].loop.stage)] += lost;
+      lost_seconds += lost;
     }
+    t->clocks[rank] += lost_seconds;
   }
   as_arena_release(&arena);
   return end;

@@ -19,7 +19,7 @@ typedef struct {
   int rank_count;
   int stage_count; // a multiple of that
   AsScheduleKind schedule;
-  AsCollectiveRate send_rate;
+  AsCollectiveRate send_rate, send_loss;
   AsArena *arena;
   AsMap timetables; // by trips
 } AsPipeline;

@@ -19,7 +19,9 @@ bool as_function_read_pipeline(AsPipeline **pipeline, AsPass *pass, MlirOperatio
                          ", and a schedule's name in " AS_ATTR_SCHEDULE,
                          ranks, AS_MAX_STAGES);
   *pipeline = AS_NEW(&pass->arena, AsPipeline, 1);
-  **pipeline = (AsPipeline){ranks, (int)count, schedule, pass->machine->send_rate, &pass->arena};
+  **pipeline = (AsPipeline){
+      ranks,       (int)count, schedule, pass->machine->send_rate, pass->machine->send_loss,
+      &pass->arena};
   return true;
 }
 

@@ -15,6 +15,9 @@
 
 // A change must make the step this much shorter.
 #define LEAST_GAIN 1.005
+// More stages must gain this much. Each send ties one rank's pace to another's, and real ranks are
+// less even than simulated ones.
+#define LEAST_DEPTH_GAIN 1.01
 
 enum { MOST_DEPTH = 8, MOST_RANDOM_MICROBATCHES = 6, MANY_OPS = 2000 };
 
@@ -143,7 +146,9 @@ static bool offer(Search *s, Choice first, Choice second) {
   bool any = false;
   for (int i = 0; i < o.count; i++) {
     const AsPlan *plan = &o.plans[i], *best = &s->figures;
-    if (plan->fits ? !best->fits || plan->step_seconds * LEAST_GAIN < best->step_seconds
+    int deeper = o.choices[i].depth - s->best.depth;
+    double gain = deeper == 0 ? LEAST_GAIN : deeper > 0 ? LEAST_DEPTH_GAIN : 1 / LEAST_DEPTH_GAIN;
+    if (plan->fits ? !best->fits || plan->step_seconds * gain < best->step_seconds
                    : plan->legal && !best->fits &&
                          (!best->legal || plan->memory.peak_bytes < best->memory.peak_bytes)) {
       s->best = o.choices[i];

@@ -168,6 +168,19 @@ def test_the_report_accounts_for_the_step(traced):
     assert "bubble" in plain["summary"]
 
 
+def test_hidden_sends_slow_the_kernels(traced, tmp_path):
+    def predict(share):
+        link = f'<link gb-per-second="0.1" compute-share="{share}"/>'
+        cluster.write_text(f'<cluster version="2" preset="h100">{link}</cluster>')
+        options = "--pipeline=pp", "--microbatches=8", "--stages=2", "--schedule=1f1b"
+        return plan(traced("llama.train"), "pp=2", *options, f"--cluster={cluster}")
+
+    cluster = tmp_path / "cluster.xml"
+    free, shared = predict(0), predict(1)
+    assert free["compute_seconds"] == shared["compute_seconds"]
+    assert free["step_seconds"] * 1.001 < shared["step_seconds"]
+
+
 def test_auto_adds_a_pipeline_only_where_it_pays(traced, tmp_path):
     path, cluster = traced("llama.train"), tmp_path / "slow.xml"
     cluster.write_text(SLOW_LINKS)
