@@ -135,8 +135,7 @@ static int count_forward_ops(const AsGraph *graph, const AsProgram *program) {
 }
 
 // The program that partition will make of the plan, but with each local form as one op, apart from
-// the exchange of tokens. The source
-// of each op is its instruction.
+// the exchange of tokens. The source of each op is its instruction.
 static AsProgram make_program(const AsPlan *plan, const AsGraph *graph, AsArena *arena) {
   const AsInstruction *instructions = plan->instructions.items;
   int extra = 0; // for the hops after the first of each reshard, and for exchanges

@@ -140,8 +140,8 @@ def test_the_search_sends_tokens_where_experts_are_dearer_to_move(traced, tmp_pa
 
 @on_mesh(ep=2)
 def test_the_peak_is_as_predicted_when_a_rank_gets_its_allowance(mesh):
-    model, batch = mixtral(layers=2), make_batch(8, 64)
-    numbers = torch.tensor([0, 2] * 3 + [0, 1]).repeat(8 * 64 // 4).view(-1, 2)
+    model, batch = mixtral(layers=2), make_batch(8, 32)
+    numbers = torch.tensor([0, 2] * 3 + [0, 1]).repeat(8 * 32 // 4).view(-1, 2)
     for layer in model.model.layers:
         layer.mlp.experts.register_buffer("numbers", numbers)
         layer.mlp.experts.register_forward_pre_hook(lambda m, args: (args[0], m.numbers, *args[2:]))
