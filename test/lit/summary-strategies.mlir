@@ -21,7 +21,7 @@
 // RUN: %{plan} --mesh a=1,b=4 %{megatron} --place 'x=R,S(1)' --place 'out0=R,S(1)' --memory-limit 260MiB 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=BOTH
 // BOTH:      a=1 one rank
-// BOTH-NEXT: b=4 tensor + sequence parallel ({{[0-9]+}} collectives,
+// BOTH-NEXT: b=4 tensor + sequence parallel (4 collectives,
 
 // RUN: %{plan} --mesh a=4 --tag 'replicate=path:*' --place x=R 2>&1 | FileCheck %s --check-prefix=COPIES
 // COPIES: a=4 replicated{{$}}
