@@ -61,7 +61,7 @@ static bool is_order(AsSortedValue value) {
 static void follow_sort(Finder *f, int index) {
   const AsOp *op = &f->graph->ops[index];
   AsSortedValue operand = f->sorts->values[op->operands[0]];
-  AsSortedValue *last = &f->sorts->values[op->first_result + op->rule->result_count - 1];
+  AsSortedValue *last = &f->sorts->values[as_op_end_of_results(op) - 1];
   if (is_order(operand)) {
     *last = (AsSortedValue){AS_SORT_INVERSE, operand.sort};
     return;

@@ -121,7 +121,7 @@ static void give(Writer *w, int value, MlirValue made, MlirValue *forms) {
 
 static void write_sort(Writer *w, const AsOp *op) {
   MlirValue numbers = find_plain(w, op->operands[0]);
-  MlirType types[] = {type_of(w, op->first_result + op->rule->result_count - 1),
+  MlirType types[] = {type_of(w, as_op_end_of_results(op) - 1),
                       type_of(w, w->sorts.ops[w->index].offsets)};
   w->routes[w->index] = mark_routed(add(w, "route", 1, &numbers, AS_COUNT(types), types));
   w->plain[op->first_result] = numbers;

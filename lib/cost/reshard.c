@@ -153,9 +153,9 @@ static void add_packing(AsRouteTime *time, const AsLayouts *layouts, int cut, in
     runs *= parts->local.sizes[dim];
   if (first > last || (last ? first == last && runs <= 1 : is_direct(parts, shard, axes)))
     return;
-  double dispatch_seconds =
-      fmin(machine->cluster.op_us * 1e-6, machine->rates[axes][AS_ALL_GATHER].latency_seconds);
-  double sure_seconds = fmin(seconds, fmax(runs - 1, 0) * dispatch_seconds);
+  AsCollectiveRate loss =
+      as_machine_loss(machine, machine->rates[axes][AS_ALL_GATHER], machine->crosses_network[axes]);
+  double sure_seconds = fmin(seconds, fmax(runs - 1, 0) * loss.latency_seconds);
   time->copies += (float)sure_seconds;
   time->packing += (float)(seconds - sure_seconds);
 }

@@ -28,7 +28,7 @@ typedef struct {
   double work_seconds;   // on the stream, of the tasks that are not put off
   double urgent_seconds; // on the lanes
   double longest_seconds;
-  int next_urgent[2]; // by lane: the position of its start, or of the section's end
+  int next_urgent[2]; // by lane: the position of its start, or AS_NONE
 } Outlook;
 
 typedef enum { NOT_REACHED, PUT_OFF, DONE } State;
@@ -60,7 +60,7 @@ static bool is_wait(const Filler *f, int task) {
 }
 
 static int op_of(const Filler *f, int task) {
-  return is_wait(f, task) ? task - f->program->op_count : task;
+  return as_task_op(&f->order->schedule, task);
 }
 
 static const AsLaunch *launch_of(const Filler *f, int task) {

@@ -120,9 +120,7 @@ static void add_join(Writer *w, const Progress *p) {
   int old = w->old->ops[last->op].first_result;
   AsProgramOp *op = add_op(w, p, AS_PIECE_JOIN, 0, p->values, p->split->count);
   op->piece->groups = p->split->gathers ? p->split->groups : 1;
-  op->seconds =
-      as_machine_kernel_seconds(last->layouts->machine, AS_KERNEL_PLAIN, last->layouts->shape.dtype,
-                                0, 2 * (double)w->old->values[old].bytes);
+  op->seconds = as_join_seconds(w->old, p->split);
   add_like(w, old);
 }
 

@@ -3,6 +3,7 @@
 
 #include "lib/schedule/splits.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -158,17 +159,23 @@ double as_piece_seconds(const AsProgram *program, int product, int count,
               as_machine_kernel_seconds(machine, AS_KERNEL_PLAIN, weight->dtype, 0, bytes));
 }
 
+double as_join_seconds(const AsProgram *program, const AsSplit *split) {
+  assert(split->level_count > 0 && split->level_count <= AS_MAX_LEVELS);
+  const AsLevel *last = &split->levels[split->level_count - 1];
+  int64_t bytes = program->values[program->ops[last->op].first_result].bytes;
+  return as_machine_kernel_seconds(last->layouts->machine, AS_KERNEL_PLAIN,
+                                   last->layouts->shape.dtype, 0, 2 * (double)bytes);
+}
+
 // The time of the collectives and the products in pieces. It has a term for each piece but the
 // first, which goes at the pace of the stream or of the slower lane.
 static double time_split(const Finder *f, const AsSplit *split) {
   const AsProgram *program = f->program;
   const AsMachine *machine = split->levels[0].layouts->machine;
   double first = 0, paces[3] = {0}; // of each lane, and of the stream
-  int last = 0;
   for (const AsLevel *level = split->levels; level < split->levels + split->level_count; level++) {
     AsLaunch launch = as_launch_describe_hop(&level->hop, level->layouts);
     double copies = launch.pack_seconds + launch.unpack_seconds;
-    last = program->ops[level->op].first_result;
     first += launch.seconds + copies;
     paces[launch.crosses_network] += launch.seconds;
     paces[2] += launch.lost_seconds + copies;
@@ -179,8 +186,7 @@ static double time_split(const Finder *f, const AsSplit *split) {
     paces[2] += i ? 0 : seconds;
   }
   if (split->joined_at != AS_NONE)
-    first += as_machine_kernel_seconds(machine, AS_KERNEL_PLAIN, program->values[last].dtype, 0,
-                                       2 * (double)program->values[last].bytes);
+    first += as_join_seconds(program, split);
   return first + (split->count - 1) * fmax(fmax(paces[0], paces[1]), paces[2]);
 }
 

@@ -36,3 +36,5 @@ AsSplits as_splits_find(const AsSchedule *schedule, const AsTraits *traits, AsAr
 
 // The time of one of `count` pieces of a product.
 double as_piece_seconds(const AsProgram *program, int product, int count, const AsMachine *machine);
+// The time to put the pieces of the collectives' result together.
+double as_join_seconds(const AsProgram *program, const AsSplit *split);

@@ -199,8 +199,7 @@ static void cut_stretch(AsLadder *ladder, const int32_t *choice, int stretch) {
   const AsSpace *space = ladder->stretches->space;
   const AsGraph *graph = space->graph;
   const AsOp *last = &graph->ops[end - 1];
-  int most = FIRST_OP + end - start + last->first_result + last->rule->result_count -
-             graph->ops[start].first_result;
+  int most = FIRST_OP + end - start + as_op_end_of_results(last) - graph->ops[start].first_result;
   Flow flow = {.node_count = FIRST_OP + end - start};
   flow.firsts = memset(AS_NEW(&flow.arena, int, most), AS_NONE, most * sizeof(int));
   flow.reached_by = AS_NEW(&flow.arena, int, most);

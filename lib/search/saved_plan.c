@@ -165,7 +165,7 @@ static void save_op(AsSavedPlan *saved, const AsSpace *space, const AsUse *uses,
   int strategy = choice[space->op_nodes[index]];
   if (find_strategy(space, saved, uses, index, choice) == strategy)
     return;
-  for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++)
     saved->made[value] = held(space, space->made[value], choice);
   if (find_strategy(space, saved, uses, index, choice) == strategy)
     return;

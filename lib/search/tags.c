@@ -124,7 +124,7 @@ static void tag_use(Tagging *t, const AsUse *use) {
 
 static void tag_op(Tagging *t, int index) {
   const AsOp *op = &t->graph->ops[index];
-  for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++)
     demand(t, t->space->shared_copies.items[t->space->made[value]].port, value,
            op->tag.replicated | t->graph->local_axes, WHOLE);
   if (as_rule_may_communicate(op->rule))

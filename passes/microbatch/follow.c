@@ -146,7 +146,7 @@ static int find_misfit(const Follower *f, int index, const AsMicroOp *micro) {
 static void put_in_loop(Follower *f, int index, AsMicroOp *micro) {
   const AsOp *op = &f->graph->ops[index];
   set_forms(f, index, micro);
-  for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++) {
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++) {
     AsBatchValue *v = &f->batch->values[value];
     v->when = v->form.kind == AS_MICRO_COUNT ? AS_BEFORE : AS_WITHIN;
     v->summed_by = index;
@@ -217,7 +217,7 @@ static bool follow_others(Follower *f, int index, int operand) {
     if (when_for(f, index, op->operands[i]) == AS_WITHIN && !is_sum_for(f, index, op->operands[i]))
       return refuse(f, index, "reads a value that each microbatch has for itself");
   f->batch->ops[index].comes_after = true;
-  for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++) {
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++) {
     f->batch->values[value].when = AS_AFTER;
     f->batch->values[value].summed_by = first->summed_by;
   }
@@ -280,7 +280,7 @@ static bool follow_op(Follower *f, int index) {
   else if (!(in_rows != AS_NONE ? follow_rows(f, index, in_rows) : follow_others(f, index, other)))
     return false;
   grant_wishes(f);
-  for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++)
     if (f->tangents[value] != AS_NONE && f->batch->values[value].form.kind == AS_MICRO_ROWS)
       f->batch->values[f->tangents[value]].form = f->batch->values[value].form;
   return true;

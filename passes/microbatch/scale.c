@@ -36,7 +36,7 @@ static bool follow_scale(const AsBatch *batch, int index, bool *scaled) {
   bool *operands = AS_NEW(batch->arena, bool, op->rule->operand_count);
   for (int i = 0; i < op->rule->operand_count; i++)
     operands[i] = scaled[op->operands[i]];
-  for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++) {
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++) {
     if (!is_wide_float(batch->graph->values[value].layouts->shape.dtype))
       return false;
     scaled[value] = true;

@@ -242,7 +242,7 @@ static void write_count(Writer *w, int index) {
   speak_for(w, index, BEFORE_LOOP, false);
   AsMicroCall call = begin_call(w, known->micro, operands, NULL);
   w->counts[index] = known->vocabulary->count(&call);
-  for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++)
     if (w->batch->values[value].form.kind == AS_MICRO_COUNT &&
         w->batch->values[value].needs[w->sweep])
       w->whole[value] = w->vocabulary->convert(&w->builder, w->counts[index], shape_of(w, value));
@@ -286,7 +286,7 @@ static void write_in_form(Writer *w, int index) {
   call.count = w->counts[index];
   known->vocabulary->write(&call);
   keep_pin(w, index, call.results);
-  for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
+  for (int value = op->first_result; value < as_op_end_of_results(op); value++)
     if (leaves_loop(w, value))
       w->loop->carried[value] = carry(w, index, value);
 }
@@ -346,7 +346,7 @@ static void write_sweep(Writer *w) {
     const AsOp *op = &w->graph->ops[index];
     if ((known[index].needs[w->sweep] & AS_NEED_OUTSIDE) && known[index].comes_after)
       write_whole(w, index, AFTER_LOOP);
-    for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
+    for (int value = op->first_result; value < as_op_end_of_results(op); value++)
       if (leaves_loop(w, value)) {
         speak_for(w, index, AFTER_LOOP, false);
         w->whole[value] = finish(w, value);

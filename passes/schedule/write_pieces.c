@@ -12,9 +12,11 @@ static const AsPieceVocabulary *find_vocabulary(const AsProgramOp *op) {
 }
 
 void as_rank_program_find_products(AsRankProgram *rank) {
-  for (AsProgramOp *op = rank->program.ops; op < rank->program.ops + rank->program.op_count; op++)
-    if (find_vocabulary(op))
-      find_vocabulary(op)->describe(as_source_op(op), op);
+  for (AsProgramOp *op = rank->program.ops; op < rank->program.ops + rank->program.op_count; op++) {
+    const AsPieceVocabulary *vocabulary = find_vocabulary(op);
+    if (vocabulary)
+      vocabulary->describe(as_source_op(op), op);
+  }
 }
 
 static void note_work(MlirOperation added, const AsProgramOp *op) {

@@ -42,7 +42,7 @@ static void find_dropped(Recomputation *r, const int *units) {
       of_parameter[op->first_result] = true;
       is_cast[op->first_result] = casts || is_cast[op->operands[0]];
     }
-    for (int value = op->first_result; value < op->first_result + op->rule->result_count; value++)
+    for (int value = op->first_result; value < as_op_end_of_results(op); value++)
       r->dropped[value] = units[i] != 0 || is_cast[value];
   }
   for (int i = 0; i < graph->output_count; i++)
