@@ -30,20 +30,33 @@ AsLaunch as_launch_describe_hop(const AsHop *hop, const AsLayouts *layouts);
 typedef struct {
   double stream_seconds;
   double lane_seconds[2]; // by `crosses_network`
+  double lost_seconds;    // to all launches so far
 } AsClock;
 
-// Returns the time at which the launch will end.
-static inline double as_clock_start(AsClock *clock, const AsLaunch *launch) {
+// A launch that has started.
+typedef struct {
+  double end_seconds;
+  double lost_seconds; // the clock's, just after
+} AsFlight;
+
+static inline AsFlight as_clock_start(AsClock *clock, const AsLaunch *launch) {
   double *lane = &clock->lane_seconds[launch->crosses_network];
   clock->stream_seconds += launch->pack_seconds;
   *lane = AS_MAX(*lane, clock->stream_seconds) + launch->seconds;
   clock->stream_seconds += launch->lost_seconds;
-  return *lane;
+  clock->lost_seconds += launch->lost_seconds;
+  return (AsFlight){*lane, clock->lost_seconds};
+}
+
+// When the stream could go on from a wait. Later launches will slow the kernels after it, so what
+// the stream has paid for them does not count as time spent waiting.
+static inline double as_clock_due(const AsClock *clock, AsFlight flight) {
+  return flight.end_seconds + (clock->lost_seconds - flight.lost_seconds);
 }
 
 // Returns the time for which the stream stands still.
-static inline double as_clock_wait(AsClock *clock, const AsLaunch *launch, double end_seconds) {
-  double idle_seconds = AS_MAX(0, end_seconds - clock->stream_seconds);
+static inline double as_clock_wait(AsClock *clock, const AsLaunch *launch, AsFlight flight) {
+  double idle_seconds = AS_MAX(0, as_clock_due(clock, flight) - clock->stream_seconds);
   clock->stream_seconds += idle_seconds + launch->unpack_seconds;
   return idle_seconds;
 }

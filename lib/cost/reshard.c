@@ -160,6 +160,23 @@ static void add_packing(AsRouteTime *time, const AsLayouts *layouts, int cut, in
   time->packing += (float)(seconds - sure_seconds);
 }
 
+// One piece has nothing to hide behind, and the others slow the product.
+static void add_exposure(AsRouteTime *time, const AsHop *hop, const AsMachine *machine) {
+  bool far = machine->crosses_network[hop->axes];
+  AsCollectiveRate rate = machine->rates[hop->axes][hop->kind];
+  AsCollectiveRate loss = as_machine_loss(machine, rate, far);
+  double least = hop->seconds, crowded = hop->seconds;
+  bool may_split = !as_hops[hop->kind].gathers || !as_hops[hop->kind].scatters;
+  for (int count = 2; may_split && count <= AS_MAX_PIECES; count *= 2) {
+    double piece = as_rate_seconds(rate, hop->bytes / count);
+    double exposed = piece + (count - 1) * as_rate_seconds(loss, hop->bytes / count);
+    least = AS_MIN(least, exposed);
+    crowded = AS_MIN(crowded, exposed + AS_CROWDING * (count * piece - hop->seconds));
+  }
+  time->exposed += (float)least;
+  time->crowding += far ? (float)(crowded - least) : 0;
+}
+
 static void add_time(AsRouteTime *time, const AsHop *hop, const AsLayouts *layouts) {
   const AsMachine *machine = layouts->machine;
   const AsHopInfo *info = &as_hops[hop->kind];
@@ -169,8 +186,13 @@ static void add_time(AsRouteTime *time, const AsHop *hop, const AsLayouts *layou
   }
   AsCollectiveRate rate = machine->rates[hop->axes][hop->kind];
   bool far = machine->crosses_network[hop->axes];
-  time->traffic[far] += (float)(hop->bytes * rate.seconds_per_byte);
-  time->latency[far] += (float)(hop->seconds - hop->bytes * rate.seconds_per_byte);
+  double traffic = hop->bytes * rate.seconds_per_byte, latency = hop->seconds - traffic;
+  double fullest = fmax(AS_BUCKET_BYTES * rate.seconds_per_byte,
+                        AS_MOST_BUCKET_DELAYS * (rate.latency_seconds + rate.ramp_seconds));
+  time->traffic[far] += (float)traffic;
+  time->latency[far] += (float)latency;
+  time->unshared[far] += (float)(traffic < fullest ? latency * traffic / fullest : latency);
+  add_exposure(time, hop, machine);
   if (info->gathers)
     add_packing(time, layouts, hop->from, hop->to, hop->axes);
   if (info->scatters)

@@ -32,12 +32,22 @@ AsHop as_exchange_hop(AsLayouts **layouts, AsMachine *machine, AsDtype dtype, As
 // The result is cached, and has no hops if `from` is `to`.
 const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to);
 
+// How far the scheduler goes. A collective runs in at most so many pieces. By default a bucket
+// holds so many bytes or, if that is more, as many as take so many times its delay.
+enum { AS_MAX_PIECES = 8, AS_BUCKET_BYTES = 25 << 20, AS_MOST_BUCKET_DELAYS = 9 };
+
 // The time of a route, in the parts that a schedule can hide to different degrees. Seconds.
 typedef struct {
   float traffic[2], latency[2]; // within nodes, and across the network
   float copies;  // of the hops that are no collectives, and the packing that nothing can spare
   float packing; // an estimate of the rest
+  // These overlap the parts above, and serve the bound.
+  float unshared[2]; // of the latency, by lane: no bucket of the default size saves it
+  float exposed;     // the least that the stream loses if only pieces of a product can hide it
+  float crowding; // what that gains if AS_CROWDING of the pieces' added time on the network counts
 } AsRouteTime;
+
+#define AS_CROWDING 0.5
 
 AsRouteTime as_route_time(const AsRoute *route, const AsLayouts *layouts);
 

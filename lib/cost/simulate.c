@@ -17,11 +17,16 @@ typedef struct {
 } OpenLoop;
 
 typedef struct {
+  int number; // its place in the result
+  AsFlight flight;
+} Started;
+
+typedef struct {
   AsSchedule schedule;
   AsSimulation result;
   AsClock clock;
   AsArena *arena;
-  int *numbers;           // by first member: its launch's place in the result
+  Started *started;       // by first member
   AsLoop loop;            // of the last task
   AS_LIST(OpenLoop) open; // that loop, after those around it
   // Of a pipeline.
@@ -105,17 +110,17 @@ static void reach_op(Simulator *s, int index) {
 
 static void start_launch(Simulator *s, int first) {
   const AsLaunch *launch = s->schedule.launches[first];
-  double end_seconds = as_clock_start(&s->clock, launch);
-  s->numbers[first] = s->result.launches.count;
+  s->started[first] = (Started){s->result.launches.count, as_clock_start(&s->clock, launch)};
+  double end_seconds = s->started[first].flight.end_seconds;
   *AS_PUSH(s->arena, &s->result.launches) = (AsLaunchInterval){
       launch, end_seconds - launch->seconds, end_seconds, .trips = as_loop_trips(s->loop),
       .share = share_of_ranks(s->schedule.program, s->loop)};
 }
 
 static void wait_for_launch(Simulator *s, int first) {
-  AsLaunchInterval *interval = &s->result.launches.items[s->numbers[first]];
+  AsLaunchInterval *interval = &s->result.launches.items[s->started[first].number];
   interval->exposed_seconds = interval->launch->lost_seconds +
-                              as_clock_wait(&s->clock, interval->launch, interval->end_seconds);
+                              as_clock_wait(&s->clock, interval->launch, s->started[first].flight);
   s->result.exposed_seconds += interval->exposed_seconds;
 }
 
@@ -186,7 +191,7 @@ static void note_live_bytes(AsOpInterval *timeline, const AsMemory *memory) {
 AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *arena) {
   AsArena scratch = {0};
   Simulator s = {as_schedule_create(program, arena), .arena = arena,
-                 .numbers = AS_NEW(&scratch, int, program->op_count)};
+                 .started = AS_NEW(&scratch, Started, program->op_count)};
   s.spent = AS_NEW(&scratch, double, s.schedule.section_count + 1);
   AsOpInterval *timeline = with_timeline ? AS_NEW(arena, AsOpInterval, program->op_count) : NULL;
   double reached_seconds = 0; // which the next region of a branch goes back from
@@ -214,7 +219,7 @@ AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *
 AsSimulation as_simulate_tasks(const AsSchedule *schedule, const int *tasks, int count,
                                AsArena *arena) {
   const AsProgram *program = schedule->program;
-  Simulator s = {*schedule, .arena = arena, .numbers = AS_NEW(arena, int, program->op_count),
+  Simulator s = {*schedule, .arena = arena, .started = AS_NEW(arena, Started, program->op_count),
                  .spent = AS_NEW(arena, double, schedule->section_count + 1)};
   for (const int *task = tasks; task < tasks + count; task++) {
     int index = as_task_op(schedule, *task);

@@ -3,10 +3,10 @@
 // Ops follow one another on a compute stream, which also packs and unpacks. A launch starts when
 // the stream reaches it and its links are free, and the stream stands still at its wait until it
 // ends. Traffic also slows the kernels beside it, and the stream pays for that as the launch
-// starts. There are two queues: one for groups within a node, and one for groups that cross the
-// network. Nothing is in flight at either end of a loop, so its trips all take the same time, and
-// intervals show only the first. A branch takes as long as its slowest region. The optimizer's step
-// comes last.
+// starts. A wait for an earlier launch does not count toward it. There are two queues: one for
+// groups within a node, and one for groups that cross the network. Nothing is in flight at either
+// end of a loop, so its trips all take the same time, and intervals show only the first. A branch
+// takes as long as its slowest region. The optimizer's step comes last.
 //
 // In a pipeline, intervals follow the first microbatch through all the stages. The step comes from
 // the timetable, and its parts are means over the pipeline's ranks.
@@ -32,6 +32,11 @@ typedef struct {
   int trips;
   double share; // of a pipeline's ranks that run it
 } AsLaunchInterval;
+
+// How often a rank runs it in a step, on average.
+static inline double as_interval_runs(const AsLaunchInterval *interval) {
+  return interval->trips * interval->share;
+}
 
 typedef struct {
   double step_seconds;

@@ -9,10 +9,9 @@
 
 #include "lib/schedule/fill.h"
 
-#include <math.h>
+#include "lib/schedule/tasks.h"
 
-// The share of the step that another order must save.
-#define LEAST_GAIN 0.001
+#include <math.h>
 
 enum { MOST_PUT_OFF = 256, MOST_IN_STOCK = 12 };
 // The stock covers this many of its section's longest urgent launch.
@@ -44,7 +43,7 @@ typedef struct {
   int position;
   AsClock clock;
   double urgent_end_seconds;
-  double *end_seconds; // by launch
+  AsFlight *flights;   // by launch
   int *wait_positions; // by launch
   uint8_t *states;     // by task
   // By task, from 1: the first of those that wait for it, and the next that waits for the same.
@@ -69,7 +68,7 @@ static const AsLaunch *launch_of(const Filler *f, int task) {
 
 static bool is_stock(const Filler *f, int task) {
   const AsTraits *traits = &f->order->traits[op_of(f, task)];
-  return traits->spare && !traits->light && traits->gradient == AS_NONE && !launch_of(f, task);
+  return as_is_stock(traits) && !launch_of(f, task);
 }
 
 static bool can_put_off(const Filler *f, int task) {
@@ -93,32 +92,12 @@ static int find_blocker(const Filler *f, int task) {
   for (int member = 0; member < (launch ? launch->member_count : 1); member++) {
     const AsProgramOp *op = &f->program->ops[launch ? launch->members[member] : task];
     for (int i = 0; i < op->operand_count; i++) {
-      int maker = f->program->values[op->operands[i]].producer;
-      if (maker != AS_NONE && as_is_collective(&f->program->ops[maker]))
-        maker = as_wait_task(schedule, schedule->leaders[maker]);
+      int maker = as_value_task(schedule, op->operands[i]);
       if (maker != AS_NONE && f->states[maker] != DONE)
         return maker;
     }
   }
   return AS_NONE;
-}
-
-// The memory that a task would let go of.
-static int64_t count_held_bytes(const Filler *f, int task) {
-  const AsProgram *program = f->program;
-  const AsLaunch *launch = launch_of(f, task);
-  const AsProgramOp *op = &program->ops[op_of(f, task)];
-  if (op->aliases)
-    return 0;
-  int64_t bytes = !launch ? op->scratch_bytes : is_wait(f, task) ? launch->staging_bytes : 0;
-  for (int member = 0; member < (launch ? launch->member_count : 1); member++) {
-    op = launch ? &program->ops[launch->members[member]] : op;
-    for (int i = 0; i < op->operand_count; i++) {
-      int base = program->values[op->operands[i]].base;
-      bytes += base < program->argument_count ? 0 : program->values[base].bytes;
-    }
-  }
-  return bytes;
 }
 
 static void offer(Filler *f, int task);
@@ -133,14 +112,14 @@ static void run(Filler *f, int task) {
   if (!launch)
     f->clock.stream_seconds += f->program->ops[task].seconds;
   else if (is_wait(f, task))
-    as_clock_wait(&f->clock, launch, f->end_seconds[op_of(f, task)]);
+    as_clock_wait(&f->clock, launch, f->flights[op_of(f, task)]);
   else
-    f->end_seconds[task] = as_clock_start(&f->clock, launch);
+    f->flights[task] = as_clock_start(&f->clock, launch);
   if (launch && !is_wait(f, task) && as_is_urgent(&f->order->traits[task]))
-    f->urgent_end_seconds = fmax(f->urgent_end_seconds, f->end_seconds[task]);
+    f->urgent_end_seconds = fmax(f->urgent_end_seconds, f->flights[task].end_seconds);
   if (f->states[task] == PUT_OFF) {
     f->put_off_count--;
-    f->held_bytes -= count_held_bytes(f, task);
+    f->held_bytes -= as_task_held_bytes(&f->order->schedule, task);
     f->stock_count -= is_stock(f, task);
     f->stock_seconds -= is_stock(f, task) ? f->program->ops[task].seconds : 0;
   }
@@ -177,7 +156,7 @@ static void offer(Filler *f, int task) {
 static void put_off(Filler *f, int task) {
   f->states[task] = PUT_OFF;
   f->put_off_count++;
-  f->held_bytes += count_held_bytes(f, task);
+  f->held_bytes += as_task_held_bytes(&f->order->schedule, task);
   f->stock_count += is_stock(f, task);
   f->stock_seconds += is_stock(f, task) ? f->program->ops[task].seconds : 0;
   *AS_PUSH(f->arena, &f->put_off.list) = task;
@@ -204,7 +183,7 @@ static bool may_start(const Filler *f, int task) {
 static void serve_lanes(Filler *f) {
   for (int lane = 0, task; lane < 2; lane++) {
     while ((task = peek(f, &f->waits[lane])) != AS_NONE &&
-           f->end_seconds[op_of(f, task)] <= f->clock.stream_seconds)
+           as_clock_due(&f->clock, f->flights[op_of(f, task)]) <= f->clock.stream_seconds)
       run(f, task);
     while ((task = peek(f, &f->starts[lane])) != AS_NONE && may_start(f, task))
       run(f, task);
@@ -223,12 +202,12 @@ static void trim_stock(Filler *f) {
 }
 
 // Takes the oldest op in stock that is not much too long, unless there is plenty.
-static void fill_until(Filler *f, double end_seconds) {
+static void fill_until(Filler *f, AsFlight flight) {
   bool is_scarce = f->stock_seconds < f->outlooks[f->position].urgent_seconds;
   peek(f, &f->stock);
   for (int i = f->stock.first; i < f->stock.list.count; i++) {
     int task = f->stock.list.items[i];
-    double idle_seconds = end_seconds - f->clock.stream_seconds;
+    double idle_seconds = as_clock_due(&f->clock, flight) - f->clock.stream_seconds;
     if (idle_seconds <= 0)
       return;
     if (f->states[task] == DONE || (is_scarce && f->program->ops[task].seconds > 3 * idle_seconds))
@@ -296,7 +275,7 @@ static void reach(Filler *f, int task, int64_t room_bytes) {
   }
   if (is_wait(f, task)) {
     run(f, op_of(f, task));
-    fill_until(f, f->end_seconds[op_of(f, task)]);
+    fill_until(f, f->flights[op_of(f, task)]);
   }
   run(f, task);
 }
@@ -315,7 +294,7 @@ static AsIndices reorder(const AsOrder *order, AsIndices tasks, const int64_t *p
               result.items,
               patience,
               AS_NEW(&scratch, Outlook, tasks.count),
-              .end_seconds = AS_NEW(&scratch, double, count),
+              .flights = AS_NEW(&scratch, AsFlight, count),
               .wait_positions = AS_NEW(&scratch, int, count),
               .states = AS_NEW(&scratch, uint8_t, 2 * count),
               .watchers = AS_NEW(&scratch, int, 2 * count),
@@ -332,35 +311,6 @@ static AsIndices reorder(const AsOrder *order, AsIndices tasks, const int64_t *p
   return result;
 }
 
-// Each op takes the next point of its section, and a wait the gap after the last.
-static int64_t find_peak(const AsOrder *order, AsIndices tasks) {
-  AsArena arena = {0};
-  AsSchedule schedule = order->schedule;
-  schedule.points = AS_NEW(&arena, int, 2 * order->program->op_count);
-  int gap = 1;
-  for (int i = 0; i < tasks.count; i++) {
-    int task = tasks.items[i], op = as_task_op(&schedule, task);
-    gap = AS_MAX(gap, as_op_section(&schedule, op)->first_gap);
-    schedule.points[task] = gap + (task == op);
-    gap += 2 * (task == op);
-  }
-  AsMemory memory = as_memory_count(&schedule, &arena);
-  int64_t peak_bytes = as_memory_use(&memory).peak_bytes;
-  as_arena_release(&arena);
-  return peak_bytes;
-}
-
-static double sum_urgent_idle_seconds(const AsOverlap *overlap) {
-  double seconds = 0;
-  for (int i = 0; i < overlap->run.launches.count; i++) {
-    const AsLaunchInterval *interval = &overlap->run.launches.items[i];
-    if (as_is_urgent(&overlap->order.traits[interval->launch->members[0]]))
-      seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * interval->trips *
-                 interval->share;
-  }
-  return seconds;
-}
-
 // Whether urgent launches and others both keep one lane busy for a tenth of the step.
 static bool shares_a_lane(const AsOverlap *overlap) {
   double seconds[2][2] = {0};
@@ -368,7 +318,7 @@ static bool shares_a_lane(const AsOverlap *overlap) {
     const AsLaunchInterval *interval = &overlap->run.launches.items[i];
     const AsLaunch *launch = interval->launch;
     seconds[launch->crosses_network][as_is_urgent(&overlap->order.traits[launch->members[0]])] +=
-        launch->seconds * interval->trips * interval->share;
+        launch->seconds * as_interval_runs(interval);
   }
   return fmax(fmin(seconds[0][0], seconds[0][1]), fmin(seconds[1][0], seconds[1][1])) >
          overlap->run.step_seconds / 10;
@@ -379,7 +329,7 @@ void as_overlap_fill(AsOverlap *overlap, AsArena *arena) {
   const int64_t *profile = as_memory_profile(&order->memory, AS_NONE);
   for (int point = 0; point < order->memory.point_count; point++)
     overlap->peak_bytes = AS_MAX(overlap->peak_bytes, profile[point]);
-  if (sum_urgent_idle_seconds(overlap) < overlap->run.step_seconds * LEAST_GAIN)
+  if (!as_overlap_has_stalls(overlap))
     return;
   AsIndices best = {0};
   AsSimulation run = overlap->run;
@@ -387,12 +337,12 @@ void as_overlap_fill(AsOverlap *overlap, AsArena *arena) {
   for (int i = 0; i < AS_COUNT(patiences) && (i == 0 || shares_a_lane(overlap)); i++) {
     AsIndices tasks = reorder(order, overlap->tasks, profile, patiences[i], arena);
     AsSimulation next = as_simulate_tasks(&order->schedule, tasks.items, tasks.count, arena);
-    if (next.step_seconds < run.step_seconds * (1 - LEAST_GAIN)) {
+    if (next.step_seconds < run.step_seconds * (1 - AS_LEAST_ORDER_GAIN)) {
       best = tasks;
       run = next;
     }
   }
-  int64_t peak_bytes = best.items ? find_peak(order, best) : 0;
+  int64_t peak_bytes = best.items ? as_tasks_measure(&order->schedule, best, NULL) : 0;
   if (best.items && peak_bytes <= AS_MAX(order->limit_bytes, overlap->peak_bytes)) {
     overlap->tasks = best;
     overlap->run = run;

@@ -7,7 +7,7 @@
 // *crowded*, larger buckets are tried, for parameter gathers too, and the simulator decides.
 //
 // Before all that, some collectives are cut into pieces (splits.h), and after it, waits are filled
-// with other work (fill.h).
+// with other work (fill.h). A local search then refines the final order (refine.h).
 //
 // A bucket that does not fit is halved, and a move that does not fit is shortened. Only a few
 // launches of a sort are ever in flight: links carry one at a time, so more would just hold memory.
@@ -16,6 +16,7 @@
 
 #include "lib/schedule/fill.h"
 #include "lib/schedule/pieces.h"
+#include "lib/schedule/refine.h"
 
 #include <limits.h>
 #include <math.h>
@@ -382,7 +383,7 @@ static bool find_crowded(const AsOverlap *overlap, bool crowded[2]) {
     const AsTraits *traits = &overlap->order.traits[interval->launch->members[0]];
     if (traits->state == AS_NONE && traits->gradient == AS_NONE)
       continue;
-    double runs = interval->trips * interval->share;
+    double runs = as_interval_runs(interval);
     idle_seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * runs;
     busy_seconds[interval->launch->crosses_network] += interval->launch->seconds * runs;
   }
@@ -392,13 +393,24 @@ static bool find_crowded(const AsOverlap *overlap, bool crowded[2]) {
   return crowded[0] || crowded[1];
 }
 
+bool as_overlap_has_stalls(const AsOverlap *overlap) {
+  double seconds = 0;
+  for (int i = 0; i < overlap->run.launches.count; i++) {
+    const AsLaunchInterval *interval = &overlap->run.launches.items[i];
+    if (as_is_urgent(&overlap->order.traits[interval->launch->members[0]]))
+      seconds +=
+          (interval->exposed_seconds - interval->launch->lost_seconds) * as_interval_runs(interval);
+  }
+  return seconds >= overlap->run.step_seconds * AS_LEAST_ORDER_GAIN;
+}
+
 static AsOverlap *arrange_buckets(const AsProgram *program, const AsTraits *traits,
                                   const AsOverlapOptions *options, AsArena *arena) {
   bool crowded[2] = {0};
   AsOverlap *best = arrange(program, traits, options, 0, crowded, arena);
   int attempts = 1;
   if (!options->fills_buckets && find_crowded(best, crowded))
-    for (int delays = 1; delays < 10; delays *= 3) {
+    for (int delays = 1; delays <= AS_MOST_BUCKET_DELAYS; delays *= 3) {
       AsOverlap *next = arrange(program, traits, options, delays, crowded, arena);
       attempts++;
       if (next->run.step_seconds >= best->run.step_seconds)
@@ -410,8 +422,8 @@ static AsOverlap *arrange_buckets(const AsProgram *program, const AsTraits *trai
   return best;
 }
 
-AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
-                              AsArena *arena) {
+static AsOverlap *arrange_pieces(const AsProgram *program, const AsOverlapOptions *options,
+                                 AsArena *arena) {
   const AsTraits *traits = as_traits_find(program, arena);
   AsSchedule schedule = as_schedule_create(program, arena);
   AsSplits splits = as_splits_find(&schedule, traits, arena);
@@ -431,5 +443,13 @@ AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *
     return whole;
   overlap->blocking = blocking;
   overlap->dropped = dropped;
+  return overlap;
+}
+
+AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
+                              AsArena *arena) {
+  AsOverlap *overlap = arrange_pieces(program, options, arena);
+  if (options->is_final)
+    as_overlap_refine(overlap, arena);
   return overlap;
 }

@@ -9,7 +9,7 @@ typedef struct {
   int64_t limit_bytes;
   int64_t bucket_bytes;
   bool fills_buckets; // even with gradients that take longer to copy than to launch
-  bool is_final;      // so it is worth trying the program without pieces too
+  bool is_final;      // so it is worth refining the order, and trying one without pieces too
 } AsOverlapOptions;
 
 typedef struct {
@@ -23,6 +23,12 @@ typedef struct {
   const void *split_unit; // the first that the limit left to be gathered in parts, or NULL
   int split_gather;       // its first op
 } AsOverlap;
+
+// The share of the step that another order of the tasks must save.
+#define AS_LEAST_ORDER_GAIN 0.001
+
+// Whether the stream stands still for activations so long that another order might save that much.
+bool as_overlap_has_stalls(const AsOverlap *overlap);
 
 // Each collective of the program must block.
 AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,

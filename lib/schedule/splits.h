@@ -9,7 +9,7 @@
 #include "lib/cost/schedule.h"
 #include "lib/schedule/traits.h"
 
-enum { AS_MAX_PIECES = 8, AS_MAX_LEVELS = 3 };
+enum { AS_MAX_LEVELS = 3 };
 // In each group. A matrix unit works on tiles of about this many.
 enum { AS_LEAST_PIECE_ROWS = 128 };
 

@@ -21,5 +21,10 @@ static inline bool as_is_urgent(const AsTraits *traits) {
   return traits->state == AS_NONE && !traits->spare;
 }
 
+// Whether an op that is no collective computes for a gradient, and may do so at any later time.
+static inline bool as_is_stock(const AsTraits *traits) {
+  return traits->spare && !traits->light && traits->gradient == AS_NONE;
+}
+
 // Returns the traits of each op.
 AsTraits *as_traits_find(const AsProgram *program, AsArena *arena);

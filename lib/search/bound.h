@@ -10,4 +10,4 @@ double as_graph_ideal_seconds(const AsGraph *graph);
 
 // No plan that fits has a shorter step, with any recomputation and with more microbatches. `best`
 // only tells where the bound may be tightest.
-double as_space_bound(AsSpace *space, int64_t limit_bytes, const AsVerdict *best);
+double as_space_bound(AsSpace *space, const AsOverlapOptions *options, const AsTuned *best);

@@ -6,9 +6,6 @@
 
 #include <math.h>
 
-// Gradients share a launch, and so its latency, up to about this size.
-enum { BUCKET_BYTES = 25 << 20 };
-
 typedef struct {
   AsLayouts *layouts;
   AsAxes manual; // on which collectives are forbidden
@@ -155,16 +152,16 @@ void as_space_list_edges(AsSpace *space) {
     const AsSharedCopy *copy = &space->shared_copies.items[i];
     const AsUse *use = first_uses[i] ? first_uses[i] : &(AsUse){.root = copy->root};
     if (copy->source != AS_NONE)
-      add_edge(p, copy->source, copy->port,
-               as_slack_kind(&p->slack, use, p->slack.tight_copies[i], false,
-                             loops && !copy->loop.number),
-               0, copy->loop, forward_needs(&p->slack, use));
+      add_edge(
+          p, copy->source, copy->port,
+          as_slack_kind(&p->slack, use, p->slack.copy_kinds[i], false, loops && !copy->loop.number),
+          0, copy->loop, forward_needs(&p->slack, use));
   }
   for (int i = 0; i < space->uses.count; i++) {
     const AsUse *use = &space->uses.items[i];
     bool of_gradient = use->output != AS_NONE && graph->outputs[use->output].role == AS_GRADIENT;
     add_edge(p, use->shared_copy, use->rooted,
-             as_slack_kind(&p->slack, use, p->slack.tight_uses[i], of_gradient,
+             as_slack_kind(&p->slack, use, p->slack.use_kinds[i], of_gradient,
                            loops && !use->loop.number),
              use->manual, use->loop, forward_needs(&p->slack, use));
   }
@@ -214,12 +211,15 @@ static AsRouteTime find_weights(const Sort *sort, const AsShares *shares) {
   AsRouteTime w = shares->edges[sort->kind];
   for (int far = 0; far < 2 && sort->kind == AS_EDGE_GRADIENT; far++)
     w.latency[far] *=
-        (float)fmin(1, (double)as_shape_bytes(&sort->table->layouts->example) / BUCKET_BYTES);
+        (float)fmin(1, (double)as_shape_bytes(&sort->table->layouts->example) / AS_BUCKET_BYTES);
   float trips = (float)sort->trips;
   return (AsRouteTime){{w.traffic[0] * trips, w.traffic[1] * trips},
                        {w.latency[0] * trips, w.latency[1] * trips},
                        w.copies * trips,
-                       w.packing * trips};
+                       w.packing * trips,
+                       {w.unshared[0] * trips, w.unshared[1] * trips},
+                       w.exposed * trips,
+                       w.crowding * trips};
 }
 
 static int64_t weigh(const AsRouteTime *time, const AsRouteTime *w) {
@@ -227,7 +227,10 @@ static int64_t weigh(const AsRouteTime *time, const AsRouteTime *w) {
              ? AS_FORBIDDEN
              : as_space_cost(time->traffic[0] * w->traffic[0] + time->traffic[1] * w->traffic[1] +
                              time->latency[0] * w->latency[0] + time->latency[1] * w->latency[1] +
-                             time->copies * w->copies + time->packing * w->packing);
+                             time->copies * w->copies + time->packing * w->packing +
+                             time->unshared[0] * w->unshared[0] +
+                             time->unshared[1] * w->unshared[1] + time->exposed * w->exposed +
+                             time->crowding * w->crowding);
 }
 
 static const AsCostTable *price_table(Pricing *p, const Table *table, AsRouteTime weights) {

@@ -229,7 +229,7 @@ AsVerdict as_space_judge(const AsSpace *space, const int32_t *choice, const bool
   for (int i = 0; i < run.launches.count; i++) {
     const AsLaunchInterval *interval = &run.launches.items[i];
     verdict.lane_seconds[interval->launch->crosses_network] +=
-        interval->launch->seconds * interval->trips * interval->share;
+        interval->launch->seconds * as_interval_runs(interval);
   }
   as_arena_release(&arena);
   return verdict;

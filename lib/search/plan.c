@@ -134,14 +134,9 @@ AsPlan as_plan_search(const AsGraph *graph, const AsPlanOptions *options, AsAren
   if (!plan.legal)
     blame(&plan, space, find_conflict(&space->problem, &scratch));
   else if (options->wants_bound)
-    plan.bound_seconds =
-        options->random || (!plan.fits && !options->may_give_up)
-            ? as_graph_ideal_seconds(graph)
-            : as_space_bound(
-                  space,
-                  options->overlap.limit_bytes +
-                      AS_MIN(plan.memory.caller_bytes, AS_NO_LIMIT - options->overlap.limit_bytes),
-                  &tuned.verdict);
+    plan.bound_seconds = options->random || (!plan.fits && !options->may_give_up)
+                             ? as_graph_ideal_seconds(graph)
+                             : as_space_bound(space, &options->overlap, &tuned);
   as_arena_release(&scratch);
   return plan;
 }

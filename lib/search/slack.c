@@ -5,6 +5,8 @@
 
 #include "lib/schedule/splits.h"
 
+#include <string.h>
+
 AsPassKind as_slack_pass(const AsSlack *s, int op) {
   if (op == AS_NONE || s->space->graph->ops[op].rule->effect != AS_COMPUTES)
     return AS_IN_EITHER;
@@ -65,29 +67,28 @@ static bool may_run_in_pieces(const AsRule *rule) {
          as_shape_rows(as_rule_shape(rule, rule->operand_count)) >= 2 * AS_LEAST_PIECE_ROWS;
 }
 
-// Marks the edges on the way to `use` as tight, if the op that ran last made its root. With no work
-// on either side that could move, the scheduler leaves their collectives blocking.
-static bool mark_tight(const AsSlack *s, const AsUse *use, int last_op) {
+// The edges on the way to `use` are tight if the op that ran last made its root. With no work on
+// either side that could move, the scheduler leaves their collectives blocking, or splits them.
+static AsEdgeKind find_kind(const AsSlack *s, const AsUse *use, int last_op) {
   const AsSpace *space = s->space;
+  const AsOp *ops = space->graph->ops;
   int user = use->time - 1;
   if (last_op == AS_NONE || user >= s->first_spare ||
       space->graph->values[use->root].op != last_op ||
       use != as_space_first_use(space, use->root) || s->movable[last_op] || s->movable[user] ||
-      (s->ends_in_gradient[user] && use->next == AS_NONE) || space->graph->ops[user].border ||
-      space->graph->ops[last_op].border || space->graph->ops[user].rule->effect != AS_COMPUTES ||
-      space->graph->ops[last_op].rule->effect != AS_COMPUTES ||
-      as_rule_may_communicate(space->graph->ops[user].rule) ||
-      may_run_in_pieces(space->graph->ops[user].rule) ||
-      may_run_in_pieces(space->graph->ops[last_op].rule))
-    return false;
-  for (int copy = use->shared_copy; copy != AS_NONE; copy = space->shared_copies.items[copy].source)
-    s->tight_copies[copy] = true;
-  return true;
+      (s->ends_in_gradient[user] && use->next == AS_NONE) || ops[user].border ||
+      ops[last_op].border || ops[user].rule->effect != AS_COMPUTES ||
+      ops[last_op].rule->effect != AS_COMPUTES || as_rule_may_communicate(ops[user].rule))
+    return AS_EDGE_LOOSE;
+  return may_run_in_pieces(ops[user].rule) || may_run_in_pieces(ops[last_op].rule) ? AS_EDGE_SPLIT
+                                                                                   : AS_EDGE_TIGHT;
 }
 
-// At most one use of an op is tight, since two reshards might overlap each other.
+// At most one use of an op is not loose, since two reshards might overlap each other.
 static void find_tight(const AsSlack *s) {
   const AsSpace *space = s->space;
+  memset(s->use_kinds, AS_EDGE_LOOSE, (size_t)space->uses.count);
+  memset(s->copy_kinds, AS_EDGE_LOOSE, (size_t)space->shared_copies.count);
   int last_op = AS_NONE, op = AS_NONE;
   for (int i = 0; i < space->uses.count; i++) {
     const AsUse *use = &space->uses.items[i];
@@ -99,8 +100,13 @@ static void find_tight(const AsSlack *s) {
         last_op--;
       while (last_op != AS_NONE && !space->strategies[last_op]);
     }
-    s->tight_uses[i] = mark_tight(s, use, last_op);
-    last_op = s->tight_uses[i] ? AS_NONE : last_op;
+    s->use_kinds[i] = find_kind(s, use, last_op);
+    if (s->use_kinds[i] == AS_EDGE_LOOSE)
+      continue;
+    for (int copy = use->shared_copy; copy != AS_NONE;
+         copy = space->shared_copies.items[copy].source)
+      s->copy_kinds[copy] = s->use_kinds[i];
+    last_op = AS_NONE;
   }
 }
 
@@ -114,7 +120,7 @@ static bool is_yet_to_widen(const AsSlack *s, int root) {
              as_shape_bytes(as_rule_shape(user->rule, 1));
 }
 
-AsEdgeKind as_slack_kind(const AsSlack *s, const AsUse *use, bool tight, bool of_gradient,
+AsEdgeKind as_slack_kind(const AsSlack *s, const AsUse *use, AsEdgeKind kind, bool of_gradient,
                          bool hoisted) {
   int root = use->root;
   int op = s->space->graph->values[root].op;
@@ -127,7 +133,7 @@ AsEdgeKind as_slack_kind(const AsSlack *s, const AsUse *use, bool tight, bool of
   if (use->time > s->first_spare && use->backward &&
       !(pipeline && pipeline->schedule == AS_ZERO_BUBBLE))
     return AS_EDGE_COVERED;
-  return tight ? AS_EDGE_TIGHT : AS_EDGE_LOOSE;
+  return kind;
 }
 
 static bool *find_parameters(const AsSpace *space) {
@@ -148,8 +154,8 @@ AsSlack as_space_find_slack(const AsSpace *space) {
                    AS_NEW(space->arena, bool, graph->op_count),
                    AS_NEW(space->arena, bool, graph->op_count),
                    find_parameters(space),
-                   AS_NEW(space->arena, bool, space->uses.count),
-                   AS_NEW(space->arena, bool, space->shared_copies.count),
+                   AS_NEW(space->arena, uint8_t, space->uses.count),
+                   AS_NEW(space->arena, uint8_t, space->shared_copies.count),
                    as_graph_turn(graph),
                    graph->op_count};
   find_movable_ops(&slack);

@@ -6,6 +6,7 @@
 
 typedef enum {
   AS_EDGE_TIGHT,     // an activation that the very next op needs, so that nothing can hide it
+  AS_EDGE_SPLIT,     // the same but for a product at one end, whose pieces can hide some of it
   AS_EDGE_LOOSE,     // any other activation of the forward pass
   AS_EDGE_COVERED,   // an activation that the gradient of a weight can hide
   AS_EDGE_PARAMETER, // can be prefetched
@@ -23,7 +24,7 @@ typedef struct {
   const AsSpace *space;
   bool *ends_in_gradient, *movable; // by op
   bool *of_parameter;               // by value: it is one, or a view, cast or layer of one
-  bool *tight_uses, *tight_copies;  // by use, and by shared copy: the edge that leads to it
+  uint8_t *use_kinds, *copy_kinds;  // of the edge that leads to each, if it is an activation's
   int turn;                         // see `as_graph_turn`
   int first_spare;                  // the first op that only gradients wait for
 } AsSlack;
@@ -33,5 +34,5 @@ AsSlack as_space_find_slack(const AsSpace *space);
 // `op` may be AS_NONE.
 AsPassKind as_slack_pass(const AsSlack *s, int op);
 // `use` is the first that the edge leads to.
-AsEdgeKind as_slack_kind(const AsSlack *s, const AsUse *use, bool tight, bool of_gradient,
+AsEdgeKind as_slack_kind(const AsSlack *s, const AsUse *use, AsEdgeKind kind, bool of_gradient,
                          bool hoisted);

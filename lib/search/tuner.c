@@ -304,7 +304,7 @@ static void vary_shares(Tuner *t) {
     GATHERS = 1 << AS_EDGE_PARAMETER,
     SUMS = 1 << AS_EDGE_GRADIENT,
     STATE = GATHERS | SUMS,
-    LOOSE = 1 << AS_EDGE_LOOSE,
+    LOOSE = 1 << AS_EDGE_SPLIT | 1 << AS_EDGE_LOOSE,
     COVERED = 1 << AS_EDGE_COVERED
   };
   static const struct {

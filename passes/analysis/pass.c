@@ -116,7 +116,7 @@ void as_pass_end(AsPass *pass) {
 
 AsOverlapOptions as_pass_overlap_options(const AsPass *pass) {
   MlirAttribute bucket_bytes = as_op_get(pass->module, AS_SETTING_BUCKET_BYTES);
-  return (AsOverlapOptions){pass->limit_bytes, as_attribute_integer(bucket_bytes, 25 << 20),
+  return (AsOverlapOptions){pass->limit_bytes, as_attribute_integer(bucket_bytes, AS_BUCKET_BYTES),
                             !mlirAttributeIsNull(bucket_bytes)};
 }
 

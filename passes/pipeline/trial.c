@@ -1,5 +1,6 @@
 #include "passes/pipeline/trial.h"
 
+#include "lib/support/both.h"
 #include "lib/support/c_locale.h"
 
 typedef struct {
@@ -36,11 +37,7 @@ void as_trials_run(const AsHost *host, int count,
   // Progress is told only on the caller's thread.
   Worker first = {&batch, *host}, second = {&batch, {host->diag, .ir_lock = &batch.lock}};
   first.host.ir_lock = &batch.lock;
-  pthread_t thread;
-  bool beside = pthread_create(&thread, NULL, work, &second) == 0;
-  work(&first);
-  if (beside)
-    pthread_join(thread, NULL);
+  as_run_both(work, &first, &second);
   pthread_mutex_destroy(&batch.lock);
 }
 

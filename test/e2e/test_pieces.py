@@ -126,8 +126,15 @@ def test_most_traffic_of_tensor_parallelism_is_hidden(tmp_path):
     scheduled.write_text(run_compiler(path, options)[0])
     report = json.loads(run_compiler(scheduled, ["--emit=json"])[0])
     assert report["exposed_seconds"] < 0.45 * sum(row["seconds"] for row in report["collectives"])
+    assert report["cost_seconds"] >= report["step_seconds"] >= report["step_bound_seconds"]
+
+
+def test_the_search_prices_pieces_as_they_run(tmp_path):
+    """A forward pass alone leaves the scheduler nothing to refine."""
+    path = save(tmp_path / "model.pt2", (4096, 24), 96, torch.export.export)
+    assert list_kernels(program(path, "x=2", *pin("S(0)", "S(0)"))) == KERNELS
+    report = plan(path, "x=2", *pin("S(0)", "S(0)"))
     assert report["step_seconds"] == pytest.approx(report["cost_seconds"], rel=1e-6)
-    assert report["step_seconds"] >= report["step_bound_seconds"]
 
 
 def test_pieces_and_late_gradients_keep_to_the_limit(tmp_path):

@@ -123,6 +123,32 @@ static void packing_is_priced_as_it_is_copied(void) {
   as_diag_release(&diag);
 }
 
+// One rank on each of two nodes, so a gather sends half of the tensor through one card.
+static void pieces_and_buckets_leave_some_time(void) {
+  const double latency = 28e-6, dispatch = 5e-6, share = 0.15, speed = 2 * 50e9 * 0.97;
+  const struct {
+    int64_t bytes;
+    int pieces, pieces_if_crowded;
+    double of_bucket;
+  } cases[] = {{1 << 30, 8, 8, 1}, {20 << 20, 8, 4, 0.8}, {2 << 20, 2, 1, 0.08}};
+  for (int i = 0; i < AS_COUNT(cases); i++) {
+    AsDiag diag = {0};
+    AsLayouts *layouts = layouts_on("a=2,b=8", (AsShape){AS_F32, 1, {cases[i].bytes / 4}}, &diag);
+    AsRouteTime time =
+        as_route_time(as_reshard_route(layouts, layout_of(layouts, "S(0),R"), 0), layouts);
+    double traffic = (double)cases[i].bytes / speed, exposed[2];
+    for (int crowded = 0; crowded < 2; crowded++) {
+      int count = crowded ? cases[i].pieces_if_crowded : cases[i].pieces;
+      exposed[crowded] = latency + traffic / count +
+                         (count - 1) * (dispatch + share * traffic / count + crowded * latency / 2);
+    }
+    CU_ASSERT_DOUBLE_EQUAL(time.exposed, exposed[0], 1e-9);
+    CU_ASSERT_DOUBLE_EQUAL(time.exposed + time.crowding, exposed[1], 1e-9);
+    CU_ASSERT_DOUBLE_EQUAL(time.unshared[true], latency * cases[i].of_bucket, 1e-9);
+    as_diag_release(&diag);
+  }
+}
+
 static void add_layout(void *context, AsPlacement placement) {
   AsLayouts *layouts = context;
   as_placement_normalize(&placement, &layouts->machine->mesh);
@@ -152,4 +178,4 @@ static void every_pair_on_four_axes_has_a_route(void) {
 
 SUITE(CASE(routes_take_the_expected_hops), CASE(every_pair_on_four_axes_has_a_route),
       CASE(bytes_count_as_in_nccl_tests), CASE(the_table_agrees_with_each_route),
-      CASE(packing_is_priced_as_it_is_copied))
+      CASE(packing_is_priced_as_it_is_copied), CASE(pieces_and_buckets_leave_some_time))

@@ -270,7 +270,26 @@ static void launches_queue_unless_only_one_crosses_the_network(void) {
            second = s.launches.items[1].launch->seconds;
     CU_ASSERT_EQUAL(s.launches.items[1].launch->crosses_network, far);
     double lost = s.launches.items[0].launch->lost_seconds;
-    ASSERT_CLOSE(s.step_seconds, far ? fmax(first, lost + second) : first + second);
+    CU_ASSERT(!far || second > first);
+    ASSERT_CLOSE(s.step_seconds, (far ? lost : first) + second);
+    end(&t);
+  }
+}
+
+static void a_stall_does_not_pay_for_the_traffic_after_it(void) {
+  for (int far = 0; far < 2; far++) {
+    Test t;
+    begin(&t);
+    const char *other = far ? "S(0),R" : "R,S(0)";
+    int x = argument(&t, AS_INPUT, "R,S(0)", "none"), w = argument(&t, AS_PARAMETER, other, "none");
+    x = reshard(&t, x, "R,S(0)", "R,R");
+    w = reshard(&t, w, other, "R,R");
+    compute(&t, wait_for(&t, x, 1), 1e-3, 0);
+    wait_for(&t, w, 1);
+    AsSimulation s = run(&t);
+    ASSERT_CLOSE(s.exposed_seconds,
+                 s.launches.items[0].launch->seconds + s.launches.items[1].launch->lost_seconds);
+    ASSERT_CLOSE(s.step_seconds, 1e-3 + s.exposed_seconds);
     end(&t);
   }
 }
@@ -366,6 +385,7 @@ SUITE(CASE(a_value_lives_through_the_last_use_of_its_views),
       CASE(compute_hides_a_launch_as_far_as_it_lasts),
       CASE(the_optimizer_steps_once_on_the_busiest_rank),
       CASE(launches_queue_unless_only_one_crosses_the_network),
+      CASE(a_stall_does_not_pay_for_the_traffic_after_it),
       CASE(a_loop_repeats_its_time_and_holds_what_it_reads_and_carries),
       CASE(nested_trips_multiply_and_a_branch_takes_its_slowest_region),
       CASE(a_write_in_place_needs_memory_only_if_the_old_value_lives_on),
