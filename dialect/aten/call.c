@@ -6,14 +6,13 @@
 
 #include "dialect/aten/op.h"
 
-static AsBuilder *builder_of(const AsAtenCall *call) {
-  return &call->local->program->builder;
-}
-
 AsAtenCall as_aten_call_of(AsLocal *local, const AsAtenRow *row) {
   AsArena *arena = local->program->builder.arena;
   const AsRule *rule = local->strategy.rule;
-  AsAtenCall call = {local, row, as_ref_copy(as_op_name(local->op), arena),
+  AsAtenCall call = {&local->program->builder,
+                     local,
+                     row,
+                     as_ref_copy(as_op_name(local->op), arena),
                      .guarded = !row->takes_empty && !as_op_has(local->op, AS_ATTR_ROUTED),
                      .result_count = rule->result_count};
   for (int i = 0; i < rule->operand_count; i++)
@@ -30,7 +29,7 @@ AsAtenCall as_aten_call_on(const AsAtenCall *call, const char *name, MlirValue o
   AsAtenCall other = as_aten_call_of(call->local, call->row);
   other.guarded = false;
   as_aten_call_become(&other, name, 0);
-  *AS_PUSH(builder_of(call)->arena, &other.operands) = operand;
+  *AS_PUSH(call->builder->arena, &other.operands) = operand;
   other.result_count = 1;
   return other;
 }
@@ -46,7 +45,7 @@ void as_aten_call_become(AsAtenCall *call, const char *name, int operand_count) 
 }
 
 void as_aten_call_set(AsAtenCall *call, const char *name, MlirAttribute attribute) {
-  AsBuilder *builder = builder_of(call);
+  AsBuilder *builder = call->builder;
   for (int i = 0; i < call->attributes.count; i++)
     if (as_ref_is(mlirIdentifierStr(call->attributes.items[i].name), name))
       call->attributes.items[i] = call->attributes.items[--call->attributes.count];
@@ -55,15 +54,15 @@ void as_aten_call_set(AsAtenCall *call, const char *name, MlirAttribute attribut
 }
 
 void as_aten_call_set_integer(AsAtenCall *call, const char *name, int64_t value) {
-  as_aten_call_set(call, name, as_integer_attribute(builder_of(call)->context, value));
+  as_aten_call_set(call, name, as_integer_attribute(call->builder->context, value));
 }
 
 void as_aten_call_set_real(AsAtenCall *call, const char *name, double value) {
-  as_aten_call_set(call, name, as_real_attribute(builder_of(call)->context, value));
+  as_aten_call_set(call, name, as_real_attribute(call->builder->context, value));
 }
 
 void as_aten_call_set_tensor(AsAtenCall *call, const char *name, MlirValue value) {
-  AsBuilder *builder = builder_of(call);
+  AsBuilder *builder = call->builder;
   as_aten_call_set(call, name,
                    mlirIntegerAttrGet(mlirIndexTypeGet(builder->context), call->operands.count));
   *AS_PUSH(builder->arena, &call->operands) = value;
@@ -84,7 +83,7 @@ void as_aten_call_set_size(AsAtenCall *call, const char *name, int tensor, int d
 }
 
 void as_aten_call_set_dims(AsAtenCall *call, const char *name, unsigned dims) {
-  MlirContext context = builder_of(call)->context;
+  MlirContext context = call->builder->context;
   MlirAttribute items[AS_MAX_DIMS];
   int count = 0;
   for (int dim = 0; dim < AS_MAX_DIMS; dim++)
@@ -99,7 +98,7 @@ void as_aten_call_set_dtype(AsAtenCall *call, const char *name, int result) {
 }
 
 MlirAttribute as_aten_call_extent(AsAtenCall *call, AsExtent extent) {
-  AsBuilder *builder = builder_of(call);
+  AsBuilder *builder = call->builder;
   if (mlirValueIsNull(extent.value))
     return as_integer_attribute(builder->context, extent.constant);
   int operand = 0;
@@ -121,7 +120,7 @@ MlirAttribute as_aten_call_sizes(AsAtenCall *call, int tensor) {
   MlirAttribute sizes[AS_MAX_DIMS];
   for (int dim = 0; dim < rank; dim++)
     sizes[dim] = as_aten_call_extent(call, as_local_size(call->local, tensor, dim));
-  return mlirArrayAttrGet(builder_of(call)->context, rank, sizes);
+  return mlirArrayAttrGet(call->builder->context, rank, sizes);
 }
 
 static void add_guard(AsAtenCall *call) {
@@ -129,7 +128,7 @@ static void add_guard(AsAtenCall *call) {
                                                         [AS_REDUCE_AVG] = "zero",
                                                         [AS_REDUCE_MAX] = "lowest",
                                                         [AS_REDUCE_MIN] = "highest"};
-  AsBuilder *builder = builder_of(call);
+  AsBuilder *builder = call->builder;
   const AsRule *rule = call->local->strategy.rule;
   AS_LIST(MlirAttribute) sizes = {0};
   for (int tensor = 0; tensor < as_rule_tensor_count(rule); tensor++)
@@ -170,8 +169,7 @@ static void add_shard_position(AsAtenCall *call) {
   for (int dim = 0; dim < as_rule_shape(rule, result)->rank; dim++)
     if (as_local_is_split(call->local, result, dim))
       offsets[count++] = as_aten_call_extent(call, as_local_offset(call->local, result, dim));
-  as_aten_call_set(call, AS_ATEN_SEEDED,
-                   mlirArrayAttrGet(builder_of(call)->context, count, offsets));
+  as_aten_call_set(call, AS_ATEN_SEEDED, mlirArrayAttrGet(call->builder->context, count, offsets));
 }
 
 void as_aten_call_finish(AsAtenCall *call) {
@@ -182,7 +180,7 @@ void as_aten_call_finish(AsAtenCall *call) {
   if (rule->random)
     add_shard_position(call);
   MlirOperation op = as_builder_add(
-      builder_of(call), call->name, call->operands.count, call->operands.items, call->result_count,
+      call->builder, call->name, call->operands.count, call->operands.items, call->result_count,
       local->result_types + call->first_result, call->attributes.count, call->attributes.items);
   as_local_describe(local, op, rule->operand_count + call->first_result);
   for (int i = 0; i < call->result_count; i++)
@@ -190,7 +188,7 @@ void as_aten_call_finish(AsAtenCall *call) {
 }
 
 MlirValue as_aten_call_add(AsAtenCall *call, MlirType type, const AsFormula *bytes) {
-  AsBuilder *builder = builder_of(call);
+  AsBuilder *builder = call->builder;
   MlirOperation op = as_builder_add(builder, call->name, call->operands.count, call->operands.items,
                                     1, &type, call->attributes.count, call->attributes.items);
   if (bytes)

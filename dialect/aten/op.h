@@ -14,9 +14,10 @@ typedef struct {
   int letters[26]; // the factor of each letter of the notation that was read, or -1
 } AsAtenOp;
 
-// A call of the local form being put together. It starts as a copy of the op.
+// A call being put together. In a local form, it starts as a copy of the op.
 typedef struct {
-  AsLocal *local;
+  AsBuilder *builder;
+  AsLocal *local; // may be NULL if only operands and attributes are set
   const struct AsAtenRow *row;
   const char *name;
   AS_LIST(MlirValue) operands;

@@ -29,47 +29,24 @@ static void describe(MlirOperation op, AsProgramOp *described) {
       described->rows = 0;
 }
 
-typedef struct {
-  AsBuilder *builder;
-  AS_LIST(MlirValue) operands;
-  AS_LIST(MlirNamedAttribute) attributes;
-} Call;
-
-static void set(Call *call, const char *name, MlirAttribute attribute) {
-  if (!mlirAttributeIsNull(attribute))
-    *AS_PUSH(call->builder->arena, &call->attributes) =
-        as_named(call->builder->context, name, attribute);
-}
-
-static void set_integer(Call *call, const char *name, int64_t value) {
-  set(call, name, as_integer_attribute(call->builder->context, value));
-}
-
-static void pass(Call *call, const char *name, MlirValue value) {
-  if (name)
-    set(call, name,
-        mlirIntegerAttrGet(mlirIndexTypeGet(call->builder->context), call->operands.count));
-  *AS_PUSH(call->builder->arena, &call->operands) = value;
-}
-
-static void set_sizes(Call *call, const char *name, MlirType type, int count) {
+static void set_sizes(AsAtenCall *call, const char *name, MlirType type, int count) {
   MlirAttribute sizes[AS_MAX_DIMS];
   for (int dim = 0; dim < count; dim++)
     sizes[dim] = as_integer_attribute(call->builder->context, mlirShapedTypeGetDimSize(type, dim));
-  set(call, name, mlirArrayAttrGet(call->builder->context, count, sizes));
+  as_aten_call_set(call, name, mlirArrayAttrGet(call->builder->context, count, sizes));
 }
 
-static void pass_factors(Call *call, MlirOperation old, const MlirValue *operands) {
+static void pass_factors(AsAtenCall *call, MlirOperation old, const MlirValue *operands) {
   int rows = as_aten_find_row(as_op_name(old))->row_operand - 1;
   int bias = rows > 0 ? 0 : as_aten_operand(old, 2, "bias");
-  pass(call, NULL, operands[rows]);
-  pass(call, NULL, operands[rows + 1]);
+  *AS_PUSH(call->builder->arena, &call->operands) = operands[rows];
+  *AS_PUSH(call->builder->arena, &call->operands) = operands[rows + 1];
   if (bias >= 0)
-    pass(call, "bias", operands[bias]);
+    as_aten_call_set_tensor(call, "bias", operands[bias]);
   if (as_op_is(old, "aten.linear"))
-    set_integer(call, "transposed", true);
-  set(call, "alpha", as_op_get(old, "alpha"));
-  set(call, "beta", as_op_get(old, "beta"));
+    as_aten_call_set_integer(call, "transposed", true);
+  as_aten_call_set(call, "alpha", as_op_get(old, "alpha"));
+  as_aten_call_set(call, "beta", as_op_get(old, "beta"));
 }
 
 static MlirOperation add(AsBuilder *builder, const AsPiece *piece, MlirOperation old,
@@ -78,23 +55,23 @@ static MlirOperation add(AsBuilder *builder, const AsPiece *piece, MlirOperation
                                         [AS_PIECE_FILL] = AS_ATEN_LOCAL "multiply_piece",
                                         [AS_PIECE_PRODUCT] = AS_ATEN_LOCAL "piece_of_product",
                                         [AS_PIECE_JOIN] = AS_ATEN_LOCAL "join_pieces"};
-  Call call = {builder};
+  AsAtenCall call = {builder};
   bool fills = piece->kind == AS_PIECE_FILL;
   if (fills || piece->kind == AS_PIECE_PRODUCT)
     pass_factors(&call, old, operands);
   else
     for (int i = 0; i < operand_count; i++)
-      pass(&call, NULL, operands[i]);
+      *AS_PUSH(builder->arena, &call.operands) = operands[i];
   if (fills && piece->index > 0) {
-    set_integer(&call, AS_ATTR_OVERWRITES, call.operands.count);
-    pass(&call, "out", operands[operand_count - 1]);
+    as_aten_call_set_integer(&call, AS_ATTR_OVERWRITES, call.operands.count);
+    as_aten_call_set_tensor(&call, "out", operands[operand_count - 1]);
   }
   if (piece->kind != AS_PIECE_JOIN) {
-    set_integer(&call, "index", piece->index);
-    set_integer(&call, "count", piece->count);
+    as_aten_call_set_integer(&call, "index", piece->index);
+    as_aten_call_set_integer(&call, "count", piece->count);
   }
   if (piece->kind != AS_PIECE_TAKE)
-    set_integer(&call, "groups", piece->groups);
+    as_aten_call_set_integer(&call, "groups", piece->groups);
   set_sizes(&call, fills ? "rows" : "shape", type, (int)mlirShapedTypeGetRank(type) - fills);
   return as_builder_add(builder, kernels[piece->kind], call.operands.count, call.operands.items, 1,
                         &type, call.attributes.count, call.attributes.items);

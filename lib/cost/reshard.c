@@ -356,9 +356,11 @@ const AsRoute *as_reshard_route(AsLayouts *layouts, int from, int to) {
   AsHop hops[2 * AS_MAX_AXES] = {0};
   for (int at = from; at != to; at = router.memos.items[at].first.to)
     hops[route->hop_count++] = router.memos.items[at].first;
+  AsRouteTime time = route->hop_count ? router.memos.items[from].time : (AsRouteTime){0};
+  route->seconds = (double)time.copies + time.packing;
   for (int i = 0; i < route->hop_count; i++) {
     note_order(&hops[i], layouts);
-    route->seconds += hops[i].seconds + hops[i].copy_seconds;
+    route->seconds += hops[i].seconds;
   }
   route->hops = as_arena_copy(arena, hops, (size_t)route->hop_count, sizeof *hops);
   as_arena_release(&router.arena);

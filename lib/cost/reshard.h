@@ -11,7 +11,7 @@ typedef struct {
   int from, to;        // layouts
   int64_t bytes;       // as nccl-tests counts them
   double seconds;      // of the collective alone
-  double copy_seconds; // of local copies; for a collective, the search's estimate of its packing
+  double copy_seconds; // of local copies; for a collective, a quick estimate, to choose routes by
   // Whether the peers' parts lie end to end in the operand, and in the result.
   bool sends_in_order, receives_in_order;
 } AsHop;
@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
   int hop_count;
   AsHop *hops;
-  double seconds;
+  double seconds; // the sum of its AsRouteTime
 } AsRoute;
 
 // Prices one hop. Fails if such a hop cannot turn `from` into `to`.

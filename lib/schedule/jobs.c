@@ -62,6 +62,24 @@ static bool are_fixed_kernels(const AsJob *job) {
   return job->kind == AS_JOB_KERNELS && job->is_fixed;
 }
 
+// Appends a job, or makes it part of the last. `may_block` says that nothing could hide a launch.
+static void add_job(AsJobs *jobs, const AsJob *next, bool may_block, double grain_seconds) {
+  AsJob *last = &jobs->items[AS_MAX(jobs->count - 1, 0)];
+  if (may_block && next->kind == AS_JOB_WAIT && next->partner == jobs->count - 1) {
+    last->kind = AS_JOB_BLOCKING;
+    last->is_fixed = true;
+    last->last = next->last;
+  } else if (are_fixed_kernels(next) && are_fixed_kernels(last) && next->group == last->group &&
+             last->seconds + next->seconds < grain_seconds) {
+    last->seconds += next->seconds;
+    last->last = next->last;
+  } else {
+    if (next->kind == AS_JOB_WAIT)
+      jobs->items[next->partner].partner = jobs->count;
+    jobs->items[jobs->count++] = *next;
+  }
+}
+
 AsJobs as_jobs_find(const AsOrder *order, AsIndices tasks, double grain_seconds, AsArena *arena) {
   const AsSchedule *schedule = &order->schedule;
   int task_count = 2 * order->program->op_count;
@@ -75,32 +93,19 @@ AsJobs as_jobs_find(const AsOrder *order, AsIndices tasks, double grain_seconds,
     const AsProgramOp *op = &order->program->ops[index];
     if (is_idle(op))
       continue;
-    AsJob next = describe(&jobs, place), *job = &jobs.items[AS_MAX(jobs.count - 1, 0)];
+    AsJob next = describe(&jobs, place);
     next.group = schedule->op_sections[index] + 2 * borders + (op->border != 0);
     borders += op->border != 0;
     has_stock |= !next.launch && as_is_stock(&order->traits[index]);
-    // The bound counts on this: with no stock to hide it, a blocking activation stays so.
-    if (!has_stock && next.kind == AS_JOB_WAIT && next.partner == jobs.count - 1 &&
-        as_is_urgent(&order->traits[index])) {
-      job->kind = AS_JOB_BLOCKING;
-      job->is_fixed = true;
-    } else if (!are_fixed_kernels(&next) || !are_fixed_kernels(job) || next.group != job->group ||
-               job->seconds + next.seconds >= grain_seconds) {
-      job = &jobs.items[jobs.count++];
-      *job = next;
-      next.seconds = 0;
-      w.mark++;
-    }
-    job->last = place;
-    job->seconds += next.seconds;
-    if (job->kind == AS_JOB_WAIT) {
-      jobs.items[job->partner].partner = jobs.count - 1;
-      *AS_PUSH(arena, &job->needs) = job->partner;
-    }
-    w.needs = &job->needs;
-    walk(&w, task);
+    // The bound counts on activations that block to stay so, until there is stock to hide them.
+    add_job(&jobs, &next, !has_stock && as_is_urgent(&order->traits[index]), grain_seconds);
     jobs.by_task[task] = jobs.count - 1;
+    w.mark = jobs.count;
     w.marks[task] = w.mark;
+    w.needs = &jobs.items[jobs.count - 1].needs;
+    if (task != index)
+      *AS_PUSH(arena, w.needs) = next.partner;
+    walk(&w, task);
   }
   return jobs;
 }

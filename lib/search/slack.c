@@ -17,7 +17,8 @@ AsPassKind as_slack_pass(const AsSlack *s, int op) {
   return late->backward && !of_parameter ? AS_IN_BACKWARD : AS_IN_EITHER;
 }
 
-// Whether each operand is as large as the one result, or several together are.
+// Whether each operand is as large as the one result, or several together are. This must hold
+// wherever its namesake in lib/schedule/traits.c does for a shard.
 static bool keeps_size(const AsRule *rule) {
   if (rule->effect != AS_COMPUTES || rule->result_count != 1 || rule->operand_count == 0)
     return rule->effect != AS_COMPUTES;

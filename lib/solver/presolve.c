@@ -15,7 +15,7 @@ enum { MAX_ROUNDS = 4, MAX_MERGED_ENTRIES = 1 << 15 };
 typedef struct {
   const AsProblem *source;
   AsArena *arena, scratch;
-  AsMap interned, derived;
+  AsMap interned, derived, drop_sets, partners;
   AS_LIST(int) strict_edges; // those with a forbidden entry
   int *first_strict, *strict_by_node;
   bool **dropped; // by node and strategy; NULL if none is
@@ -104,17 +104,33 @@ static void drop(Presolver *p, int node, int strategy) {
   p->counts[node]--;
 }
 
-// Returns the first strategy from `start` on that the other end may take with `strategy` at `node`,
-// or -1.
-static int find_partner(const Presolver *p, const AsProblemEdge *edge, int node, int strategy,
-                        int start) {
+enum { NO_PARTNER = -1, MANY_PARTNERS = -2 };
+
+// Returns, by strategy at `node`, the one that the edge's other end may take with it.
+static const int32_t *find_partners(Presolver *p, const AsProblemEdge *edge, int node) {
   int other = edge->from + edge->to - node;
-  for (int s = start; s < p->source->nodes[other].strategy_count; s++)
-    if (is_kept(p, other, s) &&
-        (node == edge->from ? as_edge_cost(edge, strategy, s) : as_edge_cost(edge, s, strategy)) <
-            AS_FORBIDDEN)
-      return s;
-  return -1;
+  int count = p->source->nodes[node].strategy_count;
+  int other_count = p->source->nodes[other].strategy_count;
+  const void *dropped = p->dropped[other]
+                            ? as_map_insert(&p->drop_sets, &p->scratch, p->dropped[other],
+                                            other_count * sizeof(bool), NULL)
+                                  ->key
+                            : NULL;
+  uintptr_t key[] = {(uintptr_t)edge->table, (uintptr_t)edge->rows, (uintptr_t)edge->columns,
+                     (uintptr_t)dropped,     node == edge->from,    (uintptr_t)count,
+                     (uintptr_t)other_count};
+  AsMapEntry *entry = as_map_insert(&p->partners, &p->scratch, key, sizeof key, NULL);
+  if (entry->pointer)
+    return entry->pointer;
+  int32_t *partners = entry->pointer = AS_NEW(&p->scratch, int32_t, count);
+  for (int s = 0; s < count; s++) {
+    partners[s] = NO_PARTNER;
+    for (int t = 0; t < other_count && partners[s] != MANY_PARTNERS; t++)
+      if (is_kept(p, other, t) &&
+          (node == edge->from ? as_edge_cost(edge, s, t) : as_edge_cost(edge, t, s)) < AS_FORBIDDEN)
+        partners[s] = partners[s] == NO_PARTNER ? t : MANY_PARTNERS;
+  }
+  return partners;
 }
 
 // Returns false if a node loses every strategy.
@@ -140,8 +156,9 @@ static bool drop_unsupported(Presolver *p) {
     for (int i = p->first_strict[changed]; i < p->first_strict[changed + 1]; i++) {
       const AsProblemEdge *edge = &source->edges[p->strict_by_node[i]];
       int node = edge->from + edge->to - changed, before = p->counts[node];
+      const int32_t *partners = find_partners(p, edge, node);
       for (int s = 0; s < source->nodes[node].strategy_count; s++)
-        if (is_kept(p, node, s) && find_partner(p, edge, node, s, 0) < 0)
+        if (is_kept(p, node, s) && partners[s] == NO_PARTNER)
           drop(p, node, s);
       if (p->counts[node] < before && !stacked[node]) {
         stacked[node] = true;
@@ -157,10 +174,10 @@ static bool try_to_lead(Presolver *p, const AsProblemEdge *edge, int node, int32
   int other = edge->from + edge->to - node, count = p->counts[p->leaders[node]];
   if (p->leaders[other] >= 0)
     return false;
+  const int32_t *partners = find_partners(p, edge, node);
   for (int s = 0; s < count; s++) {
-    int strategy = as_index_map(p->picks[node], s);
-    pick[s] = find_partner(p, edge, node, strategy, 0);
-    if (find_partner(p, edge, node, strategy, pick[s] + 1) >= 0)
+    pick[s] = partners[as_index_map(p->picks[node], s)];
+    if (pick[s] == MANY_PARTNERS)
       return false;
   }
   p->leaders[other] = p->leaders[node];

@@ -1,6 +1,7 @@
 // The search starts from a guess: microbatches of one row for each rank of the outermost other
 // axis, unless ops would then be short beside their dispatch, and enough stages to make the bubble
 // small. It then changes one of the three choices at a time, for as long as the step gets shorter.
+// Quick searches cannot tell close schedules apart, so those end in a play-off of full ones.
 // For a large function, a trial of a mesh ends as soon as a plan fits.
 
 #include "passes/pipeline/stage_search.h"
@@ -19,6 +20,11 @@
 // less even than simulated ones.
 #define LEAST_DEPTH_GAIN 1.01
 
+// As a share of the step.
+#define SMALL_BUBBLE 0.03
+// A quick search may miss the step of a full one by this factor.
+#define TRIAL_ERROR 1.04
+
 enum { MOST_DEPTH = 8, MOST_RANDOM_MICROBATCHES = 6, MANY_OPS = 2000 };
 
 typedef struct {
@@ -33,9 +39,9 @@ typedef struct {
   AsChain chain;
   int ranks;
   int64_t batch;      // 0 if it cannot be cut
-  Choice least, most; // that the settings allow
+  Choice least, most; // that the settings allow, less the microbatches that have lost
   AsCuts given;       // by the parameters' pins
-  AsMap trials;
+  AsMap trials;       // their plans, by choice
   Choice best;
   AsPlan figures; // of the best
 } Search;
@@ -132,31 +138,44 @@ static void try_choice(void *offer, int index, const AsHost *host) {
                                         &(Cutting){s, o->choices[index]}, &s->options);
 }
 
-// Tries those of two choices that are allowed and new. Returns whether one is the best so far.
-static bool offer(Search *s, Choice first, Choice second) {
+static bool is_new(const Search *s, Choice choice) {
+  return is_allowed(s, choice) && !as_map_find(&s->trials, &choice, sizeof choice);
+}
+
+static bool beats_best(const Search *s, Choice choice, const AsPlan *plan) {
+  const AsPlan *best = &s->figures;
+  int deeper = choice.depth - s->best.depth;
+  double gain = deeper == 0 ? LEAST_GAIN : deeper > 0 ? LEAST_DEPTH_GAIN : 1 / LEAST_DEPTH_GAIN;
+  return plan->fits ? !best->fits || plan->step_seconds * gain < best->step_seconds
+                    : plan->legal && !best->fits &&
+                          (!best->legal || plan->memory.peak_bytes < best->memory.peak_bytes);
+}
+
+// Tries the first two of these choices that are allowed and new. Returns whether there were any.
+static bool offer(Search *s, const Choice *choices, int count) {
   Offer o = {s};
-  for (int i = 0; i < MOST_OFFERED; i++) {
-    bool added = false;
-    o.choices[o.count] = i ? second : first;
-    if (is_allowed(s, o.choices[o.count]))
-      as_map_insert(&s->trials, &s->pass->arena, &o.choices[o.count], sizeof(Choice), &added);
-    o.count += added;
-  }
+  AsPlan *kept[MOST_OFFERED];
+  for (int i = 0; i < count && o.count < MOST_OFFERED; i++)
+    if (is_new(s, choices[i])) {
+      kept[o.count] = AS_NEW(&s->pass->arena, AsPlan, 1);
+      as_map_insert(&s->trials, &s->pass->arena, &choices[i], sizeof(Choice), NULL)->pointer =
+          kept[o.count];
+      o.choices[o.count++] = choices[i];
+    }
   as_trials_run(s->pass->host, o.count, try_choice, &o);
-  bool any = false;
   for (int i = 0; i < o.count; i++) {
-    const AsPlan *plan = &o.plans[i], *best = &s->figures;
-    int deeper = o.choices[i].depth - s->best.depth;
-    double gain = deeper == 0 ? LEAST_GAIN : deeper > 0 ? LEAST_DEPTH_GAIN : 1 / LEAST_DEPTH_GAIN;
-    if (plan->fits ? !best->fits || plan->step_seconds * gain < best->step_seconds
-                   : plan->legal && !best->fits &&
-                         (!best->legal || plan->memory.peak_bytes < best->memory.peak_bytes)) {
+    const AsPlan *plan = &o.plans[i];
+    *kept[i] = *plan;
+    if (beats_best(s, o.choices[i], plan)) {
       s->best = o.choices[i];
       s->figures = *plan;
-      any = true;
+    } else if (s->figures.fits && o.choices[i].microbatches > s->best.microbatches) {
+      s->most.microbatches = o.choices[i].microbatches - 1;
+    } else if (s->figures.fits && o.choices[i].microbatches < s->best.microbatches) {
+      s->least.microbatches = o.choices[i].microbatches + 1;
     }
   }
-  return any;
+  return o.count > 0;
 }
 
 // The nearest count that divides the batch, from `count` on in the direction of `step`.
@@ -184,9 +203,8 @@ static Choice guess(const Search *s) {
   rows = (int64_t)fmin((double)rows, count_efficient(s));
   int wanted = (int)AS_MIN(AS_MAX(rows, s->ranks), s->most.microbatches);
   Choice choice = {AS_MAX(find_divisor(s, wanted, -1), s->least.microbatches), 1, s->least.splits};
-  const double small_bubble = 0.03;
   while (choice.microbatches > 1 && choice.depth < s->most.depth &&
-         s->ranks - 1 > small_bubble * choice.depth * choice.microbatches)
+         s->ranks - 1 > SMALL_BUBBLE * choice.depth * choice.microbatches)
     choice.depth *= 2;
   choice.depth = AS_MAX(AS_MIN(choice.depth, s->most.depth), s->least.depth);
   return choice;
@@ -207,22 +225,41 @@ static Choice with_other_schedule(const Search *s) {
   return (Choice){s->best.microbatches, s->best.depth, !s->best.splits};
 }
 
+// Tries two neighbours of the best choice. Returns whether any was left.
+static bool vary(Search *s) {
+  // Half the stages would double the bubble, which is too dear a trial if that is large already.
+  bool may_halve = s->function->graph.op_count <= MANY_OPS || s->best.depth <= 2 ||
+                   s->ranks - 1 < SMALL_BUBBLE * s->best.depth * s->best.microbatches;
+  Choice choices[] = {with_microbatches(s, false), with_microbatches(s, true),
+                      with_other_schedule(s), with_depth(s, true), with_depth(s, false)};
+  return offer(s, choices, s->best.microbatches == 1 ? 2 : AS_COUNT(choices) - !may_halve);
+}
+
+static void play_off(Search *s) {
+  Choice choices[] = {s->best, with_other_schedule(s)};
+  const AsMapEntry *entry = as_map_find(&s->trials, &choices[1], sizeof(Choice));
+  const AsPlan *rival = entry ? entry->pointer : &(AsPlan){0};
+  if (!rival->fits || rival->step_seconds > s->figures.step_seconds * TRIAL_ERROR)
+    return;
+  s->options.is_trial = false;
+  s->trials = (AsMap){0};
+  s->figures = (AsPlan){0};
+  offer(s, choices, AS_COUNT(choices));
+}
+
 static void choose(Search *s, bool is_trial) {
   s->best = guess(s);
   if (!is_trial && memcmp(&s->least, &s->most, sizeof s->least) == 0)
     return;
-  offer(s, s->best, is_trial ? s->best : with_microbatches(s, false));
-  while (!s->figures.fits && offer(s, with_microbatches(s, true), s->best))
+  offer(s, (Choice[]){s->best, with_microbatches(s, false)}, is_trial ? 1 : 2);
+  while (!s->figures.fits && offer(s, (Choice[]){with_microbatches(s, true)}, 1))
     continue;
   if ((is_trial && s->function->graph.op_count > MANY_OPS) || s->most.microbatches == 1)
     return;
-  while (offer(s, with_microbatches(s, false), with_microbatches(s, true)))
+  while (vary(s))
     continue;
-  if (s->best.microbatches == 1)
-    return;
-  offer(s, with_other_schedule(s), with_depth(s, true));
-  while (offer(s, with_depth(s, false), with_depth(s, true)))
-    continue;
+  if (!is_trial)
+    play_off(s);
 }
 
 static int draw_between(uint64_t *seed, int least, int most) {

@@ -225,12 +225,13 @@ def test_empty_owned_and_strided_shards_on_512_ranks(open_report, tmp_path):
 
 
 def test_collectives_lead_to_their_time_and_tensor(open_report, causal):
-    page = open_report(*causal, "--bucket-size=1KiB")
+    options = *causal, "--bucket-size=1KiB"
+    page = open_report(*options)
     assert "blocks.{0..1}.wq" in text_of(page, "#collective-table")
     page.uncheck("#collective-fold")
     page.select_option("#collective-order", "bytes")
     largest = max(
-        json.loads(run(*causal, "--emit=json")[0])["collectives"], key=lambda c: c["bytes"]
+        json.loads(run(*options, "--emit=json")[0])["collectives"], key=lambda c: c["bytes"]
     )
     row = page.locator("#collective-table tbody tr").first
     assert f"{largest['bytes'] / 1024:.1f}".removesuffix(".0") + "\u00a0KiB" in row.inner_text()

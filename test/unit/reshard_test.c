@@ -94,6 +94,7 @@ static void the_table_agrees_with_each_route(void) {
       on_links += hop->kind < AS_COLLECTIVE_COUNT ? hop->seconds : 0;
     CU_ASSERT_DOUBLE_EQUAL(sum_of(times[i]) - times[i].copies - times[i].packing, on_links,
                            seconds * 1e-6);
+    CU_ASSERT_DOUBLE_EQUAL(route->seconds, seconds, seconds * 1e-6);
     CU_ASSERT_EQUAL(route->seconds == 0, i / COUNT == i % COUNT);
     for (const AsHop *hop = route->hops; hop < route->hops + route->hop_count; hop++)
       CU_ASSERT(as_reshard_hop(&(AsHop){0}, layouts, hop->kind, hop->axes, hop->from, hop->to));
