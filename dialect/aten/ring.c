@@ -76,7 +76,7 @@ static MlirValue add(const Ring *r, AsAtenCall *call, Size size) {
 // Appends a kernel that makes a parcel, and gives what other ranks send for it.
 static MlirValue exchange(const Ring *r, AsAtenCall *call, Size size) {
   return as_local_exchange(r->local, add(r, call, size), r->type, r->axis,
-                           count_example_bytes(r, size), true);
+                           count_example_bytes(r, size), AS_ATTR_TO_PEER);
 }
 
 // A call on the op's operands, and what the mirror has sent of its own.

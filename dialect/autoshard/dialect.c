@@ -124,7 +124,13 @@ bool as_dialect_read_member(AsHop *hop, AsLayouts **layouts, MlirOperation op, i
     return as_diag_error(diag, as_op_place(op, arena), "%s on '%s' cannot turn %s into %s",
                          as_hops[kind].name, names, as_layouts_text(*layouts, from),
                          as_layouts_text(*layouts, to));
-  if (kind == AS_ALL_TO_ALL && as_op_has(op, AS_ATTR_ROUTED))
+  hop->to_peer = kind == AS_ALL_TO_ALL && as_op_has(op, AS_ATTR_TO_PEER);
+  if (hop->to_peer && (axes & (axes - 1)))
+    return as_diag_error(diag, as_op_place(op, arena), AS_ATTR_TO_PEER " needs one axis, not '%s'",
+                         names);
+  if (hop->to_peer)
+    hop->seconds = as_rate_seconds(as_hop_rate(hop, machine), hop->bytes);
+  if (hop->to_peer || (kind == AS_ALL_TO_ALL && as_op_has(op, AS_ATTR_ROUTED)))
     hop->sends_in_order = hop->receives_in_order = true;
   return true;
 }

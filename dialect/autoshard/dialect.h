@@ -40,6 +40,8 @@
 // On an op whose results are tokens sorted by expert, or say how, and on a function with such ops.
 // On an all_to_all, its operand says at run time how many of its rows each rank gets.
 #define AS_ATTR_ROUTED "autoshard.routed"
+// The same, but they all go to one rank.
+#define AS_ATTR_TO_PEER "autoshard.to_peer"
 // On a function.
 #define AS_ATTR_COST "autoshard.cost_seconds"
 #define AS_ATTR_BOUND "autoshard.bound_seconds"

@@ -177,15 +177,14 @@ MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, AsAxe
 }
 
 MlirValue as_local_exchange(AsLocal *local, MlirValue value, MlirType type, AsAxes axes,
-                            int64_t elements, bool routed) {
+                            int64_t elements, const char *mark) {
   AsDtype dtype;
   as_type_dtype(mlirShapedTypeGetElementType(type), &dtype);
   AsLayouts *layouts;
   AsHop hop = as_exchange_hop(&layouts, local->program->machine, dtype, axes, elements);
   MlirValue result = as_dialect_add_hop(&local->program->builder, &hop, layouts, value, type);
-  if (routed)
-    as_op_set(as_value_op(result), AS_ATTR_ROUTED,
-              mlirUnitAttrGet(local->program->builder.context));
+  if (mark)
+    as_op_set(as_value_op(result), mark, mlirUnitAttrGet(local->program->builder.context));
   return result;
 }
 

@@ -54,10 +54,11 @@ AsExtent as_local_coordinate(AsLocal *local, int axis);
 AsAxes as_local_axes(const AsLocal *local, int tensor, unsigned dims);
 // Sums a local `value` of `tensor` over `axes`.
 MlirValue as_local_all_reduce(AsLocal *local, MlirValue value, int tensor, AsAxes axes);
-// Appends an all-to-all of about so many elements a rank, with a result of this `type`. Unless it
-// is `routed`, the operand has an equal part for each rank of the group, as [1, ranks, part].
+// Appends an all-to-all of about so many elements a rank, with a result of this `type`. `mark` is
+// AS_ATTR_ROUTED or AS_ATTR_TO_PEER, or NULL if the operand has an equal part for each rank of the
+// group, as [1, ranks, part].
 MlirValue as_local_exchange(AsLocal *local, MlirValue value, MlirType type, AsAxes axes,
-                            int64_t elements, bool routed);
+                            int64_t elements, const char *mark);
 // Appends a copy of the op on local inputs and types, and makes its results the op's.
 MlirOperation as_local_clone(AsLocal *local);
 // Notes on an op of the local form that its results have the sizes of the rule's, from `first` on.

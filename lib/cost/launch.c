@@ -23,14 +23,14 @@ bool as_staging_is_legal(AsStaging staging, const AsHop *hop, int count) {
                           : !info->gathers || (count == 1 && hop->receives_in_order));
 }
 
-// Fills in all that follows from the launch's kind, axes, staging and bytes.
-static AsLaunch price(AsLaunch launch, const AsMachine *machine, int64_t sent_bytes,
-                      int64_t received_bytes) {
+// Fills in all that follows from the launch's staging and bytes, and from one of its hops.
+static AsLaunch price(AsLaunch launch, const AsHop *hop, const AsMachine *machine,
+                      int64_t sent_bytes, int64_t received_bytes) {
   AsStaging staging = launch.staging;
   launch.crosses_network = machine->crosses_network[launch.axes];
   launch.staging_bytes = (staging.packs && !staging.in_place ? sent_bytes : 0) +
                          (staging.unpacks ? received_bytes : 0);
-  AsCollectiveRate rate = machine->rates[launch.axes][launch.kind];
+  AsCollectiveRate rate = as_hop_rate(hop, machine);
   launch.seconds = as_rate_seconds(rate, launch.bytes);
   launch.lost_seconds =
       as_rate_seconds(as_machine_loss(machine, rate, launch.crosses_network), launch.bytes);
@@ -52,14 +52,14 @@ AsLaunch as_launch_describe(const AsProgram *program, const int *members, int co
     sent_bytes += as_layouts_get(op->layouts, op->hop->from)->bytes;
     received_bytes += as_layouts_get(op->layouts, op->hop->to)->bytes;
   }
-  return price(launch, machine, sent_bytes, received_bytes);
+  return price(launch, first->hop, machine, sent_bytes, received_bytes);
 }
 
 AsLaunch as_launch_describe_hop(const AsHop *hop, const AsLayouts *layouts) {
   AsLaunch launch = {(AsHopKind)hop->kind, hop->axes,
                      .staging = choose_staging(hop, 1, &layouts->machine->mesh),
                      .bytes = hop->bytes};
-  return price(launch, layouts->machine, as_layouts_get(layouts, hop->from)->bytes,
+  return price(launch, hop, layouts->machine, as_layouts_get(layouts, hop->from)->bytes,
                as_layouts_get(layouts, hop->to)->bytes);
 }
 

@@ -22,6 +22,8 @@ AsMachine *as_machine_create(const AsMesh *mesh, const AsCluster *cluster, AsAre
     for (int kind = 0; kind < AS_COLLECTIVE_COUNT; kind++)
       machine->rates[axes][kind] = as_cost_collective(cluster, mesh, axes, kind);
   }
+  for (AsAxes axes = wide; axes; axes &= axes - 1)
+    machine->peer_rates[__builtin_ctz(axes)] = as_cost_send(cluster, mesh, axes & -axes);
   if (mesh->pipeline) {
     bool far = as_spread_measure(cluster, mesh, mesh->pipeline).group_gb_per_second > 0;
     machine->send_rate = as_cost_send(cluster, mesh, mesh->pipeline);

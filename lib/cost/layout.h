@@ -47,7 +47,8 @@ typedef struct AsMachine {
   AsCluster cluster;
   AsSizes sizes;
   AsCollectiveRate rates[1 << AS_MAX_AXES][AS_COLLECTIVE_COUNT];
-  bool crosses_network[1 << AS_MAX_AXES]; // whether a group over these axes leaves its node
+  AsCollectiveRate peer_rates[AS_MAX_AXES]; // when each rank sends to one other on an axis
+  bool crosses_network[1 << AS_MAX_AXES];   // whether a group over these axes leaves its node
   // The hop that takes one kind of entry to another, or AS_NONE.
   int8_t hop_kinds[AS_MIXED + 1][AS_MIXED + 1];
   AsCollectiveRate send_rate; // from one stage of the pipeline to another

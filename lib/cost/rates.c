@@ -106,6 +106,8 @@ AsCollectiveRate as_cost_collective(const AsCluster *cluster, const AsMesh *mesh
 AsCollectiveRate as_cost_send(const AsCluster *cluster, const AsMesh *mesh, AsAxes axes) {
   Group group = describe_group(cluster, mesh, axes);
   bool far = group.node_count > 1;
+  if (cluster->is_direct && group.most_local > 1) // one peer gets one part of the link
+    group.link_speed /= group.most_local - 1;
   return (AsCollectiveRate){
       (cluster->launch_us + (far ? cluster->card : cluster->link).latency_us) * 1e-6,
       1 / (far ? group.device_network_speed * scattered_send_share : group.link_speed)};

@@ -14,7 +14,13 @@ typedef struct {
   double copy_seconds; // of local copies; for a collective, a quick estimate, to choose routes by
   // Whether the peers' parts lie end to end in the operand, and in the result.
   bool sends_in_order, receives_in_order;
+  bool to_peer; // it is an all-to-all on one axis, in which all of a rank's bytes go to one other
 } AsHop;
+
+static inline AsCollectiveRate as_hop_rate(const AsHop *hop, const AsMachine *machine) {
+  return hop->to_peer ? machine->peer_rates[__builtin_ctz(hop->axes)]
+                      : machine->rates[hop->axes][hop->kind];
+}
 
 typedef struct {
   int hop_count;

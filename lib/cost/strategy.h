@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "lib/cost/layout.h"
+#include "lib/cost/reshard.h"
 #include "lib/sharding/rule.h"
 
 typedef struct {
@@ -55,7 +55,9 @@ int as_strategy_collectives(const AsStrategy *strategy, const AsMachine *machine
                             AsInnerCollective collectives[AS_MAX_INNER_COLLECTIVES]);
 
 static inline double as_inner_seconds(const AsInnerCollective *inner, const AsMachine *machine) {
-  return inner->count * as_rate_seconds(machine->rates[inner->axes][inner->kind], inner->bytes);
+  AsHop hop = {inner->kind, inner->axes,
+               .to_peer = inner->cargo == AS_OF_RING || inner->cargo == AS_OF_MIRROR};
+  return inner->count * as_rate_seconds(as_hop_rate(&hop, machine), inner->bytes);
 }
 
 // What the op takes on the busiest rank.

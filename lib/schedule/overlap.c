@@ -401,7 +401,7 @@ bool as_overlap_has_stalls(const AsOverlap *overlap) {
       seconds +=
           (interval->exposed_seconds - interval->launch->lost_seconds) * as_interval_runs(interval);
   }
-  return seconds >= overlap->run.step_seconds * AS_LEAST_ORDER_GAIN;
+  return seconds > overlap->run.step_seconds * AS_LEAST_ORDER_GAIN;
 }
 
 static AsOverlap *arrange_buckets(const AsProgram *program, const AsTraits *traits,

@@ -50,8 +50,8 @@ typedef struct {
 } Refiner;
 
 static double soft_max(const Refiner *r, double a, double b) {
-  double overlap = AS_MAX(0, r->softness - fabs(a - b));
-  return AS_MAX(a, b) + overlap * overlap / (4 * r->softness);
+  double overlap = r->softness - fabs(a - b); // NaN if neither path exists
+  return AS_MAX(a, b) + (overlap > 0 ? overlap * overlap / (4 * r->softness) : 0);
 }
 
 static void run_job(Refiner *r, AsClock *clock, int index) {

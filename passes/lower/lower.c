@@ -68,6 +68,7 @@ static MlirValue add_member(Lowering *l, int member, MlirValue buffer, MlirType 
       as_builder_add(&l->builder, packs ? AS_OP_PACK : AS_OP_FLATTEN, 1 + packs, operands + !packs,
                      1, &type, 3 + l->marks_backward, attributes);
   as_op_set(added, AS_ATTR_ROUTED, as_op_get(op, AS_ATTR_ROUTED));
+  as_op_set(added, AS_ATTR_TO_PEER, as_op_get(op, AS_ATTR_TO_PEER));
   return mlirOperationGetResult(added, 0);
 }
 

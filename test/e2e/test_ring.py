@@ -8,7 +8,7 @@ import models
 import pytest
 import torch
 from sharding import assert_same_gradients, on_mesh, shard
-from test_models import program
+from test_models import plan, program
 from test_peak_memory import measure_fullest
 from torch.testing import assert_close
 
@@ -92,3 +92,14 @@ def test_a_ring_hides_its_traffic_and_is_saved(cluster, tmp_path):
     assert "= ring_attend(" not in program(
         path, "cp=4", options[1], "--tag=manual=path:*.self_attn"
     )
+
+
+def test_a_pass_is_priced_as_a_send_of_all_its_bytes(cluster, tmp_path):
+    path = save(llama(), torch.randint(11, (2, 1, LENGTH)), tmp_path / "llama.pt2")
+    launches = plan(path, "cp=4", f"--cluster={cluster}")["collectives"]
+    sends = [
+        each["seconds"] == pytest.approx(19e-6 + each["bytes"] / (450e9 * 0.78), rel=1e-9)
+        for each in launches
+        if each["kind"] == "all_to_all"
+    ]
+    assert sum(sends) == 3 + 3 + 4 + 4  # keys in both passes, their gradients, and the halves

@@ -36,6 +36,18 @@ static double speed(const AsCluster *cluster, const char *mesh, const char *axes
   return 1e-9 / rate(cluster, mesh, axes, kind).seconds_per_byte;
 }
 
+static void a_send_takes_one_link(void) {
+  AsDiag diag = {0};
+  AsMesh mesh;
+  CU_ASSERT(as_mesh_parse(&mesh, "a=4,b=8", NULL, &diag));
+  AsCluster cluster = round_cluster;
+  ASSERT_CLOSE(1e-9 / as_cost_send(&cluster, &mesh, 1).seconds_per_byte, 10 * 0.95);
+  ASSERT_CLOSE(1e-9 / as_cost_send(&cluster, &mesh, 2).seconds_per_byte, 100);
+  cluster.is_direct = true;
+  ASSERT_CLOSE(1e-9 / as_cost_send(&cluster, &mesh, 2).seconds_per_byte, 100.0 / 7);
+  as_diag_release(&diag);
+}
+
 static void rings_run_at_the_slowest_link(void) {
   const AsCluster *c = &round_cluster;
   ASSERT_CLOSE(speed(c, "a=4,b=8", "b", AS_ALL_GATHER), 100.0 * 8 / 7);
@@ -219,7 +231,7 @@ static void kernels_slow_as_the_nodes_double(void) {
 SUITE(CASE(a_group_uses_only_the_direct_links_within_it),
       CASE(a_large_message_waits_at_each_step_of_its_ring), CASE(linked_nodes_need_no_network),
       CASE(thin_products_and_attention_run_slower), CASE(kernels_slow_as_the_nodes_double),
-      CASE(a_convolution_in_float32_takes_tf32_if_the_device_has_it),
+      CASE(a_convolution_in_float32_takes_tf32_if_the_device_has_it), CASE(a_send_takes_one_link),
       CASE(rings_run_at_the_slowest_link), CASE(groups_share_the_cards),
       CASE(all_to_all_gets_one_card_a_device), CASE(a_switch_speeds_only_wide_reductions),
       CASE(latency_counts_doublings), CASE(one_collective_moves_no_more_than_one_for_each_axis),

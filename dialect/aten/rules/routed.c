@@ -110,7 +110,7 @@ static void localize_route(AsAtenCall *call) {
       call, "received",
       as_local_exchange(local, sent,
                         tensor_type(i64, 3, (int64_t[]){ranks, 1, experts / ranks + 1}), axes,
-                        experts + ranks, false));
+                        experts + ranks, NULL));
 }
 
 // The call's first operand becomes what the other ranks send for it, once `kernel` has packed it.
@@ -125,8 +125,9 @@ static void exchange(AsAtenCall *call, const char *kernel) {
   MlirValue parcel = as_aten_call_add(&pack, type, as_local_bytes(&routed, 3));
   AsShape even = as_example_local_shape(&machine->sizes, local->placements, &machine->mesh,
                                         as_rule_shape(local->strategy.rule, 0));
-  call->operands.items[0] = as_local_exchange(local, parcel, type, local->strategy.routed,
-                                              as_routed_share(as_shape_elements(&even)), true);
+  call->operands.items[0] =
+      as_local_exchange(local, parcel, type, local->strategy.routed,
+                        as_routed_share(as_shape_elements(&even)), AS_ATTR_ROUTED);
 }
 
 static void localize_dispatch(AsAtenCall *call) {

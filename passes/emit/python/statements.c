@@ -165,7 +165,8 @@ static void write_exchange(Writer *w, const AsProgramOp *op, const AsProgramOp *
 // blocks is both in one.
 static void write_collective(Writer *w, const AsProgramOp *op) {
   const AsProgramOp *members = op->is_wait ? &w->program->ops[op->first_member] : op;
-  if (members->hop->kind == AS_ALL_TO_ALL && as_op_has(as_source_op(members), AS_ATTR_ROUTED)) {
+  if (members->hop->to_peer ||
+      (members->hop->kind == AS_ALL_TO_ALL && as_op_has(as_source_op(members), AS_ATTR_ROUTED))) {
     write_exchange(w, op, members);
     return;
   }

@@ -163,12 +163,6 @@ static void read_stages(AsOverview *overview, AsPass *pass, const AsPrediction *
   }
 }
 
-// A ring's parcels are not made by a routed op.
-static bool sends_tokens(const AsProgram *program, const AsProgramOp *hop) {
-  int producer = program->values[hop->operands[0]].producer;
-  return producer != AS_NONE && as_op_has(as_source_op(&program->ops[producer]), AS_ATTR_ROUTED);
-}
-
 AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
   const AsMesh *mesh = &pass->machine->mesh;
   MlirOperation function = prediction->rank.function;
@@ -193,7 +187,7 @@ AsOverview as_overview_read(AsPass *pass, const AsPrediction *prediction) {
   read_sizes(&overview, pass, &prediction->rank);
   const AsProgram *program = &prediction->rank.program;
   for (const AsProgramOp *op = program->ops; op < program->ops + program->op_count; op++)
-    if (op->hop && as_op_has(as_source_op(op), AS_ATTR_ROUTED) && sends_tokens(program, op))
+    if (op->hop && as_op_has(as_source_op(op), AS_ATTR_ROUTED))
       overview.routed_axes |= op->hop->axes;
   if (program->pipeline)
     read_stages(&overview, pass, prediction);
