@@ -118,6 +118,7 @@ static void start_launch(Simulator *s, int first) {
 }
 
 static void wait_for_launch(Simulator *s, int first) {
+  assert(s->result.launches.items); // since it has started
   AsLaunchInterval *interval = &s->result.launches.items[s->started[first].number];
   interval->exposed_seconds = interval->launch->lost_seconds +
                               as_clock_wait(&s->clock, interval->launch, s->started[first].flight);

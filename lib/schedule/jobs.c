@@ -87,18 +87,25 @@ AsJobs as_jobs_find(const AsOrder *order, AsIndices tasks, double grain_seconds,
                  memset(AS_NEW(arena, int, task_count), AS_NONE, task_count * sizeof(int)),
                  .items = AS_NEW(arena, AsJob, tasks.count)};
   Walker w = {&jobs, arena, AS_NEW(arena, int, task_count)};
-  bool has_stock = false;
-  for (int place = 0, borders = 0; place < tasks.count; place++) {
+  // The bound counts on two things before a section's first stock: none moves there, and
+  // activations that block stay so. A pipeline has no such bound.
+  int stocked_section = AS_NONE;
+  for (int place = 0, fences = 0; place < tasks.count; place++) {
     int task = tasks.items[place], index = as_task_op(schedule, task);
     const AsProgramOp *op = &order->program->ops[index];
+    const AsTraits *traits = &order->traits[index];
     if (is_idle(op))
       continue;
     AsJob next = describe(&jobs, place);
-    next.group = schedule->op_sections[index] + 2 * borders + (op->border != 0);
-    borders += op->border != 0;
-    has_stock |= !next.launch && as_is_stock(&order->traits[index]);
-    // The bound counts on activations that block to stay so, until there is stock to hide them.
-    add_job(&jobs, &next, !has_stock && as_is_urgent(&order->traits[index]), grain_seconds);
+    int section = schedule->op_sections[index];
+    bool is_early = section != stocked_section && !order->program->pipeline;
+    if (is_early && !next.launch && as_is_stock(traits)) {
+      stocked_section = section;
+      fences++;
+    }
+    next.group = section + fences + (op->border != 0);
+    fences += 2 * (op->border != 0);
+    add_job(&jobs, &next, is_early && as_is_urgent(traits), grain_seconds);
     jobs.by_task[task] = jobs.count - 1;
     w.mark = jobs.count;
     w.marks[task] = w.mark;

@@ -17,7 +17,7 @@ typedef enum {
 typedef struct {
   AsJobKind kind;
   bool is_fixed;   // such jobs keep their order among themselves
-  int group;       // that it may not leave: a section, a part of one between borders, or a border
+  int group;       // that it may not leave: a section, a part of one, or a border
   int partner;     // the wait of a start, and the start of a wait
   int first, last; // its tasks are the jobs' ones between these places in the given order
   const AsLaunch *launch;

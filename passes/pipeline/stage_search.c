@@ -154,18 +154,16 @@ static bool beats_best(const Search *s, Choice choice, const AsPlan *plan) {
 // Tries the first two of these choices that are allowed and new. Returns whether there were any.
 static bool offer(Search *s, const Choice *choices, int count) {
   Offer o = {s};
-  AsPlan *kept[MOST_OFFERED];
   for (int i = 0; i < count && o.count < MOST_OFFERED; i++)
     if (is_new(s, choices[i])) {
-      kept[o.count] = AS_NEW(&s->pass->arena, AsPlan, 1);
-      as_map_insert(&s->trials, &s->pass->arena, &choices[i], sizeof(Choice), NULL)->pointer =
-          kept[o.count];
+      as_map_insert(&s->trials, &s->pass->arena, &choices[i], sizeof(Choice), NULL);
       o.choices[o.count++] = choices[i];
     }
   as_trials_run(s->pass->host, o.count, try_choice, &o);
   for (int i = 0; i < o.count; i++) {
     const AsPlan *plan = &o.plans[i];
-    *kept[i] = *plan;
+    as_map_insert(&s->trials, &s->pass->arena, &o.choices[i], sizeof(Choice), NULL)->pointer =
+        as_arena_copy(&s->pass->arena, plan, 1, sizeof *plan);
     if (beats_best(s, o.choices[i], plan)) {
       s->best = o.choices[i];
       s->figures = *plan;
