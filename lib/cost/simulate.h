@@ -38,6 +38,11 @@ static inline double as_interval_runs(const AsLaunchInterval *interval) {
   return interval->trips * interval->share;
 }
 
+// For how long the stream stands still at its waits in a step.
+static inline double as_interval_idle_seconds(const AsLaunchInterval *interval) {
+  return (interval->exposed_seconds - interval->launch->lost_seconds) * as_interval_runs(interval);
+}
+
 typedef struct {
   double step_seconds;
   double compute_seconds;    // of the ops that are no hops

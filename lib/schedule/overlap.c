@@ -375,7 +375,8 @@ static AsOverlap *arrange(const AsProgram *program, const AsTraits *traits,
 
 // A lane is crowded if it is busy for much of the step, and compute stands still for parameters or
 // gradients. That may be on the other lane, for the next hop of what this one brought late.
-static bool find_crowded(const AsOverlap *overlap, bool crowded[2]) {
+// A full lane is crowded too, whatever waits for it.
+static void find_crowded(const AsOverlap *overlap, bool crowded[2]) {
   const AsSimulation *run = &overlap->run;
   double idle_seconds = 0, busy_seconds[2] = {0};
   for (int i = 0; i < run->launches.count; i++) {
@@ -383,14 +384,13 @@ static bool find_crowded(const AsOverlap *overlap, bool crowded[2]) {
     const AsTraits *traits = &overlap->order.traits[interval->launch->members[0]];
     if (traits->state == AS_NONE && traits->gradient == AS_NONE)
       continue;
-    double runs = as_interval_runs(interval);
-    idle_seconds += (interval->exposed_seconds - interval->launch->lost_seconds) * runs;
-    busy_seconds[interval->launch->crosses_network] += interval->launch->seconds * runs;
+    idle_seconds += as_interval_idle_seconds(interval);
+    busy_seconds[interval->launch->crosses_network] +=
+        interval->launch->seconds * as_interval_runs(interval);
   }
   for (int far = 0; far < 2; far++)
     crowded[far] =
         idle_seconds > run->step_seconds / 100 && busy_seconds[far] > run->compute_seconds / 3;
-  return crowded[0] || crowded[1];
 }
 
 bool as_overlap_has_stalls(const AsOverlap *overlap) {
@@ -398,26 +398,45 @@ bool as_overlap_has_stalls(const AsOverlap *overlap) {
   for (int i = 0; i < overlap->run.launches.count; i++) {
     const AsLaunchInterval *interval = &overlap->run.launches.items[i];
     if (as_is_urgent(&overlap->order.traits[interval->launch->members[0]]))
-      seconds +=
-          (interval->exposed_seconds - interval->launch->lost_seconds) * as_interval_runs(interval);
+      seconds += as_interval_idle_seconds(interval);
   }
   return seconds > overlap->run.step_seconds * AS_LEAST_ORDER_GAIN;
+}
+
+// Guesses the step once the order is refined: most of the way to the busiest of stream and lanes.
+static void fill_and_hope(AsOverlap *overlap, AsArena *arena) {
+  as_overlap_fill(overlap, arena);
+  const AsSimulation *run = &overlap->run;
+  double floor_seconds = run->step_seconds;
+  for (int i = 0; i < run->launches.count; i++) {
+    const AsLaunchInterval *interval = &run->launches.items[i];
+    floor_seconds -= as_interval_idle_seconds(interval);
+    overlap->lane_seconds[interval->launch->crosses_network] +=
+        interval->launch->seconds * as_interval_runs(interval);
+  }
+  floor_seconds = fmax(floor_seconds, fmax(overlap->lane_seconds[0], overlap->lane_seconds[1]));
+  double share = as_overlap_has_stalls(overlap) ? 0.6 : 0;
+  overlap->hoped_seconds = run->step_seconds - share * (run->step_seconds - floor_seconds);
 }
 
 static AsOverlap *arrange_buckets(const AsProgram *program, const AsTraits *traits,
                                   const AsOverlapOptions *options, AsArena *arena) {
   bool crowded[2] = {0};
   AsOverlap *best = arrange(program, traits, options, 0, crowded, arena);
+  find_crowded(best, crowded);
+  fill_and_hope(best, arena);
+  for (int far = 0; far < 2; far++)
+    crowded[far] |= best->lane_seconds[far] > AS_FULL_LANE * best->run.step_seconds;
   int attempts = 1;
-  if (!options->fills_buckets && find_crowded(best, crowded))
+  if (!options->fills_buckets && (crowded[0] || crowded[1]))
     for (int delays = 1; delays <= AS_MOST_BUCKET_DELAYS; delays *= 3) {
       AsOverlap *next = arrange(program, traits, options, delays, crowded, arena);
+      fill_and_hope(next, arena);
       attempts++;
-      if (next->run.step_seconds >= best->run.step_seconds)
+      if (next->hoped_seconds > best->hoped_seconds)
         break;
-      best = next;
+      best = next->hoped_seconds < best->hoped_seconds ? next : best;
     }
-  as_overlap_fill(best, arena);
   best->attempts = attempts;
   return best;
 }

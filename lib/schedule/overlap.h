@@ -18,6 +18,8 @@ typedef struct {
   AsIndices tasks;     // in the order to run them
   AsSimulation run;    // with no memory
   int64_t peak_bytes;
+  double lane_seconds[2]; // for which the links within nodes are busy, and the network
+  double hoped_seconds;   // a guess at the step after refining
   int attempts;
   AsMemoryUse blocking;   // before any move
   const void *split_unit; // the first that the limit left to be gathered in parts, or NULL
@@ -26,6 +28,9 @@ typedef struct {
 
 // The share of the step that another order of the tasks must save.
 #define AS_LEAST_ORDER_GAIN 0.001
+
+// A lane that is busy for this share of the step is hardly ever idle.
+#define AS_FULL_LANE 0.9
 
 // Whether the stream stands still for activations so long that another order might save that much.
 bool as_overlap_has_stalls(const AsOverlap *overlap);

@@ -223,14 +223,13 @@ AsVerdict as_space_judge(const AsSpace *space, const int32_t *choice, const bool
   AsProgram program = make_program(&plan, space->graph, &arena);
   AsOverlap *overlap = as_overlap_arrange(&program, options, &arena);
   AsSimulation run = overlap->run;
-  AsVerdict verdict = {run.step_seconds, run.recomputed_seconds, overlap->blocking,
+  AsVerdict verdict = {run.step_seconds,
+                       run.recomputed_seconds,
+                       overlap->blocking,
                        overlap->peak_bytes,
+                       {overlap->lane_seconds[0], overlap->lane_seconds[1]},
+
                        .work = (400 + 800 * overlap->attempts) * (int64_t)plan.instructions.count};
-  for (int i = 0; i < run.launches.count; i++) {
-    const AsLaunchInterval *interval = &run.launches.items[i];
-    verdict.lane_seconds[interval->launch->crosses_network] +=
-        interval->launch->seconds * as_interval_runs(interval);
-  }
   as_arena_release(&arena);
   return verdict;
 }

@@ -16,7 +16,7 @@ typedef struct {
   double step_seconds, recomputed_seconds;
   AsMemoryUse blocking;
   int64_t peak_bytes;     // once it is scheduled
-  double lane_seconds[2]; // for which the links within nodes are busy, and the network
+  double lane_seconds[2]; // see AsOverlap
   int64_t work;           // that the verdict took
 } AsVerdict;
 

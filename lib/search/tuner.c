@@ -41,7 +41,8 @@ typedef struct {
   AsMap seen;   // choices
   AsMap usages; // a problem that has them, by what is recomputed
   AS_LIST(Candidate) fitting;
-  Candidate best; // the fastest that fits, or else the smallest
+  Candidate best;        // the fastest that fits, or else the smallest
+  double recipe_seconds; // of the best's own recipe, which a hint may have beaten
 } Tuner;
 
 static bool fits(const Tuner *t, const Candidate *candidate) {
@@ -272,6 +273,30 @@ static void vary_recomputation(Tuner *t, const AsTuned *unlimited, Recipe recipe
   }
 }
 
+// Recipes compete among themselves, so that they can work their way up to a hint and past it.
+static bool try_recipe(Tuner *t, Recipe recipe) {
+  double seconds = may_go_on(t, 0.75) ? cook(t, recipe, AS_ROUGH) : INFINITY;
+  if (seconds >= t->recipe_seconds * (1 - TIE / 4))
+    return false;
+  t->recipe_seconds = seconds;
+  t->best.recipe = recipe;
+  return true;
+}
+
+// Where the network is full, time on it is worth more than any other.
+static void spare_network(Tuner *t) {
+  static const float shares[] = {0.5F, 0.3F}; // of the rest
+  for (int i = 0; i < AS_COUNT(shares); i++) {
+    if (t->best.tuned.verdict.lane_seconds[true] < AS_FULL_LANE * best_seconds(t))
+      return;
+    Recipe recipe = t->best.recipe;
+    float rest = recipe.shares.kernels = shares[i];
+    for (AsEdgeKind kind = 0; kind < AS_EDGE_NARROW; kind++)
+      recipe.shares.edges[kind] = (AsRouteTime){{rest, 1}, {rest, 1}, rest, rest};
+    try_recipe(t, recipe);
+  }
+}
+
 enum { NEAR = 1, FAR = 2, DELAYS = 4 };
 
 // Scales some parts of the shares of some kinds of edge. Returns whether that shortened the step.
@@ -295,8 +320,7 @@ static bool try_shares(Tuner *t, unsigned kinds, unsigned parts, double factor) 
       *shares[part] = next;
     }
   }
-  double before = best_seconds(t);
-  return changed && may_go_on(t, 0.75) && cook(t, recipe, AS_ROUGH) < before * (1 - TIE / 4);
+  return changed && try_recipe(t, recipe);
 }
 
 static void vary_shares(Tuner *t) {
@@ -491,6 +515,7 @@ AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, const AsTune
   }
   if (unlimited.verdict.peak_bytes > t.target_bytes)
     vary_recomputation(&t, &unlimited, recipe);
+  t.recipe_seconds = best_seconds(&t);
   for (int i = 0; i < hint_count; i++)
     if (hints[i].choice)
       take_hint(&t, &hints[i], fits(&t, &t.best) ? t.best.recipe : recipe);
@@ -499,6 +524,8 @@ AsTuned as_space_tune(AsSpace *space, const AsPlanOptions *options, const AsTune
   if (!fits(&t, &t.best) && !options->may_give_up)
     insist(&t, first.choice, recipe);
   if (fits(&t, &t.best)) {
+    t.recipe_seconds = isinf(t.recipe_seconds) ? best_seconds(&t) : t.recipe_seconds;
+    spare_network(&t);
     vary_shares(&t);
     vary_room(&t);
     vary_storage(&t);
