@@ -428,16 +428,19 @@ static AsOverlap *arrange_buckets(const AsProgram *program, const AsTraits *trai
   for (int far = 0; far < 2; far++)
     crowded[far] |= best->lane_seconds[far] > AS_FULL_LANE * best->run.step_seconds;
   int attempts = 1;
+  AsOverlap *hopeful = best;
   if (!options->fills_buckets && (crowded[0] || crowded[1]))
     for (int delays = 1; delays <= AS_MOST_BUCKET_DELAYS; delays *= 3) {
       AsOverlap *next = arrange(program, traits, options, delays, crowded, arena);
       fill_and_hope(next, arena);
       attempts++;
-      if (next->hoped_seconds > best->hoped_seconds)
+      best = next->run.step_seconds < best->run.step_seconds ? next : best;
+      if (next->hoped_seconds > hopeful->hoped_seconds && next != best)
         break;
-      best = next->hoped_seconds < best->hoped_seconds ? next : best;
+      hopeful = next->hoped_seconds < hopeful->hoped_seconds ? next : hopeful;
     }
   best->attempts = attempts;
+  best->rival = hopeful == best ? NULL : hopeful;
   return best;
 }
 
@@ -468,7 +471,14 @@ static AsOverlap *arrange_pieces(const AsProgram *program, const AsOverlapOption
 AsOverlap *as_overlap_arrange(const AsProgram *program, const AsOverlapOptions *options,
                               AsArena *arena) {
   AsOverlap *overlap = arrange_pieces(program, options, arena);
-  if (options->is_final)
-    as_overlap_refine(overlap, arena);
-  return overlap;
+  if (!options->is_final)
+    return overlap;
+  as_overlap_refine(overlap, arena);
+  AsOverlap *rival = overlap->rival;
+  if (!rival)
+    return overlap;
+  as_overlap_refine(rival, arena);
+  rival->blocking = overlap->blocking;
+  rival->dropped = overlap->dropped;
+  return rival->run.step_seconds < overlap->run.step_seconds ? rival : overlap;
 }

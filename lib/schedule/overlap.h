@@ -12,14 +12,15 @@ typedef struct {
   bool is_final;      // so it is worth refining the order, and trying one without pieces too
 } AsOverlapOptions;
 
-typedef struct {
+typedef struct AsOverlap {
   AsOrder order;
   const bool *dropped; // if the order's program is in pieces: see `as_program_split`; else NULL
   AsIndices tasks;     // in the order to run them
   AsSimulation run;    // with no memory
   int64_t peak_bytes;
-  double lane_seconds[2]; // for which the links within nodes are busy, and the network
-  double hoped_seconds;   // a guess at the step after refining
+  double lane_seconds[2];  // for which the links within nodes are busy, and the network
+  double hoped_seconds;    // a guess at the step after refining
+  struct AsOverlap *rival; // with other buckets, if that is slower but gives more hope; else NULL
   int attempts;
   AsMemoryUse blocking;   // before any move
   const void *split_unit; // the first that the limit left to be gathered in parts, or NULL
