@@ -283,18 +283,18 @@ static bool try_recipe(Tuner *t, Recipe recipe) {
   return true;
 }
 
-// Where the network is full, time on it is worth more than any other.
+// Where the network is full, time on it is worth more than any other. This try comes on top of the
+// budget, so that it displaces none.
 static void spare_network(Tuner *t) {
-  static const float shares[] = {0.5F, 0.3F}; // of the rest
-  for (int i = 0; i < AS_COUNT(shares); i++) {
-    if (t->best.tuned.verdict.lane_seconds[true] < AS_FULL_LANE * best_seconds(t))
-      return;
-    Recipe recipe = t->best.recipe;
-    float rest = recipe.shares.kernels = shares[i];
-    for (AsEdgeKind kind = 0; kind < AS_EDGE_NARROW; kind++)
-      recipe.shares.edges[kind] = (AsRouteTime){{rest, 1}, {rest, 1}, rest, rest};
-    try_recipe(t, recipe);
-  }
+  if (t->best.tuned.verdict.lane_seconds[true] < AS_FULL_LANE * best_seconds(t))
+    return;
+  Recipe recipe = t->best.recipe;
+  float rest = recipe.shares.kernels = 0.5F;
+  for (AsEdgeKind kind = 0; kind < AS_EDGE_NARROW; kind++)
+    recipe.shares.edges[kind] = (AsRouteTime){{rest, 1}, {rest, 1}, rest, rest};
+  int64_t work = t->work;
+  try_recipe(t, recipe);
+  t->work = work;
 }
 
 enum { NEAR = 1, FAR = 2, DELAYS = 4 };
