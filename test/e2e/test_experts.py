@@ -120,6 +120,16 @@ def test_random_plans_agree_with_one_device(traced, mesh, options):
     assert any("= count_tokens(" in text for text in texts) == (mesh != "x=3")
 
 
+def test_the_graph_does_not_grow_with_the_batch():
+    def count_ops(rows):
+        with torch.device("meta"):
+            model = models.LanguageModel(mixtral().bfloat16())
+            batch = torch.empty(2, rows, 4096, dtype=torch.long).unbind()
+        return len(autoshard.trace(model, batch).graph.nodes)
+
+    assert count_ops(4096) == count_ops(2)
+
+
 def test_the_search_sends_tokens_where_experts_are_dearer_to_move(traced, tmp_path):
     saved = tmp_path / "plan.xml"
     options = ["--mesh=ep=2", f"--cluster={SLOW_LINKS}", "--place=*.experts.*=S(0)"]

@@ -212,3 +212,19 @@ def test_a_branch_on_an_argument_is_not_frozen():
 
     with pytest.raises(Exception, match=r"data-dependent|reads the values"):
         autoshard.trace(Branching(2, 2), (torch.ones(2),))
+
+
+@pytest.mark.parametrize("writes_later", [False, True])
+def test_the_pieces_of_a_tensor_that_was_written_into(writes_later, tmp_path):
+    class Stepping(nn.Linear):
+        def forward(self, x):
+            whole = super().forward(x).mul_(2)
+            pieces = whole.detach().unbind()
+            if writes_later:
+                whole.add_(1)
+            return whole.sum() + sum(i * piece.sum() for i, piece in enumerate(pieces))
+
+    model, x = Stepping(2, 3), torch.randn(9, 2)
+    program = autoshard.trace(model, (x,))
+    assert_close(next(iter(run(save(program, tmp_path)).values())), model(x))
+    assert writes_later or sum(n.target is aten.unbind.int for n in program.graph.nodes) == 1

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -78,7 +79,7 @@ def build_graph(
     with_updates: bool = True,
 ) -> Graph:
     """A number or an op's result that is among the arguments comes from there instead."""
-    builder = _Builder(recorder, {argument.slot for argument in arguments})
+    builder = _Builder(recorder, ops, {argument.slot for argument in arguments})
     forward = list(itertools.takewhile(lambda op: not op[3].backward, ops))
     written = _list_written(recorder.tape, forward) if with_updates else set()
     if any(
@@ -147,8 +148,9 @@ class _Builder:
     functionalization, under a second recorder.
     """
 
-    def __init__(self, recorder: Recorder, given: Collection[int]) -> None:
+    def __init__(self, recorder: Recorder, ops: Sequence[Op], given: Collection[int]) -> None:
         self._tape, self._given = recorder.tape, given
+        self._writes_left = Counter(root for op in ops for root in _list_written(self._tape, [op]))
         self.pure = Recorder(self, recorder.fake_mode)
         tape = self.pure.tape
         tape.types, tape.numbers = list(self._tape.types), dict(self._tape.numbers)
@@ -170,13 +172,15 @@ class _Builder:
             slots = range(first, first + len(signature.types))
             if first in self._given and slots:
                 continue
-            if not signature.writes and all(
-                source < 0 or roots[operands[source]] not in written for source in signature.sources
+            if not signature.writes and (
+                all(i < 0 or roots[operands[i]] not in written for i in signature.sources)
+                or (len(slots) > 1 and all(map(self._is_settled, operands)))
             ):
                 self.pure.tape.ops.append((signature, list(map(self.read, operands)), first, op[3]))
                 continue
             if signature.is_random:
                 raise Unrecordable(f"calls {signature.func}, which both draws and writes")
+            self._writes_left.subtract(_list_written(self._tape, [op]))
             values = list(map(self._wrap, operands))
             with self._functionalizing():
                 self._functional.update(zip(slots, signature.run(values), strict=True))
@@ -188,6 +192,15 @@ class _Builder:
         with self._functionalizing():
             _torch.sync_functional(self._functional[slot])
         return self.pure.slot_of(_torch.from_functional(self._functional[slot]))
+
+    def _is_settled(self, slot: int) -> bool:
+        """Tells whether views of it can do without functionalization, which would repeat a split
+        for each of its pieces.
+        """
+        return (
+            not self._writes_left[self._tape.roots[slot]]
+            and self.pure.tape.types[self.read(slot)] is self._tape.types[slot]
+        )
 
     def _wrap(self, slot: int) -> Any:
         if not isinstance(self.pure.tape.types[slot], Type):

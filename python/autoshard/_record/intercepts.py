@@ -1,10 +1,13 @@
 """The methods of tensors that reach their memory or their autograd state without running an op.
 
 They are replaced while a recorder is active. Other threads, and the host's own code, get PyTorch's.
+So is a loop of Transformers that would put ops on the tape for every few thousand tokens.
 """
 
 import contextlib
 import functools
+import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -126,6 +129,22 @@ def _list_replacements() -> list[tuple[Any, str, Any]]:
 _REPLACEMENTS = _list_replacements()
 
 
+def _in_one_chunk(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(*args, **{**kwargs, "chunk_bytes": sys.maxsize})
+
+
+@functools.cache
+def _list_unchunked(experts: Any) -> list[tuple[Any, str, Any]]:
+    """Transformers sums the experts' results in chunks of tokens, to bound one device's memory.
+
+    A tape has the tokens of all ranks, and its chunks would cut across their shards.
+    """
+    original = getattr(experts, "_weighted_sum", None)
+    if original is None or "chunk_bytes" not in inspect.signature(original).parameters:
+        return []
+    return [(experts, "_weighted_sum", _intercept(original, _in_one_chunk))]
+
+
 @contextlib.contextmanager
 def _without_outer_hooks() -> Iterator[None]:
     """A checkpoint around the whole call must not be given tensors that have no values."""
@@ -163,9 +182,10 @@ def recording(recorder: Recorder) -> Iterator[None]:
     """Everything that runs in here goes on the recorder's tape."""
     cached = torch.is_autocast_cache_enabled()
     with _lock:
-        before = [vars(owner).get(name) for owner, name, _ in _REPLACEMENTS]
+        rows = _REPLACEMENTS + _list_unchunked(sys.modules.get("transformers.integrations.moe"))
+        before = [vars(owner).get(name) for owner, name, _ in rows]
         try:
-            for owner, name, replacement in _REPLACEMENTS:
+            for owner, name, replacement in rows:
                 setattr(owner, name, replacement)
             torch.set_autocast_cache_enabled(False)  # It would keep casts that have no values.
             # Autograd then differentiates a write into a view by the view's own op.
@@ -180,7 +200,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
                 yield
         finally:
             torch.set_autocast_cache_enabled(cached)
-            for (owner, name, _), original in zip(_REPLACEMENTS, before, strict=True):
+            for (owner, name, _), original in zip(rows, before, strict=True):
                 if original is None:
                     delattr(owner, name)
                 else:
