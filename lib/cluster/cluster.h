@@ -26,6 +26,7 @@ typedef struct {
 
   double tflops[AS_DTYPE_COUNT];             // 0 for a type that runs at the rate of float32
   double compute_efficiency;                 // in a large matrix product
+  double fused_efficiency;                   // the same, if `is_fused`
   double attention_speed, convolution_speed; // against such a product
   bool convolves_in_tf32;                    // as cuDNN does by default, at half bfloat16's rate
   double memory_gb_per_second;

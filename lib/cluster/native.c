@@ -28,6 +28,7 @@ typedef struct {
 static const Field fields[] = {
     {"device", "name", NAME, AT(device)},
     {"device", "efficiency", NUMBER, AT(compute_efficiency)},
+    {"device", "fused-efficiency", NUMBER, AT(fused_efficiency), .since = 2},
     {"device", "launch-us", NUMBER, AT(launch_us)},
     {"device", "op-us", NUMBER, AT(op_us), .since = 2},
     {"device", "attention-speed", NUMBER, AT(attention_speed), .since = 2},
@@ -248,6 +249,9 @@ bool as_native_read(AsCluster *cluster, AsXml *xml, const AsPreset *preset) {
     if (as_xml_attribute(node, field->attribute) && !read_field(cluster, xml, node, field))
       return false;
   }
+  const xmlNode *device = as_xml_child(xml->root, "device");
+  if (as_xml_attribute(device, "efficiency") && !as_xml_attribute(device, "fused-efficiency"))
+    cluster->fused_efficiency = cluster->compute_efficiency;
   if (version == 1)
     keep_first_meaning(cluster, xml);
   if (as_cluster_domain_size(cluster) > AS_MAX_NODE_DEVICES)

@@ -18,14 +18,17 @@
   .tflops = {[AS_F64] = (f64),   [AS_F32] = (f32),   [AS_F16] = (f16), [AS_BF16] = (f16),          \
              [AS_F8E4M3] = (f8), [AS_F8E5M2] = (f8), [AS_I8] = (f8)}
 
+// The share of the peak that a large product sustains, in an eager program and in a fused one.
+#define PRODUCTS(eager, fused) .compute_efficiency = (eager), .fused_efficiency = (fused)
+
 // What a generation's kernels sustain. For attention PyTorch takes cuDNN's from Hopper on, and
 // FlashAttention-2 on Ampere.
 #define TF32 GPU, .convolves_in_tf32 = true
-#define BLACKWELL TF32, .compute_efficiency = 0.6, .attention_speed = 0.8
-#define HOPPER TF32, .compute_efficiency = 0.61, .attention_speed = 0.85
-#define AMPERE TF32, .compute_efficiency = 0.75, .attention_speed = 0.7
-#define VOLTA GPU, .compute_efficiency = 0.75, .attention_speed = 0.4
-#define CDNA3 GPU, .compute_efficiency = 0.47, .attention_speed = 0.5
+#define BLACKWELL TF32, PRODUCTS(0.6, 0.6), .attention_speed = 0.8
+#define HOPPER TF32, PRODUCTS(0.61, 0.67), .attention_speed = 0.85
+#define AMPERE TF32, PRODUCTS(0.75, 0.75), .attention_speed = 0.7
+#define VOLTA GPU, PRODUCTS(0.75, 0.75), .attention_speed = 0.4
+#define CDNA3 GPU, PRODUCTS(0.47, 0.47), .attention_speed = 0.5
 
 // Memory, in GB and GB/s.
 #define MEMORY(size, speed) .memory_bytes = (size) * GB, .memory_gb_per_second = (speed)
@@ -91,7 +94,7 @@ static const AsPreset presets[] = {
     {{"v100-pcie-16gb", V100_PCIE, MEMORY(16, 900), PCIE(15.75, AS_PCIE_EFFICIENCY),
       NODE(8, 1, 12.5, 15.75)},
      NVIDIA(70, 0x1db4)},
-    {{"l40s", TF32, .compute_efficiency = 0.6, .attention_speed = 0.7, PEAKS(1.4, 91.6, 362, 733),
+    {{"l40s", TF32, PRODUCTS(0.6, 0.6), .attention_speed = 0.7, PEAKS(1.4, 91.6, 362, 733),
       MEMORY(48, 864), PCIE(31.5, AS_PCIE_EFFICIENCY), NODE(8, 2, 25, 31.5)},
      NVIDIA(89, 0x26b9)},
     // GeForce cards cannot reach each other directly, so traffic detours through host memory.
@@ -103,9 +106,9 @@ static const AsPreset presets[] = {
     {{"mi325x", MI300, MEMORY(256, 6000)}, AMD(0x74a5, 0x74b9)},
     // A rank is a process on one core, and the ranks copy through shared memory.
     {{"cpu", 16 * GB, .devices_per_node = AS_MAX_NODE_DEVICES, .linked_nodes = 1,
-      .tflops = {[AS_F64] = 0.05, [AS_F32] = 0.1}, .compute_efficiency = 0.7,
-      .attention_speed = 0.6, .convolution_speed = 0.7, .serial_share = 1, .update_speed = 1.5,
-      .op_us = 10, .memory_gb_per_second = 12, .memory_efficiency = 0.85, .launch_us = 100,
+      .tflops = {[AS_F64] = 0.05, [AS_F32] = 0.1}, PRODUCTS(0.7, 0.7), .attention_speed = 0.6,
+      .convolution_speed = 0.7, .serial_share = 1, .update_speed = 1.5, .op_us = 10,
+      .memory_gb_per_second = 12, .memory_efficiency = 0.85, .launch_us = 100,
       .link = {4, 0.75, 100, 100, 1}, .pcie_gb_per_second = 15.75, .card = {1.25, 0.9, 200, 200, 1},
       .cards_per_node = 1}},
 };

@@ -129,7 +129,8 @@ double as_cost_compute(const AsCluster *cluster, AsKernel kernel, AsDtype dtype,
   double peak = as_cost_peak_flops_per_second(cluster, dtype);
   if (kernel == AS_KERNEL_CONVOLUTION && dtype == AS_F32 && cluster->convolves_in_tf32)
     peak = fmax(peak, as_cost_peak_flops_per_second(cluster, AS_BF16) / 2);
-  double arithmetic = flops / (peak * cluster->compute_efficiency * speeds[kernel]);
+  double efficiency = cluster->is_fused ? cluster->fused_efficiency : cluster->compute_efficiency;
+  double arithmetic = flops / (peak * efficiency * speeds[kernel]);
   double traffic = bytes / (cluster->memory_gb_per_second * cluster->memory_efficiency * 1e9);
   return fmax(arithmetic, traffic) + cluster->serial_share * fmin(arithmetic, traffic);
 }

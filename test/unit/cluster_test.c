@@ -106,6 +106,14 @@ static void our_format_amends_a_preset(void) {
   as_diag_release(&diag);
 }
 
+static void an_efficiency_holds_for_fused_programs_too(void) {
+  CU_ASSERT(read_cluster("<cluster version='2'/>").fused_efficiency == 0.67);
+  CU_ASSERT(read_cluster(OURS("<device efficiency='0.5'/>")).fused_efficiency == 0.5);
+  AsCluster both = read_cluster(
+      "<cluster version='2'><device efficiency='0.5' fused-efficiency='0.75'/></cluster>");
+  CU_ASSERT(both.compute_efficiency == 0.5 && both.fused_efficiency == 0.75);
+}
+
 static void errors_give_line_and_cause(void) {
   static const struct {
     const char *text, *words;
@@ -263,7 +271,7 @@ static void nvlink_domains_span_nodes(void) {
 SUITE(CASE(each_gpu_is_priced_as_itself), CASE(a_guessed_device_is_a_warning),
       CASE(xgmi_links_add_up), CASE(c2c_stands_in_for_pcie), CASE(nvlink_domains_span_nodes),
       CASE(clusters_survive_printing), CASE(our_format_amends_a_preset),
-      CASE(errors_give_line_and_cause), CASE(nccl_nvlinks_add_up),
-      CASE(unjoined_gpus_talk_over_pcie), CASE(nccl_ports_share_a_card),
+      CASE(an_efficiency_holds_for_fused_programs_too), CASE(errors_give_line_and_cause),
+      CASE(nccl_nvlinks_add_up), CASE(unjoined_gpus_talk_over_pcie), CASE(nccl_ports_share_a_card),
       CASE(nccl_hints_lean_on_a_preset), CASE(hwloc_matrices_give_nvlinks),
       CASE(hwloc_consoles_and_slow_cards_are_left_out))
