@@ -255,6 +255,13 @@ static double fused_share(const AsRule *rule, const AsSizes *sizes) {
   return multiplies ? 1 : 1 / chain_ops;
 }
 
+// The tokens of the fullest of so many ranks, against an even share. A rank's part of all tokens is
+// the less certain the smaller it is, as in a binomial draw.
+static double find_imbalance(int ranks) {
+  const double of_two_ranks = 0.03;
+  return fmin(1 + of_two_ranks * sqrt(ranks - 1), AS_ROUTED_PERCENT / 100.0);
+}
+
 // Each rank does an equal share in as many steps as there are ranks, while the next step's tensors
 // are on their way. Only the traffic that this cannot hide counts.
 static AsWork ring_work(const AsStrategy *strategy, const AsMachine *machine, double flops) {
@@ -319,7 +326,7 @@ AsWork as_strategy_work(const AsStrategy *strategy, const AsMachine *machine) {
     flops *= factor->triangular && !factor->is_ring ? share * (2 - share) : share;
     scratch = AS_MAX(scratch, factor->scratch);
   }
-  flops *= strategy->routed ? AS_ROUTED_PERCENT / 100.0 : 1;
+  flops *= find_imbalance(as_mesh_group_size(mesh, strategy->routed));
   if (as_rule_ring(rule) != AS_NONE)
     return ring_work(strategy, machine, flops);
   int64_t statistic_bytes = 0, exchanged_bytes = 0;

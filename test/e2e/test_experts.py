@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import architectures
@@ -146,6 +147,19 @@ def test_the_search_sends_tokens_where_experts_are_dearer_to_move(traced, tmp_pa
     assert program(traced, "ep=2", options[1], f"--plan={saved}") == program(
         traced, "ep=2", *options[1:]
     )
+
+
+@pytest.mark.parametrize(("ranks", "imbalance"), [(2, 1.03), (4, 1.052)])
+def test_the_fullest_rank_gets_more_tokens_among_more_ranks(ranks, imbalance, tmp_path):
+    def time_products(mesh):
+        options = [f"--mesh={mesh}", f"--cluster={SLOW_LINKS}", "--place=*.experts.*=S(0)"]
+        text = run_compiler(path, [*options, "--place=input_ids=S(0)", "--recompute=never"])[0]
+        return sum(map(float, re.findall(r'"aten\.routed\.mm".*?seconds = (\S+)', text)))
+
+    path, model = tmp_path / "mixtral.pt2", models.LanguageModel(mixtral())
+    torch.export.save(autoshard.trace(model, torch.randint(53, (2, 4, 4)).unbind()), path)
+    even = time_products("ep=1") / ranks
+    assert time_products(f"ep={ranks}") / even == pytest.approx(imbalance, abs=0.003)
 
 
 @on_mesh(ep=2)
