@@ -17,8 +17,9 @@ class Job(NamedTuple):
     measured_seconds: float
 
 
-# From NVIDIA's dgxc-benchmarking, but for 405B. Its steps are derived from the 430 and 380 TFLOP/s
-# a GPU in "The Llama 3 Herd of Models", the second with causal attention counted as half.
+# From NVIDIA's dgxc-benchmarking, but for the steps that are derived from TFLOP/s a GPU: 405B's from
+# the 430 and 380 in "The Llama 3 Herd of Models", the second with causal attention counted as half;
+# GPT's from the 433 of Megatron-LM; and Mixtral's from the 445 of Megatron-MoE-ModelZoo.
 JOBS = {
     "llama3-8b-128x8k": Job(8, "--mesh=dp=4,cp=2 --microbatches=32", 12.27),
     "llama3-70b-128x8k": Job(
@@ -38,6 +39,23 @@ JOBS = {
         "--mesh=pp=16,dp=32,tp=2 --pipeline=pp --schedule=1f1b --microbatches=256 "
         "--place=*.experts.*_proj=R,S(0),S(0)",
         52.0,
+    ),
+    "nemotron4-340b-64x4k": Job(
+        256, "--mesh=pp=8,dp=4,tp=8 --pipeline=pp --schedule=interleaved --microbatches=16", 4.36
+    ),
+    "gpt-177b-1152x4k": Job(
+        2304, "--mesh=pp=6,dp=48,tp=8 --pipeline=pp --schedule=interleaved", 5.3
+    ),
+    "mixtral-8x22b-256x4k": Job(
+        128,
+        "--mesh=pp=8,dp=8,tp=2 --pipeline=pp --stages=56 --schedule=interleaved --microbatches=32",
+        4.5,
+    ),
+    "grok1-1024x8k": Job(
+        512,
+        "--mesh=pp=8,dp=8,cp=2,tp=4 --pipeline=pp --stages=64 --schedule=interleaved "
+        "--microbatches=128",
+        15.93,
     ),
 }
 

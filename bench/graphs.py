@@ -24,12 +24,34 @@ def _llama(layers: int, width: int, hidden: int) -> dict[str, Any]:
     }
 
 
+def _mixtral(layers: int, hidden: int, vocabulary: int) -> dict[str, Any]:
+    sizes = {**_llama(layers, 6144, hidden), "vocab_size": vocabulary}
+    return {**sizes, "model_type": "mixtral", "experts_implementation": "grouped_mm"}
+
+
 # Transformers' defaults have the published sizes of GPT-2 and DeepSeek-V3.
 GPT2 = {"model_type": "gpt2", "resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
 DEEPSEEK_V3 = {"model_type": "deepseek_v3", "experts_implementation": "grouped_mm"}
 LLAMA_8B = _llama(32, 4096, 14336)
 LLAMA_70B = _llama(80, 8192, 28672)
 LLAMA_405B = _llama(126, 16384, 53248)
+NEMOTRON_340B = {
+    **_llama(96, 18432, 73728),
+    "model_type": "nemotron",
+    "vocab_size": 256000,
+    "num_attention_heads": 96,
+}
+GPT_177B = {
+    **GPT2,
+    "vocab_size": 131072,
+    "n_positions": 4096,
+    "n_layer": 96,
+    "n_embd": 12288,
+    "n_head": 96,
+    "activation_function": "gelu_pytorch_tanh",
+}
+MIXTRAL_8X22B = _mixtral(56, 16384, 32768)
+GROK_1 = _mixtral(64, 32768, 131072)  # Transformers has no Grok, so this has only its sizes.
 
 
 class Graph(NamedTuple):
@@ -50,6 +72,10 @@ GRAPHS = {
     "llama3-405b-2048x8k": Graph(LLAMA_405B, 2048, 8192),
     "llama3-405b-128x128k": Graph(LLAMA_405B, 128, 131072),
     "deepseek-v3-8192x4k": Graph(DEEPSEEK_V3, 8192, 4096),
+    "nemotron4-340b-64x4k": Graph(NEMOTRON_340B, 64, 4096),
+    "gpt-177b-1152x4k": Graph(GPT_177B, 1152, 4096),
+    "mixtral-8x22b-256x4k": Graph(MIXTRAL_8X22B, 256, 4096),
+    "grok1-1024x8k": Graph(GROK_1, 1024, 8192),
 }
 
 

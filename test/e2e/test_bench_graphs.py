@@ -17,6 +17,10 @@ BILLIONS = {
     "llama3-70b": 70.6,
     "llama3-405b": 406,
     "deepseek-v3": 671,
+    "nemotron4-340b-64x4k": 341,
+    "gpt-177b-1152x4k": 175.6,
+    "mixtral-8x22b-256x4k": 141,
+    "grok1-1024x8k": 316,
 }
 
 
