@@ -62,5 +62,10 @@ static inline AsActionKind as_action_kind(const AsPipeline *pipeline, int action
   return action < count ? AS_DO_FORWARD : (action - count) % 2 ? AS_DO_WEIGHTS : AS_DO_BACKWARD;
 }
 
+static inline int as_action_stage(const AsPipeline *pipeline, int action) {
+  int count = pipeline->stage_count;
+  return action < count ? action + 1 : count - (action - count) / 2;
+}
+
 // The most forward actions that any rank has run and not yet taken back.
 int as_pipeline_in_flight(const AsPipeline *pipeline, int trips);

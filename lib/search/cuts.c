@@ -111,6 +111,34 @@ AsCuts as_chain_balance(const AsChain *chain, int stage_count) {
   return cuts;
 }
 
+double as_cuts_guess_step(const AsCuts *cuts, const AsChain *chain, int microbatches) {
+  const double forward_share = 1 / 3.0;
+  const AsMachine *machine = chain->graph->machine;
+  const AsMesh *mesh = &machine->mesh;
+  AsArena arena = {0};
+  AsPipeline pipeline = {as_mesh_group_size(mesh, mesh->pipeline), cuts->count + 1, AS_INTERLEAVED,
+                         .arena = &arena};
+  double parts = (double)microbatches * as_mesh_group_size(mesh, as_mesh_wide_axes(mesh));
+  double *clocks = AS_NEW(&arena, double, pipeline.rank_count);
+  double *arrivals = AS_NEW(&arena, double, microbatches), step_seconds = 0;
+  const AsTimetable *timetable = as_pipeline_timetable(&pipeline, microbatches);
+  for (const AsTurn *turn = timetable->items; turn < timetable->items + timetable->count; turn++) {
+    bool forward = as_action_kind(&pipeline, turn->action) == AS_DO_FORWARD;
+    int stage = as_action_stage(&pipeline, turn->action);
+    int first = stage > 1 ? cuts->items[stage - 2] : 0;
+    int end = stage <= cuts->count ? cuts->items[stage - 1] : chain->length;
+    int64_t bytes = (int64_t)fmin(chain->crossing_bytes[forward ? end : first] / parts, 1e18);
+    double *clock = &clocks[as_stage_rank(&pipeline, stage)];
+    *clock = fmax(*clock, arrivals[turn->trip]) + 2 * as_rate_seconds(machine->send_loss, bytes) +
+             (chain->seconds_before[end] - chain->seconds_before[first]) / parts *
+                 (forward ? forward_share : 1 - forward_share);
+    arrivals[turn->trip] = *clock + as_rate_seconds(machine->send_rate, bytes);
+    step_seconds = fmax(step_seconds, *clock);
+  }
+  as_arena_release(&arena);
+  return step_seconds;
+}
+
 AsCuts as_chain_draw(const AsChain *chain, int stage_count, uint64_t *seed) {
   AsCuts candidates = list_candidates(chain, false), cuts = {0};
   for (int i = 0; candidates.count >= stage_count - 1 && i < candidates.count; i++)

@@ -10,6 +10,8 @@ typedef AS_LIST(int) AsCuts;
 // Stages that take about equally long, with little to send between them. There are no cuts if the
 // chain is too short for so many.
 AsCuts as_chain_balance(const AsChain *chain, int stage_count);
+// A quick guess at the step of an interleaved pipeline, from its kernels and its sends alone.
+double as_cuts_guess_step(const AsCuts *cuts, const AsChain *chain, int microbatches);
 AsCuts as_chain_draw(const AsChain *chain, int stage_count, uint64_t *seed);
 // The stages that leave each parameter on the rank that has it already. `settled` is by argument:
 // its stage is given, and may be 0. There are no cuts unless that holds for every used parameter.

@@ -50,6 +50,7 @@ typedef struct {
   AsMemoryUse memory;   // with every collective blocking
   // If fewer activations might give a shorter step, or one that fits: by what factor. Else 0.
   double crowding;
+  int microbatches; // if a search above this one has chosen their count; else 0
 
   // If the options ask for them, and the plan fits.
   AsBaseline baselines[AS_BASELINE_COUNT];

@@ -8,6 +8,7 @@
 #include "passes/pipeline/mesh_search.h"
 
 #include "lib/support/units.h"
+#include "passes/pipeline/microbatch_search.h"
 #include "passes/pipeline/planning.h"
 #include "passes/pipeline/trial.h"
 
@@ -16,7 +17,11 @@
 // The widest inner axis, and the widest middle one, in nodes.
 enum { MAX_INNER_NODES = 4, MAX_MIDDLE_NODES = 4 };
 enum { USUAL_PIPELINE_RANKS = 16, MAX_PIPELINE_RANKS = 32 };
-// A step that is this many times another's is far behind it.
+// A middle axis makes a search several times longer. So the search goes on from a mesh with one
+// only if that gains this much, and adds none to a mesh that is behind the best.
+#define MIDDLE_GAIN 1.01
+// A step that is this many times another's is behind it, or far behind it.
+#define BEHIND 1.05
 #define FAR_BEHIND 1.2
 // A module with more ops is large.
 enum { MANY_OPS = 10000 };
@@ -26,14 +31,15 @@ typedef struct {
   int order;
   int stages, middle, inner; // the sizes of its axes but for the one over the batch
   AsDiag diag;               // whose status tells how the trial ended
-  AsBaseline figures;
+  int likely_microbatches;   // or 0
+  AsTrialFigures figures;
 } Trial;
 
 typedef struct {
   MlirOperation module;
   const AsHost *host;
   AsArena arena;
-  bool insists;
+  bool insists, is_large;
   const char *pipeline; // the setting, or NULL
   AS_LIST(Trial) trials;
   int done_count; // of those, that have run
@@ -44,6 +50,9 @@ static void set_mesh(MlirOperation module, const Trial *trial) {
   as_op_set(module, AS_SETTING_MESH, as_string_attribute(context, trial->mesh));
   as_op_set(module, AS_SETTING_PIPELINE,
             trial->pipeline ? as_string_attribute(context, trial->pipeline) : AS_NO_ATTRIBUTE);
+  as_op_set(module, AS_SETTING_LIKELY_MICROBATCHES,
+            trial->likely_microbatches ? as_integer_attribute(context, trial->likely_microbatches)
+                                       : AS_NO_ATTRIBUTE);
 }
 
 static void run_trial(void *choosing, int index, const AsHost *lent) {
@@ -108,11 +117,15 @@ static bool is_large(MlirOperation module) {
   return count > MANY_OPS;
 }
 
-static const Trial *find_best(const Choosing *c, bool of_pipelines) {
+static double weigh_trial(const Trial *trial) {
+  return trial->figures.step_seconds * (trial->middle > 1 ? MIDDLE_GAIN : 1);
+}
+
+static const Trial *find_best(const Choosing *c, bool of_pipelines, int most_middle) {
   const Trial *best = NULL;
   for (const Trial *trial = c->trials.items; trial < c->trials.items + c->done_count; trial++)
     if (trial->diag.status == AS_OK && (trial->stages > 1) == of_pipelines &&
-        (!best || trial->figures.step_seconds < best->figures.step_seconds))
+        trial->middle <= most_middle && (!best || weigh_trial(trial) < weigh_trial(best)))
       best = trial;
   return best;
 }
@@ -146,31 +159,49 @@ static bool add_neighbour(Choosing *c, const Trial *best, Move move, int devices
   return suits && *size > 0 && add_mesh(c, devices, sizes[STAGES], sizes[MIDDLE], sizes[INNER]);
 }
 
-// A move that loses much is not made again, and nor is any from a mesh that is far behind.
+static int size_of(const Trial *trial, Axis axis) {
+  return (int[]){trial->stages, trial->middle, trial->inner}[axis];
+}
+
+// The mesh to make a move from, or NULL if that is so far behind that the move cannot catch up.
+static const Trial *find_start(const Choosing *c, Move move) {
+  const Trial *best = find_best(c, move.of_pipelines, AS_MAX_RANKS);
+  bool adds_axis = best && move.axis == MIDDLE && best->middle == 1;
+  const Trial *rival = find_best(c, !move.of_pipelines, adds_axis ? 1 : AS_MAX_RANKS);
+  return best && rival && weigh_trial(best) > weigh_trial(rival) * (adds_axis ? BEHIND : FAR_BEHIND)
+             ? NULL
+             : best;
+}
+
+// A move that has lost much is not made again from that size.
 static void climb(Choosing *c, int devices, int node) {
-  static const Move moves[] = {{STAGES, true},       {STAGES, true, true}, {MIDDLE, true, true},
-                               {INNER, true},        {INNER, true, true},  {INNER, false},
-                               {INNER, false, true}, {MIDDLE, false, true}};
-  bool is_spent[AS_COUNT(moves)] = {0};
-  for (int count = 1; count > 0;) {
-    int made[2];
-    double from_seconds[2];
-    count = 0;
-    for (int i = 0; i < AS_COUNT(moves) && count < AS_COUNT(made); i++) {
-      const Trial *best = find_best(c, moves[i].of_pipelines),
-                  *rival = find_best(c, !moves[i].of_pipelines);
-      if (!best || is_spent[i] ||
-          (rival && best->figures.step_seconds > rival->figures.step_seconds * FAR_BEHIND))
+  static const Move moves[] = {{STAGES, true},       {STAGES, true, true}, {INNER, true},
+                               {INNER, true, true},  {INNER, false},       {INNER, false, true},
+                               {MIDDLE, true, true}, {MIDDLE, false, true}};
+  int lost_from[AS_COUNT(moves)] = {0};
+  for (bool goes_on = true; goes_on;) {
+    int made[2], count = 0;
+    Trial starts[2];
+    for (int i = 0; i < AS_COUNT(moves) && c->trials.count - c->done_count < AS_COUNT(made); i++) {
+      const Trial *start = find_start(c, moves[i]);
+      if (!start || lost_from[i] == size_of(start, moves[i].axis))
         continue;
       made[count] = i;
-      from_seconds[count] = best->figures.step_seconds;
-      count += add_neighbour(c, best, moves[i], devices, node);
+      starts[count] = *start;
+      if (!add_neighbour(c, &starts[count], moves[i], devices, node))
+        continue;
+      if (c->is_large && !moves[i].of_pipelines)
+        c->trials.items[c->trials.count - 1].likely_microbatches =
+            starts[count].figures.microbatches;
+      count++;
     }
+    goes_on = c->trials.count > c->done_count;
     run_trials(c);
     for (int i = 0; i < count; i++) {
       const Trial *trial = &c->trials.items[c->trials.count - count + i];
-      is_spent[made[i]] =
-          trial->diag.status != AS_OK || trial->figures.step_seconds > from_seconds[i] * FAR_BEHIND;
+      if (trial->diag.status != AS_OK ||
+          trial->figures.step_seconds > starts[i].figures.step_seconds * FAR_BEHIND)
+        lost_from[made[i]] = size_of(&starts[i], moves[made[i]].axis);
     }
   }
 }
@@ -204,18 +235,31 @@ static bool add_pipeline(Choosing *c, int devices, int inner) {
   return inner > 1 && add_pipeline(c, devices, 1);
 }
 
+// A pipeline needs a microbatch for each of its ranks. If that leaves less than a row for each rank
+// of `dp`, a middle axis takes the others, to split the rows.
+static void add_middle_for_rows(Choosing *c, int devices) {
+  const Trial *best = find_best(c, true, 1);
+  if (!best || best->inner == 1 || best->figures.batch < best->stages)
+    return;
+  int outer = devices / best->stages / best->inner, middle = 1;
+  while (outer % middle != 0 || outer / middle * best->stages > best->figures.batch)
+    middle++;
+  add_mesh(c, devices, best->stages, middle, best->inner);
+}
+
 static void try_meshes(Choosing *c, int devices, int node) {
   int inner = devices > node && devices % node == 0 ? node : 1;
   bool takes_flat = !c->pipeline || is_auto(c->pipeline) || devices == 1;
   if (c->pipeline)
     add_pipeline(c, devices, inner);
-  if (takes_flat && inner > 1 && is_large(c->module))
+  if (takes_flat && inner > 1 && c->is_large)
     add_mesh(c, devices, 1, 1, inner);
   run_trials(c);
-  if (takes_flat && !find_best(c, false))
+  if (takes_flat && !find_best(c, false, AS_MAX_RANKS))
     try_all_flat_meshes(c, devices, node);
-  while (c->pipeline && !find_best(c, true) && add_pipeline(c, devices, inner))
+  while (c->pipeline && !find_best(c, true, AS_MAX_RANKS) && add_pipeline(c, devices, inner))
     run_trials(c);
+  add_middle_for_rows(c, devices);
   climb(c, devices, node);
 }
 
@@ -335,16 +379,18 @@ static bool choose(Choosing *c) {
                     &node))
     return false;
   int devices = as_mesh_group_size(&mesh, as_mesh_all_axes(&mesh));
+  c->is_large = is_large(c->module);
   rank_meshes(c, has_mesh ? &mesh : NULL, devices, node);
   if (standing(c->trials.items) == 1) {
     forget_trials(c);
     c->insists = true;
     rank_meshes(c, has_mesh ? &mesh : NULL, devices, node);
   }
-  const Trial *best = c->trials.items;
+  Trial *best = c->trials.items;
   note_ranking(c, has_mesh ? "--pipeline" : "--devices", devices, best);
   if (standing(best) != 0)
     return report_failure(c, devices, best);
+  best->likely_microbatches = best->pipeline || !c->is_large ? 0 : best->figures.microbatches;
   set_mesh(c->module, best);
   as_op_set(c->module, AS_SETTING_DEVICES, AS_NO_ATTRIBUTE);
   return true;

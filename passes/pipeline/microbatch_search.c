@@ -1,5 +1,6 @@
 // The counts tried divide the batch, each at least twice the last. The search starts where the
-// activations should just fit, and walks on in the direction in which the step gets shorter.
+// activations should just fit, or at the count that suits a like mesh, and walks on in the
+// direction in which the step gets shorter. A trial of a mesh ends at that count if it fits.
 
 #include "passes/pipeline/microbatch_search.h"
 
@@ -11,6 +12,9 @@
 
 // A cut must make the step this much shorter to be worth its complexity.
 #define LEAST_GAIN 1.02
+// A cut that takes this many times as long as the whole may be moving all the weights for each
+// microbatch. Then the fewest that fit can be faster, though the counts between are not.
+#define SUSPECT 1.5
 
 enum { MOST_COUNTS = 32 };
 
@@ -34,17 +38,36 @@ static bool cut(const void *count, AsPass *pass, AsFunction *function) {
          as_function_read(function, pass, function->op);
 }
 
-static AsPlan try_count(const Counts *c, int index) {
-  return as_function_try_cut(c->pass->host, c->pass->module, c->function, cut, &c->counts[index],
-                             &c->options);
+static AsPlan try_count(const Counts *c, int index, const AsHost *host) {
+  AsPlan plan =
+      as_function_try_cut(host, c->pass->module, c->function, cut, &c->counts[index], &c->options);
+  plan.microbatches = c->counts[index];
+  return plan;
 }
 
-static double seconds_at(Counts *c, int index) {
-  if (index >= c->length)
+typedef struct {
+  Counts *counts;
+  int indices[2];
+} Pair;
+
+static void try_one_of(void *pair, int index, const AsHost *host) {
+  const Pair *p = pair;
+  p->counts->trials[p->indices[index]] = try_count(p->counts, p->indices[index], host);
+  p->counts->tried[p->indices[index]] = true;
+}
+
+static bool is_untried(const Counts *c, int index) {
+  return index >= 0 && index < c->length && !c->tried[index];
+}
+
+// A core that is free meanwhile tries the count at `next`, which may be asked for later.
+static double seconds_at(Counts *c, int index, int next) {
+  if (index < 0 || index >= c->length)
     return INFINITY;
+  const AsHost *host = c->pass->host;
   if (!c->tried[index])
-    c->trials[index] = try_count(c, index);
-  c->tried[index] = true;
+    as_trials_run(host, 1 + (is_untried(c, next) && !host->ir_lock), try_one_of,
+                  &(Pair){c, {index, next}});
   return c->trials[index].fits ? c->trials[index].step_seconds : INFINITY;
 }
 
@@ -55,16 +78,21 @@ static int index_of(const Counts *c, double count) {
   return index;
 }
 
-// Returns the index of the best count found, which may not fit.
-static int walk(Counts *c, double crowding) {
-  int at = index_of(c, crowding / 2);
-  while (isinf(seconds_at(c, at)) && at < c->length - 1)
+// The first index from `at` on that fits, or else the last.
+static int find_fit(Counts *c, int at) {
+  while (isinf(seconds_at(c, at, at - 1)) && at < c->length - 1)
     at = AS_MAX(at + 1, index_of(c, c->counts[at] * c->trials[at].crowding / 2));
-  int start = at;
-  while (c->trials[at].crowding > 0 && seconds_at(c, at + 1) < seconds_at(c, at) / 1.005)
-    at++;
-  while (at > 0 && at <= start && seconds_at(c, at - 1) < seconds_at(c, at))
+  return at;
+}
+
+// Returns the index of the best count found, which may not fit.
+static int walk(Counts *c, int first) {
+  int start = find_fit(c, first), at = start;
+  while (seconds_at(c, at - 1, at - 2) < seconds_at(c, at, AS_NONE))
     at--;
+  while (at >= start && c->trials[at].crowding > 0 &&
+         seconds_at(c, at + 1, at + 2) < seconds_at(c, at, AS_NONE) / 1.005)
+    at++;
   return at;
 }
 
@@ -91,6 +119,12 @@ bool as_function_search_microbatches(AsPlan *plan, AsPass *pass, AsFunction *fun
                                      const AsPlanOptions *options) {
   Counts c = {pass, function, as_trial_options(options, 4)};
   list_counts(&c, as_function_batch_size(pass, function));
+  int64_t likely = as_attribute_integer(as_op_get(pass->module, AS_SETTING_LIKELY_MICROBATCHES), 0);
+  if (likely > 1 && c.length > 0 && options->is_trial && options->may_give_up) {
+    *plan = c.trials[find_fit(&c, index_of(&c, (double)likely))];
+    if (plan->fits)
+      return true;
+  }
   AsPlanOptions whole = *options;
   whole.may_give_up |= c.length > 0;
   *plan = as_pass_search(pass, &function->graph, &whole);
@@ -98,13 +132,18 @@ bool as_function_search_microbatches(AsPlan *plan, AsPass *pass, AsFunction *fun
       (plan->fits && (plan->crowding == 0 || takes_tangents(&function->graph))))
     return true;
 
-  int best = walk(&c, plan->crowding);
+  int best = walk(&c, index_of(&c, likely ? (double)likely : plan->crowding / 2));
+  if (!likely && c.trials[best].fits &&
+      c.trials[best].step_seconds > SUSPECT * plan->step_seconds) {
+    int low = walk(&c, 0);
+    best = seconds_at(&c, low, AS_NONE) < seconds_at(&c, best, AS_NONE) ? low : best;
+  }
   if (!plan->fits && !c.trials[best].fits && !options->may_give_up) {
     *plan = as_pass_search(pass, &function->graph, options);
     if (plan->fits)
       return true;
     c.options.may_give_up = false;
-    c.trials[best] = try_count(&c, best);
+    c.trials[best] = try_count(&c, best, pass->host);
   }
   const AsPlan *trial = &c.trials[best];
   bool wins = plan->fits ? trial->fits && trial->step_seconds * LEAST_GAIN < plan->step_seconds

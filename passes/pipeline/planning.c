@@ -153,14 +153,15 @@ bool as_pass_plan(AsPass *pass) {
   if (!ok)
     return false;
   as_propagate_end(pass);
-  const char *used_up[] = {AS_SETTING_PLAN, AS_SETTING_PLAN_TAKEN, AS_SETTING_EXPLAIN};
+  const char *used_up[] = {AS_SETTING_PLAN, AS_SETTING_PLAN_TAKEN, AS_SETTING_EXPLAIN,
+                           AS_SETTING_LIKELY_MICROBATCHES};
   for (int i = 0; i < AS_COUNT(used_up); i++)
     as_op_set(pass->module, used_up[i], AS_NO_ATTRIBUTE);
   return true;
 }
 
-bool as_pass_try_plan(AsPass *pass, bool insists, AsBaseline *figures) {
-  *figures = (AsBaseline){0};
+bool as_pass_try_plan(AsPass *pass, bool insists, AsTrialFigures *figures) {
+  *figures = (AsTrialFigures){.microbatches = 1};
   if (!as_pass_tag(pass) || !as_propagate_begin(pass))
     return false;
   AS_EACH_OP(op, as_op_body(pass->module)) {
@@ -170,10 +171,14 @@ bool as_pass_try_plan(AsPass *pass, bool insists, AsBaseline *figures) {
     options.may_give_up = !insists;
     AsFunction function;
     AsPlan plan;
-    if (!as_function_read(&function, pass, op) || !rewrite(pass, &function, NULL) ||
-        !search(&plan, pass, &function, &options) ||
+    if (!as_function_read(&function, pass, op) || !rewrite(pass, &function, NULL))
+      return false;
+    int64_t batch = as_function_batch_size(pass, &function);
+    figures->batch = AS_MAX(figures->batch, batch);
+    if (!search(&plan, pass, &function, &options) ||
         !as_function_check_plan(pass, &function, &plan, "the smallest plan found"))
       return false;
+    figures->microbatches = AS_MAX(figures->microbatches, plan.microbatches);
     figures->step_seconds += plan.step_seconds;
     figures->peak_bytes = AS_MAX(figures->peak_bytes, plan.memory.peak_bytes);
   }

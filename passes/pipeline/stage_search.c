@@ -1,6 +1,6 @@
 // The search starts from a guess: microbatches of one row for each rank of the outermost other
-// axis, unless ops would then be short beside their dispatch, and enough stages to make the bubble
-// small. It then changes one of the three choices at a time, for as long as the step gets shorter.
+// axis, unless ops would then be short beside their dispatch, and the count of stages that promises
+// most. It then changes one of the three choices at a time, for as long as the step gets shorter.
 // Quick searches cannot tell close schedules apart, so those end in a play-off of full ones.
 // For a large function, a trial of a mesh ends as soon as a plan fits.
 
@@ -20,8 +20,8 @@
 // less even than simulated ones.
 #define LEAST_DEPTH_GAIN 1.01
 
-// As a share of the step.
-#define SMALL_BUBBLE 0.03
+// A choice whose guess is this many times another's waits until that one has been tried.
+#define FAR_BEHIND 1.2
 // A quick search may miss the step of a full one by this factor.
 #define TRIAL_ERROR 1.04
 
@@ -38,10 +38,11 @@ typedef struct {
   AsPlanOptions options; // of a trial
   AsChain chain;
   int ranks;
-  int64_t batch;      // 0 if it cannot be cut
-  Choice least, most; // that the settings allow, less the microbatches that have lost
-  AsCuts given;       // by the parameters' pins
-  AsMap trials;       // their plans, by choice
+  int64_t batch;               // 0 if it cannot be cut
+  Choice least, most;          // that the settings allow, less the microbatches that have lost
+  AsCuts given;                // by the parameters' pins
+  AsCuts balanced[MOST_DEPTH]; // the last that were asked for, by depth modulo that
+  AsMap trials;                // their plans, by choice
   Choice best;
   AsPlan figures; // of the best
 } Search;
@@ -138,8 +139,26 @@ static void try_choice(void *offer, int index, const AsHost *host) {
                                         &(Cutting){s, o->choices[index]}, &s->options);
 }
 
-static bool is_new(const Search *s, Choice choice) {
-  return is_allowed(s, choice) && !as_map_find(&s->trials, &choice, sizeof choice);
+// INFINITY if there cannot be so many stages and microbatches.
+static double guess_step(Search *s, int microbatches, int depth) {
+  if ((int64_t)microbatches * depth * s->ranks > AS_MAX_STAGE_TRIPS)
+    return INFINITY;
+  AsCuts *cuts = s->given.count > 0 ? &s->given : &s->balanced[depth % MOST_DEPTH];
+  if (cuts->count != depth * s->ranks - 1)
+    *cuts = as_chain_balance(&s->chain, depth * s->ranks);
+  return cuts->count > 0 ? as_cuts_guess_step(cuts, &s->chain, microbatches) : INFINITY;
+}
+
+// Whether a choice is allowed and new, and its bubble alone does not rule it out.
+static bool is_worth_trying(Search *s, Choice choice) {
+  if (!is_allowed(s, choice) || as_map_find(&s->trials, &choice, sizeof choice))
+    return false;
+  if (choice.microbatches > s->best.microbatches || choice.splits)
+    return true;
+  double seconds = s->figures.fits
+                       ? s->figures.step_seconds
+                       : FAR_BEHIND * guess_step(s, s->best.microbatches, s->best.depth);
+  return guess_step(s, choice.microbatches, choice.depth) <= seconds;
 }
 
 static bool beats_best(const Search *s, Choice choice, const AsPlan *plan) {
@@ -151,11 +170,15 @@ static bool beats_best(const Search *s, Choice choice, const AsPlan *plan) {
                           (!best->legal || plan->memory.peak_bytes < best->memory.peak_bytes);
 }
 
-// Tries the first two of these choices that are allowed and new. Returns whether there were any.
+static bool is_close(const Search *s, const AsPlan *plan) {
+  return plan->fits && plan->step_seconds <= s->figures.step_seconds * TRIAL_ERROR;
+}
+
+// Tries the first two of these choices that are worth it. Returns whether there were any.
 static bool offer(Search *s, const Choice *choices, int count) {
   Offer o = {s};
   for (int i = 0; i < count && o.count < MOST_OFFERED; i++)
-    if (is_new(s, choices[i])) {
+    if (is_worth_trying(s, choices[i])) {
       as_map_insert(&s->trials, &s->pass->arena, &choices[i], sizeof(Choice), NULL);
       o.choices[o.count++] = choices[i];
     }
@@ -169,7 +192,8 @@ static bool offer(Search *s, const Choice *choices, int count) {
       s->figures = *plan;
     } else if (s->figures.fits && o.choices[i].microbatches > s->best.microbatches) {
       s->most.microbatches = o.choices[i].microbatches - 1;
-    } else if (s->figures.fits && o.choices[i].microbatches < s->best.microbatches) {
+    } else if (s->figures.fits && o.choices[i].microbatches < s->best.microbatches &&
+               !is_close(s, plan)) {
       s->least.microbatches = o.choices[i].microbatches + 1;
     }
   }
@@ -194,29 +218,43 @@ static double count_efficient(const Search *s) {
          (dispatches * graph->machine->cluster.op_us * 1e-6);
 }
 
-static Choice guess(const Search *s) {
+// Of the depths from `least` to `most`, the one whose stages promise the shortest step. Some counts
+// of stages divide a model's blocks much more evenly than their neighbours.
+static int guess_depth(Search *s, int microbatches, int least, int most) {
+  int best = least;
+  double best_seconds = INFINITY;
+  for (int depth = AS_MAX(least, s->least.depth);
+       microbatches > 1 && least < most && depth <= AS_MIN(most, s->most.depth); depth++) {
+    double seconds = guess_step(s, microbatches, depth) * pow(LEAST_DEPTH_GAIN, log2(depth));
+    best = seconds < best_seconds ? depth : best;
+    best_seconds = fmin(best_seconds, seconds);
+  }
+  return best;
+}
+
+static Choice guess(Search *s) {
   const AsMesh *mesh = &s->pass->machine->mesh;
   AsAxes wide = as_mesh_wide_axes(mesh);
   int64_t rows = s->batch / as_mesh_group_size(mesh, wide & -wide);
   rows = (int64_t)fmin((double)rows, count_efficient(s));
   int wanted = (int)AS_MIN(AS_MAX(rows, s->ranks), s->most.microbatches);
   Choice choice = {AS_MAX(find_divisor(s, wanted, -1), s->least.microbatches), 1, s->least.splits};
-  while (choice.microbatches > 1 && choice.depth < s->most.depth &&
-         s->ranks - 1 > SMALL_BUBBLE * choice.depth * choice.microbatches)
-    choice.depth *= 2;
-  choice.depth = AS_MAX(AS_MIN(choice.depth, s->most.depth), s->least.depth);
+  choice.depth = guess_depth(s, choice.microbatches, s->least.depth, s->most.depth);
   return choice;
 }
 
-static Choice with_microbatches(const Search *s, bool more) {
-  int count = s->best.microbatches;
-  count = more ? find_divisor(s, 2 * count, 1) : find_divisor(s, count / 2, -1);
+static Choice with_microbatches(const Search *s, double factor) {
+  int count = find_divisor(s, (int)(s->best.microbatches * factor), factor > 1 ? 1 : -1);
   return (Choice){count, count > 1 ? s->best.depth : s->least.depth, s->best.splits};
 }
 
-static Choice with_depth(const Search *s, bool more) {
-  int depth = more ? AS_MIN(2 * s->best.depth, s->most.depth) : s->best.depth / 2;
-  return (Choice){s->best.microbatches, depth, s->best.splits};
+// About twice the depth, or half.
+static Choice with_depth(Search *s, bool more) {
+  Choice choice = s->best;
+  int depth = choice.depth;
+  choice.depth = more ? guess_depth(s, choice.microbatches, (3 * depth + 1) / 2, 2 * depth)
+                      : guess_depth(s, choice.microbatches, depth / 2, 2 * depth / 3);
+  return choice;
 }
 
 static Choice with_other_schedule(const Search *s) {
@@ -225,19 +263,15 @@ static Choice with_other_schedule(const Search *s) {
 
 // Tries two neighbours of the best choice. Returns whether any was left.
 static bool vary(Search *s) {
-  // Half the stages would double the bubble, which is too dear a trial if that is large already.
-  bool may_halve = s->function->graph.op_count <= MANY_OPS || s->best.depth <= 2 ||
-                   s->ranks - 1 < SMALL_BUBBLE * s->best.depth * s->best.microbatches;
-  Choice choices[] = {with_microbatches(s, false), with_microbatches(s, true),
-                      with_other_schedule(s), with_depth(s, true), with_depth(s, false)};
-  return offer(s, choices, s->best.microbatches == 1 ? 2 : AS_COUNT(choices) - !may_halve);
+  Choice choices[] = {with_microbatches(s, 0.5), with_microbatches(s, 2),    with_other_schedule(s),
+                      with_depth(s, true),       with_microbatches(s, 0.25), with_depth(s, false)};
+  return offer(s, choices, s->best.microbatches == 1 ? 2 : AS_COUNT(choices));
 }
 
 static void play_off(Search *s) {
   Choice choices[] = {s->best, with_other_schedule(s)};
   const AsMapEntry *entry = as_map_find(&s->trials, &choices[1], sizeof(Choice));
-  const AsPlan *rival = entry ? entry->pointer : &(AsPlan){0};
-  if (!rival->fits || rival->step_seconds > s->figures.step_seconds * TRIAL_ERROR)
+  if (!entry || !is_close(s, entry->pointer))
     return;
   s->options.is_trial = false;
   s->trials = (AsMap){0};
@@ -249,8 +283,9 @@ static void choose(Search *s, bool is_trial) {
   s->best = guess(s);
   if (!is_trial && memcmp(&s->least, &s->most, sizeof s->least) == 0)
     return;
-  offer(s, (Choice[]){s->best, with_microbatches(s, false)}, is_trial ? 1 : 2);
-  while (!s->figures.fits && offer(s, (Choice[]){with_microbatches(s, true)}, 1))
+  offer(s, (Choice[]){s->best, with_microbatches(s, 0.5), with_microbatches(s, 2)},
+        is_trial ? 1 : 3);
+  while (!s->figures.fits && offer(s, (Choice[]){with_microbatches(s, 2)}, 1))
     continue;
   if ((is_trial && s->function->graph.op_count > MANY_OPS) || s->most.microbatches == 1)
     return;
