@@ -17,9 +17,9 @@ class Job(NamedTuple):
     measured_seconds: float
 
 
-# From NVIDIA's dgxc-benchmarking, but for the steps that are derived from TFLOP/s a GPU: 405B's from
-# the 430 and 380 in "The Llama 3 Herd of Models", the second with causal attention counted as half;
-# GPT's from the 433 of Megatron-LM; and Mixtral's from the 445 of Megatron-MoE-ModelZoo.
+# From NVIDIA's dgxc-benchmarking, but for the steps that are derived from TFLOP/s a GPU. Those are
+# 405B's, from the 430 and 380 in "The Llama 3 Herd of Models", the second with causal attention
+# counted as half; GPT's, from Megatron-LM's 433; and Mixtral's, from Megatron-MoE-ModelZoo's 445.
 JOBS = {
     "llama3-8b-128x8k": Job(8, "--mesh=dp=4,cp=2 --microbatches=32", 12.27),
     "llama3-70b-128x8k": Job(

@@ -66,6 +66,21 @@ void as_op_set(MlirOperation op, const char *name, MlirAttribute attribute) {
     mlirOperationSetAttributeByName(op, as_ref(name), attribute);
 }
 
+void as_op_restore(MlirOperation op, MlirOperation clone) {
+  for (intptr_t i = mlirOperationGetNumAttributes(op) - 1; i >= 0; i--) {
+    MlirStringRef name = mlirIdentifierStr(mlirOperationGetAttribute(op, i).name);
+    if (mlirAttributeIsNull(mlirOperationGetAttributeByName(clone, name)))
+      mlirOperationRemoveAttributeByName(op, name);
+  }
+  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(clone); i++) {
+    MlirNamedAttribute named = mlirOperationGetAttribute(clone, i);
+    mlirOperationSetAttributeByName(op, mlirIdentifierStr(named.name), named.attribute);
+  }
+  for (intptr_t i = 0; i < mlirOperationGetNumRegions(op); i++)
+    mlirRegionTakeBody(mlirOperationGetRegion(op, i), mlirOperationGetRegion(clone, i));
+  mlirOperationDestroy(clone);
+}
+
 const char *as_location_text(MlirLocation location, AsArena *arena) {
   if (mlirLocationIsAFileLineColRange(location)) {
     const char *file =

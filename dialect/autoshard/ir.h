@@ -39,6 +39,8 @@ static inline bool as_op_has(MlirOperation op, const char *name) {
 }
 // A null attribute removes the entry.
 void as_op_set(MlirOperation op, const char *name, MlirAttribute attribute);
+// Gives an op the attributes and the regions of an earlier clone of it, which is destroyed.
+void as_op_restore(MlirOperation op, MlirOperation clone);
 // "file:line:column", or whatever else the location tells, for a diagnostic.
 const char *as_location_text(MlirLocation location, AsArena *arena);
 const char *as_op_place(MlirOperation op, AsArena *arena);

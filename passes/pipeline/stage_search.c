@@ -89,30 +89,37 @@ static void follow_parameters(Search *s) {
     s->least.depth = s->most.depth = (s->given.count + 1) / s->ranks;
 }
 
+// There are none if the chain is too short.
+static AsCuts find_cuts(Search *s, int depth) {
+  AsCuts *cuts = s->given.count > 0 ? &s->given : &s->balanced[depth % MOST_DEPTH];
+  if (cuts->count != depth * s->ranks - 1)
+    *cuts = as_chain_balance(&s->chain, depth * s->ranks);
+  return *cuts;
+}
+
+// All that a trial needs of the search.
 typedef struct {
-  const Search *search;
-  Choice choice;
-  uint64_t *seed; // if the cuts are drawn
+  const AsChain *chain;
+  int stage_count;
+  AsStageCut stages;
 } Cutting;
+
+static Cutting describe(Search *s, Choice choice) {
+  AsScheduleKind schedule = choice.splits      ? AS_ZERO_BUBBLE
+                            : choice.depth > 1 ? AS_INTERLEAVED
+                                               : AS_1F1B;
+  return (Cutting){&s->chain,
+                   choice.depth * s->ranks,
+                   {find_cuts(s, choice.depth), schedule, choice.microbatches}};
+}
 
 static bool cut(const void *context, AsPass *pass, AsFunction *function) {
   const Cutting *cutting = context;
-  const Search *s = cutting->search;
-  Choice choice = cutting->choice;
-  uint64_t *seed = cutting->seed;
-  int count = choice.depth * s->ranks;
-  AsStageCut stages = {s->given.count > 0 ? s->given
-                       : seed             ? as_chain_draw(&s->chain, count, seed)
-                                          : as_chain_balance(&s->chain, count),
-                       choice.splits      ? AS_ZERO_BUBBLE
-                       : choice.depth > 1 ? AS_INTERLEAVED
-                                          : AS_1F1B,
-                       choice.microbatches};
-  if (stages.cuts.count > 0)
-    return as_function_cut_stages(pass, function, &s->chain, &stages);
+  if (cutting->stages.cuts.count > 0)
+    return as_function_cut_stages(pass, function, cutting->chain, &cutting->stages);
   as_diag_error(pass->diag, as_op_place(function->op, &pass->arena),
                 "cannot cut this function into %d stages: too few of its ops depend on parameters",
-                count);
+                cutting->stage_count);
   as_diag_hint(pass->diag, "use a shorter pipeline, and mark parameters with " AS_ATTR_ROLE);
   return false;
 }
@@ -129,6 +136,7 @@ typedef struct {
   const Search *search;
   int count;
   Choice choices[MOST_OFFERED];
+  Cutting cuttings[MOST_OFFERED];
   AsPlan plans[MOST_OFFERED];
 } Offer;
 
@@ -136,17 +144,15 @@ static void try_choice(void *offer, int index, const AsHost *host) {
   Offer *o = offer;
   const Search *s = o->search;
   o->plans[index] = as_function_try_cut(host, s->pass->module, s->function, cut,
-                                        &(Cutting){s, o->choices[index]}, &s->options);
+                                        &o->cuttings[index], &s->options);
 }
 
 // INFINITY if there cannot be so many stages and microbatches.
 static double guess_step(Search *s, int microbatches, int depth) {
   if ((int64_t)microbatches * depth * s->ranks > AS_MAX_STAGE_TRIPS)
     return INFINITY;
-  AsCuts *cuts = s->given.count > 0 ? &s->given : &s->balanced[depth % MOST_DEPTH];
-  if (cuts->count != depth * s->ranks - 1)
-    *cuts = as_chain_balance(&s->chain, depth * s->ranks);
-  return cuts->count > 0 ? as_cuts_guess_step(cuts, &s->chain, microbatches) : INFINITY;
+  AsCuts cuts = find_cuts(s, depth);
+  return cuts.count > 0 ? as_cuts_guess_step(&cuts, &s->chain, microbatches) : INFINITY;
 }
 
 // Whether a choice is allowed and new, and its bubble alone does not rule it out.
@@ -180,6 +186,7 @@ static bool offer(Search *s, const Choice *choices, int count) {
   for (int i = 0; i < count && o.count < MOST_OFFERED; i++)
     if (is_worth_trying(s, choices[i])) {
       as_map_insert(&s->trials, &s->pass->arena, &choices[i], sizeof(Choice), NULL);
+      o.cuttings[o.count] = describe(s, choices[i]);
       o.choices[o.count++] = choices[i];
     }
   as_trials_run(s->pass->host, o.count, try_choice, &o);
@@ -268,17 +275,6 @@ static bool vary(Search *s) {
   return offer(s, choices, s->best.microbatches == 1 ? 2 : AS_COUNT(choices));
 }
 
-static void play_off(Search *s) {
-  Choice choices[] = {s->best, with_other_schedule(s)};
-  const AsMapEntry *entry = as_map_find(&s->trials, &choices[1], sizeof(Choice));
-  if (!entry || !is_close(s, entry->pointer))
-    return;
-  s->options.is_trial = false;
-  s->trials = (AsMap){0};
-  s->figures = (AsPlan){0};
-  offer(s, choices, AS_COUNT(choices));
-}
-
 static void choose(Search *s, bool is_trial) {
   s->best = guess(s);
   if (!is_trial && memcmp(&s->least, &s->most, sizeof s->least) == 0)
@@ -291,8 +287,66 @@ static void choose(Search *s, bool is_trial) {
     return;
   while (vary(s))
     continue;
-  if (!is_trial)
-    play_off(s);
+}
+
+// The full search of the function itself, and beside it that of a copy with the other schedule.
+typedef struct {
+  Search *search;
+  const AsPlanOptions *options;
+  AsFunction uncut;
+  Cutting cuttings[2];
+  AsPlan plans[2];
+  bool is_cut;
+} Final;
+
+static void search_fully(void *final, int index, const AsHost *host) {
+  Final *f = final;
+  AsPass *pass = f->search->pass;
+  if (index > 0) {
+    AsPlanOptions options = *f->options;
+    options.may_give_up = true;
+    options.wants_saved = false;
+    f->plans[1] =
+        as_function_try_cut(host, pass->module, &f->uncut, cut, &f->cuttings[1], &options);
+    return;
+  }
+  const AsHost *own = pass->host;
+  pass->host = host;
+  f->is_cut = cut(f->cuttings, pass, f->search->function);
+  if (f->is_cut)
+    f->plans[0] = as_pass_search(pass, &f->search->function->graph, f->options);
+  pass->host = own;
+}
+
+// Returns whether the other schedule has won. The function is then as it was before its cut.
+static bool play_off(Final *f) {
+  Search *s = f->search;
+  f->uncut.op = mlirOperationClone(s->function->op);
+  f->cuttings[1] = describe(s, with_other_schedule(s));
+  as_trials_run(s->pass->host, 2, search_fully, f);
+  s->figures = f->plans[0];
+  bool wins = f->is_cut && f->plans[1].fits && beats_best(s, s->best, &f->plans[1]);
+  if (wins)
+    as_op_restore(s->function->op, f->uncut.op);
+  else
+    mlirOperationDestroy(f->uncut.op);
+  return wins;
+}
+
+static bool finish(AsPlan *plan, Search *s, Cutting cutting, const AsPlanOptions *options) {
+  Final f = {s, options, .cuttings = {cutting}};
+  Choice other = with_other_schedule(s);
+  const AsMapEntry *trial = as_map_find(&s->trials, &other, sizeof other);
+  if (options->is_trial || !trial || !is_close(s, trial->pointer)) {
+    search_fully(&f, 0, s->pass->host);
+  } else if (play_off(&f)) {
+    if (!as_function_read(s->function, s->pass, s->function->op))
+      return false;
+    f.cuttings[0] = f.cuttings[1];
+    search_fully(&f, 0, s->pass->host);
+  }
+  *plan = f.plans[0];
+  return f.is_cut;
 }
 
 static int draw_between(uint64_t *seed, int least, int most) {
@@ -322,9 +376,11 @@ bool as_function_search_stages(AsPlan *plan, AsPass *pass, AsFunction *function,
     return true;
   }
   double bound_seconds = as_graph_ideal_seconds(&function->graph);
-  if (!cut(&(Cutting){&s, s.best, options->random ? &seed : NULL}, pass, function))
+  Cutting cutting = describe(&s, s.best);
+  if (options->random && s.given.count == 0)
+    cutting.stages.cuts = as_chain_draw(&s.chain, cutting.stage_count, &seed);
+  if (!finish(plan, &s, cutting, options))
     return false;
-  *plan = as_pass_search(pass, &function->graph, options);
   plan->bound_seconds = bound_seconds;
   return true;
 }
