@@ -18,6 +18,7 @@ typedef struct {
   double seconds;                      // on the links
   double lost_seconds;                 // the part of that which kernels lose, if they run meanwhile
   double pack_seconds, unpack_seconds; // on the compute stream
+  int host;                            // within a schedule, a section or AS_NONE: see detached.h
 } AsLaunch;
 
 // `members` must outlive the result.

@@ -4,6 +4,7 @@
 
 #include "lib/cost/memory.h"
 
+#include "lib/cost/detached.h"
 #include "lib/cost/stage_memory.h"
 #include "lib/sharding/owners.h"
 
@@ -38,6 +39,12 @@ static void hold_scratch(AsMemory *memory, int op, AsLifetime lifetime) {
   set_lifetime(memory, memory->schedule->program->value_count + op, lifetime);
 }
 
+// The points follow one trip, so an early launch starts when its loop has ended.
+static int start_point(const AsSchedule *schedule, const AsLaunch *launch) {
+  return as_launch_is_early(schedule, launch) ? schedule->sections[launch->host].nest->last_gap + 1
+                                              : schedule->points[launch->members[0]];
+}
+
 // The last point at which an op needs the memory of `base`.
 static int release_point(const AsSchedule *schedule, int op, int base) {
   const AsProgram *program = schedule->program;
@@ -53,9 +60,10 @@ static int release_point(const AsSchedule *schedule, int op, int base) {
     return schedule->points[op] -
            (user->overwritten &&
             program->values[user->operands[user->overwritten - 1]].base == base);
-  int launch = schedule->leaders[op];
-  return schedule
-      ->points[schedule->launches[launch]->staging.packs ? launch : as_wait_task(schedule, launch)];
+  const AsLaunch *launch = schedule->launches[schedule->leaders[op]];
+  return launch->staging.packs
+             ? start_point(schedule, launch) - as_launch_is_early(schedule, launch)
+             : schedule->points[as_wait_task(schedule, schedule->leaders[op])];
 }
 
 // Results that are views of the received buffer all live as long as it does.
@@ -63,7 +71,8 @@ static void hold_launch(AsMemory *memory, int leader) {
   const AsSchedule *schedule = memory->schedule;
   const AsProgramOp *ops = schedule->program->ops;
   const AsLaunch *launch = schedule->launches[leader];
-  int start = schedule->points[leader], wait = schedule->points[as_wait_task(schedule, leader)];
+  int start = start_point(schedule, launch),
+      wait = schedule->points[as_wait_task(schedule, leader)];
   int last_of_all = wait;
   for (int i = 0; i < launch->member_count; i++)
     last_of_all = AS_MAX(last_of_all, memory->last_uses[ops[launch->members[i]].first_result]);

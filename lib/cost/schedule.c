@@ -1,10 +1,13 @@
 #include "lib/cost/schedule.h"
 
+#include "lib/cost/detached.h"
+
 void as_schedule_join(AsSchedule *schedule, const int *members, int count, AsArena *arena) {
   AsLaunch **launch = &schedule->launches[members[0]];
   if (!*launch)
     *launch = AS_NEW(arena, AsLaunch, 1);
   **launch = as_launch_describe(schedule->program, members, count);
+  (*launch)->host = as_schedule_join_hosts(schedule, members, count);
   for (int i = 0; i < count; i++)
     schedule->leaders[members[i]] = members[0];
 }
@@ -101,6 +104,8 @@ AsSchedule as_schedule_create(const AsProgram *program, AsArena *arena) {
   place_ops(&schedule, arena);
   if (program->pipeline)
     list_sends(&schedule, arena);
+  if (program->pipeline && program->pipeline->stage_count > program->pipeline->rank_count)
+    schedule.hosts = as_schedule_find_hosts(&schedule, arena);
   for (int index = 0; index < count; index++) {
     const AsProgramOp *op = &program->ops[index];
     if (as_is_collective(op) && (!op->bucket_size || op->first_member == index))

@@ -40,6 +40,7 @@ typedef struct {
   int *points;         // by task
   int *leaders;        // by collective: the first member of its launch
   AsLaunch **launches; // by first member
+  const int *hosts;    // NULL unless ranks have several stages: see detached.h
 } AsSchedule;
 
 // The program's own order, with the forward pass first.

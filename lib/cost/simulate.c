@@ -1,5 +1,6 @@
 #include "lib/cost/simulate.h"
 
+#include "lib/cost/detached.h"
 #include "lib/sharding/owners.h"
 
 #include <assert.h>
@@ -32,7 +33,7 @@ typedef struct {
   // Of a pipeline.
   int section;          // of the last task
   Seconds before, mean; // at its start, and of all the sections before it
-  double *spent;        // by section
+  AsSectionWork *work;  // by section
 } Simulator;
 
 static Seconds get_seconds(const Simulator *s) {
@@ -88,7 +89,7 @@ static double share_of_ranks(const AsProgram *program, AsLoop loop) {
 static void close_section(Simulator *s) {
   Seconds now = get_seconds(s);
   double runs = as_loop_trips(s->loop) * share_of_ranks(s->schedule.program, s->loop);
-  s->spent[s->section] += now.step - s->before.step;
+  s->work[s->section].seconds += now.step - s->before.step;
   s->mean.step += (now.step - s->before.step) * runs;
   s->mean.compute += (now.compute - s->before.compute) * runs;
   s->mean.exposed += (now.exposed - s->before.exposed) * runs;
@@ -108,8 +109,26 @@ static void reach_op(Simulator *s, int index) {
   s->loop = program->ops[index].loop;
 }
 
+// The timetable decides when such a launch runs.
+static void detach(Simulator *s, const AsLaunch *launch) {
+  bool is_early = as_launch_is_early(&s->schedule, launch);
+  int first = s->schedule.sections[launch->host].nest->first_section;
+  *AS_PUSH(s->arena, &s->work[is_early ? launch->host : first].starts[is_early]) = launch;
+  *AS_PUSH(s->arena, &s->work[is_early ? s->section : launch->host].waits) = launch;
+  double share = share_of_ranks(s->schedule.program, s->loop), now = s->clock.stream_seconds;
+  s->mean.step += (launch->pack_seconds + launch->lost_seconds + launch->unpack_seconds) * share;
+  s->mean.exposed += launch->lost_seconds * share;
+  *AS_PUSH(s->arena, &s->result.launches) =
+      (AsLaunchInterval){launch, now, now + launch->seconds, launch->lost_seconds, 1, share};
+}
+
 static void start_launch(Simulator *s, int first) {
   const AsLaunch *launch = s->schedule.launches[first];
+  if (launch->host != AS_NONE) {
+    detach(s, launch);
+    return;
+  }
+  s->work[s->section].uses_lane[launch->crosses_network] = true;
   s->started[first] = (Started){s->result.launches.count, as_clock_start(&s->clock, launch)};
   double end_seconds = s->started[first].flight.end_seconds;
   *AS_PUSH(s->arena, &s->result.launches) = (AsLaunchInterval){
@@ -118,6 +137,8 @@ static void start_launch(Simulator *s, int first) {
 }
 
 static void wait_for_launch(Simulator *s, int first) {
+  if (s->schedule.launches[first]->host != AS_NONE)
+    return;
   assert(s->result.launches.items); // since it has started
   AsLaunchInterval *interval = &s->result.launches.items[s->started[first].number];
   interval->exposed_seconds = interval->launch->lost_seconds +
@@ -170,7 +191,7 @@ static void finish(Simulator *s, bool with_turns) {
     close_section(s);
     set_seconds(s, s->mean);
     run->step_seconds =
-        as_stages_finish(&s->schedule, s->spent, with_turns ? &run->turns : NULL, s->arena);
+        as_stages_finish(&s->schedule, s->work, with_turns ? &run->turns : NULL, s->arena);
     run->bubble_seconds = fmax(0, run->step_seconds - s->mean.step);
   } else {
     enter_loop(s, &(AsLoop){0});
@@ -193,7 +214,7 @@ AsSimulation as_simulate(const AsProgram *program, bool with_timeline, AsArena *
   AsArena scratch = {0};
   Simulator s = {as_schedule_create(program, arena), .arena = arena,
                  .started = AS_NEW(&scratch, Started, program->op_count)};
-  s.spent = AS_NEW(&scratch, double, s.schedule.section_count + 1);
+  s.work = AS_NEW(&scratch, AsSectionWork, s.schedule.section_count + 1);
   AsOpInterval *timeline = with_timeline ? AS_NEW(arena, AsOpInterval, program->op_count) : NULL;
   double reached_seconds = 0; // which the next region of a branch goes back from
   for (int backward = 0, count = 0; backward < 2; backward++)
@@ -221,7 +242,7 @@ AsSimulation as_simulate_tasks(const AsSchedule *schedule, const int *tasks, int
                                AsArena *arena) {
   const AsProgram *program = schedule->program;
   Simulator s = {*schedule, .arena = arena, .started = AS_NEW(arena, Started, program->op_count),
-                 .spent = AS_NEW(arena, double, schedule->section_count + 1)};
+                 .work = AS_NEW(arena, AsSectionWork, schedule->section_count + 1)};
   for (const int *task = tasks; task < tasks + count; task++) {
     int index = as_task_op(schedule, *task);
     reach_op(&s, index);

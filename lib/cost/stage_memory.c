@@ -1,9 +1,11 @@
 // The lifetimes follow one microbatch through all the stages. So at a point, a rank holds what
 // lives there outside the loops on that rank, and what lives there of the running stage. To that a
 // walk through the timetable adds what the rank's other turns have left behind, and what is on its
-// way between ranks, which both ends hold.
+// way between ranks, which both ends hold, and what detached launches hold meanwhile.
 
 #include "lib/cost/stage_memory.h"
+
+#include "lib/cost/detached.h"
 
 typedef struct {
   const AsMemory *memory;
@@ -14,7 +16,17 @@ typedef struct {
   int done[2];               // the points up to which those have been counted
   int64_t *outside;          // by rank from 1, after what all ranks hold
   int64_t *inside;           // by stage
+  const bool *counted;
 } Sweep;
+
+// What is known of a section beside the lifetimes.
+typedef struct {
+  int64_t left;   // that its stage holds of a microbatch after it
+  int64_t others; // the most that its rank holds of anything else during it
+  // Of the launches that it hosts: what they hold while in flight, what their copies add to that
+  // for a moment, and the most that its rank then holds beside the section's own lifetimes.
+  int64_t late, early, copied, at_copy;
+} Extra;
 
 static int64_t *find_sum(const Sweep *s, int lifetime) {
   const AsProgram *program = s->schedule->program;
@@ -52,10 +64,37 @@ static Held look(Sweep *s, int point, AsLoop loop) {
   return most;
 }
 
-// Returns the section after the loop. `left` and `others` are by section: what its stage holds of a
-// microbatch after it, and the most that its rank holds of anything else during it.
-static int walk_loop(const Sweep *s, int first, const int64_t *left, int64_t *others,
-                     bool counts_sends) {
+static int64_t count_bytes(const Sweep *s, int lifetime) {
+  return s->counted[lifetime] ? s->memory->lifetimes[lifetime].bytes : 0;
+}
+
+// A late launch counts as packed and unpacked, so that its bucket makes no difference.
+static void note_detached(const Sweep *s, Extra *extras) {
+  const AsSchedule *schedule = s->schedule;
+  const AsProgram *program = schedule->program;
+  for (int index = 0; schedule->hosts && index < program->op_count; index++) {
+    if (schedule->hosts[index] == AS_NONE)
+      continue;
+    Extra *extra = &extras[schedule->hosts[index]];
+    const AsLaunch *launch = schedule->launches[schedule->leaders[index]];
+    int operand = program->values[program->ops[index].operands[0]].base;
+    int64_t sent = count_bytes(s, operand),
+            result = count_bytes(s, program->ops[index].first_result);
+    if (schedule->hosts[index] > schedule->op_sections[index]) {
+      extra->late += sent;
+      extra->copied += result;
+    } else if (as_launch_is_early(schedule, launch)) {
+      bool is_freed =
+          s->memory->lifetimes[operand].last <= schedule->sections[launch->host].nest->last_gap;
+      extra->early += count_bytes(s, program->value_count + index) +
+                      (launch->staging.unpacks ? 0 : result) - (is_freed ? sent : 0);
+      extra->copied = AS_MAX(extra->copied, is_freed ? sent : 0);
+    }
+  }
+}
+
+// Returns the section after the loop.
+static int walk_loop(const Sweep *s, int first, Extra *extras, bool counts_sends) {
   AsArena arena = {0};
   const AsSection *sections = s->schedule->sections;
   int end;
@@ -66,7 +105,8 @@ static int walk_loop(const Sweep *s, int first, const int64_t *left, int64_t *ot
   AS_LIST(AsSend) *incoming = as_arena_alloc(&arena, (size_t)end, sizeof *incoming);
   for (int i = first; i < end; i++) {
     before[i] = latest[sections[i].loop.stage];
-    latest[sections[i].loop.stage] = left[i];
+    latest[sections[i].loop.stage] = extras[i].left;
+    held[as_stage_rank(s->pipeline, sections[i].loop.stage)] += extras[i].late;
     for (int j = 0; counts_sends && j < sections[i].sends.count; j++)
       if (sections[i].sends.items[j].to_section != AS_NONE)
         *AS_PUSH(&arena, &incoming[sections[i].sends.items[j].to_section]) =
@@ -89,8 +129,14 @@ static int walk_loop(const Sweep *s, int first, const int64_t *left, int64_t *ot
       held[rank] += bytes;
       held[as_stage_rank(s->pipeline, send->to_stage)] += bytes;
     }
-    others[i] = AS_MAX(others[i], held[rank] - before[i]);
-    held[rank] += left[i] - before[i];
+    Extra *extra = &extras[i];
+    bool is_forward = sections[i].loop.action == AS_DO_FORWARD;
+    bool is_last = turn->trip == sections[i].loop.trips - 1;
+    extra->others = AS_MAX(extra->others, held[rank] - before[i]);
+    if (is_forward ? turn->trip == 0 : is_last)
+      extra->at_copy = held[rank] - before[i] + extra->copied + extra->early;
+    held[rank] += extra->left - before[i] + (is_last ? extra->early : 0) -
+                  (turn->trip == 0 ? extra->late : 0);
   }
   as_arena_release(&arena);
   return end;
@@ -127,32 +173,37 @@ AsStageProfile as_stage_profile(const AsMemory *memory, const bool *counted,
              pipeline,
              fixed,
              .outside = AS_NEW(&arena, int64_t, pipeline->rank_count + 1),
-             .inside = AS_NEW(&arena, int64_t, pipeline->stage_count + 1)};
+             .inside = AS_NEW(&arena, int64_t, pipeline->stage_count + 1),
+             .counted = counted};
   list_lifetimes(&s, counted, &arena);
   AsStageProfile profile = {AS_NEW(memory->arena, int64_t, memory->point_count + 1),
                             AS_NEW(memory->arena, int, memory->point_count)};
   keep_larger(&profile, 0, look(&s, 0, (AsLoop){0}));
   // Neighbouring sections share a gap, so point p of section i is at p + i.
   Held *held = AS_NEW(&arena, Held, memory->point_count + schedule->section_count);
-  int64_t *left = AS_NEW(&arena, int64_t, schedule->section_count);
-  int64_t *others = AS_NEW(&arena, int64_t, schedule->section_count);
+  Extra *extras = AS_NEW(&arena, Extra, schedule->section_count);
+  note_detached(&s, extras);
   for (int i = 0; i < schedule->section_count; i++) {
     const AsSection *section = &schedule->sections[i];
     for (int point = section->first_gap; point <= section->last_gap; point++)
       held[point + i] = look(&s, point, section->loop);
-    left[i] = s.inside[section->loop.stage];
+    extras[i].left = s.inside[section->loop.stage];
     for (int j = s.firsts[true][section->last_gap]; j; j = s.nexts[true][j - 1])
-      left[i] -= find_sum(&s, j - 1) == &s.inside[section->loop.stage]
-                     ? memory->lifetimes[j - 1].bytes
-                     : 0;
+      extras[i].left -= find_sum(&s, j - 1) == &s.inside[section->loop.stage]
+                            ? memory->lifetimes[j - 1].bytes
+                            : 0;
   }
   keep_larger(&profile, memory->point_count - 1, look(&s, memory->point_count - 1, (AsLoop){0}));
   for (int i = 0; i < schedule->section_count;)
-    i = schedule->sections[i].loop.number ? walk_loop(&s, i, left, others, counts_sends) : i + 1;
-  for (int i = 0; i < schedule->section_count; i++)
-    for (int point = schedule->sections[i].first_gap; point <= schedule->sections[i].last_gap;
-         point++)
-      keep_larger(&profile, point, (Held){held[point + i].bytes + others[i], held[point + i].rank});
+    i = schedule->sections[i].loop.number ? walk_loop(&s, i, extras, counts_sends) : i + 1;
+  for (int i = 0; i < schedule->section_count; i++) {
+    const AsSection *section = &schedule->sections[i];
+    int copy = section->loop.action == AS_DO_FORWARD ? section->first_gap : section->last_gap;
+    for (int point = section->first_gap; point <= section->last_gap; point++) {
+      int64_t more = AS_MAX(extras[i].others, point == copy ? extras[i].at_copy : 0);
+      keep_larger(&profile, point, (Held){held[point + i].bytes + more, held[point + i].rank});
+    }
+  }
   as_arena_release(&arena);
   return profile;
 }

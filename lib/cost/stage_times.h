@@ -13,6 +13,15 @@ typedef struct {
 
 typedef AS_LIST(AsTurnInterval) AsTurnIntervals;
 
-// Returns when the last rank ends, given the time of one run of each section. `turns` may be NULL.
-double as_stages_finish(const AsSchedule *schedule, const double *seconds, AsTurnIntervals *turns,
-                        AsArena *arena);
+// What one run of a section takes.
+typedef struct {
+  double seconds;
+  bool uses_lane[2];
+  // Of detached launches, just once. Late ones start before a loop's first section, and early ones
+  // after their host.
+  AS_LIST(const AsLaunch *) starts[2], waits;
+} AsSectionWork;
+
+// Returns when the last rank ends. `work` is by section, and `turns` may be NULL.
+double as_stages_finish(const AsSchedule *schedule, const AsSectionWork *work,
+                        AsTurnIntervals *turns, AsArena *arena);

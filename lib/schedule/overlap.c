@@ -14,6 +14,7 @@
 
 #include "lib/schedule/overlap.h"
 
+#include "lib/cost/detached.h"
 #include "lib/schedule/fill.h"
 #include "lib/schedule/pieces.h"
 #include "lib/schedule/refine.h"
@@ -347,7 +348,8 @@ static AsOverlap *arrange(const AsProgram *program, const AsTraits *traits,
   AsIndices gathers = {0}, unit_gathers = {0}, reductions = {0}, unit_reductions = {0};
   AsIndices others = {0};
   for (int op = 0; op < o.program->op_count; op++) {
-    if (!as_is_collective(&o.program->ops[op]))
+    if (!as_is_collective(&o.program->ops[op]) ||
+        as_launch_is_early(&order->schedule, order->schedule.launches[op]))
       continue;
     bool in_unit = find_unit(&o, op) != NULL;
     AsIndices *list = order->traits[op].state != AS_NONE ? &gathers : &others;

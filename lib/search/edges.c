@@ -202,6 +202,10 @@ AsShares as_space_usual_shares(const AsSpace *space) {
                   kind == AS_EDGE_PARAMETER || kind == AS_EDGE_GRADIENT ? hidden : 1);
   }
   as_shares_set(&shares, AS_EDGE_COVERED, 0.6);
+  // All but one of a rank's stages have theirs detached.
+  if (graph->pipeline)
+    as_shares_set(&shares, AS_EDGE_HOISTED,
+                  least + (1 - least) * graph->pipeline->rank_count / graph->pipeline->stage_count);
   // Dearer than the wide sum, whatever that one's share.
   as_shares_set(&shares, AS_EDGE_NARROW, 4);
   return shares;
@@ -209,7 +213,8 @@ AsShares as_space_usual_shares(const AsSpace *space) {
 
 static AsRouteTime find_weights(const Sort *sort, const AsShares *shares) {
   AsRouteTime w = shares->edges[sort->kind];
-  for (int far = 0; far < 2 && sort->kind == AS_EDGE_GRADIENT; far++)
+  bool shares_buckets = sort->kind == AS_EDGE_GRADIENT || sort->kind == AS_EDGE_HOISTED;
+  for (int far = 0; far < 2 && shares_buckets; far++)
     w.latency[far] *=
         (float)fmin(1, (double)as_shape_bytes(&sort->table->layouts->example) / AS_BUCKET_BYTES);
   float trips = (float)sort->trips;

@@ -379,7 +379,51 @@ static void following_moves_agrees_with_counting_again(void) {
   end(&t);
 }
 
-SUITE(CASE(a_value_lives_through_the_last_use_of_its_views),
+static int act(Test *t, int operand, int stage, AsActionKind action) {
+  int result = compute(t, operand, 1, 0);
+  t->program.ops[t->program.op_count - 1].loop =
+      (AsLoop){1, .trips = 2, .stage = stage, .action = action};
+  return result;
+}
+
+// One rank has two stages, and one of them has a weight. Returns the share of its gather's and its
+// reduction's time that the stream stands still for.
+static double time_exposed(int stage_with_weight) {
+  Test t;
+  begin(&t);
+  t.layouts = as_machine_layouts(t.layouts->machine, &(AsShape){AS_F32, 2, {4096, 4096}});
+  AsPipeline pipeline = {1, 2, AS_INTERLEAVED, .arena = &t.arena};
+  t.program.pipeline = &pipeline;
+  int x = argument(&t, AS_INPUT, "R,R", "none"),
+      stored = argument(&t, AS_PARAMETER, "S(0),R", "none");
+  int weight = reshard(&t, stored, "S(0),R", "R,R"), sum = AS_NONE;
+  for (int stage = 1; stage <= 2; stage++)
+    act(&t, stage == stage_with_weight ? weight : x, stage, AS_DO_FORWARD);
+  for (int stage = 2; stage >= 1; stage--) {
+    int result = act(&t, x, stage, AS_DO_BACKWARD);
+    sum = stage == stage_with_weight ? result : sum;
+  }
+  t.program.ops[t.program.values[sum].producer].carried = true;
+  reshard(&t, sum, "P(sum),R", "S(0),R");
+  t.program.ops[0].loop.stage = t.program.ops[t.program.op_count - 1].loop.stage = 1;
+  AsSimulation run = as_simulate(&t.program, false, &t.arena);
+  double seconds = run.step_seconds - 8 - run.optimizer_seconds, traffic = 0;
+  for (int i = 0; i < run.launches.count; i++) {
+    const AsLaunch *launch = run.launches.items[i].launch;
+    seconds -= launch->lost_seconds;
+    traffic += launch->seconds - launch->lost_seconds;
+  }
+  end(&t);
+  return seconds / traffic;
+}
+
+static void only_the_first_stage_of_a_rank_waits_for_its_weights(void) {
+  CU_ASSERT(fabs(time_exposed(1) - 1) < 1e-6);
+  CU_ASSERT(fabs(time_exposed(2)) < 1e-6);
+}
+
+SUITE(CASE(only_the_first_stage_of_a_rank_waits_for_its_weights),
+      CASE(a_value_lives_through_the_last_use_of_its_views),
       CASE(the_parts_of_the_peak_are_told_apart), CASE(only_the_fullest_owner_counts),
       CASE(the_callers_whole_input_counts_but_cannot_fail_a_plan),
       CASE(compute_hides_a_launch_as_far_as_it_lasts),

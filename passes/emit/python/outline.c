@@ -63,7 +63,7 @@ static bool is_within(const char *path, const char *outer) {
 // Whether a pass, a loop or an action starts or ends just before this statement.
 static bool is_boundary(const AsPySource *source, int index) {
   const AsPyStatement *statement = &source->statements.items[index];
-  return !index || index == source->backward_start ||
+  return !index || index == source->backward_start || statement->once != statement[-1].once ||
          !as_loop_same(statement->loop, statement[-1].loop);
 }
 

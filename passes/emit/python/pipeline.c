@@ -79,7 +79,14 @@ static void write_generator(AsPyPrinter *p, const AsPyStatements *body,
     as_text_print(p->text, "%*snonlocal %s\n", p->indent, "", as_py_name(p, carried.items[i]));
   for (int i = 0; i < statements->count; i++) {
     const int *s = &statements->items[i];
-    as_py_write_statement(p, body, *s, loop.number);
+    AsPyOnce once = body->items[*s].once;
+    if (once && (i == 0 || body->items[s[-1]].once != once ||
+                 !as_loop_same(body->items[s[-1]].loop, body->items[*s].loop)))
+      as_text_print(p->text, "%*sif " AS_PYTHON_TRIP " == %d:\n", p->indent, "",
+                    once == AS_PY_ON_FIRST_TRIP ? 0 : loop.trips - 1);
+    p->indent += once ? AS_PY_INDENT : 0;
+    as_py_write_statement(p, body, *s, once == AS_PY_ON_LAST_TRIP ? 0 : loop.number);
+    p->indent -= once ? AS_PY_INDENT : 0;
     if (i + 1 == statements->count || body->items[s[1]].loop.action != body->items[*s].loop.action)
       as_text_print(p->text, "%*syield\n", p->indent, "");
   }

@@ -2,7 +2,6 @@
 // stage, as in "B3", and a timetable lists an action once for each microbatch.
 
 #include "dialect/autoshard/send.h"
-#include "lib/cost/schedule.h"
 #include "passes/emit/python/source.h"
 
 enum { LINE_WIDTH = 100 };
@@ -97,7 +96,7 @@ static void write_groups(AsPySource *source) {
   as_text_put(&source->pipeline_tables, "]\n");
 }
 
-bool as_py_write_sends(AsPySource *source, int *numbers) {
+bool as_py_write_sends(AsPySource *source, const AsSchedule *schedule, int *numbers) {
   as_text_put(&source->pipeline_tables,
               "\n\n# The pipeline's axis, and the groups within its stages. Then for each send: "
               "its two ends, dtype,\n# shape and placement. An end is a rank of the pipeline, "
@@ -105,15 +104,14 @@ bool as_py_write_sends(AsPySource *source, int *numbers) {
   write_groups(source);
   if (!write_outside(source, numbers))
     return false;
-  AsSchedule schedule = as_schedule_create(&source->rank.program, source->arena);
-  for (int first = 0, end; first < schedule.section_count; first = end) {
+  for (int first = 0, end; first < schedule->section_count; first = end) {
     end = first + 1;
-    if (!schedule.sections[first].loop.number)
+    if (!schedule->sections[first].loop.number)
       continue;
-    const int *actions = as_schedule_find_actions(&schedule, first, &end, source->arena);
-    if (!write_loop(source, &schedule, first, end, numbers))
+    const int *actions = as_schedule_find_actions(schedule, first, &end, source->arena);
+    if (!write_loop(source, schedule, first, end, numbers))
       return false;
-    write_timetable(source, &schedule, actions, schedule.sections[first].loop);
+    write_timetable(source, schedule, actions, schedule->sections[first].loop);
   }
   return true;
 }

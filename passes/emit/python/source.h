@@ -1,7 +1,8 @@
 // A per-rank program on its way to Python source, in four steps:
 //
 //   statements.c   writes each op as a statement, whose variables have no names yet; reuse.c says
-//                  which ops work in place
+//                  which ops work in place, and detached.c moves some launches into a pipeline's
+//                  loop
 //   outline.c      moves runs of statements into functions, one for all the runs that are alike
 //   functions.c    prints the functions, with names from names.c, and deletes each variable in time
 //   pipeline.c     prints a function whose statements are in stages; sends.c writes what passes
@@ -11,6 +12,7 @@
 #pragma once
 
 #include "dialect/autoshard/vocabulary.h"
+#include "lib/cost/schedule.h"
 #include "passes/analysis/rank_program.h"
 #include "passes/emit/emit.h"
 
@@ -32,6 +34,14 @@ typedef struct {
 
 typedef struct AsPyFunction AsPyFunction;
 
+// When a statement of a detached launch runs, if not where its op stands.
+typedef enum {
+  AS_PY_IN_PLACE,
+  AS_PY_BEFORE_LOOP,
+  AS_PY_ON_FIRST_TRIP,
+  AS_PY_ON_LAST_TRIP
+} AsPyOnce;
+
 typedef struct {
   const char *text;           // unless it is a call
   const AsPyFunction *callee; // which takes the uses and returns the definitions
@@ -41,6 +51,7 @@ typedef struct {
   bool is_pure;       // a compiler may take it: see AsPythonStatement
   int computations;   // how many of its ops are not views or sizes
   AsLoop loop;
+  AsPyOnce once;
 } AsPyStatement;
 
 typedef AS_LIST(AsPyStatement) AsPyStatements;
@@ -72,12 +83,13 @@ typedef struct {
 } AsPySource;
 
 bool as_py_write_statements(AsPySource *source);
+void as_py_move_detached(AsPySource *source);
 void as_py_outline(AsPySource *source);
 void as_py_print_functions(const AsPySource *source, AsText *text);
 
 // Writes the tables of a pipeline's sends and loops. `numbers` is by op, and receives the place of
 // each send in its loop's table, or else in that of the sends outside loops.
-bool as_py_write_sends(AsPySource *source, int *numbers);
+bool as_py_write_sends(AsPySource *source, const AsSchedule *schedule, int *numbers);
 
 // For each op in the order of running, the operand that its result can overwrite, or AS_NONE.
 int *as_py_find_overwritten(const AsPySource *source, const AsProgramOp *const *order, int count);

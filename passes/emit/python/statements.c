@@ -7,6 +7,7 @@
 
 #include "dialect/aten/op.h"
 #include "dialect/autoshard/loop.h"
+#include "lib/cost/detached.h"
 #include "lib/sharding/placement_text.h"
 #include "passes/emit/python/source.h"
 
@@ -29,6 +30,7 @@ typedef struct {
   const AsMesh *mesh;
   const AsProgram *program;
   AsText *text;
+  AsSchedule schedule; // of a pipeline
   AS_LIST(const AsProgramOp *) order;
   int backward_start;     // in that order
   Uses *uses;             // by value
@@ -161,32 +163,44 @@ static void write_exchange(Writer *w, const AsProgramOp *op, const AsProgramOp *
   as_text_put(w->text, op->is_wait || !op->bucket_size ? ".wait()" : "");
 }
 
-// A start is `pending = launch`, a wait `[results] = unpack(pending.wait())`, and a collective that
-// blocks is both in one.
-static void write_collective(Writer *w, const AsProgramOp *op) {
-  const AsProgramOp *members = op->is_wait ? &w->program->ops[op->first_member] : op;
-  if (members->hop->to_peer ||
-      (members->hop->kind == AS_ALL_TO_ALL && as_op_has(as_source_op(members), AS_ATTR_ROUTED))) {
-    write_exchange(w, op, members);
-    return;
-  }
+static void write_start(Writer *w, const AsProgramOp *members, int pending) {
   const char *constant = name_members(w, members);
-  if (op->bucket_size && !op->is_wait) {
-    as_text_print(w->text, "%s = ", define(w, op->first_result));
-    write_launch(w, members, constant);
-    return;
-  }
-  for (int i = 0; i < AS_MAX(op->bucket_size, 1); i++)
-    as_text_print(w->text, "%s%s", i ? ", " : "[", define(w, op[i].first_result));
+  as_text_print(w->text, "%s = ", define(w, pending));
+  write_launch(w, members, constant);
+}
+
+// `ends` give the results. Without a `pending` variable, this starts the launch too.
+static void write_wait(Writer *w, const AsProgramOp *members, const AsProgramOp *ends,
+                       int pending) {
+  const char *constant = name_members(w, members);
+  for (int i = 0; i < AS_MAX(ends->bucket_size, 1); i++)
+    as_text_print(w->text, "%s%s", i ? ", " : "[", define(w, ends[i].first_result));
   const char *empty = members->staging->unpacks             ? "unpack_parts"
                       : as_hops[members->hop->kind].gathers ? "unflatten_parts"
                                                             : "unflatten";
   as_text_print(w->text, "] = mesh.%s(%s, ", empty, constant);
-  if (op->is_wait)
-    as_text_put(w->text, use(w, op->operands[0]));
+  if (pending != AS_NONE)
+    as_text_put(w->text, use(w, pending));
   else
     write_launch(w, members, constant);
   as_text_put(w->text, ".wait())");
+}
+
+static const AsProgramOp *find_members(const Writer *w, const AsProgramOp *op) {
+  return op->is_wait ? &w->program->ops[op->first_member] : op;
+}
+
+// A start is `pending = launch`, a wait `[results] = unpack(pending.wait())`, and a collective that
+// blocks is both in one.
+static void write_collective(Writer *w, const AsProgramOp *op) {
+  const AsProgramOp *members = find_members(w, op);
+  if (members->hop->to_peer ||
+      (members->hop->kind == AS_ALL_TO_ALL && as_op_has(as_source_op(members), AS_ATTR_ROUTED)))
+    write_exchange(w, op, members);
+  else if (op->bucket_size && !op->is_wait)
+    write_start(w, members, op->first_result);
+  else
+    write_wait(w, members, op, op->is_wait ? op->operands[0] : AS_NONE);
 }
 
 // A size is the product of the factors' local sizes, and an offset the sum of their offsets, each
@@ -437,8 +451,49 @@ static bool draws_in_stage(const AsProgramOp *op) {
          (op->no_rule || as_op_has(as_source_op(op), AS_ATEN_SEEDED));
 }
 
+// Adds the statement that has been written, to run in the launch's host if `once` says so.
+static void add_detached(Writer *w, const AsProgramOp *op, const AsLaunch *launch, AsPyOnce once) {
+  bool is_hosted = once >= AS_PY_ON_FIRST_TRIP;
+  add_statement(w, op, is_hosted ? w->schedule.sections[launch->host].loop : op->loop, false);
+  AsPyStatement *added = &w->source->statements.items[w->source->statements.count - 1];
+  added->once = once;
+  added->module = NULL;
+  for (int i = 0; is_hosted && i < added->definitions.count; i++)
+    w->source->variables.items[added->definitions.items[i]].is_carried = true;
+  w->text->length = 0;
+}
+
+// Returns false unless the op starts a detached launch, or waits for one, or does both.
+static bool write_detached(Writer *w, const AsProgramOp *op) {
+  const AsProgramOp *members = find_members(w, op);
+  const AsLaunch *launch =
+      w->schedule.hosts ? w->schedule.launches[members - w->program->ops] : NULL;
+  if (!launch || launch->host == AS_NONE)
+    return false;
+  bool is_early = as_launch_is_early(&w->schedule, launch);
+  int pending = members->first_result;
+  if (!op->bucket_size) {
+    AsPyVariable variable = w->source->variables.items[pending];
+    variable.is_pending = true;
+    pending = w->source->variables.count;
+    *AS_PUSH(w->arena, &w->source->variables) = variable;
+  }
+  w->text->length = 0;
+  if (!op->is_wait) {
+    write_start(w, members, pending);
+    add_detached(w, op, launch, is_early ? AS_PY_ON_LAST_TRIP : AS_PY_BEFORE_LOOP);
+  }
+  if (op->is_wait || !op->bucket_size) {
+    write_wait(w, members, op, pending);
+    add_detached(w, op, launch, is_early ? AS_PY_IN_PLACE : AS_PY_ON_FIRST_TRIP);
+  }
+  return true;
+}
+
 static bool write_position(Writer *w, int position) {
   const AsProgramOp *op = w->order.items[position];
+  if (write_detached(w, op))
+    return true;
   if (op->loop.number && op->loop.stage &&
       (!position || !as_loop_same(op->loop, w->order.items[position - 1]->loop)))
     write_receives(w, position);
@@ -482,8 +537,11 @@ bool as_py_write_statements(AsPySource *source) {
   source->pipeline = add_number(source, "pipeline");
   w.send_numbers = AS_NEW(w.arena, int, w.program->op_count);
   w.received = AS_NEW(w.arena, bool, w.program->value_count);
-  if (w.program->pipeline && !as_py_write_sends(source, w.send_numbers))
-    return false;
+  if (w.program->pipeline) {
+    w.schedule = as_schedule_create(w.program, w.arena);
+    if (!as_py_write_sends(source, &w.schedule, w.send_numbers))
+      return false;
+  }
   order_pass(&w, false);
   w.backward_start = w.order.count;
   order_pass(&w, true);
@@ -496,5 +554,7 @@ bool as_py_write_statements(AsPySource *source) {
       source->backward_start = source->statements.count;
   }
   as_text_release(&text);
+  if (w.schedule.hosts)
+    as_py_move_detached(source);
   return ok;
 }
