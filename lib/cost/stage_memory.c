@@ -1,7 +1,7 @@
 // The lifetimes follow one microbatch through all the stages. So at a point, a rank holds what
 // lives there outside the loops on that rank, and what lives there of the running stage. To that a
 // walk through the timetable adds what the rank's other turns have left behind, and what is on its
-// way between ranks, which both ends hold, and what detached launches hold meanwhile.
+// way between ranks, which both ends hold. It adds the buffers of detached launches too.
 
 #include "lib/cost/stage_memory.h"
 

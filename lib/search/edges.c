@@ -202,7 +202,7 @@ AsShares as_space_usual_shares(const AsSpace *space) {
                   kind == AS_EDGE_PARAMETER || kind == AS_EDGE_GRADIENT ? hidden : 1);
   }
   as_shares_set(&shares, AS_EDGE_COVERED, 0.6);
-  // All but one of a rank's stages have theirs detached.
+  // Only a rank's first stage has to wait for these: see lib/cost/detached.h.
   if (graph->pipeline)
     as_shares_set(&shares, AS_EDGE_HOISTED,
                   least + (1 - least) * graph->pipeline->rank_count / graph->pipeline->stage_count);
