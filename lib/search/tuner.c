@@ -246,11 +246,12 @@ static bool is_starved(const Tuner *t, const AsVerdict *verdict) {
          2.5 * as_graph_ideal_seconds(t->graph);
 }
 
-// Whether the limit has cost so much, if anything fits, that another try is worth more than the
-// budget of work. A time limit still holds.
-static bool is_far_off(const Tuner *t, const AsTuned *unlimited) {
-  return isinf(best_seconds(t)) || (t->options->time_limit_seconds <= 0 &&
-                                    best_seconds(t) > 1.25 * unlimited->verdict.step_seconds);
+// Whether the limit has cost so much, if anything fits, that a level of recomputation is worth more
+// than the budget of work. The first is cheap, and often gains most. A time limit still holds.
+static bool is_far_off(const Tuner *t, const AsTuned *unlimited, bool is_first) {
+  return isinf(best_seconds(t)) ||
+         (t->options->time_limit_seconds <= 0 &&
+          best_seconds(t) > (is_first ? 1.03 : 1.25) * unlimited->verdict.step_seconds);
 }
 
 // Tries each way to fit: by placements alone, and with ever more recomputed.
@@ -266,8 +267,8 @@ static void vary_recomputation(Tuner *t, const AsTuned *unlimited, Recipe recipe
   static const int levels[] = {1, 3, 4, AS_LADDER_LEVELS - 1};
   // A stream that is starved can recompute everything at no cost.
   int first = isfinite(last) && is_starved(t, &t->best.tuned.verdict) ? AS_COUNT(levels) - 1 : 0;
-  for (int i = first; i < AS_COUNT(levels) && (is_far_off(t, unlimited) || may_go_on(t, 0.5));
-       i++) {
+  for (int i = first;
+       i < AS_COUNT(levels) && (is_far_off(t, unlimited, i == 0) || may_go_on(t, 0.5)); i++) {
     recipe.recomputed = ladder.levels[levels[i]];
     // Memory that the plan leaves free saves recomputation, so it has that price.
     recipe.seconds_per_byte =

@@ -17,9 +17,8 @@
 // The widest inner axis, and the widest middle one, in nodes.
 enum { MAX_INNER_NODES = 4, MAX_MIDDLE_NODES = 4 };
 enum { USUAL_PIPELINE_RANKS = 16, MAX_PIPELINE_RANKS = 32 };
-// A middle axis makes a search several times longer. So the search goes on from a mesh with one
-// only if that gains this much, and adds none to a mesh that is behind the best.
-#define MIDDLE_GAIN 1.01
+// A middle axis makes the search of a large module several times longer, and must gain this much.
+#define MIDDLE_GAIN 1.005
 // A step that is this many times another's is behind it, or far behind it.
 #define BEHIND 1.05
 #define FAR_BEHIND 1.2
@@ -33,6 +32,7 @@ typedef struct {
   AsDiag diag;               // whose status tells how the trial ended
   int likely_microbatches;   // or 0
   AsTrialFigures figures;
+  double score; // its step, as trials are compared
 } Trial;
 
 typedef struct {
@@ -68,6 +68,7 @@ static void run_trial(void *choosing, int index, const AsHost *lent) {
   AsPass pass;
   if (as_pass_begin(&pass, copy, &host))
     as_pass_try_plan(&pass, c->insists, &trial->figures);
+  trial->score = trial->figures.step_seconds * (c->is_large && trial->middle > 1 ? MIDDLE_GAIN : 1);
   as_pass_end(&pass);
   mlirOperationDestroy(copy);
 }
@@ -117,15 +118,11 @@ static bool is_large(MlirOperation module) {
   return count > MANY_OPS;
 }
 
-static double weigh_trial(const Trial *trial) {
-  return trial->figures.step_seconds * (trial->middle > 1 ? MIDDLE_GAIN : 1);
-}
-
 static const Trial *find_best(const Choosing *c, bool of_pipelines, int most_middle) {
   const Trial *best = NULL;
   for (const Trial *trial = c->trials.items; trial < c->trials.items + c->done_count; trial++)
     if (trial->diag.status == AS_OK && (trial->stages > 1) == of_pipelines &&
-        trial->middle <= most_middle && (!best || weigh_trial(trial) < weigh_trial(best)))
+        trial->middle <= most_middle && (!best || trial->score < best->score))
       best = trial;
   return best;
 }
@@ -163,14 +160,14 @@ static int size_of(const Trial *trial, Axis axis) {
   return (int[]){trial->stages, trial->middle, trial->inner}[axis];
 }
 
-// The mesh to make a move from, or NULL if that is so far behind that the move cannot catch up.
+// The mesh to make a move from, or NULL if that is too far behind. Adding an axis is dear, so
+// it must be closer for that.
 static const Trial *find_start(const Choosing *c, Move move) {
   const Trial *best = find_best(c, move.of_pipelines, AS_MAX_RANKS);
   bool adds_axis = best && move.axis == MIDDLE && best->middle == 1;
   const Trial *rival = find_best(c, !move.of_pipelines, adds_axis ? 1 : AS_MAX_RANKS);
-  return best && rival && weigh_trial(best) > weigh_trial(rival) * (adds_axis ? BEHIND : FAR_BEHIND)
-             ? NULL
-             : best;
+  return best && rival && best->score > rival->score * (adds_axis ? BEHIND : FAR_BEHIND) ? NULL
+                                                                                         : best;
 }
 
 // A move that has lost much is not made again from that size.
@@ -281,8 +278,8 @@ static int compare_trials(const void *left, const void *right) {
   const Trial *a = left, *b = right;
   if (standing(a) != standing(b))
     return standing(a) - standing(b);
-  if (a->figures.step_seconds != b->figures.step_seconds)
-    return a->figures.step_seconds < b->figures.step_seconds ? -1 : 1;
+  if (a->score != b->score)
+    return a->score < b->score ? -1 : 1;
   return a->order - b->order;
 }
 
