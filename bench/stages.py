@@ -1,15 +1,14 @@
 """Times an AdamW step on two gloo ranks, with a pipeline and with routed tokens.
 
 The pipeline stands beside `torch.distributed.pipelining` with a cut made by hand. A small Mixtral
-is planned for a slow link, so that its tokens travel. It stands beside FSDP2, the plan for `cpu`
-and, with --other, that of another build of autoshard-opt. The method is that of training.py.
+stands beside FSDP2 and, with --other, the plan of another build of autoshard-opt. The method is
+that of training.py.
 """
 
 import argparse
 import copy
 import functools
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,7 +25,6 @@ from autoshard._compile.compiler import find_compiler
 from autoshard._verify.ranks import run_on_ranks
 
 WIDTH, ROWS, MICROBATCHES = 256, 2048, 8
-SLOW_LINK = Path(__file__).with_name("slow_link.xml")
 
 
 def measure_pipeline(rounds: int) -> dict[str, list[float]]:
@@ -75,13 +73,11 @@ def measure_experts(rounds: int, other: str | None) -> dict[str, list[float]]:
         fully_shard(module, mesh=mesh)
     options: dict[str, Any] = {"batch_axis": "dp", "optimizer": "adamw+fused"}
     options["place"], steps = {"*.experts.*": "S(0)"}, {"theirs": make_step(theirs, batch)}
-    plans: dict[str, Any] = {"ours": (find_compiler(), SLOW_LINK), "own": (find_compiler(), "cpu")}
-    if other:
-        plans["other"] = other, "cpu"
-    for name, (compiler, cluster) in plans.items():
+    compilers = {"ours": find_compiler(), **({"other": other} if other else {})}
+    for name, compiler in compilers.items():
         os.environ.update(AUTOSHARD_OPT=compiler, AUTOSHARD_CACHE="off")
         sharded: Any = autoshard.parallelize(
-            copy.deepcopy(model), batch, mesh, cluster=cluster, **options
+            copy.deepcopy(model), batch, mesh, cluster="cpu", **options
         )
         steps[name] = make_step(sharded, batch)
         steps[name]()
@@ -103,10 +99,7 @@ def main() -> None:
     experts = functools.partial(measure_experts, other=options.other)
     parts: dict[str, Any] = {
         "pipeline": (measure_pipeline, {"theirs": "1F1B by hand"}),
-        "experts": (
-            experts,
-            {"theirs": "FSDP2", "own": "our own plan", "other": "the other build"},
-        ),
+        "experts": (experts, {"theirs": "FSDP2", "other": "the other build"}),
     }
     for part in options.parts:
         measure, labels = parts[part]

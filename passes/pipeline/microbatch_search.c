@@ -1,9 +1,10 @@
 // The counts tried divide the batch, each at least twice the last. The search starts where the
 // activations should just fit, or at the count that suits a like mesh, and walks on in the
-// direction in which the step gets shorter. A trial of a mesh ends at that count if it fits.
+// direction in which the step gets shorter. A trial of a mesh ends at that count if it does well.
 
 #include "passes/pipeline/microbatch_search.h"
 
+#include "lib/search/bound.h"
 #include "passes/analysis/loops.h"
 #include "passes/microbatch/microbatch.h"
 #include "passes/pipeline/trial.h"
@@ -15,6 +16,9 @@
 // A cut that takes this many times as long as the whole may be moving all the weights for each
 // microbatch. Then the fewest that fit can be faster, though the counts between are not.
 #define SUSPECT 1.5
+// A count that suits a like mesh may not suit this one, if its step is this many times the
+// kernels'.
+#define FAR_OFF 2
 
 enum { MOST_COUNTS = 32 };
 
@@ -122,7 +126,7 @@ bool as_function_search_microbatches(AsPlan *plan, AsPass *pass, AsFunction *fun
   int64_t likely = as_attribute_integer(as_op_get(pass->module, AS_SETTING_LIKELY_MICROBATCHES), 0);
   if (likely > 1 && c.length > 0 && options->is_trial && options->may_give_up) {
     *plan = c.trials[find_fit(&c, index_of(&c, (double)likely))];
-    if (plan->fits)
+    if (plan->fits && plan->step_seconds < FAR_OFF * as_graph_ideal_seconds(&function->graph))
       return true;
   }
   AsPlanOptions whole = *options;
