@@ -39,3 +39,13 @@ def test_a_pipeline_that_is_short_of_rows_gets_an_axis_to_split_them(tmp_path):
     assert "pp=16,dp=1,cp=8,tp=8" in notes
     by_hand, _ = plan(path, "--mesh=pp=16,dp=1,cp=8,tp=8", *options)
     assert found["step_seconds"] <= by_hand["step_seconds"]
+
+
+def test_a_schedule_that_wins_the_full_search_is_planned_as_if_it_were_given(tmp_path):
+    """Here the quick searches prefer the other one, so the function is cut for that first."""
+    path = save_llama(tmp_path, 4, 64, 4096)
+    options = "--mesh=pp=2,dp=2,tp=8", "--pipeline=pp", "--memory-limit=3GiB"
+    found, _ = plan(path, *options)
+    choices = [f"--{name}={found[name]}" for name in ("schedule", "microbatches")]
+    given, _ = plan(path, *options, *choices, f"--stages={len(found['stages'])}")
+    assert found == given
