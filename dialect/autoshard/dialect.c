@@ -130,9 +130,13 @@ bool as_dialect_read_member(AsHop *hop, AsLayouts **layouts, MlirOperation op, i
                          names);
   if (hop->to_peer)
     hop->seconds = as_rate_seconds(as_hop_rate(hop, machine), hop->bytes);
-  if (hop->to_peer || (kind == AS_ALL_TO_ALL && as_op_has(op, AS_ATTR_ROUTED)))
+  if (as_dialect_is_exchange(hop, op))
     hop->sends_in_order = hop->receives_in_order = true;
   return true;
+}
+
+bool as_dialect_is_exchange(const AsHop *hop, MlirOperation op) {
+  return hop->to_peer || (hop->kind == AS_ALL_TO_ALL && as_op_has(op, AS_ATTR_ROUTED));
 }
 
 MlirValue as_dialect_add_hop(AsBuilder *builder, const AsHop *hop, AsLayouts *layouts,

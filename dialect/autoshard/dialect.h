@@ -87,6 +87,8 @@ bool as_dialect_read_hop(AsHop *hop, AsLayouts **layouts, MlirOperation op, AsMa
 // The same for the op that packs or flattens a member of a launch of this `kind` and `axis`.
 bool as_dialect_read_member(AsHop *hop, AsLayouts **layouts, MlirOperation op, int kind,
                             MlirAttribute axis, AsMachine *machine, AsDiag *diag);
+// Whether `op`, which makes this hop, sends its operand as it lies, in parts of uneven size.
+bool as_dialect_is_exchange(const AsHop *hop, MlirOperation op);
 MlirValue as_dialect_add_hop(AsBuilder *builder, const AsHop *hop, AsLayouts *layouts,
                              MlirValue input, MlirType result);
 

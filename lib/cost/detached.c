@@ -1,41 +1,36 @@
 #include "lib/cost/detached.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 // Whether a section outside the loops can hand a launch to this one: they are of one rank and one
 // call of the program, and no other loop lies between them.
-static bool can_host(const AsSchedule *schedule, const int *stretches, int section, int host) {
+static bool can_host(const AsSchedule *schedule, const int *loop_ends, int section, int host) {
   const AsPipeline *pipeline = schedule->program->pipeline;
   AsLoop own = schedule->sections[section].loop, hosts = schedule->sections[host].loop;
   return hosts.number && hosts.stage > pipeline->rank_count &&
          own.stage == as_stage_first_of_rank(pipeline, hosts.stage) &&
-         abs(stretches[section] - stretches[host]) == 1;
+         abs(loop_ends[section] - loop_ends[host]) == 1;
 }
 
-// By section: a number that goes up by one at each end of a loop.
-static int *number_stretches(const AsSchedule *schedule, AsArena *arena) {
-  int *stretches = AS_NEW(arena, int, schedule->section_count);
+// By section: how often a loop has begun or ended before it.
+static int *count_loop_ends(const AsSchedule *schedule, AsArena *arena) {
+  int *loop_ends = AS_NEW(arena, int, schedule->section_count);
   for (int i = 1; i < schedule->section_count; i++)
-    stretches[i] = stretches[i - 1] +
+    loop_ends[i] = loop_ends[i - 1] +
                    (schedule->sections[i].loop.number != schedule->sections[i - 1].loop.number);
-  return stretches;
+  return loop_ends;
 }
 
-// By base: the user in the first section that has any, or AS_NONE.
-static int *find_first_users(const AsSchedule *schedule, AsArena *arena) {
-  const AsProgram *program = schedule->program;
-  int *users =
-      memset(AS_NEW(arena, int, program->value_count), AS_NONE, program->value_count * sizeof(int));
-  for (int index = 0; index < program->op_count; index++) {
-    const AsProgramOp *op = &program->ops[index];
-    for (int i = 0; !op->is_wait && i < op->operand_count; i++) {
-      int *user = &users[program->values[op->operands[i]].base];
-      if (*user == AS_NONE || schedule->op_sections[index] < schedule->op_sections[*user])
-        *user = index;
-    }
+// A user of a base in the first section that has any, or AS_NONE.
+static int find_first_user(const AsSchedule *schedule, AsUsers users, int base) {
+  int first = AS_NONE;
+  for (int i = users.starts[base + 1] - 1; i >= users.starts[base]; i--) {
+    int user = users.users[i];
+    if (!schedule->program->ops[user].is_wait &&
+        (first == AS_NONE || schedule->op_sections[user] < schedule->op_sections[first]))
+      first = user;
   }
-  return users;
+  return first;
 }
 
 // Whether a collective takes no longer for its bytes than for its delay.
@@ -48,8 +43,8 @@ int *as_schedule_find_hosts(const AsSchedule *schedule, AsArena *arena) {
   const AsProgram *program = schedule->program;
   AsArena scratch = {0};
   int *hosts = AS_NEW(arena, int, program->op_count);
-  const int *stretches = number_stretches(schedule, &scratch);
-  const int *users = find_first_users(schedule, &scratch);
+  const int *loop_ends = count_loop_ends(schedule, &scratch);
+  AsUsers users = as_program_find_users(program, true, &scratch);
   bool is_cut = as_program_is_cut(program), has_units = false;
   for (int i = 0; i < program->argument_count; i++)
     has_units |= program->arguments[i].unit != NULL;
@@ -58,12 +53,14 @@ int *as_schedule_find_hosts(const AsSchedule *schedule, AsArena *arena) {
     hosts[index] = AS_NONE;
     if (!as_is_collective(op) || op->loop.number)
       continue;
-    int maker = program->values[op->operands[0]].producer, user = users[op->first_result];
+    int maker = program->values[op->operands[0]].producer;
     bool is_early = maker != AS_NONE && program->ops[maker].carried;
-    int partner = !is_early ? user : has_units || wants_bucket(op) ? AS_NONE : maker;
+    if (is_early && (has_units || wants_bucket(op)))
+      continue;
+    int partner = is_early ? maker : find_first_user(schedule, users, op->first_result);
     if (partner != AS_NONE && (program->ops[partner].loop.action != AS_DO_FORWARD) == is_early &&
         (!is_cut || program->ops[partner].backward == op->backward) &&
-        can_host(schedule, stretches, schedule->op_sections[index], schedule->op_sections[partner]))
+        can_host(schedule, loop_ends, schedule->op_sections[index], schedule->op_sections[partner]))
       hosts[index] = schedule->op_sections[partner];
   }
   as_arena_release(&scratch);

@@ -12,12 +12,12 @@
 
 #include "lib/cost/schedule.h"
 
-// By op: the section of the host that it would have as a launch of its own, or AS_NONE.
+// By op: the section of the host that it would have as a launch of its own, or AS_NONE. Small
+// gradients, and those of a program with units, are left for buckets.
 int *as_schedule_find_hosts(const AsSchedule *schedule, AsArena *arena);
 
 // The host of a launch with these members, or AS_NONE. An early launch has one member, so that no
-// bucket can change the memory that the search has counted. Small gradients, and those of a program
-// with units, are left for buckets.
+// bucket can change the memory that the search has counted.
 int as_schedule_join_hosts(const AsSchedule *schedule, const int *members, int count);
 
 static inline bool as_launch_is_early(const AsSchedule *schedule, const AsLaunch *launch) {

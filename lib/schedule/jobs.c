@@ -98,14 +98,14 @@ AsJobs as_jobs_find(const AsOrder *order, AsIndices tasks, double grain_seconds,
       continue;
     AsJob next = describe(&jobs, place);
     int section = schedule->op_sections[index];
-    bool is_early = section != stocked_section && !order->program->pipeline;
-    if (is_early && !next.launch && as_is_stock(traits)) {
+    bool precedes_stock = section != stocked_section && !order->program->pipeline;
+    if (precedes_stock && !next.launch && as_is_stock(traits)) {
       stocked_section = section;
       fences++;
     }
     next.group = section + fences + (op->border != 0);
     fences += 2 * (op->border != 0);
-    add_job(&jobs, &next, is_early && as_is_urgent(traits), grain_seconds);
+    add_job(&jobs, &next, precedes_stock && as_is_urgent(traits), grain_seconds);
     jobs.by_task[task] = jobs.count - 1;
     w.mark = jobs.count;
     w.marks[task] = w.mark;

@@ -377,7 +377,6 @@ static AsOverlap *arrange(const AsProgram *program, const AsTraits *traits,
 
 // A lane is crowded if it is busy for much of the step, and compute stands still for parameters or
 // gradients. That may be on the other lane, for the next hop of what this one brought late.
-// A full lane is crowded too, whatever waits for it.
 static void find_crowded(const AsOverlap *overlap, bool crowded[2]) {
   const AsSimulation *run = &overlap->run;
   double idle_seconds = 0, busy_seconds[2] = {0};
@@ -427,6 +426,7 @@ static AsOverlap *arrange_buckets(const AsProgram *program, const AsTraits *trai
   AsOverlap *best = arrange(program, traits, options, 0, crowded, arena);
   find_crowded(best, crowded);
   fill_and_hope(best, arena);
+  // A full lane is crowded too, whatever waits for it.
   for (int far = 0; far < 2; far++)
     crowded[far] |= best->lane_seconds[far] > AS_FULL_LANE * best->run.step_seconds;
   int attempts = 1;

@@ -228,7 +228,6 @@ AsVerdict as_space_judge(const AsSpace *space, const int32_t *choice, const bool
                        overlap->blocking,
                        overlap->peak_bytes,
                        {overlap->lane_seconds[0], overlap->lane_seconds[1]},
-
                        .work = (400 + 800 * overlap->attempts) * (int64_t)plan.instructions.count};
   as_arena_release(&arena);
   return verdict;

@@ -137,14 +137,14 @@ typedef struct {
   int count;
   Choice choices[MOST_OFFERED];
   Cutting cuttings[MOST_OFFERED];
-  AsPlan plans[MOST_OFFERED];
+  AsPlan *plans[MOST_OFFERED];
 } Offer;
 
 static void try_choice(void *offer, int index, const AsHost *host) {
   Offer *o = offer;
   const Search *s = o->search;
-  o->plans[index] = as_function_try_cut(host, s->pass->module, s->function, cut,
-                                        &o->cuttings[index], &s->options);
+  *o->plans[index] = as_function_try_cut(host, s->pass->module, s->function, cut,
+                                         &o->cuttings[index], &s->options);
 }
 
 // INFINITY if there cannot be so many stages and microbatches.
@@ -185,15 +185,15 @@ static bool offer(Search *s, const Choice *choices, int count) {
   Offer o = {s};
   for (int i = 0; i < count && o.count < MOST_OFFERED; i++)
     if (is_worth_trying(s, choices[i])) {
-      as_map_insert(&s->trials, &s->pass->arena, &choices[i], sizeof(Choice), NULL);
+      o.plans[o.count] = AS_NEW(&s->pass->arena, AsPlan, 1);
+      as_map_insert(&s->trials, &s->pass->arena, &choices[i], sizeof(Choice), NULL)->pointer =
+          o.plans[o.count];
       o.cuttings[o.count] = describe(s, choices[i]);
       o.choices[o.count++] = choices[i];
     }
   as_trials_run(s->pass->host, o.count, try_choice, &o);
   for (int i = 0; i < o.count; i++) {
-    const AsPlan *plan = &o.plans[i];
-    as_map_insert(&s->trials, &s->pass->arena, &o.choices[i], sizeof(Choice), NULL)->pointer =
-        as_arena_copy(&s->pass->arena, plan, 1, sizeof *plan);
+    const AsPlan *plan = o.plans[i];
     if (beats_best(s, o.choices[i], plan)) {
       s->best = o.choices[i];
       s->figures = *plan;

@@ -194,8 +194,7 @@ static const AsProgramOp *find_members(const Writer *w, const AsProgramOp *op) {
 // blocks is both in one.
 static void write_collective(Writer *w, const AsProgramOp *op) {
   const AsProgramOp *members = find_members(w, op);
-  if (members->hop->to_peer ||
-      (members->hop->kind == AS_ALL_TO_ALL && as_op_has(as_source_op(members), AS_ATTR_ROUTED)))
+  if (as_dialect_is_exchange(members->hop, as_source_op(members)))
     write_exchange(w, op, members);
   else if (op->bucket_size && !op->is_wait)
     write_start(w, members, op->first_result);

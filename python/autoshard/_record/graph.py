@@ -150,7 +150,10 @@ class _Builder:
 
     def __init__(self, recorder: Recorder, ops: Sequence[Op], given: Collection[int]) -> None:
         self._tape, self._given = recorder.tape, given
-        self._writes_left = Counter(root for op in ops for root in _list_written(self._tape, [op]))
+        writers = (op for op in ops if op[0].writes)
+        self._writes_left = Counter(
+            root for op in writers for root in _list_written(self._tape, [op])
+        )
         self.pure = Recorder(self, recorder.fake_mode)
         tape = self.pure.tape
         tape.types, tape.numbers = list(self._tape.types), dict(self._tape.numbers)

@@ -1,7 +1,7 @@
 """The methods of tensors that reach their memory or their autograd state without running an op.
 
 They are replaced while a recorder is active. Other threads, and the host's own code, get PyTorch's.
-So is a loop of Transformers that would put ops on the tape for every few thousand tokens.
+A loop of Transformers is replaced too: it would put ops on the tape for every few thousand tokens.
 """
 
 import contextlib
